@@ -1,0 +1,32 @@
+/* The definitions behind contract.h.
+ *
+ *   contract_nest.h     puts the loops in order, and turns ranges of them into offsets and windows
+ *   contract_plan.h     chooses a strategy and cuts the work into jobs
+ *   contract_typed.h    the rest, compiled once for each element type
+ *
+ * Private names start with `pdc_`. */
+#ifndef PD_CONTRACT_IMPL_H
+#define PD_CONTRACT_IMPL_H
+
+#include "contract.h"
+#include "contract_machine.h"
+#include "contract_nest.h"
+#include "contract_plan.h"
+
+#define pdc_real float
+#define PDC_REAL_BYTES 4
+#define PDC_TYPED(name) name##_f32
+#include "contract_typed.h"
+#undef pdc_real
+#undef PDC_REAL_BYTES
+#undef PDC_TYPED
+
+#define pdc_real double
+#define PDC_REAL_BYTES 8
+#define PDC_TYPED(name) name##_f64
+#include "contract_typed.h"
+#undef pdc_real
+#undef PDC_REAL_BYTES
+#undef PDC_TYPED
+
+#endif

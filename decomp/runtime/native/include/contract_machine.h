@@ -1,0 +1,66 @@
+/* What the contraction knows of the processor and the compiler. */
+#ifndef PD_CONTRACT_MACHINE_H
+#define PD_CONTRACT_MACHINE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__AVX512F__)
+#include <immintrin.h>
+#define PDC_VECTOR_BYTES 64
+#define PDC_REGISTERS 32
+#elif defined(__AVX2__) && defined(__FMA__)
+#include <immintrin.h>
+#define PDC_VECTOR_BYTES 32
+#define PDC_REGISTERS 16
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#define PDC_VECTOR_BYTES 16
+#define PDC_REGISTERS 32
+#else
+#define PDC_VECTOR_BYTES 16
+#define PDC_REGISTERS 16
+#endif
+
+/* The register tiles of each strategy, as X(rows, vectors). Sums take three quarters of the
+ * registers at most, and each row or vector that is read in place takes a pointer register. */
+#if PDC_REGISTERS == 32
+#define PDC_PANEL_VECTORS 4
+#define PDC_PACKED_TILES(X) X(8, 1) X(8, 2) X(8, 3) X(4, 4) X(6, 4)
+#define PDC_DIRECT_TILES(X) X(1, 6) X(2, 6) X(3, 6) X(4, 6) X(8, 3)
+#define PDC_DOT_TILES(X) X(1, 9) X(2, 9) X(3, 6) X(4, 6)
+#else
+#define PDC_PANEL_VECTORS 2
+#define PDC_PACKED_TILES(X) X(8, 1) X(4, 2) X(6, 2)
+#define PDC_DIRECT_TILES(X) X(1, 6) X(2, 6) X(3, 3) X(4, 3)
+#define PDC_DOT_TILES(X) X(1, 9) X(2, 3) X(3, 3)
+#endif
+
+enum { PDC_MAX_TILE_ROWS = 8, PDC_MAX_TILE_VECTORS = 9, PDC_CACHE_LINE = 64 };
+
+#define PDC_INLINE static inline __attribute__((always_inline, unused))
+#define PDC_OUTLINE static __attribute__((noinline))
+
+/* Tiles stay in registers only if the loops over them vanish. */
+#ifdef __clang__
+#define PDC_UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define PDC_UNROLL _Pragma("GCC unroll 16")
+#endif
+
+/* Keeps a pointer in a register of its own, which the compiler would rather recompute in the loop. */
+#define PDC_OPAQUE(pointer) __asm__("" : "+r"(pointer))
+
+PDC_INLINE int64_t pdc_min(int64_t x, int64_t y) { return x < y ? x : y; }
+PDC_INLINE int64_t pdc_max(int64_t x, int64_t y) { return x > y ? x : y; }
+PDC_INLINE int64_t pdc_abs(int64_t x) { return x < 0 ? -x : x; }
+PDC_INLINE int64_t pdc_ceil_div(int64_t x, int64_t y) { return (x + y - 1) / y; }
+PDC_INLINE int64_t pdc_round_up(int64_t x, int64_t y) { return pdc_ceil_div(x, y) * y; }
+
+/* A set of a vector's lanes, one bit each. */
+typedef uint32_t pdc_lanes;
+
+PDC_INLINE pdc_lanes pdc_first_lanes(int64_t count) { return ((pdc_lanes)1 << count) - 1; }
+
+#endif

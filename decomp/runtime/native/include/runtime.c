@@ -1,0 +1,7 @@
+/* The fixed part of the native backend, built once into the library that every kernel links to. */
+#ifndef _POSIX_C_SOURCE
+#define _POSIX_C_SOURCE 200809L
+#endif
+
+#include "pool.h"
+#include "contract_impl.h"

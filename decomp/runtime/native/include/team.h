@@ -1,0 +1,38 @@
+/* The threads that a kernel may use, and their working memory. */
+#ifndef PD_TEAM_H
+#define PD_TEAM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* A standalone program defines this as `static`. */
+#ifndef PD_API
+#define PD_API
+#endif
+
+#define PD_UNUSED __attribute__((unused))
+
+/* Thread t owns the `scratch_bytes` at `scratch + t * scratch_bytes`, which are 64-byte aligned. */
+typedef struct {
+    int threads;
+    char *scratch;
+    size_t scratch_bytes;
+} pd_team;
+
+typedef void (*pd_task)(void *context, int64_t begin, int64_t end, int thread);
+
+/* Runs `task` over [0, count) in chunks of at least `grain`, on up to `team->threads` threads.
+ * Where the chunks end depends on the thread count, so results must not. */
+PD_API PD_UNUSED void pd_parallel(const pd_team *team, pd_task task, void *context, int64_t count,
+                                  int64_t grain);
+
+#ifdef PD_SERIAL
+PD_API void pd_parallel(const pd_team *team, pd_task task, void *context, int64_t count,
+                        int64_t grain) {
+    (void)team;
+    (void)grain;
+    if (count > 0) task(context, 0, count, 0);
+}
+#endif
+
+#endif
