@@ -1,0 +1,110 @@
+"""A finished graph: an ordered list of immutable nodes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from primitives.node import Node
+from primitives.value import Value
+from shape_infer import Binder, Requirement
+
+
+class GradientOutput(NamedTuple):
+    """The output called `name` is the gradient of the scalar output `of` for the input `wrt`."""
+
+    name: str
+    of: str
+    wrt: str
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What a graph should agree with. It has no part in running the graph."""
+
+    #: The graph that this one was decomposed from.
+    composite: Graph | None = None
+    #: Runs the source program, from an array for every input by name, to the outputs in order.
+    framework: Callable[[Mapping[str, NDArray[Any]]], Sequence[NDArray[Any]]] | None = None
+    framework_name: str = ""
+    #: The arrays that the program was captured with.
+    examples: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    gradients: tuple[GradientOutput, ...] = ()
+
+
+def read_only(array: Any) -> NDArray[Any]:
+    """A dense array in native byte order that nobody else can change: a copy, unless it is one already."""
+    given = np.asarray(array)
+    if given.flags.owndata and given.flags.c_contiguous and given.dtype.isnative and not given.flags.writeable:
+        return given
+    copy = np.array(given, given.dtype.newbyteorder("="), order="C")
+    copy.flags.writeable = False
+    return copy
+
+
+class Graph:
+    """Named inputs, nodes in the order that they run, named outputs, and what the sizes must satisfy."""
+
+    def __init__(
+        self,
+        inputs: Mapping[str, Value],
+        nodes: Iterable[Node],
+        outputs: Mapping[str, Value],
+        requirements: Iterable[Requirement] = (),
+        stored: Mapping[str, NDArray[Any]] | None = None,
+        frozen: Iterable[str] = (),
+        provenance: Provenance | None = None,
+    ) -> None:
+        self.inputs: Mapping[str, Value] = MappingProxyType(dict(inputs))
+        self.nodes = tuple(nodes)
+        self.outputs: Mapping[str, Value] = MappingProxyType(dict(outputs))
+        self.requirements = tuple(requirements)
+        #: The default array of each parameter and buffer.
+        self.stored: Mapping[str, NDArray[Any]] = MappingProxyType(dict(stored or {}))
+        #: The buffers and the parameters that are not trained.
+        self.frozen = frozenset(frozen)
+        self.provenance = provenance or Provenance()
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(self.inputs)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(self.outputs)
+
+    @cached_property
+    def binder(self) -> Binder:
+        """Reads the named sizes off real shapes, and checks the requirements."""
+        return Binder({name: value.shape for name, value in self.inputs.items()}, self.requirements)
+
+    @property
+    def size_names(self) -> tuple[str, ...]:
+        return tuple(solution.name for solution in self.binder.solutions)
+
+    def op_counts(self) -> dict[str, int]:
+        """How many nodes each op has, commonest first."""
+        return dict(Counter(node.op.name for node in self.nodes).most_common())
+
+    def inputs_reaching(self, value: Value) -> list[str]:
+        """The names of the inputs that `value` is computed from."""
+        reached = {value}
+        for node in reversed(self.nodes):
+            if not reached.isdisjoint(node.outputs):
+                reached.update(operand for operand in node.inputs if operand is not None)
+        return [name for name, candidate in self.inputs.items() if candidate in reached]
+
+    def __repr__(self) -> str:
+        return f"<Graph: {len(self.inputs)} inputs, {len(self.nodes)} nodes, {len(self.outputs)} outputs>"
+
+    def __str__(self) -> str:
+        from primitives.printing import format_graph
+
+        return format_graph(self)

@@ -1,0 +1,57 @@
+"""Tracing a graph's nodes again, on other inputs or with other attributes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from primitives.builder import Builder, current_builder
+from primitives.graph import Graph
+from primitives.node import Node, map_sizes
+from primitives.types import TensorType
+from primitives.value import Value
+from shape_infer import ShapeError, Size, substitute
+from shape_infer.size import is_size
+
+
+def as_results(result: Any) -> tuple[Any, ...]:
+    """What an op returned, as the tuple that its node's outputs are."""
+    return tuple(result) if isinstance(result, tuple | list) else (result,)
+
+
+def replay(
+    graph: Graph, inputs: Sequence[Value], attributes: Callable[[Node], Mapping[str, Any]] = lambda node: node.attrs
+) -> list[Value]:
+    """Call each node's op in the current builder, and return the outputs. Requirements are the caller's to add."""
+    builder = current_builder()
+    values: dict[Any, Any] = {None: None, **dict(zip(graph.inputs.values(), inputs))}
+    for node in graph.nodes:
+        with builder.at(node.origin):
+            result = builder.call(node.op, [values[value] for value in node.inputs], attributes(node))
+        values.update(pair for pair in zip(node.outputs, as_results(result)) if pair[0] is not None)
+    return [values[value] for value in graph.outputs.values()]
+
+
+def fix_sizes(graph: Graph, sizes: Mapping[str, int]) -> Graph:
+    """The graph with some named sizes made static."""
+    for name, size in sizes.items():
+        if name not in graph.size_names:
+            raise ShapeError(f"The graph has no size called {name}. Its sizes are: {', '.join(graph.size_names)}.")
+        if not is_size(size) or size < 0:
+            raise ShapeError(f"The size {name} should be an integer, 0 or more, but is {size!r}.")
+    fixed = {name: int(size) for name, size in sizes.items()}
+
+    def fix(size: Size) -> Size:
+        return substitute(size, fixed)
+
+    with Builder() as builder:
+        for requirement in graph.requirements:
+            if requirement.condition.symbols <= fixed.keys() and not requirement.condition.holds(fixed):
+                raise requirement.violation(fixed)
+            builder.facts.require(requirement.condition.map_sizes(fix), requirement.reason, requirement.where)
+        inputs = [
+            builder.input(name, TensorType(value.dtype, map_sizes(value.shape, fix)), graph.stored.get(name))
+            for name, value in graph.inputs.items()
+        ]
+        builder.frozen.update(graph.frozen)
+        outputs = replay(graph, inputs, lambda node: node.attrs.map_sizes(fix))
+    return builder.finish(dict(zip(graph.outputs, outputs)), replace(graph.provenance, composite=None, examples={}))

@@ -1,0 +1,110 @@
+"""Element types and tensor types."""
+
+from __future__ import annotations
+
+import re
+from enum import Enum
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from shape_infer import FormatError, Shape, ShapeError, Size, format_shape, product
+from shape_infer.text import SizeParser
+
+MAX_RANK = 32
+
+
+class DType(Enum):
+    BOOL = "bool"
+    I8 = "i8"
+    U8 = "u8"
+    I32 = "i32"
+    I64 = "i64"
+    F16 = "f16"
+    BF16 = "bf16"
+    F32 = "f32"
+    F64 = "f64"
+
+    __hash__ = object.__hash__  # Enum's own is Python code, and dtypes are in every cache key
+
+    def __repr__(self) -> str:
+        return self.value
+
+    __str__ = __repr__
+
+    @staticmethod
+    def of(spec: Any) -> DType:
+        """The dtype called `spec`: `"f32"`, `"F32"`, `"float32"`, or a NumPy dtype."""
+        if isinstance(spec, DType):
+            return spec
+        try:
+            return _BY_NAME[spec.strip().lower() if isinstance(spec, str) else np.dtype(spec).name]
+        except (KeyError, TypeError):
+            raise ShapeError(f"The dtype {spec} is not one of {', '.join(map(str, DType))}.") from None
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return _NUMPY[self]
+
+    @property
+    def is_float(self) -> bool:
+        return self in _FLOATS
+
+    @property
+    def is_integer(self) -> bool:
+        return self is not BOOL and self not in _FLOATS
+
+    @property
+    def compute(self) -> DType:
+        """The dtype that arithmetic is done in: f32 for f16 and bf16."""
+        return F32 if self is F16 or self is BF16 else self
+
+    @property
+    def lowest(self) -> Any:
+        """The identity of `max`."""
+        return -np.inf if self.is_float else False if self is BOOL else int(np.iinfo(self.numpy).min)
+
+    @property
+    def highest(self) -> Any:
+        return np.inf if self.is_float else True if self is BOOL else int(np.iinfo(self.numpy).max)
+
+
+BOOL, I8, U8, I32, I64, F16, BF16, F32, F64 = (
+    DType.BOOL, DType.I8, DType.U8, DType.I32, DType.I64, DType.F16, DType.BF16, DType.F32, DType.F64
+)  # fmt: skip
+_FLOATS = frozenset({F16, BF16, F32, F64})
+_SCALARS = (np.bool_, np.int8, np.uint8, np.int32, np.int64, np.float16, ml_dtypes.bfloat16, np.float32, np.float64)
+_NUMPY: dict[DType, np.dtype[Any]] = {dtype: np.dtype(scalar) for dtype, scalar in zip(DType, _SCALARS)}
+_BY_NAME = {name: dtype for dtype in DType for name in (dtype.value, dtype.numpy.name)}
+
+
+class TensorType(NamedTuple):
+    dtype: DType
+    shape: Shape
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{format_shape(self.shape)}"
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        return product(self.shape)
+
+    @staticmethod
+    def of(spec: Any) -> TensorType:
+        """The type written as `"f32[N, 3, 2*H]"`, or that of an array."""
+        if isinstance(spec, TensorType):
+            return spec
+        if isinstance(spec, np.ndarray | np.generic):
+            return TensorType(DType.of(spec.dtype), spec.shape)
+        start = re.match(r"\s*(\w+)\s*(?=\[)", spec) if isinstance(spec, str) else None
+        if start is None:
+            raise FormatError(f'A type should look like "f32[N, 3]" or "i64[]", but is {spec!r}.')
+        parser = SizeParser(spec, start.end())
+        shape = parser.shape()
+        parser.finish()
+        return TensorType(DType.of(start[1]), shape)

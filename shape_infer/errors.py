@@ -1,0 +1,24 @@
+"""The errors that all three packages raise."""
+
+
+class DecompError(Exception):
+    """Bad input, or something that we cannot do. The message names the cause."""
+
+    #: The op that was being built or run, and where it came from.
+    where: str = ""
+
+    def __str__(self) -> str:
+        detail = super().__str__()
+        return f"{self.where}\n  {detail}" if self.where else detail
+
+
+class ShapeError(DecompError):
+    """Sizes, ranks, dtypes, axes or indices that do not fit."""
+
+
+class UnsupportedOpError(DecompError):
+    """An op, or a form of one, that has no rule or no translation."""
+
+
+class FormatError(DecompError):
+    """Text or a file that cannot be read."""
