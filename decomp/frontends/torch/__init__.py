@@ -1,0 +1,79 @@
+"""The PyTorch frontend. Importing this package does not import PyTorch; calling its functions does."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from typing import Any
+
+from primitives import Graph
+from shape_infer import DecompError
+
+#: The first release that works, and the first that is not known to. Capture leans on PyTorch's private interfaces.
+SUPPORTED_VERSIONS = (2, 13), (2, 15)
+
+__all__ = ["foreign_names", "from_fx", "from_torch", "load_pt2"]
+
+
+def require_torch() -> Any:
+    """The `torch` module, if a supported version is installed."""
+    try:
+        torch = importlib.import_module("torch")
+    except ImportError as error:
+        raise DecompError("This needs PyTorch. Install it with: pip install 'primdecomp[torch]'") from error
+    first, beyond = SUPPORTED_VERSIONS
+    if not first <= tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < beyond:
+        wanted = "torch>={}.{},<{}.{}".format(*first, *beyond)
+        raise DecompError(f"PyTorch {torch.__version__} is not supported. Install one that is: pip install '{wanted}'")
+    return torch
+
+
+def from_torch(
+    fn: Callable[..., Any],
+    args: Sequence[Any] = (),
+    dynamic: Sequence[Mapping[int, str] | None] | None = None,
+    backward: bool = False,
+) -> Graph:
+    """Capture a function of tensors, a module, or an `ExportedProgram`, by running it on the example `args`.
+
+    `dynamic` has one `{axis: "name"}` or None for each argument; other sizes, and arguments that are not tensors, are
+    baked in. Parameters and buffers become inputs with stored values. With `backward=True`, `fn` returns a scalar
+    loss, and the outputs are `loss`, `<parameter>.grad` and `<buffer>.new`.
+    """
+    torch = require_torch()
+    from decomp.frontends.torch import capture, exported
+
+    if isinstance(fn, torch.export.ExportedProgram):
+        return exported.from_exported(fn, args, dynamic, backward)
+    return capture.capture(fn, args, dynamic, backward)
+
+
+def from_fx(module: Any, examples: Sequence[Any] | None = None) -> Graph:
+    """Translate a `torch.fx.GraphModule` of ATen ops, with the symbolic sizes of its placeholders' `meta["val"]`.
+
+    The graph has an input for each placeholder, in order. A `SymInt` placeholder of value `n` is an empty `u8[0, n]`
+    array, since a graph reads its sizes off shapes. Outputs are `out<position>`, with a `SymInt` as `i64[]`; a position
+    that holds None is left out. `examples` stand in for missing `meta["val"]`s.
+    """
+    require_torch()
+    from decomp.frontends.torch import fx
+
+    return fx.from_fx(module, examples)
+
+
+def load_pt2(path: str | PathLike[str]) -> Graph:
+    """Read a file that `torch.export.save` wrote. PyTorch may unpickle parts of it, so trust it as you would code."""
+    require_torch()
+    from decomp.frontends.torch import exported
+
+    return exported.load_pt2(path)
+
+
+def foreign_names() -> dict[str, list[str]]:
+    """The ATen ops that translate to each of our ops, by its name. Other keys may be present too."""
+    require_torch()
+    from decomp.frontends.torch import table
+
+    return table.foreign_names()

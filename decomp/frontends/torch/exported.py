@@ -1,0 +1,123 @@
+"""`ExportedProgram`s, and the `.pt2` files that hold them."""
+
+import logging
+import os
+import zipfile
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
+from torch.utils._pytree import tree_leaves
+
+from decomp.frontends.torch.capture import declared_shape, gradients, loss_in
+from decomp.frontends.torch.fx import Replay, range_requirements, readable_shapes, stand_in
+from decomp.frontends.torch.graphs import LOSS, build_graph
+from decomp.frontends.torch.recorder import Recorder
+from decomp.frontends.torch.tracing import Input, Program
+from decomp.frontends.torch.trees import name_results
+from primitives import Graph
+from shape_infer import FormatError, ShapeError, UnsupportedOpError, substitute, symbol_name, symbols_in
+
+_STORED = (InputKind.PARAMETER, InputKind.BUFFER)
+
+
+def load_pt2(path: str | os.PathLike[str]) -> Graph:
+    log = logging.getLogger("torch.export")
+    was_disabled, log.disabled = log.disabled, True  # it logs a traceback before it raises
+    try:
+        with open(path, "rb") as file:
+            if not zipfile.is_zipfile(file):
+                raise FormatError("it is not a zip archive, or is cut short")
+            file.seek(0)
+            program = torch.export.load(file)
+    except Exception as error:
+        raise FormatError(f"{os.fspath(path)} cannot be read as a file from torch.export.save: {error}") from error
+    finally:
+        log.disabled = was_disabled
+    return from_exported(program, (), None, backward=False)
+
+
+def from_exported(exported: ExportedProgram, args: Any, dynamic: Any, backward: bool) -> Graph:
+    """The program's own sizes stay dynamic; `dynamic` can give them names. `args` replace its examples."""
+    specs = exported.graph_signature.input_specs
+    described = {node.name: node.meta.get("val") for node in exported.graph.find_nodes(op="placeholder")}
+    arguments, requirements = _arguments(exported, described, args, dynamic)
+    state = {**exported.state_dict, **exported.constants}
+    inputs, owners = list(arguments), {}
+    for kind in _STORED:
+        for spec in (spec for spec in specs if spec.kind is kind):
+            tensor: Any = state[spec.target]
+            identity = (tensor.data_ptr(), tensor.shape, tensor.stride()) if tensor.numel() else spec.target
+            first = owners.setdefault(identity, spec.target)  # tied tensors are one input
+            owners[spec.arg.name] = first
+            if first == spec.target:
+                is_trained = kind is InputKind.PARAMETER and tensor.requires_grad
+                inputs.append(
+                    Input(first, tensor.detach().cpu(), tuple(tensor.shape), is_trained, True, not is_trained)
+                )
+
+    def run(tensors: list[Tensor], recorder: Recorder | None) -> dict[str, Any]:
+        named = {each.name: tensor for each, tensor in zip(inputs, tensors)}
+        flat = [_placeholder_value(spec, named, owners, state) for spec in specs]
+        results = Replay(exported.graph_module, recorder).run(*flat, enable_io_processing=False)
+        outputs = list(zip(exported.graph_signature.output_specs, results))
+        returned = [result for spec, result in outputs if spec.kind in (OutputKind.USER_OUTPUT, OutputKind.LOSS_OUTPUT)]
+        buffers = {
+            owners[spec.arg.name]: named[owners[spec.arg.name]] for spec in specs if spec.kind is InputKind.BUFFER
+        }
+        buffers |= {spec.target: result for spec, result in outputs if spec.kind is OutputKind.BUFFER_MUTATION}
+        grads = {f"{spec.target}.grad": x for spec, x in outputs if spec.kind is OutputKind.GRADIENT_TO_PARAMETER}
+        result = returned[0] if grads else exported.call_spec.out_spec.unflatten(returned)
+        if not (backward or grads):
+            return name_results(result)
+        loss = loss_in(result)
+        grads = grads or gradients(loss, [(each.name, named[each.name]) for each in inputs if each.requires_grad])
+        return {LOSS: loss.reshape(()), **grads, **{f"{name}.new": tensor for name, tensor in buffers.items()}}
+
+    is_joint = any(spec.kind is OutputKind.GRADIENT_TO_PARAMETER for spec in exported.graph_signature.output_specs)
+    return build_graph(replace(Program(inputs, run), requirements=requirements), is_training_step=backward or is_joint)
+
+
+def _arguments(exported: ExportedProgram, described: dict[str, Any], args: Any, dynamic: Any) -> tuple[Any, Any]:
+    """The user's tensor inputs, and the limits on their sizes."""
+    specs = [spec for spec in exported.graph_signature.input_specs if spec.kind is InputKind.USER_INPUT]
+    given = tree_leaves(args) or tree_leaves(exported.example_inputs or ())
+    axes = dynamic or [None] * len(specs)
+    if len(axes) != len(specs) or (tree_leaves(args) and len(given) != len(specs)):
+        raise ShapeError(f"The exported program takes {len(specs)} arguments, and so should args and dynamic.")
+    given = given if len(given) == len(specs) else [None] * len(specs)
+    tensors = [each for each in zip(specs, given, axes) if isinstance(each[0].arg, TensorArgument)]
+    shapes = readable_shapes([described[spec.arg.name].shape for spec, _, _ in tensors])
+    inputs, renamed = [], {}
+    for (spec, example, own_axes), shape in zip(tensors, shapes):
+        name = spec.arg.name
+        example = stand_in(described[name]) if example is None or example.is_meta else example.detach().cpu()
+        if example.dtype != described[name].dtype:
+            raise ShapeError(f"{name} was exported as {described[name].dtype}, but the example is {example.dtype}.")
+        for ours, theirs in zip(declared_shape(name, example, own_axes), shape):
+            if not isinstance(ours, int):
+                if symbol_name(theirs) is None:
+                    raise ShapeError(f"Size {ours} was declared dynamic, but {name} was exported with {theirs} there.")
+                renamed[str(symbol_name(theirs))] = ours
+        inputs.append(Input(name, example, shape))
+    names = {name for shape in shapes for size in shape for name in symbols_in(size)}
+    limits = range_requirements(exported.range_constraints.items(), names)
+    return (
+        [each._replace(shape=tuple(substitute(size, renamed) for size in each.shape)) for each in inputs],
+        [each._replace(condition=each.condition.map_sizes(lambda size: substitute(size, renamed))) for each in limits],
+    )
+
+
+def _placeholder_value(spec: Any, named: dict[str, Tensor], owners: dict[Any, Any], state: dict[str, Any]) -> Any:
+    if spec.kind in _STORED:
+        return named[owners[spec.arg.name]]
+    if spec.kind is InputKind.CONSTANT_TENSOR:
+        return state[spec.target]
+    if spec.kind is InputKind.USER_INPUT and isinstance(spec.arg, TensorArgument):
+        return named[spec.arg.name]
+    if spec.kind is InputKind.USER_INPUT and hasattr(spec.arg, "value"):
+        return spec.arg.value
+    raise UnsupportedOpError(f"The exported program's input {spec.arg.name} is neither a tensor nor a constant.")

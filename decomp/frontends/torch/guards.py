@@ -1,0 +1,226 @@
+"""Answering the questions that PyTorch and the user's code ask about sizes, and remembering what the answers assume."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import shape_infer
+from decomp.frontends.torch.origins import calling_line
+from shape_infer import Condition, Facts, Requirement, Shape, Size, Sym, evaluate, symbol, symbols_in
+from shape_infer.algebra import outermost
+
+_OPPOSITE = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt", "all": "any", "any": "all"}
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
+
+#: C++ sources whose questions only choose between memory layouts, which our graphs do not have.
+_LAYOUT_SOURCES = frozenset(
+    {"Contiguity.h", "MemoryFormat.h", "SymbolicShapeMeta.cpp", "SymbolicShapeMeta.h", "TensorImpl.h", "TensorImpl.cpp"}
+)
+
+#: The answers to "is this size 0 or 1?", however it is put, for a size that is neither.
+_ANSWERS_OF_AN_ORDINARY_SIZE = {
+    ("eq", 0): False, ("eq", 1): False, ("le", 0): False, ("le", 1): False, ("lt", 1): False, ("lt", 2): False,
+    ("ne", 0): True, ("ne", 1): True, ("gt", 0): True, ("gt", 1): True, ("ge", 1): True, ("ge", 2): True,
+}  # fmt: skip
+
+
+class Comparison(NamedTuple):
+    relation: str
+    left: Size
+    right: Size
+
+    @property
+    def condition(self) -> Condition:
+        condition: Condition = getattr(shape_infer, self.relation)(self.left, self.right)
+        return condition
+
+
+class Junction(NamedTuple):
+    """`all` or `any` of its parts. With no parts, these are true and false."""
+
+    relation: str
+    parts: tuple[Question, ...]
+
+
+Question = Comparison | Junction
+
+
+def negation(question: Question) -> Question:
+    if isinstance(question, Comparison):
+        return question._replace(relation=_OPPOSITE[question.relation])
+    return Junction(_OPPOSITE[question.relation], tuple(map(negation, question.parts)))
+
+
+def _combine(junction: Junction, answers: list[bool | None]) -> bool | None:
+    decisive = junction.relation == "any"
+    return decisive if decisive in answers else None if None in answers else not decisive
+
+
+class Guards:
+    """The sizes of one run of the user's code.
+
+    A branch that Python code takes on a size is kept in `branches`. PyTorch's C++ also branches, mostly to take a
+    shortcut at size 0 or 1 or for some layout. Its general path is right there too, so it is sent down that path and
+    nothing is assumed; with `follow_example` it takes the example's shortcuts, which are then assumed.
+
+    `pretend` gives sizes at which to answer Python's questions in place of the example's.
+    """
+
+    def __init__(
+        self, facts: Facts, example: Mapping[str, int], pretend: Mapping[str, int], *, follow_example: bool
+    ) -> None:
+        self.facts = facts
+        self.example = dict(example)
+        self.branches: dict[Condition, Requirement] = {}
+        self.left_the_example = False
+        self._pretend = pretend
+        self._follow_example = follow_example
+        self._opaque: set[str] = set()
+        self._evaluated: dict[Size, Size] = {}
+        self._is_about_layout = False
+        self._has_given_up = False
+
+    def at_example(self, size: Size) -> int:
+        return evaluate(size, self.example, self._evaluated)
+
+    def opaque(self, at_example: int) -> Sym:
+        """A stride or offset of which only the example's value is known."""
+        name = f"<stride {len(self._opaque)}>"
+        self._opaque.add(name)
+        self.example[name] = at_example
+        return symbol(name)
+
+    def is_opaque(self, size: Size) -> bool:
+        return isinstance(size, Sym) and not self._opaque.isdisjoint(symbols_in(size))
+
+    @contextmanager
+    def about_layout(self) -> Iterator[None]:
+        """Assume nothing for the questions asked inside."""
+        before, self._is_about_layout = self._is_about_layout, True
+        try:
+            yield
+        finally:
+            self._is_about_layout = before
+
+    def decide(self, question: Question) -> bool | None:
+        """The answer at every size that the graph accepts, if there is one."""
+        if self._has_given_up:
+            return self._holds(question, self.example)
+        if isinstance(question, Comparison):
+            if question.left is question.right:
+                return question.relation in ("eq", "le", "ge")
+            return self.facts.decide(question.condition)
+        return _combine(question, [self.decide(part) for part in question.parts])
+
+    def branch(self, question: Question, source: str) -> bool:
+        """Answer a question on which code branches. `source` is the C++ file that asks, or empty for Python."""
+        if self._is_about_layout:
+            return self._holds(question, self.example)
+        if (known := self.decide(question)) is not None:
+            return known
+        if source and (ordinary := self._at_ordinary_sizes(question)) is not None:
+            if ordinary == self._holds(question, self.example):
+                return ordinary
+            if not self._follow_example:
+                self.left_the_example = True
+                return ordinary
+        if os.path.basename(source) in _LAYOUT_SOURCES:
+            return self._holds(question, self.example)
+        answer = self._holds(question, self.example if source else {**self.example, **self._pretend})
+        asker = "PyTorch, called from" if source else "The code at"
+        reason = f"{asker} {calling_line()} took a branch on a size when it was captured."
+        for condition in self._clauses(question if answer else negation(question)):
+            self.branches.setdefault(condition, Requirement(condition, reason))
+            if not self._pretend and _equates_two_sizes(condition):
+                self.facts.require(condition, reason)
+        return answer
+
+    def expect(self, question: Question) -> bool:
+        """Answer an assertion: if the example passes, every later size has to."""
+        holds = self._holds(question, self.example)
+        if holds and not self._is_about_layout:
+            for condition in self._clauses(question):
+                self._require(condition, f"The call at {calling_line()} checks its sizes.")
+        return holds
+
+    def fix(self, size: Size) -> int:
+        """The example's value of a size that the code needs as a plain number."""
+        value = self.at_example(size)
+        if not self.is_opaque(size) and not self.facts.same(size, value):
+            reason = f"The code at {calling_line()} needs {size} as a plain number."
+            self.facts.require(shape_infer.eq(size, value), reason)
+        return value
+
+    def equate_like_sizes(self, shapes: Sequence[Shape]) -> None:
+        """Require the operands of an elementwise op to match wherever the example's do.
+
+        `H` beside `2*(H//2)` is meant to be the same size, and saying so keeps every later size simple. Two sizes that
+        were given different names may also broadcast when the graph runs.
+        """
+        for sizes in itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
+            for a, b in itertools.combinations(dict.fromkeys(size for size in sizes if size != 1), 2):
+                if not self.may_broadcast(a, b):
+                    self._require(shape_infer.eq(a, b), f"The operands at {calling_line()} should have the same size.")
+
+    def may_broadcast(self, a: Size, b: Size) -> bool:
+        """Whether only a run can tell that two sizes are equal, or that one is 1."""
+        if a == 1 or b == 1 or self.facts.same(a, b):
+            return False
+        return self.at_example(a) != self.at_example(b) or all(map(is_declared, (a, b)))
+
+    def give_up(self) -> None:
+        """The capture has failed, and only goes on to find more failures: let the example answer everything."""
+        self._has_given_up = True
+
+    def _require(self, condition: Condition, reason: str) -> None:
+        """Record `condition`, with `min(T, 64) == T` as the plainer `T <= 64`."""
+        if _equates_two_sizes(condition):
+            a, _, b = condition.alternatives[0]
+            for whole, part in ((a, b), (b, a)):
+                operation, operands = outermost(whole)
+                if operation == "minimum" and part in operands:
+                    condition = shape_infer.le(part, operands[operands[0] is part])
+        self.facts.require(condition, reason)
+
+    def _holds(self, question: Question, values: Mapping[str, int]) -> bool:
+        if isinstance(question, Comparison):
+            return question.condition.holds(values, self._evaluated if values is self.example else None)
+        return bool(_combine(question, [self._holds(part, values) for part in question.parts]))
+
+    def _at_ordinary_sizes(self, question: Question) -> bool | None:
+        if (known := self.decide(question)) is not None:
+            return known
+        if isinstance(question, Junction):
+            return _combine(question, [self._at_ordinary_sizes(part) for part in question.parts])
+        relation, size, limit = question
+        if isinstance(size, int):
+            relation, size, limit = _MIRRORED[relation], limit, size
+        if isinstance(limit, int) and self.facts.bounds(size)[0] >= 0:
+            return _ANSWERS_OF_AN_ORDINARY_SIZE.get((relation, limit))
+        return None
+
+    def _clauses(self, question: Question) -> list[Condition]:
+        """Conditions that together say `question`, less those that are known or speak of strides."""
+        if self.decide(question):
+            return []
+        if isinstance(question, Comparison):
+            return [] if self.is_opaque(question.left) or self.is_opaque(question.right) else [question.condition]
+        parts = [self._clauses(part) for part in question.parts]
+        if question.relation == "all":
+            return [clause for part in parts for clause in part]
+        choices = itertools.product(*parts)
+        return [Condition(tuple(case for clause in choice for case in clause.alternatives)) for choice in choices]
+
+
+def _equates_two_sizes(condition: Condition) -> bool:
+    (left, relation, right), *others = condition.alternatives
+    return not others and relation == "==" and isinstance(left, Sym) and isinstance(right, Sym)
+
+
+def is_declared(size: Size) -> bool:
+    """Whether `size` is a name from the inputs, or what such names broadcast to."""
+    return isinstance(size, Sym) and outermost(size)[0] in ("symbol", "broadcast")

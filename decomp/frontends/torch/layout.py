@@ -1,0 +1,38 @@
+"""The strides that a traced tensor shows to PyTorch.
+
+Our graphs have no strides, but PyTorch reads them to decide whether `reshape` or `contiguous` returns an alias or a
+copy, which matters once either is written to. So a traced tensor has the layout that eager gave its example.
+"""
+
+import torch
+
+from decomp.frontends.torch.guards import Guards
+from shape_infer import Shape, Size
+
+
+def memory_order(example: torch.Tensor) -> list[int]:
+    """The axes, from the one that changes slowest in memory to the one that changes fastest."""
+    axes = list(range(example.dim()))
+    return axes if example.is_contiguous() else sorted(axes, key=lambda axis: -example.stride(axis))
+
+
+def fills_its_memory(example: torch.Tensor) -> bool:
+    return example.storage_offset() == 0 and example.permute(memory_order(example)).is_contiguous()
+
+
+def strides_like(example: torch.Tensor, shape: Shape, guards: Guards) -> list[Size]:
+    """Strides for `shape` with the example's order, repeats and gaps."""
+    strides: list[Size] = [0] * len(shape)
+    is_contiguous = example.is_contiguous()
+    step: Size = 1
+    step_at_example = 1
+    for axis in reversed(memory_order(example)):
+        extent, stride = example.size(axis), example.stride(axis)
+        if not is_contiguous and extent > 1:
+            if stride == 0:
+                continue
+            if stride != step_at_example:
+                step, step_at_example = guards.opaque(stride), stride
+        strides[axis] = step
+        step, step_at_example = step * shape[axis], step_at_example * extent
+    return strides

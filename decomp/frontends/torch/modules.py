@@ -1,0 +1,42 @@
+"""Running a module on traced parameters and buffers, and leaving it as it was."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from torch import Tensor, nn
+
+
+@contextmanager
+def substituted(root: nn.Module, substitutes: Mapping[int, Tensor]) -> Iterator[None]:
+    """Replace each parameter and buffer by its substitute, which is found by the original's `id`.
+
+    Afterwards every attribute is put back too, since a forward pass may cache what it computed on its module.
+    """
+    with ExitStack() as undo:
+        for module in root.modules():
+            attributes = vars(module)
+            containers = [value for value in attributes.values() if type(value) in (dict, list)]
+            for container in (attributes, *containers):
+                undo.callback(_refill, container, container.copy())
+            for table in (module._parameters, module._buffers):
+                for name, tensor in list(table.items()):
+                    if id(tensor) in substitutes:
+                        undo.callback(table.__setitem__, name, tensor)
+                        table[name] = substitutes[id(tensor)]  # type: ignore[assignment]
+        yield
+
+
+def current_buffer(root: nn.Module, name: str) -> Tensor | None:
+    """What is now registered as `name`: a forward pass may have assigned another tensor to it."""
+    path, _, attribute = name.rpartition(".")
+    return root.get_submodule(path)._buffers[attribute]
+
+
+def _refill(container: Any, contents: Any) -> None:
+    if isinstance(container, list):
+        container[:] = contents
+        return
+    for added in container.keys() - contents.keys():
+        del container[added]
+    container.update(contents)

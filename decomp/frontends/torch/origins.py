@@ -1,0 +1,61 @@
+"""Where in the user's program an op was called."""
+
+import os
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
+from types import FrameType
+
+import torch
+from torch import nn
+
+_NOT_THE_USERS = tuple(os.path.dirname(path) + os.sep for path in (torch.__file__, __file__))
+_MODULE_CALL = nn.Module._call_impl.__code__
+
+
+def _stack() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def calling_line() -> str:
+    """`file.py:line` of the innermost caller outside PyTorch and this package."""
+    return _first_of_the_users((frame, frame.f_lineno) for frame in _stack())
+
+
+def failing_line(error: Exception) -> str:
+    """The innermost such line in an exception's traceback."""
+    return _first_of_the_users(reversed(list(traceback.walk_tb(error.__traceback__))))
+
+
+def _first_of_the_users(lines: Iterable[tuple[FrameType, int]]) -> str:
+    for frame, line in lines:
+        if not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+            return f"{os.path.basename(frame.f_code.co_filename)}:{line}"
+    return "an unknown line"
+
+
+class Places:
+    """Names the running submodule of `root`, or else the source line. A backward op gets its forward op's place."""
+
+    def __init__(self, root: nn.Module | None) -> None:
+        self._paths = {} if root is None else {id(module): path for path, module in root.named_modules()}
+        self._by_autograd_node: dict[int, str] = {}
+        #: Set while replaying a graph that knows where its nodes came from.
+        self.given: str | None = None
+
+    def current(self) -> str:
+        if (node := torch._C._current_autograd_node()) is not None:
+            place = self._by_autograd_node.get(node._sequence_nr(), "")
+        else:
+            place = self._module_path() or calling_line() if self.given is None else self.given
+        self._by_autograd_node.setdefault(torch.autograd._get_sequence_nr() - 1, place)
+        return place
+
+    def _module_path(self) -> str | None:
+        if len(self._paths) <= 1:
+            return None
+        running = (id(frame.f_locals["self"]) for frame in _stack() if frame.f_code is _MODULE_CALL)
+        return next((self._paths[module] for module in running if module in self._paths), None)

@@ -1,0 +1,345 @@
+"""Recording each ATen op that runs, below autograd.
+
+Every op runs twice: in eager on the example, which checks its arguments and gives the dtypes and layout of its results,
+and through the table, which gives their values and their symbolic sizes.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import primitives
+from decomp.frontends.torch import storage
+from decomp.frontends.torch.arrays import our_dtype, to_array
+from decomp.frontends.torch.failures import Failures
+from decomp.frontends.torch.guards import Guards
+from decomp.frontends.torch.history import History
+from decomp.frontends.torch.layout import fills_its_memory, memory_order
+from decomp.frontends.torch.origins import Places
+from decomp.frontends.torch.storage import STOP_GRADIENT, Storage, View
+from decomp.frontends.torch.symbolic import SYMBOLIC, at_example, from_torch_size
+from decomp.frontends.torch.table import entries, op_name, plain_form, written_arguments
+from decomp.frontends.torch.tensor import TracedTensor
+from decomp.frontends.torch.translation import Call, positional_defaults
+from primitives import Value
+from primitives.builder import Builder
+from primitives.node import Origin
+from shape_infer import DecompError, UnsupportedOpError
+
+aten = torch.ops.aten
+
+#: Only assertions use these, and they are checked on the example alone.
+_ASSERTIONS = {aten._is_all_true.default, aten._is_any_true.default}
+
+
+def map_arguments(function: Callable[[Any], Any], arguments: Any) -> Any:
+    """Apply `function` to each leaf of an op's arguments."""
+    if isinstance(arguments, list | tuple):
+        return [map_arguments(function, each) for each in arguments]
+    if isinstance(arguments, dict):
+        return {name: map_arguments(function, each) for name, each in arguments.items()}
+    return function(arguments)
+
+
+def _example(argument: Any) -> Any:
+    if isinstance(argument, TracedTensor):
+        return argument.example
+    return None if isinstance(argument, torch.Generator) else at_example(argument)
+
+
+class Step:
+    """One call, with its arguments traced and its defaults filled in."""
+
+    def __init__(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.op, self.kwargs = op, kwargs
+        self.args = [*args, *positional_defaults(op)[len(args) :]]
+        self.leaves: list[Any] = []
+        map_arguments(self.leaves.append, (args, kwargs))
+        self.tensors = [leaf for leaf in self.leaves if isinstance(leaf, TracedTensor)]
+        self._given = len(args)
+
+    @property
+    def varies(self) -> bool:
+        if any(tensor.home.varies for tensor in self.tensors) or torch.Tag.nondeterministic_seeded in self.op.tags:
+            return self.op not in _ASSERTIONS
+        return any(isinstance(leaf, SYMBOLIC) and not leaf.node.is_constant() for leaf in self.leaves)
+
+    def run_example(self) -> Any:
+        args, kwargs = map_arguments(_example, (self.args[: self._given], self.kwargs))
+        # The example's layout is not the only one that the graph serves, so it does not get to refuse a view.
+        return (aten.reshape.default if self.op is aten.view.default else self.op)(*args, **kwargs)
+
+
+class Recorder(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, builder: Builder, guards: Guards, places: Places, history: History) -> None:
+        super().__init__()
+        self.builder, self.guards, self.places, self.history = builder, guards, places, history
+        self.failures = Failures()
+        self.numbers = itertools.count()
+        #: The stand-in for each ordinary tensor that the code reached, beside that tensor, by its id.
+        self.adopted: dict[int, tuple[torch.Tensor, TracedTensor]] = {}
+        self._detaching = False
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Skipping would import Dynamo, which takes seconds, and it stands aside for any dispatch mode."""
+        return False
+
+    def allocate(
+        self, example: torch.Tensor, value: Value | None, *, varies: bool, differentiable: bool
+    ) -> TracedTensor:
+        if example.layout is not torch.strided or example.is_nested:
+            self.failures.add(self.builder.origin, "Only dense tensors can be captured.")
+            raise self.failures.error()
+        order = memory_order(example) if fills_its_memory(example) else None
+        home = Storage(value, order, varies, differentiable and example.is_floating_point())
+        return TracedTensor.make(self, example, home, (), value)
+
+    def adopt(self, argument: Any) -> Any:
+        """A tensor that is neither an input nor computed from one is a constant."""
+        if not isinstance(argument, torch.Tensor) or (isinstance(argument, TracedTensor) and argument.recorder is self):
+            return argument
+        if id(argument) not in self.adopted:
+            example = _example(argument).detach().cpu().clone()
+            constant = self.allocate(example, self._constant(example), varies=False, differentiable=False)
+            self.adopted[id(argument)] = argument, constant
+            self.history.add("constant", _contents(constant.value))
+        return self.adopted[id(argument)][1]
+
+    def _constant(self, example: torch.Tensor) -> Value | None:
+        with self._attempt():
+            return primitives.constant(to_array(example), our_dtype(example.dtype))
+        return None
+
+    @contextmanager
+    def detaching(self) -> Iterator[None]:
+        """The `detach` inside is the user's. Autograd detaches what it saves too, which must not cut a gradient."""
+        self._detaching = True
+        try:
+            yield
+        finally:
+            self._detaching = False
+
+    def read_elements(self, name: str, tensors: Sequence[TracedTensor]) -> None:
+        """Python is about to see the elements of `tensors`, which is sound only if they are the same in every run."""
+        if any(tensor.home.varies for tensor in tensors):
+            problem = "Python reads a tensor's elements, so control flow or a size may depend on data."
+            self.failures.add(Origin(name, self.places.current()), problem)
+
+    def assign_data(self, target: TracedTensor, new: TracedTensor) -> None:
+        self.history.add("data", [target, new])
+        if target.dtype != new.dtype:
+            self.failures.add(Origin("Tensor.data", self.places.current()), "It is assigned another dtype.")
+        else:
+            target.become(new)
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not isinstance(op, OpOverload):
+            self.failures.add(Origin(op.name(), self.places.current()), "Higher-order ops have no translation.")
+            raise self.failures.error()
+        if op not in entries() and _is_composite(op):  # it gets here unexpanded under inference_mode
+            with self:
+                return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **(kwargs or {}))
+        with self.builder.at(Origin(op_name(op), self.places.current())):
+            step = Step(op, *map_arguments(self.adopt, (args, kwargs or {})))
+            self.history.add(op, [step.args, step.kwargs])
+            if not op._schema.is_mutable or (op in entries() and entries()[op].updates):
+                return self._compute(step)
+            targets = self._overwrite(step)
+        originals = [kwargs[each.name] if each.kwarg_only else args[0] for each in targets]
+        return None if not op._schema.returns else originals[0] if len(originals) == 1 else tuple(originals)
+
+    def _compute(self, step: Step) -> Any:
+        """Run an op that returns new tensors or views."""
+        returned = self._run_example(step)
+        examples = list(returned) if isinstance(returned, tuple | list) else [] if returned is None else [returned]
+        if not all(example is None or isinstance(example, torch.Tensor) for example in examples):
+            self.read_elements(op_name(step.op), step.tensors)
+            return returned
+        if (mask := _output_mask_position(step.op)) is not None:
+            examples = [example if wanted else None for example, wanted in zip(examples, step.args[mask])]
+        results = self._views(step, examples) if step.op.is_view else self._fresh(step, examples)
+        return type(returned)(results) if isinstance(returned, tuple | list) else results[0] if results else None
+
+    def _run_example(self, step: Step) -> Any:
+        try:
+            return step.run_example()
+        except Exception as error:
+            error.add_note(self.builder.origin.describe("").strip(" ()"))
+            raise
+
+    def _fresh(self, step: Step, examples: list[Any]) -> list[TracedTensor | None]:
+        varies, tracks = step.varies, _tracks_gradients()
+        values: list[Value | None] = [None] * len(examples)
+        if not varies and (plain_form(step.op) not in entries() or step.op in _ASSERTIONS):
+            values = [None if example is None else self._constant(example) for example in examples]
+        elif self._can_translate(step):
+            with self._attempt():
+                call = self._call(step, examples, stop=not tracks)
+                values = call.translate()
+                for position, new in zip(entries()[call.op].updates, values[len(examples) :]):
+                    if new is not None and step.args[position] is not None:
+                        self._store(step.args[position], new, varies=varies, differentiable=False)
+        differentiable = tracks and any(map(_is_differentiable, step.tensors))
+        return [
+            None if example is None else self.allocate(example, value, varies=varies, differentiable=differentiable)
+            for example, value in zip(examples, values)
+        ]
+
+    def _views(self, step: Step, examples: list[Any]) -> list[TracedTensor]:
+        base: TracedTensor = step.args[0]
+        if step.varies and not base.home.varies:  # a constant, cut or shaped by a dynamic size
+            base.home.varies = True
+        cuts = (self._detaching and torch._C._current_autograd_node() is None) or not _tracks_gradients()
+        stops = [STOP_GRADIENT] if cuts and _is_differentiable(base) else []
+        chains: list[list[View]] = [[] for _ in examples]
+        values: list[Value | None] = [None] * len(examples)
+        if base.value is not None and (step.op is aten.as_strided.default or self._can_translate(step)):
+            with self._attempt():
+                if step.op is aten.as_strided.default:
+                    chains = [[*[STOP_GRADIENT] * (STOP_GRADIENT in base.views), self._strided(step, examples[0])]]
+                    values = [storage.read(base.home, chains[0])]
+                else:
+                    call = self._call(step, examples, stop=False)
+                    chains = [[*base.views, storage.view_of(call, position)] for position in range(len(examples))]
+                    values = call.translate()
+                values = [primitives.stop_gradient(value) if stops and value is not None else value for value in values]
+        with torch.inference_mode(base.is_inference()):
+            return [
+                TracedTensor.make(self, example, base.home, chain + stops, value)
+                for example, chain, value in zip(examples, chains, values)
+            ]
+
+    def _strided(self, step: Step, example: torch.Tensor) -> View:
+        base, shape, strides, offset = step.args
+        offset = base.storage_offset() if offset is None else offset
+        shape, strides, (offset,) = (tuple(map(from_torch_size, each)) for each in (shape, strides, [offset]))
+        if base.home.order is None or any(map(self.guards.is_opaque, (*strides, offset))):
+            raise UnsupportedOpError("It depends on how a tensor lies in memory, which a graph does not keep.")
+        return storage.strided_view(base.home.order, shape, strides, offset, example)
+
+    def _overwrite(self, step: Step) -> list[Any]:
+        """Run an in-place or `out=` op as its plain form and a write. Returns the schema's written arguments."""
+        written = written_arguments(step.op)
+        targets = [step.kwargs.get(each.name) if each.kwarg_only else step.args[0] for each in written]
+        kwargs = {name: value for name, value in step.kwargs.items() if all(name != each.name for each in written)}
+        op = aten.as_strided.default if step.op is aten.as_strided_.default else plain_form(step.op)
+        if op._schema.is_mutable and op not in entries():
+            self._run_example(step)
+            self._can_translate(step)
+            return written
+        returned = self._compute(Step(op, step.args, kwargs))
+        for target, result in zip(targets, returned if isinstance(returned, tuple) else [returned]):
+            assert isinstance(target, TracedTensor)
+            is_resized = target.example.shape != result.example.shape
+            if torch.Tag.inplace_view in step.op.tags or (is_resized and written[0].kwarg_only):
+                target.become(result if result.dtype == target.dtype else self.convert(result, target.dtype))
+                continue
+            if is_resized or not torch.can_cast(result.dtype, target.dtype):
+                self._run_example(step)  # raises PyTorch's own error
+            target.example.copy_(result.example)
+            with self._attempt():
+                self._store(target, result.value, varies=step.varies, differentiable=result.home.differentiable)
+        return written
+
+    def convert(self, tensor: TracedTensor, dtype: torch.dtype) -> TracedTensor:
+        result: TracedTensor = self._compute(Step(aten._to_copy.default, [tensor], {"dtype": dtype}))
+        return result
+
+    def _store(self, target: TracedTensor, new: Value | None, *, varies: bool, differentiable: bool) -> None:
+        if new is not None:
+            new = new.astype(our_dtype(target.dtype))
+            primitives.checks.expect_shape(new, target.sizes, "The result", "the shape that it is written to")
+            new = new.reshape(target.sizes)
+        storage.write(target.home, target.views, new)
+        target.home.varies |= varies
+        target.home.differentiable |= differentiable
+        if STOP_GRADIENT not in target.views:
+            target.remember(new)
+
+    def _can_translate(self, step: Step) -> bool:
+        if plain_form(step.op) not in entries():
+            depends_on_data = torch.Tag.dynamic_output_shape in step.op.tags
+            problem = "The size of its result depends on data." if depends_on_data else "It has no translation."
+            self.failures.add(self.builder.origin._replace(op=str(step.op).removesuffix(".default")), problem)
+            return False
+        return not self.failures or all(tensor.value is not None for tensor in step.tensors)
+
+    def _call(self, step: Step, examples: list[Any], *, stop: bool) -> Call:
+        def operand(argument: Any) -> Any:
+            if isinstance(argument, torch.SymInt) and self.guards.is_opaque(argument.node.size):
+                if "empty_strided" not in op.name():
+                    raise UnsupportedOpError("It is given a stride, which a graph does not keep.")
+            if not isinstance(argument, TracedTensor):
+                return argument
+            cut = stop and argument.value is not None and _is_differentiable(argument)
+            return primitives.stop_gradient(argument.value) if cut else argument.value  # type: ignore[arg-type]
+
+        op = plain_form(step.op)
+        promoted = [step.args[position] for position in entries()[op].promoted]
+        compared_as = None
+        if promoted and examples[0] is not None and examples[0].dtype is torch.bool:
+            compared_as = _common_dtype(map_arguments(_example, promoted))
+        if torch.Tag.pointwise in op.tags:
+            self.guards.equate_like_sizes([tensor.sizes for tensor in step.tensors])
+        args, kwargs = map_arguments(operand, (step.args, step.kwargs))
+        return Call(op, args, kwargs, examples, compared_as, self.guards)
+
+    @contextmanager
+    def _attempt(self) -> Iterator[None]:
+        """Note a failure to translate and go on, so that one capture finds them all."""
+        try:
+            yield
+        except DecompError as error:
+            self.failures.add(self.builder.origin, str(error.args[0]), error)
+        except Exception as error:
+            self.failures.add(self.builder.origin, f"This form of it has no translation: {error!r}.", error)
+        if self.failures:
+            self.guards.give_up()
+
+
+def _contents(constant: Value | None) -> Any:
+    return None if constant is None or constant.node is None else constant.node.attrs
+
+
+def _common_dtype(operands: list[Any]) -> torch.dtype:
+    """The dtype that the operands of a comparison meet in. Other ops have a bool result only if all of them are bool."""
+    pair = [operand for operand in operands if isinstance(operand, torch.Tensor | int | float)]
+    return torch.result_type(pair[0], pair[-1]) if any(map(torch.is_tensor, pair)) else torch.bool
+
+
+def _is_differentiable(tensor: TracedTensor) -> bool:
+    return tensor.home.differentiable and STOP_GRADIENT not in tensor.views
+
+
+def _tracks_gradients() -> bool:
+    """False where the user turned gradients off.
+
+    Autograd also turns them off, in its backward pass and in the forward of a custom function, which stay
+    differentiable here.
+    """
+    if torch.is_grad_enabled() or torch._C._current_autograd_node() is not None:
+        return True
+    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
+@functools.cache
+def _is_composite(op: OpOverload) -> bool:
+    return (
+        torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd") and plain_form(op) is op
+    )
+
+
+@functools.cache
+def _output_mask_position(op: OpOverload) -> int | None:
+    return next((i for i, each in enumerate(op._schema.arguments) if each.name == "output_mask"), None)

@@ -1,0 +1,141 @@
+"""Views and in-place writes, turned into pure values.
+
+A storage holds the current value of the tensor that allocated it. Every other tensor on it is a chain of views, which
+reads from that value, and writes by making a new one.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+import primitives
+from decomp.frontends.torch.table import entries
+from decomp.frontends.torch.translation import Call
+from primitives import DType, Value
+from primitives.arrays import zeros
+from primitives.checks import require
+from shape_infer import Shape, Size, UnsupportedOpError, eq, lt, product
+
+aten = torch.ops.aten
+
+_RESHAPES = {aten.view, aten._reshape_alias, aten.alias, aten.detach, aten.lift_fresh, aten.squeeze, aten.unsqueeze}
+_SCATTERS = {aten.slice: aten.slice_scatter, aten.select: aten.select_scatter, aten.diagonal: aten.diagonal_scatter}
+
+
+@dataclass
+class Storage:
+    #: None for a result that has no translation.
+    value: Value | None
+    #: The axes of `value`, slowest first, if it fills the memory that eager would give it.
+    order: list[int] | None
+    #: Whether another run can see other elements than the example's.
+    varies: bool
+    #: Whether a gradient can flow from the elements to an input.
+    differentiable: bool
+    version: int = 0
+
+
+class View(NamedTuple):
+    read: Callable[[Value], Value]
+    #: From the base and the view's new value, to the base's new value.
+    write: Callable[[Value, Value], Value]
+
+
+STOP_GRADIENT = View(primitives.stop_gradient, lambda base, new: new)
+
+
+def read(storage: Storage, views: Sequence[View]) -> Value | None:
+    value = storage.value
+    for view in views:
+        value = None if value is None else view.read(value)
+    return value
+
+
+def write(storage: Storage, views: Sequence[View], new: Value | None) -> None:
+    storage.version += 1
+    if new is None or (views and storage.value is None):
+        storage.value = None
+        return
+    bases = [storage.value]
+    for view in views[:-1]:
+        bases.append(view.read(bases[-1]))  # type: ignore[arg-type]
+    for view, base in zip(reversed(views), reversed(bases)):
+        new = view.write(base, new)  # type: ignore[arg-type]
+    storage.value = new
+
+
+def view_of(call: Call, position: int) -> View:
+    """The view that is result number `position` of `call`."""
+
+    def read(base: Value) -> Value:
+        result = call.on(base).translate()[position]
+        assert result is not None
+        return result
+
+    def write(base: Value, new: Value) -> Value:
+        kind, arguments = call.op.overloadpacket, call.plain_arguments()[1:]
+        if kind in _RESHAPES:
+            return new.reshape(base.shape)
+        if kind in (aten.t, aten.transpose):
+            return entries()[call.op].function(new, *arguments)  # type: ignore[no-any-return]
+        if kind is aten.permute:
+            order = [axis % base.ndim for axis in arguments[0]]
+            return primitives.transpose(new, [order.index(axis) for axis in range(base.ndim)])
+        if kind in _SCATTERS:
+            return entries()[_SCATTERS[kind].default].function(base, new, *arguments)  # type: ignore[no-any-return]
+        if kind in (aten.expand, aten.unfold) and _overlaps(call.expected[position]):
+            raise UnsupportedOpError("It writes to a view whose elements overlap.")
+        return write_elements(base, entries()[call.op].function(positions_in(base), *arguments), new, position)
+
+    return View(read, write)
+
+
+def _overlaps(example: torch.Tensor | None) -> bool:
+    assert example is not None
+    reach = 0
+    for stride, extent in sorted(zip(example.stride(), example.shape)):
+        if extent > 1 and stride <= reach:
+            return True
+        reach += stride * max(extent - 1, 0)
+    return False
+
+
+def positions_in(x: Value) -> Value:
+    return primitives.iota(x.size).reshape(x.shape)
+
+
+def write_elements(base: Value, positions: Value | Sequence[Value], new: Value, which: int = 0) -> Value:
+    """`base` with `new` at distinct row-major `positions`."""
+    places = (positions if isinstance(positions, Value) else positions[which]).reshape(new.size)
+    source = primitives.scatter_add(zeros([base.size], DType.I64), places, primitives.iota(new.size) + 1, 0)
+    candidates = primitives.concat(zeros([1], new.dtype), new.reshape(new.size))
+    written = primitives.gather(candidates, source, 0).reshape(base.shape)
+    return primitives.where(source.reshape(base.shape) == 0, base, written)
+
+
+def strided_view(order: Sequence[int], shape: Shape, strides: Shape, offset: Size, example: torch.Tensor) -> View:
+    """`as_strided`, on a storage whose value has its axes in `order` in memory."""
+    by_stride = sorted(range(len(shape)), key=lambda axis: -example.stride(axis))
+    dense = [product(shape[axis] for axis in by_stride[rank + 1 :]) for rank in range(len(shape))]
+    is_dense = all(shape[axis] == 1 or strides[axis] == step for axis, step in zip(by_stride, dense))
+
+    def read(base: Value) -> Value:
+        memory = primitives.transpose(base, order).reshape(base.size)
+        if is_dense:
+            run = primitives.slice(memory, [offset], [product(shape)]).reshape([shape[axis] for axis in by_stride])
+            return primitives.transpose(run, [by_stride.index(axis) for axis in range(len(shape))])
+        last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides))
+        require(lt(last, base.size) | eq(product(shape), 0), "as_strided should stay within its storage.")
+        places = primitives.arrays.full(shape, offset, DType.I64)
+        for axis, stride in enumerate(strides):
+            places = places + primitives.arrays.positions(shape, axis) * stride
+        return primitives.gather(memory, places.reshape(places.size), 0).reshape(shape)
+
+    def write(base: Value, new: Value) -> Value:
+        if _overlaps(example):
+            raise UnsupportedOpError("It writes to a view whose elements overlap.")
+        return write_elements(base, read(positions_in(base)), new)
+
+    return View(read, write)

@@ -1,0 +1,141 @@
+"""Replacements for some ATen ops, which take effect above autograd.
+
+PyTorch spells these in C++ that cannot take a symbolic size, or that hides what the user wrote. They are registered for
+a dispatch key that PyTorch leaves unused, and that is only on in a thread that is capturing.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+
+from decomp.frontends.torch.recorder import Recorder
+from decomp.frontends.torch.symbolic import from_torch_size, to_torch_size
+from decomp.frontends.torch.tensor import TracedTensor
+from primitives.operands import broadcast_shapes
+from shape_infer import Shape, floor_scale, maximum
+
+aten = torch.ops.aten
+
+_KEY_NAME = "TESTING_ONLY_GenericMode"
+_KEY = torch._C._dispatch_key_parse(_KEY_NAME)  # type: ignore[attr-defined]
+
+#: Called with the recorder, the op that is replaced, and that op's arguments.
+Substitute = Callable[..., Any]
+_SUBSTITUTES: dict[str, Substitute] = {}
+
+
+def substitute_for(*names: str) -> Callable[[Substitute], Substitute]:
+    def register(function: Substitute) -> Substitute:
+        _SUBSTITUTES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+@contextmanager
+def substitutes_enabled() -> Iterator[None]:
+    _libraries()
+    with torch._C._IncludeDispatchKeyGuard(_KEY):
+        yield
+
+
+@functools.cache
+def _libraries() -> tuple[torch.library.Library, ...]:
+    """The registrations, which last as long as these objects."""
+    everything, ops = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
+    everything.fallback(torch.library.fallthrough_kernel, _KEY_NAME)
+    for name, function in _SUBSTITUTES.items():
+        packet, _, overload = name.partition(".")
+        op = getattr(getattr(aten, packet), overload or "default")
+        ops.impl(op, functools.partial(_dispatch, function, op), _KEY_NAME)
+    return everything, ops
+
+
+def _dispatch(function: Substitute, op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
+    def original(*args: Any, **kwargs: Any) -> Any:
+        with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_KEY)):
+            return op(*args, **kwargs)
+
+    recorder = next((mode for mode in _get_current_dispatch_mode_stack() if isinstance(mode, Recorder)), None)
+    original.__name__ = op.overloadpacket.__name__
+    return original(*args, **kwargs) if recorder is None else function(recorder, original, *args, **kwargs)
+
+
+@substitute_for("detach")
+def _detach(recorder: Recorder, original: Any, x: Tensor) -> Any:
+    with recorder.detaching():
+        return original(x)
+
+
+@substitute_for("detach_")
+def _detach_in_place(recorder: Recorder, original: Any, x: Tensor) -> Any:
+    if isinstance(x, TracedTensor):
+        recorder.assign_data(x, x.detach())  # type: ignore[arg-type]
+    return original(x)
+
+
+@substitute_for("dropout")
+def _dropout(recorder: Recorder, original: Any, x: Tensor, p: float, train: bool) -> Any:
+    return aten.native_dropout(x, p, True)[0] if train and 0 < p < 1 else original(x, p, train)
+
+
+@substitute_for("_efficientzerotensor")
+def _zeros(recorder: Recorder, original: Any, *args: Any, **kwargs: Any) -> Any:
+    return aten.zeros(*args, **kwargs)
+
+
+@substitute_for("is_same_size")
+def _is_same_size(recorder: Recorder, original: Any, a: Tensor, b: Tensor) -> bool:
+    return a.shape == b.shape
+
+
+@substitute_for(
+    *(f"{kind}{rank}d.vec" for kind in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)),
+    "upsample_linear1d.vec", "upsample_bilinear2d.vec", "upsample_trilinear3d.vec", "upsample_bicubic2d.vec",
+    "_upsample_bilinear2d_aa.vec", "_upsample_bicubic2d_aa.vec",
+)  # fmt: skip
+def _upsample(recorder: Recorder, original: Any, x: Tensor, size: Any, *rest: Any) -> Any:
+    *align_corners, scales = rest
+    if (size is None) == (scales is None) or len(size or scales) != x.dim() - 2:
+        return original(x, size, *rest)  # raises PyTorch's own error
+    if size is None:
+        extents = map(floor_scale, map(from_torch_size, x.shape[2:]), scales)
+        size = [to_torch_size(recorder.guards, extent) for extent in extents]
+    return getattr(aten, original.__name__).default(x, size, *align_corners, *(scales or ()))
+
+
+@substitute_for(
+    "add.Tensor", "sub.Tensor", "rsub.Tensor", "mul.Tensor", "div.Tensor", "div.Tensor_mode", "pow.Tensor_Tensor",
+    "maximum", "minimum", "fmax", "fmin", "atan2", "hypot", "logaddexp", "where.self", "lerp.Scalar", "lerp.Tensor",
+    "addcmul", "addcdiv",
+)  # fmt: skip
+def _broadcasting(recorder: Recorder, original: Any, *args: Any, **kwargs: Any) -> Any:
+    """Autograd sums a gradient over the axes that it knows were broadcast. Spell out those that only a run can tell."""
+    traced = [x for x in args if isinstance(x, TracedTensor)]
+    if len(traced) > 1 and any(x.requires_grad for x in traced) and not recorder.failures:
+        shapes = [x.sizes for x in traced]
+        pairs = (pair for a in shapes for b in shapes if a is not b for pair in zip(a[::-1], b[::-1]))
+        if any(recorder.guards.may_broadcast(*pair) for pair in pairs):
+            recorder.guards.equate_like_sizes(shapes)
+            shape = broadcast_shapes(*shapes)
+            args = tuple(_repeated(x, shape) if isinstance(x, TracedTensor) and x.requires_grad else x for x in args)
+    return original(*args, **kwargs)
+
+
+def _repeated(x: TracedTensor, shape: Shape) -> Tensor:
+    """`x`, with each dynamic axis repeated as often as fits in `shape`: once, or in full if its size is 1."""
+    guards = x.recorder.guards
+    result: Tensor = x
+    for axis, (size, wanted) in enumerate(zip(x.sizes, shape[len(shape) - x.dim() :])):
+        if size != 1 and not guards.facts.same(size, wanted):
+            before, after = result.shape[:axis], result.shape[axis + 1 :]
+            count = to_torch_size(guards, wanted // maximum(size, 1))
+            copies = result.unsqueeze(axis).expand(*before, count, *result.shape[axis:])
+            result = aten._unsafe_view(copies.clone(), [*before, to_torch_size(guards, wanted), *after])
+    return result

@@ -1,0 +1,358 @@
+"""Our sizes behind `torch.SymInt`, `SymFloat` and `SymBool`.
+
+Each of those wraps a node, whose methods PyTorch calls by name from Python and from C++.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from decomp.frontends.torch.guards import Comparison, Guards, Junction, Question, negation
+from shape_infer import Size, Sym, ceil_divide, floor_scale, maximum, minimum, product
+
+#: What each operation on floats does to plain numbers.
+FLOAT_OPERATIONS: dict[str, Callable[..., float]] = {
+    "add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv, "pow": operator.pow,
+    "neg": operator.neg, "abs": abs, "minimum": min, "maximum": max, "sqrt": math.sqrt,
+}  # fmt: skip
+
+# Sums and products of sizes with multiples of 1 / _EXACT_DENOMINATOR are exact in float64.
+_EXACT_DENOMINATOR = 1 << 16
+
+
+class Node:
+    """What PyTorch asks of every node."""
+
+    pytype: type
+    expr = shape_env = _hint = None
+
+    def __init__(self, guards: Guards) -> None:
+        self.guards = guards
+
+    def is_int(self) -> bool:
+        return self.pytype is int
+
+    def is_float(self) -> bool:
+        return self.pytype is float
+
+    def is_bool(self) -> bool:
+        return self.pytype is bool
+
+    def is_nested_int(self) -> bool:
+        return False
+
+    def is_constant(self) -> bool:
+        return False
+
+    def has_hint(self) -> bool:
+        return True
+
+    def clone(self) -> Node:
+        return self
+
+    def pos(self) -> Node:
+        return self
+
+    def wrap_int(self, number: Size) -> IntNode:
+        return IntNode(self.guards, number)
+
+    def wrap_float(self, number: float) -> FloatNode:
+        return FloatNode(self.guards, "number", (number,), _as_exact_ratio(number))
+
+    def wrap_bool(self, truth: bool) -> BoolNode:
+        return BoolNode(self.guards, Junction("all" if truth else "any", ()))
+
+    def _graph_repr(self) -> Any:
+        return repr(self)
+
+    str = _graph_repr
+
+
+def _arithmetic(function: Callable[[Size, Size], Size]) -> Callable[[IntNode, IntNode], IntNode]:
+    return lambda self, other: IntNode(self.guards, function(self.size, other.size))
+
+
+def _comparison(relation: str) -> Callable[[IntNode, IntNode], BoolNode]:
+    return lambda self, other: BoolNode(self.guards, Comparison(relation, self.size, other.size))
+
+
+def _on_plain_numbers(function: Callable[[int, int], int]) -> Callable[[IntNode, IntNode], IntNode]:
+    return lambda self, other: self.wrap_int(function(self.int_(), other.int_()))
+
+
+class IntNode(Node):
+    pytype = int
+
+    def __init__(self, guards: Guards, size: Size) -> None:
+        self.guards = guards
+        self.size = size
+
+    add, sub, mul, mod = map(_arithmetic, (operator.add, operator.sub, operator.mul, operator.mod))
+    floordiv = int_floordiv = _arithmetic(operator.floordiv)
+    sym_min, sym_max = _arithmetic(minimum), _arithmetic(maximum)
+    eq, ne, lt, le, gt, ge = map(_comparison, ("eq", "ne", "lt", "le", "gt", "ge"))
+    bitwise_and, bitwise_or, bitwise_xor = map(_on_plain_numbers, (operator.and_, operator.or_, operator.xor))
+    ceil = floor = trunc = Node.pos
+
+    def __repr__(self) -> str:
+        return str(self.size)
+
+    def is_constant(self) -> bool:
+        return isinstance(self.size, int)
+
+    def maybe_as_int(self) -> int | None:
+        return self.size if isinstance(self.size, int) else None
+
+    def int_(self) -> int:
+        return self.size if isinstance(self.size, int) else self.guards.fix(self.size)
+
+    def guard_int(self, source: str, line: int) -> int:
+        return self.int_()
+
+    def neg(self) -> IntNode:
+        return self.wrap_int(-self.size)
+
+    def abs(self) -> IntNode:
+        return self.sym_max(self.neg())
+
+    def pow_by_natural(self, power: IntNode) -> IntNode:
+        return self.wrap_int(product([self.size] * power.int_()))
+
+    def lshift(self, bits: IntNode) -> IntNode:
+        return self.wrap_int(self.size * (1 << bits.int_()))
+
+    def rshift(self, bits: IntNode) -> IntNode:
+        return self.wrap_int(self.size // (1 << bits.int_()))
+
+    def sym_sum(self, terms: Sequence[IntNode]) -> IntNode:
+        return self.wrap_int(sum(term.size for term in terms))
+
+    def sym_float(self) -> FloatNode:
+        return FloatNode(self.guards, "number", (self.size,), (self.size, 1))
+
+    def int_truediv(self, other: IntNode) -> FloatNode:
+        return self.sym_float().float_truediv(other.sym_float())
+
+    truediv = int_truediv
+
+    def is_non_overlapping_and_dense(self, sizes: Sequence[IntNode], strides: Sequence[IntNode]) -> BoolNode:
+        at_example = [[self.guards.at_example(node.size) for node in nodes] for nodes in (strides, sizes)]
+        axes = sorted((stride, size) for stride, size in zip(*at_example) if size != 1)
+        return self.wrap_bool(all(stride == math.prod(n for _, n in axes[:i]) for i, (stride, _) in enumerate(axes)))
+
+    def is_channels_last_strides_2d(self, sizes: Sequence[IntNode], strides: Sequence[IntNode]) -> BoolNode:
+        """Denying a layout only ever makes PyTorch choose the default one."""
+        return self.wrap_bool(False)
+
+    is_channels_last_strides_3d = is_channels_last_strides_2d
+
+
+class BoolNode(Node):
+    pytype = bool
+
+    def __init__(self, guards: Guards, question: Question) -> None:
+        self.guards = guards
+        self.question = question
+
+    def __repr__(self) -> str:
+        return str(self.question.condition if isinstance(self.question, Comparison) else self.question)
+
+    def is_constant(self) -> bool:
+        return self.guards.decide(self.question) is not None
+
+    def sym_not(self) -> BoolNode:
+        return BoolNode(self.guards, negation(self.question))
+
+    def sym_and(self, other: BoolNode) -> BoolNode:
+        return BoolNode(self.guards, Junction("all", (self.question, other.question)))
+
+    def sym_or(self, other: BoolNode) -> BoolNode:
+        return BoolNode(self.guards, Junction("any", (self.question, other.question)))
+
+    def eq(self, other: BoolNode) -> BoolNode:
+        return self.sym_and(other).sym_or(self.sym_or(other).sym_not())
+
+    def ne(self, other: BoolNode) -> BoolNode:
+        return self.eq(other).sym_not()
+
+    def sym_ite(self, then: Node, otherwise: Node) -> Node:
+        return then if self.bool_() else otherwise
+
+    def sym_float(self) -> FloatNode:
+        return self.wrap_float(float(self.bool_()))
+
+    def bool_(self) -> bool:
+        return self.guards.branch(self.question, "")
+
+    def guard_bool(self, source: str, line: int) -> bool:
+        return self.guards.branch(self.question, source)
+
+    guard_size_oblivious = guard_bool
+
+    def expect_true(self, source: str, line: int) -> bool:
+        return self.guards.expect(self.question)
+
+    def guard_or_false(self, source: str, line: int) -> bool:
+        return self.guards.decide(self.question) is True
+
+    statically_known_true = guard_or_false
+
+    def guard_or_true(self, source: str, line: int) -> bool:
+        return self.guards.decide(self.question) is not False
+
+
+class FloatComparison(BoolNode):
+    """A comparison that no condition on integers expresses. Branching on it fixes its sizes; asserting it does not."""
+
+    def __init__(self, relation: str, left: FloatNode, right: FloatNode) -> None:
+        self.guards = left.guards
+        self._test = getattr(operator, relation)
+        self._sides = left, right
+
+    @property
+    def question(self) -> Question:  # type: ignore[override]
+        return self.wrap_bool(self._test(*(side.float_() for side in self._sides))).question
+
+    def is_constant(self) -> bool:
+        return False
+
+    def expect_true(self, source: str, line: int) -> bool:
+        return bool(self._test(*(side.at_example() for side in self._sides)))
+
+
+def _as_exact_ratio(number: float) -> tuple[Size, Size] | None:
+    is_exact = math.isfinite(number) and (number * float(_EXACT_DENOMINATOR)).is_integer()
+    return float(number).as_integer_ratio() if is_exact else None
+
+
+def _float_operation(name: str) -> Callable[..., FloatNode]:
+    return lambda *operands: FloatNode(operands[0].guards, name, operands, _exact_result(name, operands))
+
+
+def _exact_result(name: str, operands: Sequence[FloatNode]) -> tuple[Size, Size] | None:
+    ratios = [node.ratio for node in operands if node.ratio and node.is_exact]
+    if len(ratios) < len(operands):
+        return None
+    (a, b), (c, d) = ratios[0], ratios[-1]
+    if name == "div":
+        return (a * d, b * c) if operands[1].guards.facts.bounds(c)[0] >= 0 else None
+    results = {"neg": (-a, b), "add": (a * d + c * b, b * d), "sub": (a * d - c * b, b * d), "mul": (a * c, b * d)}
+    return results.get(name)
+
+
+def _float_comparison(relation: str) -> Callable[[FloatNode, FloatNode], BoolNode]:
+    def compare(self: FloatNode, other: FloatNode) -> BoolNode:
+        if not (self.ratio and other.ratio):
+            return FloatComparison(relation, self, other)
+        (a, b), (c, d) = self.ratio, other.ratio
+        return BoolNode(self.guards, Comparison(relation, a * d, c * b))
+
+    return compare
+
+
+class FloatNode(Node):
+    """A formula over sizes. `ratio` is a numerator and a denominator, where it is their quotient rounded once."""
+
+    pytype = float
+
+    def __init__(
+        self, guards: Guards, operation: str, operands: tuple[Any, ...], ratio: tuple[Size, Size] | None
+    ) -> None:
+        self.guards = guards
+        self.operation = operation
+        self.operands = operands
+        self.ratio = ratio
+
+    add, sub, mul, neg, abs = map(_float_operation, ("add", "sub", "mul", "neg", "abs"))
+    sym_min, sym_max, sym_sqrt = map(_float_operation, ("minimum", "maximum", "sqrt"))
+    truediv = float_truediv = _float_operation("div")
+    pow = float_pow = _float_operation("pow")
+    eq, ne, lt, le, gt, ge = map(_float_comparison, ("eq", "ne", "lt", "le", "gt", "ge"))
+    sym_float = Node.pos
+
+    def __repr__(self) -> str:
+        inside = ", ".join(map(repr, self.operands))
+        return inside if self.operation == "number" else f"{self.operation}({inside})"
+
+    @property
+    def is_exact(self) -> bool:
+        return self.ratio is not None and isinstance(self.ratio[1], int) and self.ratio[1].bit_count() == 1
+
+    def evaluate(
+        self, number: Callable[[Any], Any], operations: dict[str, Callable[..., Any]] = FLOAT_OPERATIONS
+    ) -> Any:
+        """The formula's result, with `number` applied to each size and constant in it."""
+        if self.operation == "number":
+            return number(self.operands[0])
+        return operations[self.operation](*(node.evaluate(number, operations) for node in self.operands))
+
+    def float_(self) -> float:
+        return float(self.evaluate(lambda number: self.guards.fix(number) if isinstance(number, Sym) else number))
+
+    def at_example(self) -> float:
+        at_example = self.guards.at_example
+        return float(self.evaluate(lambda number: at_example(number) if isinstance(number, Sym) else number))
+
+    def is_symbolic(self) -> bool:
+        return any(
+            part.is_symbolic() if isinstance(part, FloatNode) else isinstance(part, Sym) for part in self.operands
+        )
+
+    def guard_float(self, source: str, line: int) -> float:
+        return self.float_()
+
+    def bool_(self) -> bool:
+        return self.ne(self.wrap_float(0.0)).bool_()
+
+    def is_integer(self) -> BoolNode:
+        return self.floor().eq(self.ceil())
+
+    def floor(self) -> IntNode:
+        if self.ratio:
+            return self.wrap_int(self.ratio[0] // self.ratio[1])
+        if self.operation == "mul" and all(node.operation == "number" for node in self.operands):
+            size, scale = sorted((node.operands[0] for node in self.operands), key=lambda n: isinstance(n, float))
+            if isinstance(size, Sym) and isinstance(scale, float) and scale >= 0:
+                return self.wrap_int(floor_scale(size, scale))
+        return self.wrap_int(math.floor(self.float_()))
+
+    def ceil(self) -> IntNode:
+        return self.wrap_int(ceil_divide(*self.ratio) if self.ratio else math.ceil(self.float_()))
+
+    def trunc(self) -> IntNode:
+        floor = self.floor()
+        return floor if floor.ge(self.wrap_int(0)).bool_() else self.ceil()
+
+    def round(self, digits: int | None = None) -> Node:
+        if digits is not None:
+            return self.wrap_float(round(self.float_(), digits))
+        if not self.ratio:
+            return self.wrap_int(round(self.float_()))
+        # Half up, and one back down at a tie that lands on an odd number.
+        top, bottom = 2 * self.ratio[0] + self.ratio[1], 2 * self.ratio[1]
+        return self.wrap_int(top // bottom - (1 - minimum(top % bottom, 1)) * (top // bottom % 2))
+
+
+def to_torch_size(guards: Guards, size: Size) -> int | torch.SymInt:
+    return size if isinstance(size, int) else torch.SymInt(IntNode(guards, size))
+
+
+def from_torch_size(size: int | torch.SymInt) -> Size:
+    return size.node.size if isinstance(size, torch.SymInt) else size  # type: ignore[no-any-return]
+
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def at_example(number: Any) -> Any:
+    """What a symbolic number is for the example. Anything else is returned as it is."""
+    if isinstance(number, torch.SymInt):
+        return number.node.guards.at_example(number.node.size)
+    if isinstance(number, torch.SymFloat):
+        return number.node.at_example()
+    return bool(number) if isinstance(number, torch.SymBool) else number

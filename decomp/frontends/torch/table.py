@@ -1,0 +1,149 @@
+"""The table from ATen ops to ours. Its entries are in `tables/`, one module for each family.
+
+    @aten("add.Tensor", "add.Scalar", promote=2)
+    def add(x: Value, y: Value, *, alpha: float = 1) -> Value:
+        return x + alpha * y
+
+An entry gets every positional argument of the op's schema, defaults filled in: tensors as `Value`s, sizes as `int` or
+`Sym`, dtypes as `DType`, and scalars as numbers (or as a `Sym` or a 0-d `Value`, if they are computed from sizes). It
+gets the keyword-only arguments that it declares. It may also declare `result_dtype`, the dtype of PyTorch's first
+result, and `at_example`, a function from a size to its value in the example; an entry that branches on that value must
+`require` the branch.
+
+It returns what the op returns. None stands for a result that is masked out, or that only PyTorch's own backward kernel
+reads; it reaches the next entry as None. A result may be wider than PyTorch's, and is then rounded.
+
+In-place, `out=` and `*_copy` forms need no entry: they use that of the plain op.
+"""
+
+import functools
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch._ops import OpOverload
+
+from shape_infer import DecompError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Entry:
+    function: Callable[..., Any]
+    promoted: tuple[int, ...]
+    widen: bool
+    at_least_1d: bool
+    updates: tuple[int, ...]
+
+    @functools.cached_property
+    def keywords(self) -> frozenset[str]:
+        parameters = inspect.signature(self.function).parameters.values()
+        return frozenset(each.name for each in parameters if each.kind is each.KEYWORD_ONLY)
+
+
+_ENTRIES: dict[OpOverload, Entry] = {}
+
+
+def aten(
+    *names: str,
+    promote: int | Sequence[int] = 0,
+    widen: bool = True,
+    at_least_1d: bool = False,
+    updates: Sequence[int] = (),
+) -> Callable[[F], F]:
+    """Translate the named overloads, such as `"sum.dim_IntList"`, or `"exp"` for the default one, with this function.
+
+    promote: how many leading arguments, or which positions, to turn into `Value`s of the result's dtype. Numbers become
+        0-d values, None stays None, and a list is promoted element by element. If the result is bool, they take the
+        dtype that PyTorch compares them in.
+    widen: whether promoted f16 and bf16 become f32, so that a formula of several steps rounds once.
+    at_least_1d: pass 0-d tensors as vectors of one element, for ops that let axis 0 or -1 name a scalar's missing axis.
+    updates: the positions of arguments that the op writes to, such as running statistics. The function returns their new
+        values, or None for no change, after its results.
+    """
+
+    def register(function: F) -> F:
+        promoted = tuple(range(promote) if isinstance(promote, int) else promote)
+        for name in names:
+            packet, _, overload = name.partition(".")
+            op = getattr(getattr(torch.ops.aten, packet), overload or "default")
+            if op in _ENTRIES:
+                raise DecompError(f"{op} already has a translation, in {_ENTRIES[op].function.__module__}.")
+            _ENTRIES[op] = Entry(function, promoted, widen, at_least_1d, tuple(updates))
+        return function
+
+    return register
+
+
+@functools.cache
+def entries() -> Mapping[OpOverload, Entry]:
+    package = importlib.import_module(f"{__package__}.tables")
+    for module in pkgutil.iter_modules(package.__path__):
+        importlib.import_module(f"{package.__name__}.{module.name}")
+    return _ENTRIES
+
+
+def op_name(op: OpOverload) -> str:
+    """`aten.sum`, without the overload."""
+    return str(op.overloadpacket)
+
+
+def foreign_names() -> dict[str, list[str]]:
+    """For each name that an entry mentions, among them those of our ops, the ATen ops whose entries mention it."""
+    found: dict[str, set[str]] = {}
+    for op, entry in entries().items():
+        for name in _mentioned(entry.function, set()):
+            found.setdefault(name, set()).add(op_name(op))
+    return {name: sorted(ops) for name, ops in found.items()}
+
+
+def _mentioned(function: Any, visited: set[Any]) -> set[str]:
+    """The names in a table's function, in what it closes over, and in the helpers from the tables that it calls."""
+    if isinstance(function, functools.partial):
+        parts = (function.func, *function.args, *function.keywords.values())
+        return set().union(*(_mentioned(part, visited) for part in parts))
+    if not inspect.isfunction(function) or ".tables." not in function.__module__:
+        return {function.name} if isinstance(getattr(function, "name", None), str) else set()
+    if function in visited:
+        return set()
+    visited.add(function)
+    names = function.__code__.co_names
+    reached = [*map(function.__globals__.get, names), *(cell.cell_contents for cell in function.__closure__ or ())]
+    return set(names).union(*(_mentioned(each, visited) for each in (*reached, *(function.__defaults__ or ()))))
+
+
+def written_arguments(op: OpOverload) -> list[Any]:
+    return [each for each in op._schema.arguments if each.alias_info is not None and each.alias_info.is_write]
+
+
+@functools.cache
+def plain_form(op: OpOverload) -> OpOverload:
+    """The op that returns what an in-place or `out=` op writes, or the view that a `*_copy` op copies. Else `op`."""
+    if op in entries() or op.namespace != "aten":
+        return op
+    name = op.overloadpacket.__name__
+    if torch.Tag.view_copy in op.tags:
+        name = name.removesuffix("_copy")
+    elif not op._schema.is_mutable:
+        return op
+    elif name.startswith("__i") and name.endswith("__"):
+        name = "__" + name.removeprefix("__i")
+    else:
+        name = name.removesuffix("_")
+    packet = getattr(torch.ops.aten, name, None)
+    overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet is not None else []
+    matches = (each for each in overloads if each in entries() and _positional_types(each) == _positional_types(op))
+    return max(matches, key=lambda each: _keyword_names(each) == _keyword_names(op), default=op)
+
+
+def _positional_types(op: OpOverload) -> list[str]:
+    return [str(each.type) for each in op._schema.arguments if not each.kwarg_only]
+
+
+def _keyword_names(op: OpOverload) -> list[str]:
+    return [each.name for each in op._schema.arguments if each.kwarg_only and not each.is_out]

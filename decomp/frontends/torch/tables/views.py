@@ -1,0 +1,155 @@
+"""Views, and the ops that write or differentiate them."""
+
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any
+
+import primitives as p
+from decomp import ops
+from decomp.frontends.torch.table import aten
+from primitives import Value
+from primitives.arrays import expand_dims, narrow, squeeze
+from primitives.checks import require, simplified
+from primitives.subscripts import from_either_end, slice_range
+from shape_infer import Shape, Size, ceil_divide, eq, le, lt, ne, normalize_axis
+
+AtExample = Callable[[Size], int]
+
+
+@aten("alias", "detach", "lift_fresh", "lift_fresh_copy", "clone", "_lazy_clone")
+def same(x: Value) -> Value:
+    return x
+
+
+@aten("view", "_unsafe_view", "_reshape_alias", "_reshape_copy")
+def view(x: Value, shape: Shape, *strides: Shape) -> Value:
+    return p.reshape(x, shape)
+
+
+@aten("expand")
+def expand(x: Value, shape: Shape, *, implicit: bool) -> Value:
+    return p.broadcast(x, [x.shape[axis] if size == -1 else size for axis, size in enumerate(shape, -len(shape))])
+
+
+@aten("permute")
+def permute(x: Value, axes: tuple[int, ...]) -> Value:
+    return p.transpose(x, axes)
+
+
+@aten("transpose.int")
+def transpose(x: Value, first: int, second: int) -> Value:
+    order = list(range(x.ndim))
+    if order:
+        order[first], order[second] = order[second], order[first]
+    return p.transpose(x, order)
+
+
+@aten("t")
+def t(x: Value) -> Value:
+    return x.T
+
+
+@aten("unsqueeze")
+def unsqueeze(x: Value, axis: int) -> Value:
+    return expand_dims(x, axis)
+
+
+@aten("squeeze", "squeeze.dim", "squeeze.dims")
+def squeeze_ones(x: Value, axes: Any = None, *, at_example: AtExample) -> Value:
+    """The result's rank depends on which sizes are 1, so every run has to agree with the example on that."""
+    candidates = range(x.ndim) if axes is None or x.ndim == 0 else [axes] if isinstance(axes, int) else axes
+    dropped = [axis for axis in candidates if at_example(x.shape[axis]) == 1]
+    for axis in candidates:
+        reason = f"squeeze would change the rank of its result with the size of axis {axis} of {x.type}."
+        require((eq if axis in dropped else ne)(x.shape[axis], 1), reason)
+    return squeeze(x, dropped)
+
+
+@aten("slice.Tensor")
+def slice_axis(x: Value, axis: int, start: Size | None, stop: Size | None, step: int) -> Value:
+    return narrow(x, axis, *slice_range(start, stop, step, x.shape[axis]), step)
+
+
+@aten("slice_backward")
+def slice_backward(grad: Value, shape: Shape, axis: int, start: Size, stop: Size, step: int) -> Value:
+    first, length = slice_range(start, stop, step, shape[axis])
+    return ops.narrow_grad(grad, input_shape=shape, axis=axis, start=first, length=length, step=step)
+
+
+@aten("slice_scatter", promote=2, widen=False)
+def slice_scatter(x: Value, part: Value, axis: int, start: Size | None, stop: Size | None, step: int) -> Value:
+    first, length = slice_range(start, stop, step, x.shape[axis])
+    return ops.narrow_update(x, part, axis=axis, start=first, length=length, step=step)
+
+
+@aten("narrow_copy")
+def narrow_copy(x: Value, axis: int, start: Size, length: Size) -> Value:
+    return narrow(x, axis, from_either_end(start, x.shape[axis]), length)
+
+
+@aten("select.int")
+def select(x: Value, axis: int, index: Size) -> Value:
+    return squeeze(narrow_copy(x, axis, index, 1), axis)
+
+
+@aten("select_backward")
+def select_backward(grad: Value, shape: Shape, axis: int, index: Size) -> Value:
+    start = from_either_end(index, shape[axis])
+    return ops.narrow_grad(expand_dims(grad, axis), input_shape=shape, axis=axis, start=start, length=1)
+
+
+@aten("select_scatter", promote=2, widen=False)
+def select_scatter(x: Value, part: Value, axis: int, index: Size) -> Value:
+    start = from_either_end(index, x.shape[axis])
+    return ops.narrow_update(x, expand_dims(part, axis), axis=axis, start=start, length=1)
+
+
+@aten("split_with_sizes", "unsafe_split_with_sizes")
+def split_with_sizes(x: Value, lengths: Shape, axis: int) -> list[Value]:
+    require(eq(sum(lengths), x.shape[axis]), f"The parts {list(lengths)} should fill axis {axis} of {x.type}.")
+    return [narrow(x, axis, start, length) for start, length in zip(accumulate(lengths, initial=0), lengths)]
+
+
+@aten("split.Tensor", "unsafe_split.Tensor")
+def split(x: Value, length: Size, axis: int, *, at_example: AtExample) -> list[Value]:
+    extent = x.shape[axis]
+    full_parts = max(at_example(ceil_divide(extent, length)) - 1, 0)
+    reason = f"The number of parts that {x.type} is split into is fixed at {full_parts + 1}."
+    require(le(extent, (full_parts + 1) * length), reason)
+    if full_parts:
+        require(lt(full_parts * length, extent), reason)
+    return split_with_sizes(x, (*[length] * full_parts, simplified(extent - full_parts * length)), axis)
+
+
+@aten("unbind.int")
+def unbind(x: Value, axis: int, *, at_example: AtExample) -> list[Value]:
+    count = at_example(x.shape[axis])
+    require(eq(x.shape[axis], count), f"Python loops over or unpacks axis {axis} of {x.type}.")
+    return [select(x, axis, index) for index in range(count)]
+
+
+def _plane(first: int, second: int, rank: int) -> tuple[int, int]:
+    return normalize_axis(first, rank), normalize_axis(second, rank)
+
+
+@aten("diagonal")
+def diagonal(x: Value, offset: int, first: int, second: int) -> Value:
+    return ops.diagonal(x, offset=offset, axes=_plane(first, second, x.ndim))
+
+
+@aten("diagonal_backward")
+def diagonal_backward(grad: Value, shape: Shape, offset: int, first: int, second: int) -> Value:
+    return ops.diagonal_grad(grad, input_shape=shape, offset=offset, axes=_plane(first, second, len(shape)))
+
+
+@aten("diagonal_scatter", promote=2, widen=False)
+def diagonal_scatter(x: Value, part: Value, offset: int, first: int, second: int) -> Value:
+    return ops.diagonal_update(x, part, offset=offset, axes=_plane(first, second, x.ndim))
+
+
+@aten("diag_embed")
+def diag_embed(x: Value, offset: int, first: int, second: int) -> Value:
+    plane, shape = _plane(first, second, x.ndim + 1), list(x.shape[:-1])
+    for axis in sorted(plane):
+        shape.insert(axis, x.shape[-1] + abs(offset))
+    return ops.diagonal_grad(x, input_shape=shape, offset=offset, axes=plane)

@@ -1,0 +1,116 @@
+"""The tensor that the user's code sees while it is captured."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils._mode_utils import no_dispatch
+from torch.utils._pytree import tree_map_only
+
+from decomp.frontends.torch.guards import Guards
+from decomp.frontends.torch.layout import strides_like
+from decomp.frontends.torch.storage import Storage, View, read
+from decomp.frontends.torch.symbolic import to_torch_size
+from primitives import Value
+from shape_infer import Shape
+
+if TYPE_CHECKING:
+    from decomp.frontends.torch.recorder import Recorder
+
+#: The size claimed for every storage, so that no view is out of bounds. Nothing is allocated.
+_STORAGE_BYTES = 1 << 60
+
+
+class TracedTensor(torch.Tensor):
+    """A value of the graph, with the graph's sizes. `example` is what eager computes in its place."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    recorder: Recorder
+    example: torch.Tensor
+    sizes: Shape
+    home: Storage
+    views: tuple[View, ...]
+    #: Its rank among the tensors of the run.
+    number: int
+    _cached: tuple[int, Value | None]
+
+    @staticmethod
+    def make(
+        recorder: Recorder, example: torch.Tensor, home: Storage, views: Sequence[View], value: Value | None
+    ) -> TracedTensor:
+        shape = tuple(example.shape) if value is None else value.shape
+        with recorder.guards.about_layout():
+            tensor: TracedTensor = torch.Tensor._make_wrapper_subclass(
+                TracedTensor, *_geometry(recorder.guards, example, shape, home),  # type: ignore[arg-type]
+                dtype=example.dtype, device=example.device, storage_size=_STORAGE_BYTES,
+            )  # fmt: skip
+        tensor.recorder, tensor.example, tensor.sizes, tensor.number = recorder, example, shape, next(recorder.numbers)
+        tensor.home, tensor.views, tensor._cached = home, tuple(views), (home.version, value)
+        return tensor
+
+    def become(self, other: TracedTensor) -> None:
+        """Take over another tensor's shape and storage, as `squeeze_` or `resize_` does."""
+        vars(self).update(vars(other))
+        with self.recorder.guards.about_layout(), no_dispatch():
+            self.as_strided_(*_geometry(self.recorder.guards, self.example, self.sizes, self.home))
+
+    @property
+    def value(self) -> Value | None:
+        if self._cached[0] != self.home.version:
+            self._cached = self.home.version, read(self.home, self.views)
+        return self._cached[1]
+
+    def remember(self, value: Value | None) -> None:
+        self._cached = self.home.version, value
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        """A tensor that outlives its capture, in a cache say, acts as its example."""
+        args, kwargs = tree_map_only(TracedTensor, lambda tensor: tensor.example, (args, kwargs or {}))
+        return op(*args, **kwargs)
+
+    # PyTorch implements the rest without an op that the recorder would see.
+
+    @property
+    def data(self) -> torch.Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, new: torch.Tensor) -> None:
+        with torch.no_grad():
+            replacement = new.detach()
+        if isinstance(replacement, TracedTensor):
+            self.recorder.assign_data(self, replacement)
+
+    def tolist(self) -> Any:
+        self.recorder.read_elements("Tensor.tolist", [self])
+        with no_dispatch():
+            return self.example.tolist()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        self.recorder.read_elements("Tensor.numpy", [self])
+        with no_dispatch():
+            return self.example.numpy(force=True).copy()
+
+    def __deepcopy__(self, memo: Any) -> torch.Tensor:
+        return self.detach().clone().requires_grad_(self.requires_grad)
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return f"TracedTensor(shape={list(self.sizes)}, dtype={self.dtype})"
+
+    def __format__(self, spec: str) -> str:
+        return repr(self)
+
+
+def _geometry(guards: Guards, example: torch.Tensor, shape: Shape, home: Storage) -> tuple[Any, Any, Any]:
+    """The sizes, strides and offset to show to PyTorch."""
+    whole = () if home.value is None else home.value.shape
+    if all(type(size) is int for size in (*shape, *whole)):
+        return shape, example.stride(), example.storage_offset()
+    offset = example.storage_offset() and guards.opaque(example.storage_offset())
+    strides = strides_like(example, shape, guards)
+    sizes, steps = ([to_torch_size(guards, size) for size in each] for each in (shape, strides))
+    return sizes, steps, to_torch_size(guards, offset)

@@ -1,0 +1,246 @@
+"""Running a PyTorch program under the recorder, as often as it takes to get a graph for every size that it allows."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from decomp.frontends.torch.arrays import our_dtype, to_array
+from decomp.frontends.torch.guards import Guards
+from decomp.frontends.torch.history import Diverged, History
+from decomp.frontends.torch.layout import fills_its_memory
+from decomp.frontends.torch.origins import Places, failing_line
+from decomp.frontends.torch.recorder import Recorder
+from decomp.frontends.torch.substitutes import substitutes_enabled
+from decomp.frontends.torch.symbolic import from_torch_size
+from decomp.frontends.torch.translation import float_value
+from primitives import DType, TensorType, Value
+from primitives.builder import Builder
+from primitives.node import Origin
+from primitives.operands import lift
+from shape_infer import (
+    Binder,
+    Condition,
+    DecompError,
+    Facts,
+    Requirement,
+    Shape,
+    ShapeError,
+    UnsupportedOpError,
+    eq,
+    evaluate,
+    ne,
+    substitute,
+    symbol,
+)
+
+#: At most this many sizes are tried at 1, in every combination.
+_MOST_PROBED = 3
+_one_capture_at_a_time = threading.RLock()
+
+
+class Input(NamedTuple):
+    name: str
+    example: Tensor
+    shape: Shape
+    requires_grad: bool = False
+    stored: bool = False
+    frozen: bool = False
+
+
+@dataclass(frozen=True)
+class Program:
+    inputs: Sequence[Input]
+    #: From a tensor for each input, and the recorder unless it runs in eager, to the named results.
+    run: Callable[[list[Tensor], Recorder | None], Mapping[str, Any]]
+    #: The module whose submodules name the places that ops come from.
+    root: nn.Module | None = None
+    #: What is known of the sizes beforehand.
+    requirements: Sequence[Requirement] = ()
+
+
+class Trace(NamedTuple):
+    builder: Builder
+    outputs: dict[str, Value]
+    guards: Guards
+    history: History
+
+
+def trace_program(program: Program) -> Trace:
+    """A trace whose requirements allow the example, and only sizes at which the program does what was traced."""
+    shapes = {each.name: each.shape for each in program.inputs}
+    sizes = Binder(shapes, program.requirements).bind({each.name: each.example.shape for each in program.inputs})
+    # Code takes shortcuts at sizes 0 and 1, so the first attempt avoids them. Only if that is of no use for the example
+    # does the second follow it.
+    ordinary = {name: max(size, 2) for name, size in sizes.items()}
+    first = _Attempt(_resized(program, ordinary), ordinary, follow_example=False)
+    try:
+        return first.trace(sizes)
+    except DecompError:
+        if ordinary == sizes and not first.left_the_example:
+            raise
+    return _Attempt(program, sizes, follow_example=True).trace(sizes)
+
+
+def _resized(program: Program, sizes: Mapping[str, int]) -> Program:
+    def resize(each: Input) -> Input:
+        example, shape = each.example, tuple(evaluate(size, sizes) for size in each.shape)
+        if example.numel() == 0 and example.shape != shape:
+            example = example.new_zeros(shape)
+        for axis, extent in enumerate(shape):
+            if extent != example.shape[axis]:
+                example = example.index_select(axis, torch.arange(extent) % example.shape[axis])
+        return each._replace(example=example)
+
+    return replace(program, inputs=[resize(each) for each in program.inputs])
+
+
+@dataclass
+class _Attempt:
+    program: Program
+    sizes: Mapping[str, int]
+    follow_example: bool
+    left_the_example: bool = False
+
+    def trace(self, must_allow: Mapping[str, int]) -> Trace:
+        trace = self._run(History(), {})
+        facts = trace.builder.facts
+        for requirement in self._branch_requirements(trace):
+            facts.require(*requirement)
+        for requirement in facts.requirements:
+            if not requirement.condition.holds(must_allow):
+                raise requirement.violation(must_allow)
+        for name in self.sizes:
+            _refuse_if_fixed(name, facts)
+        return trace
+
+    def _branch_requirements(self, trace: Trace) -> Iterator[Requirement]:
+        """What the branches taken demand of the sizes.
+
+        Libraries often ask whether a size is 1, and then do the same either way. So where a branch rules out 1, the
+        code is run again with the answers that 1 would get. If it makes the same calls, the trace holds there too.
+        """
+        branches = trace.guards.branches
+        suspects = [name for name in self.sizes if not _all_hold(branches, {**self.sizes, name: 1})][:_MOST_PROBED]
+        subsets = (ones for count in range(len(suspects) + 1) for ones in itertools.combinations(suspects, count))
+        taken = {ones: self._branches_at_one(trace, ones) if ones else branches for ones in subsets}
+        for ones, requirements in taken.items():
+            at_one = dict.fromkeys(ones, 1)
+            elsewhere = [(ne if name in ones else eq)(symbol(name), 1) for name in suspects]
+            for condition, requirement in requirements.items():
+                if all(condition in others for others in taken.values()):
+                    yield requirement
+                elif not Facts().decide(condition.map_sizes(lambda size: substitute(size, at_one))):  # noqa: B023
+                    cases = (case for each in (condition, *elsewhere) for case in each.alternatives)
+                    yield requirement._replace(condition=Condition(tuple(cases)))
+
+    def _branches_at_one(self, trace: Trace, names: Sequence[str]) -> dict[Condition, Requirement]:
+        at_one = dict.fromkeys(names, 1)
+        if _all_hold([each.condition for each in trace.builder.facts.requirements], {**self.sizes, **at_one}):
+            try:
+                return self._run(History(trace.history, at_one), at_one).guards.branches
+            except (Diverged, DecompError):
+                pass
+        return trace.guards.branches
+
+    def _run(self, history: History, pretend: Mapping[str, int]) -> Trace:
+        with Builder() as builder:
+            builder.facts = Facts(self.program.requirements)
+            guards = Guards(builder.facts, self.sizes, pretend, follow_example=self.follow_example)
+            recorder = Recorder(builder, guards, Places(self.program.root), history)
+            try:
+                tensors = [_traced_input(recorder, each) for each in self.program.inputs]
+                with _capturing(), recorder:
+                    results = self.program.run(tensors, recorder)
+                outputs = {name: _output(recorder, name, result) for name, result in results.items()}
+            except Exception as error:
+                if not recorder.failures:
+                    raise _as_our_error(error) from (error.__cause__ if isinstance(error, DecompError) else error)
+            finally:
+                self.left_the_example |= guards.left_the_example
+            if recorder.failures:
+                raise recorder.failures.error()
+        return Trace(builder, outputs, guards, history)
+
+
+def _all_hold(conditions: Any, sizes: Mapping[str, int]) -> bool:
+    return all(condition.holds(sizes) for condition in conditions)
+
+
+@contextmanager
+def _capturing() -> Iterator[None]:
+    """Set PyTorch up for a capture, and put everything back afterwards."""
+    with _one_capture_at_a_time, ExitStack() as undo:
+        undo.enter_context(torch.random.fork_rng(devices=[]))
+        undo.enter_context(torch.inference_mode(False))
+        undo.enter_context(torch.enable_grad())
+        # Otherwise the gradient of a write to a view is spelled with strides.
+        undo.enter_context(torch.autograd._force_original_view_tracking(True))
+        # Libraries read this flag to skip shortcuts that look at a tensor's elements.
+        undo.callback(setattr, torch.compiler, "_is_compiling_flag", torch.compiler.is_compiling())
+        torch.compiler._is_compiling_flag = True
+        undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+        torch.backends.mha.set_fastpath_enabled(False)
+        # oneDNN would take over recurrent layers with a fused kernel.
+        undo.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
+        torch._C._set_mkldnn_enabled(False)
+        undo.enter_context(substitutes_enabled())
+        yield
+
+
+def _traced_input(recorder: Recorder, source: Input) -> Tensor:
+    name, example = source.name, source.example
+    with recorder.builder.at(Origin(f"input {name}")), torch.inference_mode(False):
+        type = TensorType(our_dtype(example.dtype), source.shape)
+        value = recorder.builder.input(name, type, to_array(example) if source.stored else None, frozen=source.frozen)
+        tensor = recorder.allocate(example.clone(), value, varies=True, differentiable=True)
+        if not fills_its_memory(example):
+            tensor.home.order = None
+        return tensor.requires_grad_(source.requires_grad)
+
+
+def _output(recorder: Recorder, name: str, result: Any) -> Value:
+    with recorder.builder.at(Origin(f"output {name}")):
+        result = recorder.adopt(result)
+        recorder.history.add("output", [name, result])
+        if isinstance(result, Tensor):
+            result = result.value  # type: ignore[attr-defined]
+            if result is None:
+                raise UnsupportedOpError(f"The output {name} is a by-product that only PyTorch's own kernels read.")
+        elif isinstance(result, torch.SymFloat):
+            result = float_value(result.node)
+        elif isinstance(result, torch.SymInt | torch.SymBool):
+            result = from_torch_size(result) if isinstance(result, torch.SymInt) else bool(result)
+        return lift(result, DType.F64 if isinstance(result, float) else None)
+
+
+def _as_our_error(error: Exception) -> DecompError:
+    if isinstance(error, DecompError):
+        return error
+    message = str(error).strip()
+    ours: DecompError
+    if "symbolic sizes/strides" in message or "SymIntArrayRef expected to contain only concrete" in message:
+        ours = UnsupportedOpError(f"PyTorch cannot run this call with dynamic sizes: {message.splitlines()[0]}")
+    else:
+        kind = ShapeError if isinstance(error, RuntimeError | IndexError | ValueError) else DecompError
+        ours = kind(f"The program raised {type(error).__name__} on the example: {message}")
+    ours.where = ", ".join(getattr(error, "__notes__", [failing_line(error)]))
+    return ours
+
+
+def _refuse_if_fixed(name: str, facts: Facts) -> None:
+    low, high = facts.bounds(symbol(name))
+    if low != high:
+        return
+    so_far = (Facts(facts.requirements[: count + 1]).bounds(symbol(name)) for count in range(len(facts.requirements)))
+    culprit = next(each for each, (least, most) in zip(facts.requirements, so_far) if least == most)
+    error = ShapeError(f"Size {name} was declared dynamic, but can only be {low}. {culprit.reason}".strip())
+    error.where = culprit.where
+    raise error
