@@ -1,0 +1,1 @@
+"""Graphs on disk: our own `.dg` text, and the way in from other formats."""
