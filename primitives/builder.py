@@ -182,6 +182,6 @@ def record(op: Op, inputs: Sequence[Value], dtype: DType, shape: Sequence[Size],
         builder.check_owns(value)
     if len(shape) > MAX_RANK:
         raise ShapeError(f"The result has rank {len(shape)}, above the limit of {MAX_RANK}.")
-    result: Value
-    (result,) = builder.emit(op, tuple(inputs), Attributes(attrs), [TensorType(dtype, tuple(shape))], builder.origin)
+    types = [TensorType(dtype, tuple(shape))]
+    result: Value = builder.emit(op, tuple(inputs), Attributes(attrs), types, builder.origin)[0]
     return result

@@ -82,10 +82,12 @@ def _padded_extents(extents: Shape, padding: Pairs, input_dilation: Steps) -> Sh
 
 
 @convolve.meaning
-def _(x: Array, weight: Array, stride: Steps, padding: Any, dilation: Steps, input_dilation: Steps, groups: int) -> Array:
+def _(
+    x: Array, weight: Array, stride: Steps, padding: Any, dilation: Steps, input_dilation: Steps, groups: int
+) -> Array:
     batch, channels, *extents = x.shape
     spaced = np.zeros((batch, channels, *(n * step for n, step in zip(extents, input_dilation))), x.dtype)
-    spaced[(..., *(slice(None, None, step) for step in input_dilation))] = x
+    spaced[tuple(slice(None, None, step) for step in (1, 1, *input_dilation))] = x
     padded = _padded_extents(x.shape[2:], padding, input_dilation)
     low = [0, 0, *(before for before, _ in padding)]
     high = [0, 0, *(max(int(n), 0) - have - before for n, have, before in zip(padded, spaced.shape[2:], low[2:]))]
@@ -113,7 +115,14 @@ def _swap_within_groups(x: Value, groups: int, grouped_axis: int) -> Value:
 
 
 def _convolve_to(
-    counts: Shape, x: Value, weight: Value, low: Sequence[Size], stride: Steps, dilation: Steps, spacing: Steps, groups: int
+    counts: Shape,
+    x: Value,
+    weight: Value,
+    low: Sequence[Size],
+    stride: Steps,
+    dilation: Steps,
+    spacing: Steps,
+    groups: int,
 ) -> Value:
     """Convolve, with whatever high padding gives a result of spatial size `counts`."""
     spans = map(window_span, counts, weight.shape[2:], stride, dilation)
@@ -123,7 +132,14 @@ def _convolve_to(
 
 
 def convolve_input_grad(
-    g: Value, weight: Value, extents: Shape, stride: Steps, padding: Pairs, dilation: Steps, input_dilation: Steps, groups: int
+    g: Value,
+    weight: Value,
+    extents: Shape,
+    stride: Steps,
+    padding: Pairs,
+    dilation: Steps,
+    input_dilation: Steps,
+    groups: int,
 ) -> Value:
     """The gradient of `convolve` for an input of spatial size `extents`: the two kinds of stride change places."""
     mirrored = flip(_swap_within_groups(weight, groups, 0), range(2, weight.ndim))

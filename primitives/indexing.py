@@ -23,7 +23,7 @@ def _places(x: Array, index: Array, axis: int) -> tuple[Array, ...]:
     outside = (index < 0) | (index >= x.shape[axis])
     if outside.any():
         raise IndexOutOfRange(int(index[outside][0]), x.shape[axis])
-    places = list(np.indices(index.shape, sparse=True))
+    places: list[Array] = list(np.indices(index.shape, sparse=True))
     places[axis] = index
     return tuple(places)
 
@@ -37,7 +37,6 @@ def gather(x: Value, index: Value, /, axis: int) -> Value:
 
 
 gather.meaning(lambda x, index, axis: x[_places(x, index, axis)])
-gather.gradient(lambda g, out, x, index, axis: scatter_add(p.arrays.zeros_like(x), index, g, axis))
 
 
 @primitive
@@ -57,4 +56,5 @@ def _(x: Array, index: Array, updates: Array, axis: int) -> Array:
     return out
 
 
+gather.gradient(lambda g, out, x, index, axis: scatter_add(p.arrays.zeros_like(x), index, g, axis))
 scatter_add.gradient(lambda g, out, x, index, updates, axis: (g, None, gather(g, index, axis)))

@@ -51,7 +51,7 @@ def _exact(value: Any) -> Hashable:
     if kind is tuple:
         return tuple([part if type(part) is int or type(part) is Sym else _exact(part) for part in value])
     if kind is float or kind is bool:
-        return kind, repr(value)
+        return kind.__name__, repr(value)
     if kind is np.ndarray:
         return value.dtype, value.shape, value.tobytes()
     hashable: Hashable = value

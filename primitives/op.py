@@ -22,7 +22,9 @@ Array: TypeAlias = NDArray[Any]
 class Op:
     """The base of primitives and composite ops. `op(*node.inputs, **node.attrs)` rebuilds any node."""
 
-    def __init__(self, name: str, signature: inspect.Signature, attribute_kinds: Sequence[Any], doc: str | None) -> None:
+    def __init__(
+        self, name: str, signature: inspect.Signature, attribute_kinds: Sequence[Any], doc: str | None
+    ) -> None:
         self.name = self.__name__ = name
         self.__doc__ = doc
         self.signature = self.__signature__ = signature
@@ -108,5 +110,6 @@ PRIMITIVES: dict[str, Primitive[...]] = {}
 
 def primitive(constructor: Callable[P, Value]) -> Primitive[P]:
     """Define a primitive by the function that checks its arguments and records its node."""
-    op = PRIMITIVES[constructor.__name__] = Primitive(constructor)
+    op = Primitive(constructor)
+    PRIMITIVES[op.name] = op
     return op

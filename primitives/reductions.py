@@ -7,6 +7,7 @@ import numpy as np
 import primitives as p
 from primitives.builder import record
 from primitives.checks import check
+from primitives.movement import broadcast
 from primitives.op import Array, Primitive, primitive
 from primitives.types import BOOL, I64, DType
 from primitives.value import Value
@@ -31,7 +32,7 @@ def reduce_sum(x: Value, /, axes: Axes = None) -> Value:
 
 
 reduce_sum.meaning(lambda x, axes: x.sum(axes, accumulator(x)))
-reduce_sum.gradient(lambda g, out, x, axes: p.broadcast(p.arrays.expand_dims(g, axes), x.shape))
+reduce_sum.gradient(lambda g, out, x, axes: broadcast(p.arrays.expand_dims(g, axes), x.shape))
 
 
 @primitive

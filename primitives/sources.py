@@ -71,7 +71,7 @@ STREAM_OFFSET = 0x9E3779B9
 def _mix(x: Array) -> Array:
     x = (x ^ (x >> 16)) * np.uint32(MIX_MULTIPLIERS[0])
     x = (x ^ (x >> 15)) * np.uint32(MIX_MULTIPLIERS[1])
-    return x ^ (x >> 15)
+    return np.asarray(x ^ (x >> 15))
 
 
 @uniform.meaning

@@ -30,7 +30,10 @@ def window(x: Value, /, size: Sequence[Size], stride: PerAxis = 1, dilation: Per
     """`out[..., t, o] = x[..., o*stride + t*dilation]` over the last `len(size)` axes: all taps, then all positions."""
     size = as_shape(size, "size")
     check(len(size) <= x.ndim, f"size {format_shape(size)} has more axes than {x.type}.")
-    stride, dilation = positive_per_axis(stride, len(size), "stride"), positive_per_axis(dilation, len(size), "dilation")
+    stride, dilation = (
+        positive_per_axis(stride, len(size), "stride"),
+        positive_per_axis(dilation, len(size), "dilation"),
+    )
     leading = x.ndim - len(size)
     shape = (*x.shape[:leading], *size, *count_windows(x.shape[leading:], size, stride, dilation))
     return record(window, [x], x.dtype, shape, size=size, stride=stride, dilation=dilation)
@@ -52,7 +55,7 @@ def _(g: Value, out: Value, x: Value, size: Shape, stride: Steps, dilation: Step
 
 @primitive
 def fold(x: Value, /, extent: Sequence[Size], stride: PerAxis = 1, dilation: PerAxis = 1) -> Value:
-    """The adjoint of `window`: `out[..., o*stride + t*dilation] += x[..., t, o]`, into zeros with last axes `extent`."""
+    """The adjoint of `window`: `out[..., o*stride + t*dilation] += x[..., t, o]`, into zeros that end in `extent`."""
     extent = as_shape(extent, "extent")
     rank, leading = len(extent), x.ndim - 2 * len(extent)
     check(leading >= 0, f"{x.type} should have a tap axis and a position axis for each of {format_shape(extent)}.")

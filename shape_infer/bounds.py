@@ -11,6 +11,7 @@ from shape_infer.functions import Broadcast, Expr, FloorDiv, FloorScale, Greates
 #: Inclusive limits; each is an integer or infinite.
 Interval = tuple[float, float]
 UNBOUNDED: Interval = (-math.inf, math.inf)
+_ONE: Interval = (1, 1)
 #: How many atoms deep one question is opened up. Each level can double the work.
 _DEPTH = 4
 
@@ -70,7 +71,7 @@ class Bounds:
         low: float = 0
         high: float = 0
         for monomial, count in terms(expr):
-            term = reduce(_times, map(self._atom, factors(monomial)), (1, 1))
+            term = reduce(_times, map(self._atom, factors(monomial)), _ONE)
             term = _times(intersect(term, self.known.get(monomial, UNBOUNDED)), (count, count))
             low, high = low + term[0], high + term[1]
         result = (low, high)

@@ -40,7 +40,7 @@ def window_span(count: Size, window: Size, stride: int = 1, dilation: int = 1) -
 
 
 def missing_extent(shape: Sequence[Size], others: Sequence[Size]) -> Size:
-    """The size that, with `others`, holds as many elements as `shape`. Common factors cancel, so empty is no obstacle."""
+    """The size that, with `others`, holds as many elements as `shape`. Common factors cancel, even if 0."""
     remaining, divisors = list(shape), []
     for size in others:
         if size in remaining:

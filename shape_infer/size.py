@@ -110,9 +110,9 @@ class Sym:
     def __gt__(self, other: Size) -> bool:
         return self._compare(other, ">", -1, 1)
 
-    def _compare(self, other: Any, sign: str, direction: int, margin: int) -> Any:
+    def _compare(self, other: Any, sign: str, direction: int, margin: int) -> bool:
         if not is_size(other):
-            return NotImplemented
+            return NotImplemented  # type: ignore[no-any-return]
         low, high = ALWAYS.of(to_expr((other - self) * direction))
         if low < margin <= high:
             self._needs_a_value(f"{self} {sign} {other}")
@@ -251,7 +251,7 @@ def broadcast_size(a: Size, b: Size) -> Size:
 def spelled_out_broadcast(sizes: Iterable[Size]) -> Size:
     """`broadcast_size` in terms of minimum and maximum: 0 if any size is 0, else the largest."""
     parts = list(sizes)
-    return reduce(maximum, parts) * reduce(minimum, parts, 1)
+    return reduce(maximum, parts) * reduce(minimum, [1, *parts])
 
 
 def floor_scale(size: Size, scale: float) -> Size:
