@@ -59,6 +59,12 @@ def expect_float(value: Value, name: str = "x") -> None:
         raise ShapeError(f"{name} should have a floating dtype, but is {value.type}.")
 
 
+def expect_value_of(dtype: DType, number: Any) -> None:
+    """Raise unless `dtype` holds `number`, with nothing lost but a float's precision."""
+    fits = dtype.is_float or (dtype.lowest <= number <= dtype.highest and number % 1 == 0)
+    check(bool(fits), f"{number} is not a value of {dtype}. Cast the tensor first.")
+
+
 def as_size(size: Any, name: str) -> Size:
     if type(size) is int or type(size) is Sym:
         return size

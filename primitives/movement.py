@@ -9,7 +9,18 @@ import numpy as np
 
 import primitives as p
 from primitives.builder import record
-from primitives.checks import as_shape, as_size, check, expect_dtype, expect_shape, known, per_axis, require, same_shape
+from primitives.checks import (
+    as_shape,
+    as_size,
+    check,
+    expect_dtype,
+    expect_shape,
+    expect_value_of,
+    known,
+    per_axis,
+    require,
+    same_shape,
+)
 from primitives.op import Array, primitive
 from primitives.value import Value
 from shape_infer import Shape, Size, Sym, eq, format_shape, ge, le, lt, normalize_axis, product
@@ -109,6 +120,7 @@ def pad(x: Value, /, low: Sequence[Size], high: Sequence[Size], value: float = 0
     result = as_shape([sum(sizes) for sizes in zip(x.shape, before, after)], "The padded shape")
     if all(known(le(amount, 0)) for amount in (*before, *after)):
         return slice(x, [-amount for amount in before], result)
+    expect_value_of(x.dtype, value)
     with np.errstate(all="ignore"):
         fill = np.array(value).astype(x.dtype.numpy).item()
     return record(pad, [x], x.dtype, result, low=before, high=after, value=fill)

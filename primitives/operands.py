@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from primitives.checks import check, require, same_size, simplified
+from primitives.checks import expect_value_of, require, same_size, simplified
 from primitives.movement import broadcast
 from primitives.sources import constant, dim
 from primitives.types import BOOL, F32, I64, DType
@@ -27,9 +27,7 @@ def lift(operand: Any, dtype: DType | None = None) -> Value:
         raise ShapeError(f"Expected a symbolic tensor or a number, but got {operand!r}.")
     if dtype is None:
         dtype = BOOL if isinstance(operand, bool | np.bool_) else I64 if isinstance(operand, Integral) else F32
-    elif not dtype.is_float:
-        fits = dtype.lowest <= operand <= dtype.highest and operand % 1 == 0
-        check(bool(fits), f"{operand} is not a value of {dtype}. Cast the tensor first.")
+    expect_value_of(dtype, operand)
     return constant(float(operand) if dtype.is_float else operand, dtype)
 
 

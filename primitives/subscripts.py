@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from primitives import movement
 from primitives.checks import as_size, check, known, require, simplified
 from primitives.value import Value
@@ -37,7 +39,8 @@ def slice_range(start: Size | None, stop: Size | None, step: int, extent: Size) 
 
 def subscript(x: Value, index: Any) -> Value:
     items = list(index) if isinstance(index, tuple) else [index]
-    check(not any(isinstance(item, Value | list) for item in items), "Index with a tensor through gather, not [].")
+    has_tensor = any(isinstance(item, Value | np.ndarray | list) for item in items)
+    check(not has_tensor, "Index with a tensor through gather, not [].")
     spare = x.ndim - sum(item is not None and item is not ... for item in items)
     check(spare >= 0 and items.count(...) <= 1, f"{index} has too many indices for {x.type}.")
     at = items.index(...) if ... in items else len(items)

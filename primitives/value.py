@@ -137,6 +137,9 @@ class Value(Operators):
     def __mod__(self, other: Operand) -> Value:
         return self - self // other * other
 
+    def __rmod__(self, other: Operand) -> Value:
+        return other - other // self * self
+
     def __and__(self, other: Operand) -> Value:
         return p.mul(self._needs(self.dtype is BOOL, "& needs bool"), other)
 
@@ -158,6 +161,11 @@ class Value(Operators):
 
     def __bool__(self) -> NoReturn:
         raise DecompError(f"A {self.type} value is not known while tracing, so Python cannot branch on it. Use where.")
+
+    def __float__(self) -> NoReturn:
+        raise DecompError(f"A {self.type} value is not known while tracing, so it cannot become a Python number.")
+
+    __int__ = __float__
 
     def __iter__(self) -> NoReturn:
         raise DecompError(f"A {self.type} value cannot be unpacked or looped over. Index it instead.")
