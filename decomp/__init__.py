@@ -1,0 +1,29 @@
+"""Decompose gradient ops into forty primitives with dynamic sizes; run, verify and export the result."""
+
+from decomp import ops
+from decomp.autodiff.graphs import grad
+from decomp.composite import op
+from decomp.gradients import gradient_of
+from decomp.rewrite.decomposition import decompose
+from decomp.rewrite.rules import rule
+from decomp.runtime.compiled import compile
+from decomp.tracing import trace
+from primitives import Graph, Value
+from shape_infer import DecompError, FormatError, ShapeError, UnsupportedOpError
+
+__all__ = [
+    "DecompError",
+    "FormatError",
+    "Graph",
+    "ShapeError",
+    "UnsupportedOpError",
+    "Value",
+    "compile",
+    "decompose",
+    "grad",
+    "gradient_of",
+    "op",
+    "ops",
+    "rule",
+    "trace",
+]

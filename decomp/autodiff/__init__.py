@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation of any graph, composite or decomposed, to any order."""

@@ -1,0 +1,7 @@
+"""The composite ops: one framework-neutral vocabulary, for every rank, with a file for each family."""
+
+from decomp.composite import COMPOSITES as _COMPOSITES
+from decomp.ops.convolution import conv, conv_grad
+from decomp.ops.extrema import amax, amax_grad, amin, amin_grad
+
+__all__ = [name for name in _COMPOSITES if name in globals()]

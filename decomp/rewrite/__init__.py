@@ -1,0 +1,1 @@
+"""Patterns, rules, and the engine that applies them."""

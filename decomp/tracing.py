@@ -1,0 +1,51 @@
+"""From a Python function of symbolic values to a graph."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from primitives import Graph, TensorType, Value
+from primitives.builder import Builder
+from primitives.operands import lift
+from shape_infer import DecompError
+
+
+def trace(fn: Callable[..., Any], /, **types: str | TensorType) -> Graph:
+    """The graph of `fn`, whose inputs have these types, in keyword order: `trace(fn, x="f32[N, 3, 2*H]")`."""
+    _check_parameters(fn, types)
+    with Builder() as builder:
+        returned = fn(**{name: builder.input(name, type) for name, type in types.items()})
+        outputs = _name_outputs(returned)
+    graph = builder.finish(outputs)
+    graph.binder  # noqa: B018  (raises now if the inputs do not determine every named size)
+    return graph
+
+
+def expect_graph(graph: object) -> None:
+    if not isinstance(graph, Graph):
+        raise DecompError(f"Expected a graph, from trace, from_torch or load, but got {type(graph).__name__}.")
+
+
+def _check_parameters(fn: Callable[..., Any], types: Mapping[str, Any]) -> None:
+    try:
+        inspect.signature(fn).bind(**types)
+    except (TypeError, ValueError) as error:
+        name = getattr(fn, "__name__", type(fn).__name__)
+        raise DecompError(f"{name} cannot be called with the inputs ({', '.join(types)}): {error}.") from None
+
+
+def _name_outputs(returned: Any) -> dict[str, Value]:
+    if not isinstance(returned, Mapping):
+        return {f"out{position}": value for position, (_, value) in enumerate(_leaves("", returned))}
+    named = [leaf for key, part in returned.items() for leaf in _leaves(str(key), part)]
+    if len(dict(named)) != len(named):
+        raise DecompError(f"Two outputs have one name, among: {', '.join(name for name, _ in named)}.")
+    return dict(named)
+
+
+def _leaves(name: str, tree: Any) -> Iterator[tuple[str, Value]]:
+    if isinstance(tree, Mapping | tuple | list):
+        for key, part in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+            yield from _leaves(f"{name}.{key}", part)
+    elif tree is not None:
+        yield name, lift(tree)
