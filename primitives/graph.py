@@ -31,6 +31,8 @@ class Provenance:
 
     #: The graph that this one was decomposed from.
     composite: Graph | None = None
+    #: Decomposes any graph as `composite` was, with the same rules and target.
+    lower: Callable[[Graph], Graph] | None = None
     #: Runs the source program, from an array for every input by name, to the outputs in order.
     framework: Callable[[Mapping[str, NDArray[Any]]], Sequence[NDArray[Any]]] | None = None
     framework_name: str = ""
