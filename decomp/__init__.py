@@ -3,6 +3,7 @@
 from decomp import ops
 from decomp.autodiff.graphs import grad
 from decomp.composite import op
+from decomp.frontends.torch import from_torch
 from decomp.gradients import gradient_of
 from decomp.rewrite.decomposition import decompose
 from decomp.rewrite.rules import rule
@@ -20,6 +21,7 @@ __all__ = [
     "Value",
     "compile",
     "decompose",
+    "from_torch",
     "grad",
     "gradient_of",
     "op",

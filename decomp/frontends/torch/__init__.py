@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
+from decomp.extras import import_extra
 from primitives import Graph
 from shape_infer import DecompError
 
@@ -19,10 +19,7 @@ __all__ = ["foreign_names", "from_fx", "from_torch", "load_pt2"]
 
 def require_torch() -> Any:
     """The `torch` module, if a supported version is installed."""
-    try:
-        torch = importlib.import_module("torch")
-    except ImportError as error:
-        raise DecompError("This needs PyTorch. Install it with: pip install 'primdecomp[torch]'") from error
+    torch = import_extra("torch", "Reading a PyTorch program")
     first, beyond = SUPPORTED_VERSIONS
     if not first <= tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < beyond:
         wanted = "torch>={}.{},<{}.{}".format(*first, *beyond)

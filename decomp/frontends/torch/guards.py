@@ -18,7 +18,15 @@ _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "
 
 #: C++ sources whose questions only choose between memory layouts, which our graphs do not have.
 _LAYOUT_SOURCES = frozenset(
-    {"Contiguity.h", "MemoryFormat.h", "SymbolicShapeMeta.cpp", "SymbolicShapeMeta.h", "TensorImpl.h", "TensorImpl.cpp"}
+    {
+        "Contiguity.h",
+        "MemoryFormat.h",
+        "SymbolicShapeMeta.cpp",
+        "SymbolicShapeMeta.h",
+        "TensorImpl.h",
+        "TensorImpl.cpp",
+        "TensorUtils.cpp",
+    }
 )
 
 #: The answers to "is this size 0 or 1?", however it is put, for a size that is neither.

@@ -143,6 +143,13 @@ class Recorder(TorchDispatchMode):
         else:
             target.become(new)
 
+    def restate(self, tensor: torch.Tensor | None, name: str, formula: Callable[..., Value], *operands: Any) -> None:
+        """Give a tensor that autograd has just computed an equal value: `formula` of these tensors or values."""
+        if isinstance(tensor, TracedTensor) and not self.failures:
+            with self.builder.at(Origin(name, self.places.current())), self._attempt():
+                values = [self.adopt(x).value if isinstance(x, torch.Tensor) else x for x in operands]
+                self._store(tensor, formula(*values), varies=False, differentiable=False)
+
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not isinstance(op, OpOverload):
             self.failures.add(Origin(op.name(), self.places.current()), "Higher-order ops have no translation.")

@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.symbolic import from_torch_size, to_torch_size
+from decomp.frontends.torch.table import entries
 from decomp.frontends.torch.tensor import TracedTensor
 from primitives.operands import broadcast_shapes
 from shape_infer import Shape, floor_scale, maximum
@@ -48,6 +49,7 @@ def substitutes_enabled() -> Iterator[None]:
 @functools.cache
 def _libraries() -> tuple[torch.library.Library, ...]:
     """The registrations, which last as long as these objects."""
+    entries()  # the tables add substitutes of their own
     everything, ops = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
     everything.fallback(torch.library.fallthrough_kernel, _KEY_NAME)
     for name, function in _SUBSTITUTES.items():

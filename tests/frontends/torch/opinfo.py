@@ -123,13 +123,15 @@ def resized(tensor, new_extents):
     return tensor * (1 - 1e-3 * torch.rand_like(tensor)) if tensor.is_floating_point() else tensor  # no new ties
 
 
-def compare_at_other_sizes(run, program, extents):
+def compare_at_other_sizes(run, program, extents, count):
     """Wherever eager runs, the graph gives the same results, or says that the sizes are outside what it accepts."""
     for new_extents in [{n: n + 3 for n in extents}, *({n: small} for n in extents for small in (1, 2))]:
         try:
             arguments = program.with_cotangents([resized(x.detach(), new_extents) for x in program.tensors])
             expected = program.eager(arguments)
         except (RuntimeError, ValueError, IndexError, AssertionError):
+            continue
+        if len(arguments) != count:  # the number of results, so of cotangents, depends on a size
             continue
         with contextlib.suppress(decomp.ShapeError):
             compare(run(*[x.numpy() for x in arguments]), expected)
@@ -146,7 +148,7 @@ def check_sample(entry, sample, backend, dynamic):
         else:
             compare(run(*[x.numpy() for x in arguments]), program.eager(arguments))
             if extents:
-                compare_at_other_sizes(run, program, extents)
+                compare_at_other_sizes(run, program, extents, len(arguments))
     except decomp.DecompError as error:
         return Outcome("refused", str(error))
     except AssertionError as error:

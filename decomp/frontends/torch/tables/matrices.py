@@ -1,4 +1,4 @@
-"""Matrix products, convolution, and the extremes along axes."""
+"""Matrix products and convolution."""
 
 from typing import Any
 
@@ -100,18 +100,3 @@ def convolution_with_backend_flags(x: Value, weight: Value, bias: Value | None, 
 @aten("convolution_backward")
 def convolution_backward(grad: Value, x: Value, weight: Value, bias_shape: Shape | None, *settings: Any) -> Any:
     return ops.conv_grad(x, weight, grad, output_mask=settings[-1], **_settings(*settings[:-1]))
-
-
-@aten("amax", at_least_1d=True)
-def amax(x: Value, axes: Steps, keepdim: bool) -> Value:
-    return ops.amax(x, axis=axes or None, keepdim=keepdim)
-
-
-@aten("amin", at_least_1d=True)
-def amin(x: Value, axes: Steps, keepdim: bool) -> Value:
-    return ops.amin(x, axis=axes or None, keepdim=keepdim)
-
-
-@aten("aminmax", at_least_1d=True)
-def aminmax(x: Value, *, dim: int | None, keepdim: bool) -> tuple[Value, Value]:
-    return ops.amin(x, axis=dim, keepdim=keepdim), ops.amax(x, axis=dim, keepdim=keepdim)
