@@ -3,6 +3,8 @@
 from decomp import ops
 from decomp.autodiff.graphs import grad
 from decomp.composite import op
+from decomp.files.dg import save
+from decomp.files.loading import load
 from decomp.frontends.torch import from_torch
 from decomp.gradients import gradient_of
 from decomp.rewrite.decomposition import decompose
@@ -24,8 +26,10 @@ __all__ = [
     "from_torch",
     "grad",
     "gradient_of",
+    "load",
     "op",
     "ops",
     "rule",
+    "save",
     "trace",
 ]

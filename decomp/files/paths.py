@@ -34,11 +34,26 @@ def existing_file(path: PathLike) -> Path:
 
 
 def companion_file(main: Path, name: str) -> Path:
-    """The file that `main` refers to as `name`. It must exist, in or below the folder of `main`, links followed."""
-    folder = Path(os.path.realpath(main)).parent
-    file = Path(os.path.realpath(folder / name)) if _is_valid(name) and not os.path.isabs(name) else None
-    if file is None or not file.is_relative_to(folder):
+    """The file that `main` refers to as `name`. It must lie in or below the folder of `main`, once links are followed.
+
+    If `main` is itself a link, as in a download cache, both its own folder and its target's count.
+    """
+    folders = [Path(os.path.realpath(main)).parent, Path(os.path.realpath(main.parent))]
+    is_relative = _is_valid(name) and not os.path.isabs(name)
+    candidates = [Path(os.path.realpath(folder / name)) for folder in folders if is_relative]
+    inside = [file for file in candidates if any(file.is_relative_to(folder) for folder in folders)]
+    if not inside:
         raise FormatError(f"{main} refers to {name!r}, which is not a file inside its own folder.")
-    if not os.path.lexists(file):
+    found = next((file for file in inside if os.path.lexists(file)), None)
+    if found is None:
         raise FormatError(f"{main} needs {name}, which is missing. Keep the two files together.")
-    return existing_file(file)
+    return existing_file(found)
+
+
+def read_bytes(path: PathLike) -> bytes:
+    try:
+        return existing_file(path).read_bytes()
+    except OSError as error:
+        raise FormatError(f"Cannot read {path}: {error.strerror}.") from error
+    except MemoryError:
+        raise FormatError(f"{path} is too large for this machine's memory.") from None

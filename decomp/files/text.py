@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
-from decomp.files.paths import PathLike, existing_file
+from decomp.files.paths import PathLike, read_bytes
 from shape_infer import FormatError
 
 #: UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
@@ -27,11 +27,7 @@ _JSON_TRAILING_COMMA = re.compile(rf"{_JSON_STRING}|(,)(?=\s*+[\]}}])")
 
 def read_text(path: PathLike) -> str:
     """A UTF-8, UTF-16 or UTF-32 file's text, without its byte-order mark, and with every line ending as `\\n`."""
-    try:
-        data = existing_file(path).read_bytes()
-    except OSError as error:
-        raise FormatError(f"Cannot read {path}: {error.strerror}.") from error
-    return decode(data, str(path))
+    return decode(read_bytes(path), str(path))
 
 
 def decode(data: bytes, name: str) -> str:
