@@ -1,0 +1,3 @@
+from decomp.cli import main
+
+main(prog_name="decomp")

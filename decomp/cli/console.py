@@ -1,0 +1,81 @@
+"""What the commands print. Results go to standard output, and progress to standard error."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import click
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.table import Column, Table
+
+from primitives import NAMES, Graph
+
+#: Text that goes to a file or a pipe is not wrapped to a terminal's width.
+_UNWRAPPED = 1000
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A console that prints text as it is: `f32[b]` is a type, not markup."""
+    found = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not found.is_terminal:
+        found.width = _UNWRAPPED
+    return found
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(_finite(value), indent=2))
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become the strings "nan", "inf" and "-inf"."""
+    if isinstance(value, Mapping):
+        return {key: _finite(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_finite, value))
+    return repr(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def table(headings: Iterable[str], rows: Iterable[Iterable[Any]], footers: Iterable[Any] = ()) -> Table:
+    """A plain table. A heading that starts with `>` has its column aligned right."""
+    feet = [str(each) for each in footers]
+    columns = [
+        Column(heading.removeprefix(">"), feet[at] if feet else "", justify="right" if heading[:1] == ">" else "left")
+        for at, heading in enumerate(headings)
+    ]
+    result = Table(*columns, box=box.SIMPLE, show_footer=bool(feet), show_edge=False, pad_edge=False)
+    for row in rows:
+        result.add_row(*map(str, row))
+    return result
+
+
+def before_and_after(before: Graph, after: Graph) -> Table:
+    """Each op's count in two graphs, composite ops first."""
+    old, new = before.op_counts(), after.op_counts()
+    names = sorted(old | new, key=lambda name: (name in NAMES, -new.get(name, 0), -old.get(name, 0), name))
+    rows = (
+        (name, "primitive" if name in NAMES else "composite", old.get(name, "-"), new.get(name, "-")) for name in names
+    )
+    return table(["op", "kind", ">before", ">after"], rows, ["total", "", len(before.nodes), len(after.nodes)])
+
+
+def progress() -> Progress:
+    """Progress bars on standard error, which vanish when done. They show only in a terminal."""
+    return _transient(BarColumn(), MofNCompleteColumn())
+
+
+@contextmanager
+def working(doing: str) -> Iterator[None]:
+    """Show a spinner and a clock while the block runs."""
+    with _transient() as spinner:
+        spinner.add_task(doing, total=None)
+        yield
+
+
+def _transient(*middle: Any) -> Progress:
+    errors = console(stderr=True)
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), *middle, TimeElapsedColumn()
+    return Progress(*columns, console=errors, transient=True, redirect_stdout=False, disable=not errors.is_terminal)
