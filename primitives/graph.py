@@ -33,6 +33,8 @@ class Provenance:
     composite: Graph | None = None
     #: Decomposes any graph as `composite` was, with the same rules and target.
     lower: Callable[[Graph], Graph] | None = None
+    #: The rules that the caller gave for that.
+    rules: tuple[Any, ...] = ()
     #: Runs the source program, from an array for every input by name, to the outputs in order.
     framework: Callable[[Mapping[str, NDArray[Any]]], Sequence[NDArray[Any]]] | None = None
     framework_name: str = ""
