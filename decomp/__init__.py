@@ -7,12 +7,15 @@ from decomp.files.dg import save
 from decomp.files.loading import load
 from decomp.frontends.torch import from_torch
 from decomp.gradients import gradient_of
+from decomp.pictures.network import to_networkx
 from decomp.rewrite.decomposition import decompose
 from decomp.rewrite.rules import rule
 from decomp.runtime.compiled import compile
 from decomp.tracing import trace
 from primitives import Graph, Value
 from shape_infer import DecompError, FormatError, ShapeError, UnsupportedOpError
+
+__version__ = "0.1.0"
 
 __all__ = [
     "DecompError",
@@ -31,5 +34,6 @@ __all__ = [
     "ops",
     "rule",
     "save",
+    "to_networkx",
     "trace",
 ]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,6 +55,9 @@ def read_only(array: Any) -> NDArray[Any]:
 
 class Graph:
     """Named inputs, nodes in the order that they run, named outputs, and what the sizes must satisfy."""
+
+    #: Draws a graph as SVG, for notebooks. Pictures belong to `decomp`, which sets this.
+    painter: ClassVar[Callable[[Graph], str | None] | None] = None
 
     def __init__(
         self,
@@ -107,6 +110,9 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph: {len(self.inputs)} inputs, {len(self.nodes)} nodes, {len(self.outputs)} outputs>"
+
+    def _repr_svg_(self) -> str | None:
+        return Graph.painter(self) if Graph.painter else None
 
     def __str__(self) -> str:
         from primitives.printing import format_graph

@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from shape_infer import DecompError
+from decomp import DecompError, __version__
+from decomp.files.text import did_you_mean
 
 COMMANDS = ("demo", "lower", "grad", "run", "verify", "show", "ops", "needs", "explain")
 #: The shell's convention: 128 plus the number of SIGINT.
@@ -27,8 +28,6 @@ class Commands(click.Group):
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        from decomp.files.text import did_you_mean
-
         if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
             ctx.fail(f"There is no command {args[0]}.{did_you_mean(args[0], COMMANDS)}")
         return super().resolve_command(ctx, args)
@@ -48,7 +47,7 @@ class Commands(click.Group):
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.version_option(None, "-V", "--version", package_name="primdecomp", message="decomp %(version)s")
+@click.version_option(__version__, "-V", "--version", message="decomp %(version)s")
 def main() -> None:
     """Decompose gradient ops into primitives with dynamic sizes; run, verify and export the result.
 

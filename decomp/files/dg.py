@@ -84,7 +84,7 @@ def _weights_of(path: Path) -> str:
 
 
 def _discard_weights(folder: Path, name: str) -> None:
-    """Remove weights that an earlier save wrote, unless a copy of its text, such as `model.dg.bak`, still needs them."""
+    """Remove weights that an earlier save wrote, unless a copy of its text, such as `model.dg.bak`, needs them."""
     with suppress(OSError):
         neighbours = (file for file in folder.iterdir() if SUFFIX in file.name.lower())
         if _NAMED_BY_DIGEST.fullmatch(name) and name not in map(_weights_of, neighbours):

@@ -186,16 +186,19 @@ class _Reader:
             self._fail(name.place, f"{name.text} is defined twice. Give each value a name of its own.")
 
     def _value(self, name: Name) -> Value:
-        if name.text in self._values:
-            return self._values[name.text]
+        if name.text not in self._values:
+            self._fail(name.place, self._why_unknown(name.text))
+        return self._values[name.text]
+
+    def _why_unknown(self, name: str) -> str:
         defined = (result.name for call in self._program.calls for result in call.results if result)
-        if later := next((each for each in defined if each.text == name.text), None):
+        if later := next((each for each in defined if each.text == name), None):
             line = self._source.text.count("\n", 0, later.place) + 1
             advice = "Each value is defined above its uses, and a graph can have no cycle."
-            self._fail(name.place, f"{name.text} is used before line {line} defines it. {advice}")
-        if name.text in self._source.sizes:
-            self._fail(name.place, f"{name.text} is a size, not a tensor. Write ({name.text}) to use it as a number.")
-        self._fail(name.place, f"There is no value called {name.text}.{did_you_mean(name.text, self._values)}")
+            return f"{name} is used before line {line} defines it. {advice}"
+        if name in self._source.sizes:
+            return f"{name} is a size, not a tensor. Write ({name}) to use it as a number."
+        return f"There is no value called {name}.{did_you_mean(name, self._values)}"
 
     def _gradients(self, outputs: Mapping[str, Value]) -> Iterator[GradientOutput]:
         for name, _, of, wrt in self._program.outputs:

@@ -1,0 +1,143 @@
+"""A graph as SVG. It needs no other program, and uses no style sheet that could leak into a notebook's page."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from html import escape
+from typing import NamedTuple
+
+from decomp.pictures.diagram import GROUP, WIRE, Box, Colours, Group, diagram_of
+from decomp.pictures.layout import Block, Layout, Wire, arrange, waypoint
+from primitives import Graph, Value
+
+_FONT_SIZE = 12
+#: Monospaced fonts are about 0.6 of their size wide.
+_LETTER = 0.61 * _FONT_SIZE
+_LINE = 16
+_PADDING = 9
+_MARGIN = 16
+_HEADER = 26
+#: How many layers a wire may pass: among groups, which are tall, and inside one.
+_OUTER_REACH, _INNER_REACH = 8, 24
+_TEXT, _MUTED, _HEADING = "#0f172a", "#586579", "#b45309"
+_ARROW = (
+    '<marker id="decomp-arrow" viewBox="0 0 6 6" refX="5" refY="3" markerWidth="5" markerHeight="5" orient="90">'
+    f'<path d="M0 0L6 3L0 6z" fill="{WIRE}"/></marker>'
+)
+
+
+class _Frame(NamedTuple):
+    """A group, and the layout of its inside."""
+
+    group: Group
+    inside: Layout
+
+
+def to_svg(graph: Graph) -> str:
+    parts, names = diagram_of(graph)
+    boxes = [box for part in parts for box in (part.boxes if isinstance(part, Group) else [part])]
+    uses = Counter(value for box in boxes for value in box.takes)
+    blocks = [_group_block(part, uses, names) if isinstance(part, Group) else _box_block(part) for part in parts]
+    layout = arrange(blocks, _OUTER_REACH, lambda value: _tag_block(value, names))
+    width, height = round(layout.width + 2 * _MARGIN), round(layout.height + 2 * _MARGIN)
+    lines = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '
+        f'font-family="DejaVu Sans Mono, Menlo, Consolas, monospace" font-size="{_FONT_SIZE}">',
+        f'<defs>{_ARROW}</defs><rect width="{width}" height="{height}" fill="#ffffff"/>',
+        *_draw(layout, _MARGIN, _MARGIN),
+        "</svg>\n",
+    ]
+    return "\n".join(lines)
+
+
+def _width(text: str) -> float:
+    wide = 0 if text.isascii() else sum(unicodedata.east_asian_width(each) in "WF" for each in text)
+    return (len(text) + wide) * _LETTER
+
+
+def _ports(values: Sequence[Value], width: float) -> dict[Value, float]:
+    return {value: width * number / (len(values) + 1) for number, value in enumerate(values, 1)}
+
+
+def _box_block(box: Box) -> Block:
+    width = max(map(_width, [f"{box.title} {box.aside}".strip(), *box.lines])) + 2 * _PADDING
+    height = (1 + len(box.lines)) * _LINE + _PADDING
+    return Block(width, height, _ports(box.takes, width), _ports(box.gives, width), box)
+
+
+def _tag_block(value: Value, names: Mapping[Value, str]) -> Block:
+    width = _width(names[value]) + 2 * _PADDING
+    return Block(width, _LINE + 2, {}, {value: width / 2}, names[value])
+
+
+def _group_block(group: Group, uses: Mapping[Value, int], names: Mapping[Value, str]) -> Block:
+    """One block, with a port wherever a wire of the inside meets its edge."""
+    own_uses = Counter(value for box in group.boxes for value in box.takes)
+    own = dict.fromkeys(value for box in group.boxes for value in box.gives)
+    entries = {value: waypoint([], [value], "top") for value in own_uses if value not in own}
+    exits = {value: waypoint([value], [], "bottom") for value in own if uses[value] > own_uses[value]}
+    blocks = [*entries.values(), *map(_box_block, group.boxes), *exits.values()]
+    inside = arrange(blocks, _INNER_REACH, lambda value: _tag_block(value, names))
+    width = max(inside.width, _width(f"{group.title} {group.aside}")) + 2 * _MARGIN
+    left = (width - inside.width) / 2
+    top, bottom = ({value: left + port.x for value, port in ports.items()} for ports in (entries, exits))
+    return Block(width, _HEADER + inside.height, top, bottom, _Frame(group, inside))
+
+
+def _draw(layout: Layout, left: float, top: float) -> Iterator[str]:
+    yield f'<g transform="translate({left:.1f} {top:.1f})">'
+    yield f'<g fill="none" stroke="{WIRE}" stroke-width="1.2">'
+    yield from map(_draw_wire, layout.wires)
+    yield "</g>"
+    for block in layout.blocks:
+        match block.content:
+            case Box() as box:
+                yield _draw_box(block, box)
+            case _Frame() as frame:
+                yield from _draw_frame(block, frame)
+            case str(name):
+                outline = _rectangle(block, Colours("#ffffff", WIRE), block.height / 2, 'stroke-dasharray="3 2"')
+                yield f'<g class="tag">{outline}{_text(block.x + _PADDING, block.y + 13, name, _MUTED)}</g>'
+    yield "</g>"
+
+
+def _draw_wire(wire: Wire) -> str:
+    (x, y), bend, (end_x, end_y), has_arrow = wire
+    middle = (bend + end_y) / 2
+    curve = f"C{x:.1f} {middle:.1f} {end_x:.1f} {middle - 4:.1f} {end_x:.1f} {end_y - 4:.1f}v4"
+    arrow = ' marker-end="url(#decomp-arrow)"' if has_arrow else ""
+    return f'<path d="M{x:.1f} {y:.1f}V{bend:.1f}{curve}"{arrow}/>'
+
+
+def _draw_box(block: Block, box: Box) -> str:
+    x, y = block.x + _PADDING, block.y + _LINE + 1
+    lines = "".join(_text(x, y + number * _LINE, line, _MUTED) for number, line in enumerate(box.lines, 1))
+    body = _rectangle(block, box.colours, 6) + _heading(x, y, box.title, box.aside, _TEXT) + lines
+    return f'<g class="node"><title>{escape(box.tooltip)}</title>{body}</g>'
+
+
+def _draw_frame(block: Block, frame: _Frame) -> Iterator[str]:
+    group, inside = frame
+    yield f'<g class="group">{_rectangle(block, GROUP, 10)}'
+    for offset in block.entries.values():
+        strength = (
+            0.25 if offset < _MARGIN + _width(f"{group.title} {group.aside}") else 1.2
+        )  # faint behind the heading
+        yield f'<path d="M{block.x + offset:.1f} {block.y:.1f}v{_HEADER}" stroke="{WIRE}" stroke-width="{strength}"/>'
+    yield _heading(block.x + _PADDING + 2, block.y + _LINE + 2, group.title, group.aside, _HEADING)
+    yield from _draw(inside, block.x + (block.width - inside.width) / 2, block.y + _HEADER)
+    yield "</g>"
+
+
+def _rectangle(block: Block, colours: Colours, radius: float, style: str = "") -> str:
+    place = f'x="{block.x:.1f}" y="{block.y:.1f}" width="{block.width:.1f}" height="{block.height:.1f}" rx="{radius}"'
+    return f'<rect {place} fill="{colours.fill}" stroke="{colours.line}" {style}/>'
+
+
+def _heading(x: float, y: float, title: str, aside: str, colour: str) -> str:
+    bold = _text(x, y, title, colour, ' font-weight="bold"')
+    return bold + _text(x + _width(f"{title} "), y, aside, _MUTED) if aside else bold
+
+
+def _text(x: float, y: float, text: str, colour: str, style: str = "") -> str:
+    return f'<text x="{x:.1f}" y="{y:.1f}" fill="{colour}"{style}>{escape(text, quote=False)}</text>'
