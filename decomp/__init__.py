@@ -11,6 +11,7 @@ from decomp.pictures.network import to_networkx
 from decomp.rewrite.decomposition import decompose
 from decomp.rewrite.rules import rule
 from decomp.runtime.compiled import compile
+from decomp.targets import Target
 from decomp.tracing import trace
 from primitives import Graph, Value
 from shape_infer import DecompError, FormatError, ShapeError, UnsupportedOpError
@@ -22,6 +23,7 @@ __all__ = [
     "FormatError",
     "Graph",
     "ShapeError",
+    "Target",
     "UnsupportedOpError",
     "Value",
     "compile",

@@ -1,23 +1,37 @@
 """Finding an op by its name."""
 
 import difflib
+from collections.abc import Iterable
 
 import decomp.ops  # noqa: F401  (defining the ops registers them)
 from decomp.autodiff.backpropagation import derived_op
 from decomp.composite import COMPOSITES, Composite
+from decomp.plugins import import_installed_ops
 from primitives.op import PRIMITIVES, Op
-from shape_infer import UnsupportedOpError
+from shape_infer import DecompError, UnsupportedOpError
 
 _MAX_DERIVATIONS = 16
 
 
 def find_op(name: str) -> Op:
     """The primitive, composite op or derived gradient op called `name`."""
-    found = _lookup(name, _MAX_DERIVATIONS) if isinstance(name, str) else None
+    if not isinstance(name, str):
+        raise UnsupportedOpError(f"An op's name should be text, but is {name!r}.")
+    if (found := _lookup(name, _MAX_DERIVATIONS)) is None:
+        import_installed_ops()
+        found = _lookup(name, _MAX_DERIVATIONS)
     if found is None:
-        close = difflib.get_close_matches(str(name), [*PRIMITIVES, *COMPOSITES], n=1)
+        close = difflib.get_close_matches(name[:200], [*PRIMITIVES, *COMPOSITES], n=1)
         raise UnsupportedOpError(f"There is no op called {name}." + (f" Did you mean {close[0]}?" if close else ""))
     return found
+
+
+def op_names(given: Iterable[str | Op] | str | Op) -> frozenset[str]:
+    """The names of one op or several, each given as itself or by a name that exists."""
+    several = [given] if isinstance(given, str | Op) else given
+    if not isinstance(several, Iterable):
+        raise DecompError(f"Expected the names of ops, but got {given!r}.")
+    return frozenset((each if isinstance(each, Op) else find_op(each)).name for each in several)
 
 
 def _lookup(name: str, derivations: int) -> Op | None:

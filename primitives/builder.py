@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 SEED = "seed"
 #: What Python raises when a rule meets an argument of the wrong kind.
-_MISUSE = (TypeError, ValueError, IndexError, AttributeError, ZeroDivisionError, OverflowError)
+MISUSE = (TypeError, ValueError, IndexError, AttributeError, ZeroDivisionError, OverflowError)
 
 
 class Scope:
@@ -116,7 +116,7 @@ class Builder(Scope):
         except DecompError as error:
             error.where = self._where()
             raise
-        except _MISUSE as cause:
+        except MISUSE as cause:
             given = ", ".join([*map(repr, args), *(f"{name}={value!r}" for name, value in kwargs.items())])
             misuse = DecompError(f"{op.name}({given}) cannot be traced: {cause}")
             misuse.where = self._where()

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import primitives as p
-from decomp.rewrite.patterns import scalar_of
 from primitives import DType, Node, TensorType, Value
 from primitives.checks import same_shape
 from primitives.node import Attributes, map_sizes
@@ -32,13 +31,21 @@ def simplified(op: Op, inputs: Sequence[Value], attrs: Attributes, type: TensorT
         return simpler
     if op in ELEMENTWISE:
         return _before_broadcasting(op, inputs, attrs, type)
-    if op in _REARRANGING and (source := _made_by(p.broadcast, inputs[0])) and not source.inputs[0].shape:
+    if op in _REARRANGING and (source := made_by(p.broadcast, inputs[0])) and not source.inputs[0].shape:
         return p.broadcast(source.inputs[0], type.shape)
     return None
 
 
-def _made_by(op: Op, value: Value) -> Node | None:
+def made_by(op: Op, value: Value) -> Node | None:
     return value.node if value.node is not None and value.node.op is op else None
+
+
+def scalar_of(value: Value) -> Any:
+    """The Python number that fills `value`, if it is a constant scalar or a broadcast of one; else None."""
+    while node := made_by(p.broadcast, value):
+        value = node.inputs[0]
+    node = made_by(p.constant, value)
+    return node.attrs["value"].item() if node and node.attrs["value"].size == 1 else None
 
 
 def _is_small(shape: Sequence[Any]) -> bool:
@@ -73,7 +80,10 @@ def _before_broadcasting(op: Op, inputs: Sequence[Value], attrs: Attributes, typ
 
 
 def _identity(op: Op) -> Callable[[Callable[..., Value | None]], None]:
-    return lambda function: _IDENTITIES.__setitem__(op, function)
+    def register(function: Callable[..., Value | None]) -> None:
+        _IDENTITIES[op] = function
+
+    return register
 
 
 def _is_zero(value: Value, sign: int) -> bool:
@@ -113,7 +123,7 @@ def _(x: Value, y: Value) -> Value | None:
 
 @_identity(p.equal)
 def _(x: Value, y: Value) -> Value | None:
-    inner = _made_by(p.equal, x)
+    inner = made_by(p.equal, x)
     if inner and scalar_of(y) is False and scalar_of(inner.inputs[1]) is False:
         twice_negated: Value = inner.inputs[0]
         return twice_negated
@@ -125,13 +135,13 @@ def _(condition: Value, x: Value, y: Value) -> Value | None:
     choice = scalar_of(condition)
     if x is y or choice is not None:
         return x if choice else y
-    negation = _made_by(p.equal, condition)
+    negation = made_by(p.equal, condition)
     return p.where(negation.inputs[0], y, x) if negation and scalar_of(negation.inputs[1]) is False else None
 
 
 @_identity(p.cast)
 def _(x: Value, dtype: DType) -> Value | None:
-    inner = _made_by(p.cast, x)
+    inner = made_by(p.cast, x)
     if inner is None:
         return None
     source: Value = inner.inputs[0]
@@ -143,13 +153,13 @@ def _(x: Value, dtype: DType) -> Value | None:
 def _(x: Value, shape: Sequence[Any]) -> Value | None:
     if same_shape(x.shape, tuple(shape)):
         return x
-    inner = _made_by(p.reshape, x)
+    inner = made_by(p.reshape, x)
     return p.reshape(inner.inputs[0], shape) if inner else None
 
 
 @_identity(p.transpose)
 def _(x: Value, axes: Sequence[int]) -> Value | None:
-    if inner := _made_by(p.transpose, x):
+    if inner := made_by(p.transpose, x):
         return p.transpose(inner.inputs[0], [inner.attrs["axes"][axis] for axis in axes])
     moved = [axis for axis in axes if x.shape[axis] != 1]
     return p.reshape(x, [x.shape[axis] for axis in axes]) if moved == sorted(moved) else None
@@ -159,7 +169,7 @@ def _(x: Value, axes: Sequence[int]) -> Value | None:
 def _(x: Value, shape: Sequence[Any]) -> Value | None:
     if same_shape(x.shape, tuple(shape)):
         return x
-    if inner := _made_by(p.broadcast, x):
+    if inner := made_by(p.broadcast, x):
         return p.broadcast(inner.inputs[0], shape)
     if x.shape and x.size == 1 and x.node is not None and x.node.op in (p.constant, p.reshape):
         scalar = p.reshape(x, ())

@@ -1,29 +1,73 @@
 """The public call that decomposes a graph."""
 
-from collections.abc import Iterable
+import gc
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 
-from decomp.registry import find_op
+from decomp.registry import op_names
 from decomp.rewrite.engine import Rewriter
-from decomp.rewrite.rules import Rule
-from decomp.rewrite.target import ALL_PRIMITIVES, Target
+from decomp.rewrite.lowering import Lowerer
+from decomp.rewrite.rulebook import Observer, Rulebook
+from decomp.rewrite.rules import Rule, as_rules
+from decomp.targets import Target, TargetLike
 from decomp.tracing import expect_graph
-from primitives import Graph
-from shape_infer import DecompError, UnsupportedOpError
+from primitives import Graph, Node
+from shape_infer import UnsupportedOpError
 
 
 def decompose(
-    graph: Graph, keep: Iterable[str] = (), target: Target | None = None, rules: Iterable[Rule] | None = None
+    graph: Graph, keep: Iterable[str] = (), target: TargetLike = None, rules: Iterable[Rule] | None = None
 ) -> Graph:
-    """A new graph of primitives, plus the ops that `keep` or `target` allows. `rules` override the built-in ones."""
+    """A new graph of primitives, plus the ops that `keep` or `target` allows. `rules` override the built-in ones.
+
+    `target` is a `Target`, the name of one such as `"onnx"`, the path of a TOML file, or a set of op names.
+    """
     expect_graph(graph)
-    kept = frozenset(find_op(name).name for name in ([keep] if isinstance(keep, str) else keep))
-    chosen = [rules] if isinstance(rules, Rule) else list(rules or ())
-    if strangers := [each for each in chosen if not isinstance(each, Rule)]:
-        raise DecompError(f"rules should hold rules made with @decomp.rule, but has {strangers[0]!r}.")
-    target = target or ALL_PRIMITIVES
-    rewriter = Rewriter(target, kept, chosen)
-    result = rewriter.rewrite(graph)
-    if lacking := {node.op.name: node for node in result.nodes if not rewriter.is_legal(node)}:
-        listed = "".join(f"\n  {name}, in {node.describe()}" for name, node in lacking.items())
-        raise UnsupportedOpError(f"No rule leads from these ops to ones that {target.name} accepts:{listed}")
+    given = as_rules(rules)
+    book = rulebook(keep, target, given)
+    result = _decomposed(graph, book)
+    earlier = graph.provenance.lower if graph.provenance.composite else None
+    result.provenance = replace(
+        graph.provenance,
+        composite=graph.provenance.composite or graph,
+        lower=lambda part: _decomposed(part if earlier is None else earlier(part), book),
+        rules=(*graph.provenance.rules, *given),
+    )
     return result
+
+
+def rulebook(keep: Iterable[str] = (), target: TargetLike = None, rules: Iterable[Rule] | None = None) -> Rulebook:
+    return Rulebook(Target.of(target), op_names(keep or ()), as_rules(rules))
+
+
+def rewrite(graph: Graph, book: Rulebook, observe: Observer | None = None) -> Graph:
+    """The graph with all rules applied. A node that none can make legal stays."""
+    with _without_garbage_collection():
+        return Lowerer(book, observe).lower(Rewriter(book, observe).rewrite(graph))
+
+
+def _decomposed(graph: Graph, book: Rulebook) -> Graph:
+    result = rewrite(graph, book)
+    lacking = {node.op.name: node for node in reversed(result.nodes) if not book.is_legal(node)}
+    if lacking:
+        listed = "".join(f"\n  {_locate(node)}" for _, node in sorted(lacking.items()))
+        raise UnsupportedOpError(f"No rule leads from these ops to ones that {book.target.name} accepts:{listed}")
+    return result
+
+
+def _locate(node: Node) -> str:
+    place = node.describe()
+    return f"{node.op.name} of {node.output.type}" + ("" if place == node.op.name else f", in {place}")
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """A pass makes many objects and frees few, so collecting during it takes time for nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -3,31 +3,46 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from decomp.rewrite.patterns import Call, Match, Variable, trace_pattern
+from decomp.rewrite.matching import Match, Matcher, has_attribute, result_of
+from decomp.rewrite.patterns import Variable, trace_pattern
 from primitives import Node
+from primitives.checks import known
 from primitives.op import Op
-from shape_infer import DecompError
+from shape_infer import Condition, DecompError, ShapeError
 
 
-def call_by_name(function: Callable[..., Any], available: Mapping[str, Any]) -> Any:
-    """Call `function` with those of `available` that it has parameters for."""
-    args, kwargs = [], {}
-    for name, parameter in inspect.signature(function).parameters.items():
-        if parameter.kind is parameter.VAR_KEYWORD:
-            taken = inspect.signature(function).parameters
-            kwargs.update({key: value for key, value in available.items() if key not in taken})
-        elif parameter.kind is parameter.VAR_POSITIONAL:
-            args += available[name]
-        elif name not in available and parameter.default is parameter.empty:
-            raise DecompError(f"{function.__name__} takes {name}, but the pattern gives: {', '.join(available)}.")
-        elif parameter.kind is parameter.KEYWORD_ONLY:
-            kwargs[name] = available.get(name, parameter.default)
-        else:
-            args.append(available.get(name, parameter.default))
-    return function(*args, **kwargs)
+class ByName:
+    """A function that is called with those of the values on offer that it has parameters for."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise DecompError(f"Expected a function, but got {function!r}.")
+        self.function = function
+        self.name: str = getattr(function, "__name__", type(function).__name__)
+        parameters = inspect.signature(function).parameters.values()
+        self.takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters)
+        self.parameters = {each.name: each for each in parameters if each.kind is not each.VAR_KEYWORD}
+
+    def check(self, offered: Iterable[str]) -> None:
+        offered = list(dict.fromkeys(offered))
+        for name, parameter in self.parameters.items():
+            if name not in offered and parameter.default is parameter.empty:
+                raise DecompError(f"{self.name} takes {name}, but the pattern gives: {', '.join(offered)}.")
+
+    def __call__(self, offered: Mapping[str, Any]) -> Any:
+        args = []
+        kwargs = {name: each for name, each in offered.items() if self.takes_all and name not in self.parameters}
+        for name, parameter in self.parameters.items():
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                args += offered[name]
+            elif parameter.kind is parameter.KEYWORD_ONLY:
+                kwargs[name] = offered.get(name, parameter.default)
+            else:
+                args.append(offered.get(name, parameter.default))
+        return self.function(*args, **kwargs)
 
 
 class Rule:
@@ -36,47 +51,69 @@ class Rule:
     def __init__(
         self, pattern: Op | Callable[..., Any], replacement: Callable[..., Any], when: Callable[..., Any] | None
     ) -> None:
-        self.name = replacement.__name__
+        self.replacement = ByName(replacement)
+        self.when = None if when is None else ByName(when)
+        self.name = self.replacement.name
         self.__doc__ = replacement.__doc__
-        self.replacement, self.when = replacement, when
+        takers = [self.replacement] if self.when is None else [self.replacement, self.when]
+        self._open = frozenset(name for taker in takers for name in taker.parameters)
         #: None where the rule takes every call of `root`.
         self.pattern = None if isinstance(pattern, Op) else trace_pattern(pattern)
-        self.root: Op = pattern if isinstance(pattern, Op) else self.pattern.op  # type: ignore[union-attr]
-        takers = [function for function in (replacement, when) if function is not None]
-        self._open = frozenset(name for function in takers for name in inspect.signature(function).parameters)
+        calls = [] if self.pattern is None else list(self.pattern.calls())
+        #: The ops in the pattern, root first.
+        self.ops = [pattern] if isinstance(pattern, Op) else [call.op for call in calls]
+        self.root = self.ops[0]
+        #: Which of the root's results the replacement gives; None for all.
+        self.result = None if self.pattern is None else self.pattern.result
+
+        offered = list(self.root.signature.parameters) if self.pattern is None else self.pattern.variables()
+        for call in calls:
+            unmentioned = [name for name in call.op.attribute_names if name not in call.attrs]
+            if loose := [name for name in unmentioned if name not in self._open and name not in call.op.defaults]:
+                raise DecompError(f"The pattern of {self.name} should give the {loose[0]} of {call.op.name}.")
+            offered += unmentioned
+        for taker in takers:
+            taker.check(offered)
 
     def __repr__(self) -> str:
         return f"<rule {self.name}, for {self.root.name}>"
 
     @property
-    def result(self) -> int | None:
-        """Which of the root's results the replacement gives; None for all."""
-        return None if self.pattern is None else self.pattern.result
-
-    @property
     def spans_nodes(self) -> bool:
-        return self.pattern is not None and not all(isinstance(each, Variable) for each in self.pattern.inputs)
+        """Whether the pattern asks anything of the nodes that compute the root's inputs."""
+        inputs = () if self.pattern is None else self.pattern.inputs
+        return len({each.name for each in inputs if isinstance(each, Variable)}) < len(inputs)
 
-    def match(self, node: Node) -> Match:
-        """Try the rule at `node`. It fires if the match has no `mismatch`. Call this inside a builder."""
-        match = Match(self._open)
-        if isinstance(self.pattern, Call):
-            match.node(self.pattern, node)
-        else:
-            match.bound, match.nodes = dict(node.arguments), [node]
-            match.mismatch = self._ignored_argument(node)
-        if not match.mismatch and self.when is not None and not call_by_name(self.when, match.bound):
-            match.mismatch = "its condition does not hold"
-        return match
+    def match(self, node: Node) -> Match | str:
+        """How the rule fits `node`, or else why it does not. Call this inside a builder."""
+        if self.pattern is None:
+            match = Match(node.arguments, (node,))
+            return self._ignored_argument(node) or self._unmet_condition(match) or match
+        if self.result is not None and result_of(node, self.result) is None:
+            return f"{node.op.name} has no result {self.result} here"
+        matcher, unmet = Matcher(self._open), ""
+        for match in matcher.matches(self.pattern, node, Match({}, ())):
+            if not (unmet := self._unmet_condition(match)):
+                return match
+        return unmet or matcher.mismatch
+
+    def _unmet_condition(self, match: Match) -> str:
+        if self.when is None:
+            return ""
+        try:
+            answer = self.when(match.bound)
+        except ShapeError as error:
+            return f"its condition cannot be decided: {error}"
+        if isinstance(answer, Condition):
+            return "" if known(answer) else f"its condition, {answer}, is not known to hold"
+        return "" if answer else "its condition does not hold"
 
     def _ignored_argument(self, node: Node) -> str:
         """A replacement that does not take an optional argument is right only where that has its default."""
-        if any(each.kind is each.VAR_KEYWORD for each in inspect.signature(self.replacement).parameters.values()):
-            return ""
         for name, value in node.arguments.items():
-            if name not in self._open and name in node.op.defaults:
+            if not self.replacement.takes_all and name not in self._open and name in node.op.defaults:
                 default = node.op.defaults[name]
-                if value is not default and (name in node.op.input_names or value != default):
+                if not (has_attribute(node, name, default) if name in node.attrs else value is default):
                     return f"it does not take {name}, which is not at its default"
         return ""
 
@@ -92,6 +129,13 @@ def rule(
     if not callable(pattern):
         raise DecompError(f"A rule takes an op or a pattern function, but got {pattern!r}.")
     return lambda replacement: Rule(pattern, replacement, when)
+
+
+def as_rules(given: Rule | Iterable[Rule] | None, what: str = "rules") -> tuple[Rule, ...]:
+    rules = () if given is None else tuple(given) if isinstance(given, Iterable) else (given,)
+    if strangers := [each for each in rules if not isinstance(each, Rule)]:
+        raise DecompError(f"{what} should hold rules made with @decomp.rule, but has {strangers[0]!r}.")
+    return rules
 
 
 #: The rules that `decompose` always tries, after the caller's.

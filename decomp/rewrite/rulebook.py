@@ -1,0 +1,66 @@
+"""Which rules are tried on an op, and in what order."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from decomp.composite import Composite
+from decomp.plugins import installed_rules
+from decomp.rewrite.rules import STANDING_RULES, Rule
+from decomp.targets import Target
+from decomp.targets.lowerings import LOWERINGS
+from primitives import Node
+from primitives.op import Op
+
+
+class Attempt(NamedTuple):
+    """A rule that was tried on a node."""
+
+    node: Node
+    #: None for the op's own body.
+    rule: Rule | None
+    #: Why the rule did not fire; empty if it did.
+    obstacle: str = ""
+
+
+Observer = Callable[[Attempt], None]
+
+
+class Rulebook:
+    """In falling precedence: the caller's rules, the target's, plug-ins', and ours."""
+
+    def __init__(self, target: Target, keep: frozenset[str], rules: Sequence[Rule]) -> None:
+        self.target, self.keep = target, keep
+        #: Where each rule is from.
+        self.sources: dict[Rule, str] = {}
+        #: By root op: the rules for any node, for a composite that is not legal, and for a primitive that is not.
+        self.eager: dict[Op, list[Rule]] = defaultdict(list)
+        self.fallbacks: dict[Op, list[Rule]] = defaultdict(list)
+        self.lowerings: dict[Op, list[Rule]] = defaultdict(list)
+        for rule in rules:
+            self._add(rule, "given", eager=True)
+        for source, offered in ((f"target {target.name}", target.rules), *installed_rules().items()):
+            for rule in offered:
+                self._add(rule, source, eager=rule.spans_nodes)
+        self._overridden = {rule.root for rule in self.sources}
+        self._ours = frozenset(STANDING_RULES) - self.sources.keys()
+        for rule in (*STANDING_RULES, *LOWERINGS):
+            self._add(rule, "built in", eager=False)
+
+    def _add(self, rule: Rule, source: str, *, eager: bool) -> None:
+        if rule not in self.sources:
+            self.sources[rule] = source
+            index = self.eager if eager else self.fallbacks if isinstance(rule.root, Composite) else self.lowerings
+            index[rule.root].append(rule)
+
+    def is_legal(self, node: Node) -> bool:
+        return node.op.name in self.keep or self.target.accepts(node)
+
+    def protected(self, rule: Rule, nodes: Sequence[Node]) -> str:
+        """Why `rule` may not replace the nodes that it has matched; empty if it may."""
+        for node in nodes:
+            if node.op.name in self.keep:
+                return f"{node.op.name} is kept"
+            if node is not nodes[0] and node.op in self._overridden and rule in self._ours:
+                return f"it would bypass the rule that overrides {node.op.name}"
+        return ""

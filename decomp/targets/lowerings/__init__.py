@@ -1,0 +1,5 @@
+"""Rules that spell a primitive with others, for a target that lacks it. An op's rules are tried in this order."""
+
+from decomp.targets.lowerings import arithmetic, contractions, movement, precision, sequences
+
+LOWERINGS = (*precision.RULES, *arithmetic.RULES, *movement.RULES, *sequences.RULES, *contractions.RULES)

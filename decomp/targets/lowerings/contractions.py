@@ -1,0 +1,57 @@
+"""Convolutions, matrix products and sums from one another."""
+
+from typing import Any
+
+import primitives as p
+from decomp.rewrite.rules import rule
+from decomp.targets.lowerings.precision import is_narrow
+from primitives import DType, Value
+from primitives.arrays import expand_dims, full, spread
+from primitives.contractions import Pairs
+from primitives.windows import Steps
+from shape_infer import product
+
+
+def _spaced_and_padded(x: Value, padding: Pairs, input_dilation: Steps) -> Value:
+    for axis, step in enumerate(input_dilation, 2):
+        x = spread(x, axis, step)
+    high = [after - (step - 1) for (_, after), step in zip(padding, input_dilation)]
+    return p.pad(x, [0, 0, *(before for before, _ in padding)], [0, 0, *high])
+
+
+def _pads_its_input(padding: Pairs, input_dilation: Steps) -> bool:
+    return any(pair != (0, 0) for pair in padding) or max(input_dilation) > 1
+
+
+@rule(p.convolve, when=_pads_its_input)
+def convolve_after_padding(x: Value, weight: Value, padding: Pairs, input_dilation: Steps, **attrs: Any) -> Value:
+    """Space out and pad the input first, and convolve without either."""
+    return p.convolve(_spaced_and_padded(x, padding, input_dilation), weight, **attrs)
+
+
+@rule(p.convolve, when=lambda padding, input_dilation: not _pads_its_input(padding, input_dilation))
+def convolve_by_matmul(x: Value, weight: Value, stride: Steps, dilation: Steps, groups: int) -> Value:
+    """Multiply each group's filters by its windows, laid out as columns."""
+    batch, filters, depth = x.shape[0], weight.shape[0], product(weight.shape[1:])
+    windows = p.window(x, weight.shape[2:], stride, dilation)
+    counts = windows.shape[x.ndim :]
+    columns = windows.reshape(batch, groups, depth, product(counts))
+    return (weight.reshape(groups, filters // groups, depth) @ columns).reshape(batch, filters, *counts)
+
+
+@rule(p.matmul, when=lambda a: not is_narrow(a))
+def matmul_by_sum(a: Value, b: Value) -> Value:
+    """Sum the product of every row with every column."""
+    return p.reduce_sum(expand_dims(a, -1) * expand_dims(b, -3), -2)
+
+
+@rule(p.reduce_sum, when=lambda x: x.dtype is not DType.BOOL)
+def sum_by_matmul(x: Value, axes: tuple[int, ...]) -> Value:
+    """Multiply by a column of ones."""
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    shape, length = [x.shape[axis] for axis in kept], product(x.shape[axis] for axis in axes)
+    rows = p.transpose(x, [*kept, *axes]).reshape(product(shape), length)
+    return p.reshape(rows @ full([length, 1], 1, x.dtype), shape)
+
+
+RULES = (convolve_after_padding, convolve_by_matmul, matmul_by_sum, sum_by_matmul)

@@ -1,0 +1,89 @@
+"""A backend, described by the ops that it accepts."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+from decomp import plugins
+from decomp.registry import op_names
+from decomp.rewrite.rules import Rule, as_rules
+from primitives import NAMES, Node
+from shape_infer import DecompError
+
+#: The module that defines each built-in target, as `TARGET`.
+_BUILT_IN = {"primitives": __name__, "onnx": "decomp.exporters.onnx", "stablehlo": "decomp.exporters.stablehlo"}
+
+Test: TypeAlias = Callable[[Node], bool]
+
+
+class Target:
+    """The ops that a backend accepts: any of the primitives, and composite ops that it has natively.
+
+    `when` narrows an op to the nodes that a function approves. Of the `rules`, one for a single op is tried on the
+    nodes that are refused, and a pattern of several nodes everywhere.
+    """
+
+    def __init__(
+        self, name: str, ops: Iterable[str], *, when: Mapping[str, Test] | None = None, rules: Iterable[Rule] = ()
+    ) -> None:
+        self.name = name
+        self.ops = op_names(ops)
+        self.when = dict(when or {})
+        self.rules = as_rules(rules)
+        for narrowed, test in self.when.items():
+            if narrowed not in self.ops or not callable(test):
+                raise DecompError(
+                    f"when should map ops of {name} to functions of a node, but has {narrowed}: {test!r}."
+                )
+
+    def __repr__(self) -> str:
+        return f"<Target {self.name}: {len(self.ops)} ops>"
+
+    def accepts(self, node: Node) -> bool:
+        name = node.op.name
+        return name in self.ops and (name not in self.when or self.when[name](node))
+
+    @staticmethod
+    def of(target: TargetLike) -> Target:
+        """The target with this name, in this TOML file, or of these ops. None is the primitives."""
+        if isinstance(target, Target):
+            return target
+        if target is None:
+            return TARGET
+        if isinstance(target, os.PathLike) or (isinstance(target, str) and target.lower().endswith(".toml")):
+            from decomp.targets.toml import read_target
+
+            return read_target(target)
+        if isinstance(target, str):
+            return named_target(target)
+        return Target("the target", target)
+
+
+TargetLike: TypeAlias = Target | str | os.PathLike[str] | Iterable[str] | None
+
+TARGET = Target("primitives", NAMES)
+
+
+def named_target(name: str) -> Target:
+    """A built-in target, or one that a plug-in offers."""
+    from decomp.files.text import did_you_mean
+
+    found: Target
+    if name in _BUILT_IN:
+        found = importlib.import_module(_BUILT_IN[name]).TARGET
+    elif name in (installed := plugins.entry_points(plugins.TARGETS)):
+        found = plugins.load(installed[name], _expect_target)
+    else:
+        known = [*_BUILT_IN, *installed]
+        advice = did_you_mean(name, known) or f" Give a .toml file, or one of: {', '.join(known)}."
+        raise DecompError(f"There is no target called {name}.{advice}")
+    return found
+
+
+def _expect_target(loaded: Any) -> Target:
+    if not isinstance(loaded, Target):
+        raise DecompError(f"it should be a decomp.Target, but is {loaded!r}.")
+    return loaded
