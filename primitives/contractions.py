@@ -72,12 +72,12 @@ def convolve(
     reason = f"{x.type} should have {groups * weight.shape[1]} channels, for weight {weight.type} and groups={groups}."
     require(eq(groups * weight.shape[1], x.shape[1]), reason)
     require(eq(weight.shape[0] % groups, 0), f"The filters of weight {weight.type} should divide into {groups} groups.")
-    padded = _padded_extents(x.shape[2:], attrs["padding"], attrs["input_dilation"])
+    padded = padded_extents(x.shape[2:], attrs["padding"], attrs["input_dilation"])
     counts = count_windows(padded, weight.shape[2:], attrs["stride"], attrs["dilation"])
     return record(convolve, [x, weight], x.dtype, (x.shape[0], weight.shape[0], *counts), **attrs)
 
 
-def _padded_extents(extents: Shape, padding: Pairs, input_dilation: Steps) -> Shape:
+def padded_extents(extents: Shape, padding: Pairs, input_dilation: Steps) -> Shape:
     return tuple((n - 1) * step + 1 + low + high for n, step, (low, high) in zip(extents, input_dilation, padding))
 
 
@@ -88,7 +88,7 @@ def _(
     batch, channels, *extents = x.shape
     spaced = np.zeros((batch, channels, *(n * step for n, step in zip(extents, input_dilation))), x.dtype)
     spaced[tuple(slice(None, None, step) for step in (1, 1, *input_dilation))] = x
-    padded = _padded_extents(x.shape[2:], padding, input_dilation)
+    padded = padded_extents(x.shape[2:], padding, input_dilation)
     low = [0, 0, *(before for before, _ in padding)]
     high = [0, 0, *(max(int(n), 0) - have - before for n, have, before in zip(padded, spaced.shape[2:], low[2:]))]
     spaced = pad.evaluate([spaced], {"low": low, "high": high, "value": 0}, DType.of(x.dtype))
@@ -126,7 +126,7 @@ def _convolve_to(
 ) -> Value:
     """Convolve, with whatever high padding gives a result of spatial size `counts`."""
     spans = map(window_span, counts, weight.shape[2:], stride, dilation)
-    have = _padded_extents(x.shape[2:], [(before, 0) for before in low], spacing)
+    have = padded_extents(x.shape[2:], [(before, 0) for before in low], spacing)
     padding = [(before, span - extent) for before, span, extent in zip(low, spans, have)]
     return convolve(x, weight, stride, padding, dilation, spacing, groups)
 
