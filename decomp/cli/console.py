@@ -18,9 +18,9 @@ from primitives import NAMES, Graph
 _UNWRAPPED = 1000
 
 
-def console(*, stderr: bool = False) -> Console:
+def console(*, stderr: bool = False, quiet: bool = False) -> Console:
     """A console that prints text as it is: `f32[b]` is a type, not markup."""
-    found = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    found = Console(stderr=stderr, quiet=quiet, markup=False, highlight=False, emoji=False)
     if not found.is_terminal:
         found.width = _UNWRAPPED
     return found

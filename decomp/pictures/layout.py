@@ -22,7 +22,7 @@ _CENTRING = 0.03
 
 @dataclass(eq=False, slots=True)
 class Block:
-    """A rectangle with ports: for each value that it takes at its top or gives at its bottom, an offset from its left."""
+    """A rectangle. Each value that enters at its top or exits at its bottom has an offset from its left edge."""
 
     width: float
     height: float
@@ -69,7 +69,7 @@ def waypoint(
 
 
 def arrange(blocks: Sequence[Block], reach: int, tag: Callable[[Any], Block]) -> Layout:
-    """Lay out `blocks`, each listed after those that it takes from. `tag` stands for a value more than `reach` above."""
+    """Lay out `blocks`, each listed after its sources. A `tag` stands for a value more than `reach` layers above."""
     sources = {value: block for block in blocks for value in block.exits}
     _assign_layers(blocks, sources)
     placed = [*blocks, *_link(blocks, sources, reach, tag)]
@@ -86,7 +86,7 @@ def arrange(blocks: Sequence[Block], reach: int, tag: Callable[[Any], Block]) ->
 
 
 def _assign_layers(blocks: Sequence[Block], sources: dict[Any, Block]) -> None:
-    """Each block goes as high as it can. Then those that lengthen no more wires than they shorten sink to their users."""
+    """Each block goes as high as it can. Then those with one source or none sink to just above their first user."""
     first = int(any(block.pinned == "top" for block in blocks))
     for block in blocks:
         lowest_source = max((sources[value].layer for value in block.entries), default=first - 1)
@@ -153,7 +153,7 @@ def _wish(block: Block, links: list[_Link]) -> tuple[float, float]:
 
 
 def _pack(layer: list[Block], wishes: dict[Block, tuple[float, float]]) -> None:
-    """Put the blocks, in order and apart, nearest to their wishes: isotonic regression, by pooling adjacent violators."""
+    """Put the blocks, in order and apart, nearest to their wishes. This is isotonic regression, by pooling."""
     offsets, offset = [], 0.0
     pools: list[tuple[float, float, int]] = []
     for block in layer:

@@ -11,8 +11,8 @@ def to_networkx(graph: Graph) -> Any:
     """A `networkx.MultiDiGraph` with a node for each input, node and output, and an edge for each use of a value.
 
     Nodes are called `"input:x"`, `"node:0"` and `"output:loss"`. Their `kind` is that prefix; inputs and outputs have a
-    `name`, and the others `op`, `attributes`, and their origin as `source`, `place` and `rules`. Edges have the `value`'s
-    name, its `type`, and the `operand`'s position. All of these are strings or integers, so any writer takes them.
+    `name`, and the others `op`, `attributes`, and their origin as `source`, `place` and `rules`. Edges have the
+    `value`'s name, its `type`, and the `operand`'s position. All are strings or integers, so any writer takes them.
     """
     import networkx
 

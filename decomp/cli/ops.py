@@ -1,0 +1,59 @@
+"""`decomp ops`: the ops that there are."""
+
+import os
+import re
+from collections.abc import Sequence
+
+import click
+
+from decomp.catalogue import Entry, catalogue, entry_of, ops_page
+from decomp.cli.console import console, print_json, table
+from decomp.cli.models import load_model
+from decomp.cli.options import import_option, json_option
+from decomp.registry import find_op
+
+#: With no more ops than this, each is shown in full.
+_MAX_DETAILED = 6
+
+
+@click.command()
+@click.argument("words", nargs=-1)
+@click.option("--primitives", is_flag=True, help="List only the primitives.")
+@click.option("--markdown", is_flag=True, help="Print the manual's page of ops. This needs PyTorch and onnx.")
+@import_option
+@json_option
+def ops(words: Sequence[str], primitives: bool, markdown: bool, as_json: bool) -> None:
+    """List the ops and their conventions.
+
+    Each of WORDS chooses the ops that have it in their name or family, or, if it is a model, the ops that it uses.
+
+    \b
+    Examples:
+      decomp ops
+      decomp ops amax
+      decomp ops model.onnx --json
+    """
+    if markdown:
+        click.echo(ops_page(), nl=False)
+        return
+    chosen = dict.fromkeys(entry for word in words for entry in _matching(word)) if words else catalogue()
+    entries = [entry for entry in chosen if entry.kind == "primitive" or not primitives]
+    if as_json:
+        print_json([entry._asdict() for entry in entries])
+    elif len(entries) <= _MAX_DETAILED:
+        console().print("\n\n".join(map(_in_full, entries)))
+    else:
+        rows = [(each.name, each.kind, re.split(r"(?<=\.) (?=[A-Z`])", each.description)[0]) for each in entries]
+        console().print(table(["op", "kind", "what it does"], rows))
+
+
+def _matching(word: str) -> list[Entry]:
+    if os.path.isfile(word) or ":" in word:
+        return [entry_of(find_op(name)) for name in load_model(word).op_counts()]
+    found = [entry for entry in catalogue() if word.lower() in entry.name.lower() or word.lower() == entry.family]
+    return found or [entry_of(find_op(word))]
+
+
+def _in_full(entry: Entry) -> str:
+    notes = [entry.description, entry.conventions, entry.gradient and f"Its gradient is {entry.gradient}."]
+    return "\n  ".join([f"{entry.name}({entry.parameters})", *filter(None, notes)])

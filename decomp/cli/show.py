@@ -1,0 +1,65 @@
+"""`decomp show`: a model as text, a summary or a picture."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from decomp.cli.console import console, print_json, table
+from decomp.cli.models import MODEL_HELP, model_argument
+from decomp.cli.options import json_option
+from decomp.cli.writing import PICTURES, output_option, write_graph
+from primitives import Graph
+
+
+@click.command(epilog=MODEL_HELP)
+@output_option("Draw the model, or save it as text.", (*PICTURES, ".dg"))
+@click.option("--summary", is_flag=True, help="Show the inputs, outputs and op counts, without the nodes.")
+@json_option
+@model_argument
+def show(graph: Graph, outputs: Sequence[Path], summary: bool, as_json: bool) -> None:
+    """Print a model's graph, or draw it.
+
+    \b
+    Examples:
+      decomp show model.onnx --summary
+      decomp show step.dg -o step.svg
+    """
+    for path in outputs:
+        write_graph(graph, path)
+    if as_json:
+        print_json(_describe(graph))
+    elif summary:
+        _print_summary(_describe(graph))
+    else:
+        click.echo("\n".join(f"Wrote {path}" for path in outputs) or graph)
+
+
+def _describe(graph: Graph) -> dict[str, Any]:
+    return {
+        "inputs": [
+            {"name": name, "type": str(value.type), "stored": name in graph.stored, "frozen": name in graph.frozen}
+            for name, value in graph.inputs.items()
+        ],
+        "outputs": [{"name": name, "type": str(value.type)} for name, value in graph.outputs.items()],
+        "sizes": list(graph.size_names),
+        "requirements": [str(requirement.condition) for requirement in graph.requirements],
+        "nodes": len(graph.nodes),
+        "op_counts": graph.op_counts(),
+    }
+
+
+def _print_summary(facts: dict[str, Any]) -> None:
+    inputs = [
+        (each["name"], each["type"], ", ".join(flag for flag in ("stored", "frozen") if each[flag]))
+        for each in facts["inputs"]
+    ]
+    for shown in (
+        table(["input", "type", ""], inputs),
+        table(["output", "type"], [each.values() for each in facts["outputs"]]),
+        table(["the sizes must satisfy"], [[condition] for condition in facts["requirements"]]),
+        table(["op", ">count"], facts["op_counts"].items(), ["total", facts["nodes"]]),
+    ):
+        if shown.rows:
+            console().print(shown, "")
