@@ -3,6 +3,7 @@
 from decomp import ops
 from decomp.autodiff.graphs import grad
 from decomp.composite import op
+from decomp.exporters import export, to_torch
 from decomp.files.dg import save
 from decomp.files.loading import load
 from decomp.frontends.torch import from_torch
@@ -28,6 +29,7 @@ __all__ = [
     "Value",
     "compile",
     "decompose",
+    "export",
     "from_torch",
     "grad",
     "gradient_of",
@@ -37,5 +39,6 @@ __all__ = [
     "rule",
     "save",
     "to_networkx",
+    "to_torch",
     "trace",
 ]

@@ -1,0 +1,59 @@
+"""Graphs out to other programs: ONNX, StableHLO, C, pictures and PyTorch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from decomp.exporters import onnx, stablehlo
+from decomp.extras import import_extra
+from decomp.files.paths import PathLike, as_path
+from decomp.pictures import write_picture
+from decomp.rewrite.decomposition import decompose
+from decomp.tracing import expect_graph
+from primitives import Graph
+from primitives.replay import fix_sizes
+from shape_infer import DecompError, FormatError
+
+if TYPE_CHECKING:
+    import torch
+
+
+def export(graph: Graph, path: PathLike, sizes: Mapping[str, int] | None = None) -> None:
+    """Write `graph` as `.onnx`, `.mlir` (StableHLO), `.c` (with its `.h`), `.svg` or `.dot`, by the suffix of `path`.
+
+    `sizes={"B": 8}` fixes dims. Whatever the format lacks is decomposed. A failure leaves an earlier file as it was.
+    """
+    expect_graph(graph)
+    file = as_path(path)
+    if sizes is not None and not isinstance(sizes, Mapping):
+        raise DecompError(f'sizes should map names to integers, as {{"B": 8}} does, but is {sizes!r}.')
+
+    def sized(graph: Graph) -> Graph:
+        return fix_sizes(graph, sizes) if sizes else graph
+
+    match file.suffix.lower():
+        case ".onnx":
+            onnx.write_onnx(sized(decompose(graph, target=onnx.TARGET)), file)
+        case ".mlir":
+            stablehlo.write_stablehlo(sized(decompose(graph, target=stablehlo.TARGET)), file)
+        case ".c":
+            from decomp.exporters.c import write_c
+
+            write_c(sized(decompose(graph)), file)
+        case ".svg" | ".dot":
+            write_picture(sized(graph), file)
+        case suffix:
+            advice = " Use save for a .dg file." if suffix == ".dg" else ""
+            raise FormatError(
+                f"Cannot export to {file}: its name should end in .onnx, .mlir, .c, .svg or .dot.{advice}"
+            )
+
+
+def to_torch(graph: Graph) -> torch.fx.GraphModule:
+    """A module of plain ATen ops, for any device. It takes the inputs with no stored value, and returns a tuple."""
+    expect_graph(graph)
+    import_extra("torch", "to_torch")
+    from decomp.exporters.fx.module import build_module
+
+    return build_module(decompose(graph))

@@ -1,0 +1,1 @@
+"""Building a `torch.fx.GraphModule`. Importing a module of this package imports PyTorch."""

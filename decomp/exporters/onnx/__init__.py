@@ -1,0 +1,17 @@
+"""Writing ONNX."""
+
+from pathlib import Path
+
+from decomp.extras import import_extra
+from decomp.targets import Target
+from primitives import NAMES, Graph
+
+TARGET = Target("onnx", NAMES)
+
+
+def write_onnx(graph: Graph, path: Path) -> None:
+    """Write a graph of the ops that `TARGET` accepts."""
+    import_extra("onnx", "Writing ONNX")
+    from decomp.exporters.onnx.model import write_model
+
+    write_model(graph, path)

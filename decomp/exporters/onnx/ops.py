@@ -1,0 +1,246 @@
+"""Each op in ONNX: the lowerings that come first, and the spelling of what they leave."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+import primitives as p
+from decomp.exporters import instructions as i
+from decomp.exporters.lowering import (
+    arithmetic,
+    convolution,
+    functions,
+    lowers,
+    movement,
+    operands_of,
+    widening,
+    windows,
+)
+from decomp.exporters.onnx.writer import UINT32, Writer
+from decomp.exporters.spellings import Spellings
+from primitives import DType, Value
+from primitives.arrays import full
+from primitives.contractions import Pairs
+from primitives.op import Array
+from primitives.types import BF16, BOOL, F32, I8, I32, I64, U8
+from primitives.windows import Steps
+from shape_infer import Shape, Size, product
+
+
+@lowers(p.reduce_sum)
+def exact_integer_sum(x: Value, axes: Sequence[int]) -> Value | None:
+    """ONNX Runtime sums integers as floats, which is exact only for those that were widened to i64."""
+    if x.dtype is not I64 or any(not source.dtype.is_float for source in operands_of(p.cast, x)):
+        return None
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    shape, length = [x.shape[axis] for axis in kept], product(x.shape[axis] for axis in axes)
+    rows = p.transpose(x, [*kept, *axes]).reshape(product(shape), length)
+    return (rows @ full((length, 1), 1, I64)).reshape(shape)
+
+
+@lowers(p.where)
+def where_as_logic(condition: Value, x: Value, y: Value) -> Value | None:
+    return (condition & x) | (~condition & y) if x.dtype is BOOL else None
+
+
+_FUNCTIONS = (p.exp, p.log, p.sqrt, p.tanh, p.erf, p.sin, p.cos, p.atan, p.floor)
+_ARITHMETIC = (p.add, p.sub, p.mul, p.div, p.pow, p.less, p.equal, p.where, i.less_equal)
+_ALONG_AXES = (p.reduce_sum, p.reduce_max, p.cumsum, p.cumprod, p.argsort, p.scatter_add, p.fold, p.matmul, p.convolve)
+
+LOWERINGS = [
+    movement.without_empty_tensors,
+    arithmetic.any_as_maximum,
+    widening(arithmetic.HALVES, *_FUNCTIONS, *_ARITHMETIC, *_ALONG_AXES, p.pad),
+    widening({BOOL: U8}, p.less, i.less_equal, p.reduce_max),
+    widening({I8: I32, U8: I32}, p.cumsum, p.cumprod, p.matmul),
+    widening({I8: I64, U8: I64, I32: I64}, p.reduce_sum),
+    arithmetic.less_or_equal,
+    arithmetic.negation,
+    arithmetic.cast_in_two_steps,
+    arithmetic.flooring_division,
+    arithmetic.power_by_squaring,
+    arithmetic.uniform_as_hash,
+    exact_integer_sum,
+    where_as_logic,
+    functions.erf_by_polynomials,
+    functions.atan_by_refinement,
+    movement.slice_then_reverse,
+    movement.pad_then_crop,
+    movement.gather_whole_rows,
+    windows.window_by_axes,
+    windows.fold_by_axes,
+    convolution.convolving([F32]),
+    convolution.input_dilation_as_transposed,
+]
+
+SPELLINGS = Spellings()
+SPELLINGS.one_to_one(
+    {op: op.name.capitalize() for op in (*_FUNCTIONS, p.sub, p.div, p.pow, p.less, p.equal, p.where)}
+    | {p.matmul: "MatMul", i.less_equal: "LessOrEqual", i.logical_not: "Not", i.truncated_div: "Div"}
+    | {i.bit_xor: "BitwiseXor"},
+    lambda op_type, w, out, *inputs: w.op(op_type, *inputs),
+)
+
+
+@SPELLINGS.of(p.constant)
+def _(w: Writer, out: Value, value: Array) -> str:
+    return w.constant(value, value.dtype)
+
+
+@SPELLINGS.of(p.iota)
+def _(w: Writer, out: Value, size: Size) -> str:
+    return w.op("Range", w.scalar(0), w.scalar(size), w.scalar(1))
+
+
+@SPELLINGS.of(p.dim)
+def _(w: Writer, out: Value, size: Size) -> str:
+    return w.scalar(size)
+
+
+@SPELLINGS.of(p.cast)
+def _(w: Writer, out: Value, x: Value, dtype: DType) -> str:
+    return w.cast(x, dtype)
+
+
+@SPELLINGS.of(p.stop_gradient)
+def _(w: Writer, out: Value, x: Value) -> str:
+    return w.names[x]
+
+
+@SPELLINGS.of(p.add)
+def _(w: Writer, out: Value, x: Value, y: Value) -> str:
+    return w.op("Or" if x.dtype is BOOL else "Add", x, y)
+
+
+@SPELLINGS.of(p.mul)
+def _(w: Writer, out: Value, x: Value, y: Value) -> str:
+    return w.op("And" if x.dtype is BOOL else "Mul", x, y)
+
+
+@SPELLINGS.of(i.shift_right)
+def _(w: Writer, out: Value, x: Value, bits: int) -> str:
+    return w.cast(w.op("BitShift", w.op("Cast", x, to=UINT32), w.constant(bits, np.uint32), direction="RIGHT"), I32)
+
+
+@SPELLINGS.of(p.reshape)
+def _(w: Writer, out: Value, x: Value, shape: Shape) -> str:
+    return w.op("Reshape", x, w.vector(shape), allowzero=1)
+
+
+@SPELLINGS.of(p.transpose)
+def _(w: Writer, out: Value, x: Value, axes: Sequence[int]) -> str:
+    return w.op("Transpose", x, perm=axes)
+
+
+@SPELLINGS.of(p.broadcast)
+def _(w: Writer, out: Value, x: Value, shape: Shape) -> str:
+    if x.dtype is BF16:
+        return w.cast(w.op("Expand", w.cast(x, F32), w.vector(shape)), BF16)
+    return w.op("Expand", x, w.vector(shape))
+
+
+@SPELLINGS.of(p.slice)
+def _(w: Writer, out: Value, x: Value, start: Shape, shape: Shape, step: Steps) -> str:
+    cuts = [
+        (first, first + count * each, axis, each)
+        for axis, (first, count, each) in enumerate(zip(start, shape, step))
+        if (first, count, each) != (0, x.shape[axis], 1)
+    ]
+    return w.op("Slice", x, *map(w.vector, zip(*cuts))) if cuts else w.names[x]
+
+
+@SPELLINGS.of(i.reverse)
+def _(w: Writer, out: Value, x: Value, axes: Sequence[int]) -> str:
+    minus_ones = w.vector([-1] * len(axes))
+    return w.op("Slice", x, minus_ones, w.vector([I64.lowest] * len(axes)), w.vector(axes), minus_ones)
+
+
+@SPELLINGS.of(p.pad)
+def _(w: Writer, out: Value, x: Value, low: Shape, high: Shape, value: float) -> str:
+    return w.op("Pad", x, w.vector([*low, *high]), w.constant(value, x.dtype.numpy))
+
+
+@SPELLINGS.of(p.concat)
+def _(w: Writer, out: Value, *parts: Value, axis: int) -> str:
+    return w.op("Concat", *parts, axis=axis)
+
+
+@SPELLINGS.of(p.reduce_sum)
+def _(w: Writer, out: Value, x: Value, axes: Sequence[int]) -> str:
+    return w.op("ReduceSum", x, w.vector(axes), keepdims=0)
+
+
+@SPELLINGS.of(p.reduce_max)
+def _(w: Writer, out: Value, x: Value, axes: Sequence[int]) -> str:
+    largest = w.op("ReduceMax", x, w.vector(axes), keepdims=0)
+    if not x.dtype.is_float:
+        return largest
+    # ReduceMax may drop a NaN. A sum of magnitudes is NaN just where there is one.
+    total = w.op("ReduceSum", w.op("Abs", x), w.vector(axes), keepdims=0)
+    return w.op("Where", w.op("IsNaN", total), total, largest)
+
+
+@SPELLINGS.of(p.cumsum)
+def _(w: Writer, out: Value, x: Value, axis: int) -> str:
+    return w.op("CumSum", x, w.scalar(axis))
+
+
+@SPELLINGS.of(p.cumprod)
+def _(w: Writer, out: Value, x: Value, axis: int) -> str:
+    return w.op("CumProd", x, w.scalar(axis))
+
+
+@SPELLINGS.of(p.argsort)
+def _(w: Writer, out: Value, x: Value, axis: int) -> str:
+    def order_of(keys: Value | str) -> str:
+        return w.op("TopK", keys, w(x.shape[axis]), results=2, axis=axis, largest=0)
+
+    if not x.dtype.is_float:
+        return order_of(x)
+    # TopK is stable, but has no place for NaN. So sort NaN with infinity, and then again by what was NaN.
+    is_nan = w.op("IsNaN", x)
+    order = order_of(w.op("Where", is_nan, w.constant(math.inf, x.dtype.numpy), x))
+    return w.op(
+        "GatherElements", order, order_of(w.op("GatherElements", w.cast(is_nan, I32), order, axis=axis)), axis=axis
+    )
+
+
+def _strict(w: Writer, index: Value) -> Value | str:
+    """ONNX counts a negative position from the end. Ours is an error, so it is put out of range."""
+    if index not in w.unchecked:
+        return index
+    zero, outside = (w.constant(number, index.dtype.numpy) for number in (0, index.dtype.lowest))
+    return w.op("Where", w.op("Less", index, zero), outside, index)
+
+
+@SPELLINGS.of(p.gather)
+def _(w: Writer, out: Value, x: Value, index: Value, axis: int) -> str:
+    return w.op("GatherElements", x, _strict(w, index), axis=axis)
+
+
+@SPELLINGS.of(i.take)
+def _(w: Writer, out: Value, x: Value, index: Value, axis: int) -> str:
+    return w.op("Gather", x, _strict(w, index), axis=axis)
+
+
+@SPELLINGS.of(p.scatter_add)
+def _(w: Writer, out: Value, x: Value, index: Value, updates: Value, axis: int) -> str:
+    # Not ScatterND, even for whole rows: with several threads, ONNX Runtime loses its repeated indices.
+    return w.op("ScatterElements", x, _strict(w, index), updates, axis=axis, reduction="add")
+
+
+@SPELLINGS.of(i.plain_convolve)
+def _(w: Writer, out: Value, x: Value, weight: Value, stride: Steps, padding: Pairs, dilation: Steps,
+      input_dilation: Steps, groups: int) -> str:  # fmt: skip
+    pads = sum(zip(*padding), ())
+    return w.op(
+        "Conv", x, weight, kernel_shape=weight.shape[2:], strides=stride, pads=pads, dilations=dilation, group=groups
+    )
+
+
+@SPELLINGS.of(i.convolve_transposed)
+def _(w: Writer, out: Value, x: Value, weight: Value, stride: Steps, dilation: Steps, groups: int) -> str:
+    return w.op(
+        "ConvTranspose", x, weight, kernel_shape=weight.shape[2:], strides=stride, dilations=dilation, group=groups
+    )

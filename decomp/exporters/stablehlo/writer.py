@@ -1,0 +1,137 @@
+"""The lines of a StableHLO function, as they are written."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from decomp.exporters.sizes import Operation, SizeWriter, is_static
+from primitives import DType, Graph, TensorType, Value
+from primitives.types import BOOL, I32, I64, U8
+from shape_infer import Condition, Size
+
+INTEGER, TRUTH = TensorType(I64, ()), TensorType(BOOL, ())
+_DIRECTIONS = {"==": "EQ", "!=": "NE", "<=": "LE"}
+
+
+class Tensor(NamedTuple):
+    name: str
+    type: TensorType
+
+
+def type_text(type: TensorType) -> str:
+    sizes = "".join(f"{size}x" if isinstance(size, int) else "?x" for size in type.shape)
+    return f"tensor<{sizes}{ {BOOL: 'i1', U8: 'ui8'}.get(type.dtype, type.dtype) }>"
+
+
+def quoted(text: str) -> str:
+    """`text` as an MLIR string, whatever it holds."""
+
+    def escape(found: re.Match[str]) -> str:
+        return "".join(f"\\{byte:02X}" for byte in found[0].encode(errors="replace"))
+
+    return '"' + re.sub(r'["\\\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]', escape, text) + '"'
+
+
+def integers(values: Iterable[Any]) -> str:
+    listed = ", ".join(map(str, values))
+    return f"array<i64: {listed}>" if listed else "array<i64>"
+
+
+def _literal(array: np.ndarray[Any, Any]) -> str:
+    if array.size == 0:
+        return ""
+    if array.dtype == bool:
+        return str(array.tolist()).lower()
+    if array.size > 1:
+        return f'"0x{array.tobytes().hex().upper()}"'
+    number = array.item()
+    if isinstance(number, float):  # MLIR needs a point in a float, and takes NaN and the infinities only as bits
+        exact = np.format_float_scientific(number, trim="0")
+        return exact if math.isfinite(number) else f"0x{array.tobytes()[::-1].hex().upper()}"
+    return str(number)
+
+
+class Writer(SizeWriter[Tensor]):
+    """A size is an i64 scalar, computed only by ops that shape refinement can fold."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self.lines: list[str] = []
+        self.arguments = {name: Tensor(f"%arg{at}", x.type) for at, (name, x) in enumerate(graph.inputs.items())}
+        self.tensors: dict[Value, Tensor] = dict(zip(graph.inputs.values(), self.arguments.values()))
+        #: The private functions that the lines call, by name.
+        self.functions: dict[str, str] = {}
+        self._shared: dict[str, str] = {}
+
+    def tensor(self, value: Value | Tensor) -> Tensor:
+        return value if isinstance(value, Tensor) else self.tensors[value]
+
+    def define(self, text: str, type: TensorType, results: int = 1) -> Tensor:
+        """The last result of the op written as `text`. An equal op is written only once."""
+        if text not in self._shared:
+            name = self._shared[text] = f"%{len(self._shared)}"
+            self.lines.append(f"{name}:{results} = {text}" if results > 1 else f"{name} = {text}")
+        return Tensor(self._shared[text] + (f"#{results - 1}" if results > 1 else ""), type)
+
+    def signature(self, operands: Iterable[Value | Tensor]) -> tuple[str, str]:
+        """The names of `operands`, and their types."""
+        tensors = list(map(self.tensor, operands))
+        return ", ".join(each.name for each in tensors), ", ".join(type_text(each.type) for each in tensors)
+
+    def op(self, name: str, type: TensorType, *operands: Value | Tensor, region: str = "", **attributes: Any) -> Tensor:
+        """An op in MLIR's generic form, which every version reads. Its dialect is StableHLO unless `name` has one."""
+        names, types = self.signature(operands)
+        settings = ", ".join(f"{key} = {value}" for key, value in attributes.items())
+        call = f'"{name if "." in name else f"stablehlo.{name}"}"({names})'
+        parts = [call, region and f"({region})", settings and f"{{{settings}}}", f": ({types}) -> {type_text(type)}"]
+        return self.define(" ".join(filter(None, parts)), type)
+
+    def compare(self, direction: str, type: TensorType, x: Value | Tensor, y: Value | Tensor) -> Tensor:
+        return self.op("compare", type, x, y, comparison_direction=f"#stablehlo<comparison_direction {direction}>")
+
+    def constant(self, value: Any, dtype: DType = I64) -> Tensor:
+        array = np.asarray(value, dtype.numpy)
+        type = TensorType(dtype, array.shape)
+        return self.define(f"stablehlo.constant dense<{_literal(array)}> : {type_text(type)}", type)
+
+    def vector(self, sizes: Sequence[Size]) -> Tensor:
+        if is_static(*sizes):
+            return self.constant(sizes)
+        parts = [self.op("reshape", TensorType(I64, (1,)), self(size)) for size in sizes]
+        return self.op("concatenate", TensorType(I64, (len(parts),)), *parts, dimension=0)
+
+    def integer(self, value: int) -> Tensor:
+        return self.constant(value)
+
+    def extent(self, input: str, axis: int) -> Tensor:
+        size = self.op("get_dimension_size", TensorType(I32, ()), self.arguments[input], dimension=axis)
+        return self.op("convert", INTEGER, size)
+
+    def apply(self, operation: Operation, a: Tensor, b: Tensor) -> Tensor:
+        return self.op(operation, INTEGER, a, b)
+
+    def floor_scale(self, a: Tensor, scale: float) -> Tensor:
+        """Refinement folds no floats. So multiply by the mantissa, in two parts, and add half of the last bit kept."""
+        mantissa, exponent = math.frexp(scale)
+        high, low = (self.apply("multiply", a, self(part)) for part in divmod(int(mantissa * 2**53), 2**22))
+
+        def product_over(power: int, added: Tensor) -> Tensor:
+            carried = self.apply("divide", self.apply("add", low, added), self(2**22))
+            return self.apply("divide", self.apply("add", high, carried), self(2 ** min(power - 22, 62)))
+
+        excess, half_bit = product_over(53, self(0)), self(0)
+        for power in (self(2**bit) for bit in range(31)):
+            half_bit = self.op("select", INTEGER, self.compare("LE", TRUTH, power, excess), power, half_bit)
+        return product_over(53 - exponent, half_bit)
+
+    def check(self, condition: Condition, message: str) -> None:
+        """Shape refinement checks this call, and removes it."""
+        cases = [self.compare(_DIRECTIONS[sign], TRUTH, self(a), self(b)) for a, sign, b in condition.alternatives]
+        holds = reduce(lambda a, b: self.op("or", TRUTH, a, b), cases)
+        literal = quoted(message.replace("{", "(").replace("}", ")"))  # braces would be read as places for values
+        settings = f"{{error_message = {literal}, has_side_effect = true}}"
+        self.lines.append(f"stablehlo.custom_call @shape_assertion({holds.name}) {settings} : (tensor<i1>) -> ()")
