@@ -28,6 +28,7 @@ class SizeWriter(ABC, Generic[T]):
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
+        self.facts = Facts(graph.requirements)
         self._solutions = {solution.name: solution for solution in graph.binder.solutions}
         self._places: dict[Size, tuple[str, int]] = {}
         self._written: dict[Size, T] = {}

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import primitives as p
 from decomp.exporters.instructions import bit_xor, less_equal, truncated_div
+from decomp.rewrite.rules import Rule
 from decomp.rewrite.simplifier import Simplifier
 from primitives import DType, Graph, Node, TensorType, Value
 from primitives.builder import Builder
@@ -28,6 +29,11 @@ class Lowering(NamedTuple):
 def lowers(*ops: Op) -> Callable[[Callable[..., Value | None]], Lowering]:
     """Make a lowering from a function that takes the ops' arguments."""
     return lambda function: Lowering(ops, lambda node: function(*node.inputs, **node.attrs))
+
+
+def in_float64(rule: Rule) -> Lowering:
+    """Use a rule for one function, in float64 alone."""
+    return lowers(rule.root)(lambda x: rule.replacement(x) if x.dtype is DType.F64 else None)
 
 
 def widening(wider: Mapping[DType, DType], *ops: Op) -> Lowering:

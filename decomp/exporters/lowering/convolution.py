@@ -60,7 +60,7 @@ def _as_plain(node: Node) -> Value:
     x, weight = node.inputs
     stride, padding, dilation, spacing, groups = node.attrs.values()
     counts, taps, lows = node.output.shape[2:], weight.shape[2:], [low for low, _ in padding]
-    if max(spacing) > 1:  # every position at which the filter meets the image, and of those the wanted ones
+    if max(spacing) > 1:  # compute wherever the filter meets the image, and pick from that
         reach = [gap * (count - 1) for gap, count in zip(dilation, taps)]
         filled = _pad_image(x, [(0, positive_part(1 - extent)) for extent in x.shape[2:]])
         whole = plain_convolve(filled, weight, (1,) * len(taps), list(zip(reach, reach)), dilation, spacing, groups)

@@ -10,7 +10,7 @@ from decomp.exporters import instructions as i
 from decomp.exporters.lowering import (
     arithmetic,
     convolution,
-    functions,
+    in_float64,
     lowers,
     movement,
     operands_of,
@@ -19,24 +19,21 @@ from decomp.exporters.lowering import (
 )
 from decomp.exporters.onnx.writer import UINT32, Writer
 from decomp.exporters.spellings import Spellings
+from decomp.targets.lowerings.arithmetic import atan_by_polynomial, erf_by_polynomial
+from decomp.targets.lowerings.contractions import sum_by_matmul
 from primitives import DType, Value
-from primitives.arrays import full
 from primitives.contractions import Pairs
 from primitives.op import Array
 from primitives.types import BF16, BOOL, F32, I8, I32, I64, U8
 from primitives.windows import Steps
-from shape_infer import Shape, Size, product
+from shape_infer import Shape, Size
 
 
 @lowers(p.reduce_sum)
 def exact_integer_sum(x: Value, axes: Sequence[int]) -> Value | None:
     """ONNX Runtime sums integers as floats, which is exact only for those that were widened to i64."""
-    if x.dtype is not I64 or any(not source.dtype.is_float for source in operands_of(p.cast, x)):
-        return None
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    shape, length = [x.shape[axis] for axis in kept], product(x.shape[axis] for axis in axes)
-    rows = p.transpose(x, [*kept, *axes]).reshape(product(shape), length)
-    return (rows @ full((length, 1), 1, I64)).reshape(shape)
+    widened = any(not source.dtype.is_float for source in operands_of(p.cast, x))
+    return sum_by_matmul.replacement(x, axes) if x.dtype is I64 and not widened else None
 
 
 @lowers(p.where)
@@ -63,8 +60,8 @@ LOWERINGS = [
     arithmetic.uniform_as_hash,
     exact_integer_sum,
     where_as_logic,
-    functions.erf_by_polynomials,
-    functions.atan_by_refinement,
+    in_float64(erf_by_polynomial),
+    in_float64(atan_by_polynomial),
     movement.slice_then_reverse,
     movement.pad_then_crop,
     movement.gather_whole_rows,

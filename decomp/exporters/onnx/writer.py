@@ -66,7 +66,8 @@ class Writer(SizeWriter[str]):
     def vector(self, sizes: Iterable[Size]) -> str:
         parts: list[str] = []
         for dynamic, run in itertools.groupby(sizes, lambda size: isinstance(size, Sym)):
-            parts += map(self, run) if dynamic else [self.constant(list(run))]
+            group = list(run)
+            parts += map(self, group) if dynamic else [self.constant(group)]
         return self.op("Concat", *parts, axis=0) if len(parts) > 1 else parts[0] if parts else self.constant([])
 
     def scalar(self, size: Size) -> str:

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 import primitives as p
 from decomp.exporters import instructions as i
-from decomp.exporters.lowering import arithmetic, convolution, functions, movement, widening, windows
+from decomp.exporters.lowering import arithmetic, convolution, in_float64, movement, sines, widening, windows
 from decomp.exporters.sizes import is_static
 from decomp.exporters.spellings import Spellings
 from decomp.exporters.stablehlo.writer import Tensor, Writer, integers, type_text
+from decomp.targets.lowerings.arithmetic import atan_by_polynomial, tanh_by_exp
 from primitives import DType, TensorType, Value
 from primitives.contractions import Pairs
 from primitives.movement import with_size
@@ -44,12 +45,7 @@ LOWERINGS = [
     convolution.convolving([F32, F64], max_rank=3),
 ]
 #: IREE, which takes only static modules, cannot link these float64 functions.
-STATIC_LOWERINGS = [
-    functions.tanh_by_exp,
-    functions.sin_by_series,
-    functions.cos_by_series,
-    functions.atan_by_refinement,
-]
+STATIC_LOWERINGS = [in_float64(tanh_by_exp), in_float64(atan_by_polynomial), sines.sin_by_series, sines.cos_by_series]
 
 SPELLINGS = Spellings()
 SPELLINGS.one_to_one(
