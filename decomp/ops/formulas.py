@@ -1,0 +1,69 @@
+"""Small pieces that the formulas of several families share. They record no node of their own."""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from primitives import DType, Value, where
+from primitives.arrays import full_like
+from primitives.checks import check, expect_dtype, expect_float, expect_shape
+
+#: Examples for ops that work on each element alone.
+UNARY: dict[str, Any] = dict(x="f32[N, C]")
+BINARY: tuple[dict[str, Any], ...] = dict(x="f32[N, C]", y="f32[N, C]"), dict(x="f32[N, 1]", y="f32[C]")
+
+
+def expect_like(value: Value, model: Value, name: str = "out_grad") -> None:
+    """Require the input called `name` to have the floating dtype and the shape of `model`."""
+    expect_float(value, name)
+    expect_dtype(value, model.dtype, name)
+    expect_shape(value, model.shape, name)
+
+
+def expect_option(given: str, options: Collection[str], name: str) -> None:
+    check(given in options, f"{name} should be one of {', '.join(options)}, but is {given!r}.")
+
+
+def masked(output_mask: Sequence[bool], *results: Value | None) -> tuple[Value | None, ...]:
+    """The results, with None where `output_mask` is false."""
+    check(len(output_mask) == len(results), f"output_mask should have {len(results)} flags, but is {output_mask}.")
+    return tuple(result if wanted else None for wanted, result in zip(output_mask, results))
+
+
+def times(x: Value, factor: Value | None) -> Value:
+    return x if factor is None else x * factor
+
+
+def magnitude(x: Value) -> Value:
+    """|x|, with the slope of the positive side at 0, so that a formula that branches on `x < 0` stays smooth there."""
+    return where(x < 0, -x, x)
+
+
+def isinf(x: Value) -> Value:
+    return (x == math.inf) | (x == -math.inf) if x.dtype.is_float else full_like(x, 0).astype(DType.BOOL)
+
+
+def isfinite(x: Value) -> Value:
+    return (x < math.inf) & (x > -math.inf) if x.dtype.is_float else full_like(x, 1).astype(DType.BOOL)
+
+
+def signbit(x: Value) -> Value:
+    """Whether x is negative or -0.0. Arithmetic cannot see the sign of a NaN, which counts as positive."""
+    return (x < 0) | (1 / x < 0) if x.dtype.is_float else x < 0
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """By Horner's rule. The constant term comes first."""
+    total = full_like(x, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
+
+
+def squaring_scale(peak: Value) -> Value:
+    """A power of two, usually 1, that keeps the squares of numbers up to `peak` from overflowing or vanishing."""
+    exponents = np.finfo(peak.dtype.numpy).maxexp
+    limit, scale = 2.0 ** (exponents * 5 // 16), 2.0 ** (exponents * 11 // 16)
+    return where(peak > limit, 1 / scale, where(peak < 1 / limit, scale, full_like(peak, 1)))

@@ -1,0 +1,117 @@
+"""Rounding to whole numbers, signs, and division with a remainder."""
+
+import math
+
+import numpy as np
+
+from decomp.composite import op
+from decomp.ops.formulas import BINARY, UNARY
+from decomp.spec import checked
+from primitives import DType, Value, floor, stop_gradient, where
+from primitives.arrays import full_like
+
+_WHOLE = dict(x="i32[N, C]")
+_PAIRS = *BINARY, dict(x="i32[N, C]", y="i32[C]")
+_STEPS = dict(x=(-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5, 2.5))
+_DIVISORS = dict(y=(1, 8))
+
+
+@checked(UNARY, _WHOLE, reference=lambda torch, x: x.sign(), conventions="The sign of NaN is 0.")
+@op(widen=False)
+def sign(x: Value) -> Value:
+    """-1, 0 or 1."""
+    return x if x.dtype is DType.BOOL else (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
+
+
+@checked(UNARY, _WHOLE, reference=lambda torch, x: x.ceil(), kinks=_STEPS)
+@op(widen=False)
+def ceil(x: Value) -> Value:
+    """The smallest whole number that is not below x."""
+    return -floor(-x) if x.dtype.is_float else x
+
+
+@checked(UNARY, _WHOLE, reference=lambda torch, x: x.trunc(), kinks=_STEPS)
+@op(widen=False)
+def trunc(x: Value) -> Value:
+    """The nearest whole number toward 0."""
+    return where(x < 0, ceil(x), floor(x)) if x.dtype.is_float else x
+
+
+@checked(UNARY, _WHOLE, reference=lambda torch, x: x.round(), kinks=_STEPS, conventions="Halves go to the even side.")
+@op
+def round(x: Value) -> Value:
+    """The nearest whole number."""
+    if not x.dtype.is_float:
+        return x
+    below = floor(x)
+    is_odd = floor(0.5 * below) != 0.5 * below
+    return where((x - below > 0.5) | ((x - below == 0.5) & is_odd), ceil(x), below)
+
+
+def _split(x: Value) -> tuple[Value, Value]:
+    """Two numbers of half the precision that add up to x, so that their products are exact (Veltkamp)."""
+    shift = 2.0 ** (np.finfo(x.dtype.numpy).nmant // 2 + 1)
+    scale = where(abs(x) > 1, 0.5 / shift, full_like(x, 1))  # against overflow
+    scaled = x * scale
+    spread = scaled * shift + scaled
+    high = (spread - (spread - scaled)) / scale
+    return high, x - high
+
+
+#: Each step takes a significand's worth of digits off the quotient. This many cover the whole range of f32.
+_LONG_DIVISION_STEPS = 6
+
+
+def _exact_rest(x: Value, y: Value) -> Value:
+    """What is left of x when no more y can be taken from it, for x and y that are not negative."""
+    rest, (y_high, y_low) = x, _split(y)
+    for _ in range(_LONG_DIVISION_STEPS):
+        high, low = _split(trunc(rest / y))
+        rest = rest - high * y_high - high * y_low - low * y_high - low * y_low
+    rest = where(rest < 0, rest + y, rest)
+    return where(x < y, x, where((rest >= 0) & (rest < y), rest, math.nan))
+
+
+_EXACT = "It is exact, or NaN if x/y is beyond f32's range (2**300 in f64). An integer divided by 0 leaves itself."
+
+
+@checked(*_PAIRS, reference=lambda torch, x, y: x.fmod(y), domain=_DIVISORS, conventions=_EXACT)
+@op
+def fmod(x: Value, y: Value) -> Value:
+    """The remainder that has the sign of x, as in C."""
+    if not x.dtype.is_float:
+        rest = x % y
+        return where((rest != 0) & ((x < 0) ^ (y < 0)), rest - y, rest)
+    size = stop_gradient(_exact_rest(abs(x), abs(y)))
+    rest = where(x < 0, -size, size)
+    # These terms are 0, and carry the gradient of `x - quotient * y`.
+    quotient = round(stop_gradient((x - rest) / y))
+    return where(abs(x) < abs(y), x, rest + (x - stop_gradient(x)) - quotient * (y - stop_gradient(y)))
+
+
+@checked(*_PAIRS, reference=lambda torch, x, y: x.remainder(y), domain=_DIVISORS, conventions=_EXACT)
+@op
+def remainder(x: Value, y: Value) -> Value:
+    """The remainder that has the sign of y, as in Python."""
+    if not x.dtype.is_float:
+        return x % y
+    rest = fmod(x, y)
+    return where((rest != 0) & ((rest < 0) ^ (y < 0)), rest + y, rest)
+
+
+@checked(*_PAIRS, reference=lambda torch, x, y: x.div(y, rounding_mode="floor"), domain=_DIVISORS)
+@op
+def floor_divide(x: Value, y: Value) -> Value:
+    """The exact quotient rounded down, as in Python: 1 by 0.1 is 9."""
+    if not x.dtype.is_float:
+        return x // y
+    rest = fmod(x, y)
+    toward_zero = round((x - rest) / y)
+    return where(y == 0, floor(x / y), where((rest != 0) & ((rest < 0) ^ (y < 0)), toward_zero - 1, toward_zero))
+
+
+@checked(*_PAIRS, reference=lambda torch, x, y: x.div(y, rounding_mode="trunc"), domain=_DIVISORS)
+@op
+def trunc_divide(x: Value, y: Value) -> Value:
+    """The quotient rounded toward 0, as in C."""
+    return trunc(x / y) if x.dtype.is_float else (x - fmod(x, y)) // y
