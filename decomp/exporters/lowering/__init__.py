@@ -33,7 +33,7 @@ def lowers(*ops: Op) -> Callable[[Callable[..., Value | None]], Lowering]:
 
 def in_float64(rule: Rule) -> Lowering:
     """Use a rule for one function, in float64 alone."""
-    return lowers(rule.root)(lambda x: rule.replacement(x) if x.dtype is DType.F64 else None)
+    return lowers(rule.root)(lambda x: rule.replacement.function(x) if x.dtype is DType.F64 else None)
 
 
 def widening(wider: Mapping[DType, DType], *ops: Op) -> Lowering:

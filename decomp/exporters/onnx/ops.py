@@ -33,7 +33,7 @@ from shape_infer import Shape, Size
 def exact_integer_sum(x: Value, axes: Sequence[int]) -> Value | None:
     """ONNX Runtime sums integers as floats, which is exact only for those that were widened to i64."""
     widened = any(not source.dtype.is_float for source in operands_of(p.cast, x))
-    return sum_by_matmul.replacement(x, axes) if x.dtype is I64 and not widened else None
+    return sum_by_matmul.replacement.function(x, axes) if x.dtype is I64 and not widened else None
 
 
 @lowers(p.where)
