@@ -63,7 +63,10 @@ class Program:
 
     def with_cotangents(self, tensors):
         _, results = self.forward(tensors)
-        return [*(x.detach() for x in tensors), *(torch.randn_like(y) for y in results if y.requires_grad)]
+        return [
+            *(x.detach() for x in tensors),
+            *(torch.randn(y.shape, dtype=y.dtype) for y in results if y.requires_grad),
+        ]
 
     def __call__(self, *arguments):
         inputs, results = self.forward(arguments[: len(self.tensors)])
@@ -128,13 +131,13 @@ def compare_at_other_sizes(run, program, extents, count):
     for new_extents in [{n: n + 3 for n in extents}, *({n: small} for n in extents for small in (1, 2))]:
         try:
             arguments = program.with_cotangents([resized(x.detach(), new_extents) for x in program.tensors])
-            expected = program.eager(arguments)
         except (RuntimeError, ValueError, IndexError, AssertionError):
             continue
         if len(arguments) != count:  # the number of results, so of cotangents, depends on a size
             continue
+        # Ours runs first: at some sizes that it refuses, PyTorch's backward kernels write out of bounds.
         with contextlib.suppress(decomp.ShapeError):
-            compare(run(*[x.numpy() for x in arguments]), expected)
+            compare(run(*[x.numpy() for x in arguments]), program.eager(arguments))
 
 
 def check_sample(entry, sample, backend, dynamic):
