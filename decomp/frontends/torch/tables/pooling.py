@@ -6,8 +6,8 @@ from typing import Any
 from decomp import ops
 from decomp.frontends.torch.table import aten
 from primitives import Value
-from primitives.checks import per_axis
-from shape_infer import Shape
+from primitives.checks import per_axis, require
+from shape_infer import Shape, lt
 
 
 def _windows(rank: int, kernel_size: Any, stride: Any, padding: Any, **rest: Any) -> dict[str, Any]:
@@ -15,15 +15,23 @@ def _windows(rank: int, kernel_size: Any, stride: Any, padding: Any, **rest: Any
     return dict(kernel_size=taps, stride=stride or taps, padding=padding, **rest)
 
 
+def _maximising(rank: int, x: Value, *settings: Any) -> dict[str, Any]:
+    kernel_size, stride, padding, dilation, ceil_mode = settings
+    for extent, low, gap in zip(
+        x.shape[-rank:], per_axis(padding, rank, "padding"), per_axis(dilation, rank, "dilation")
+    ):
+        reason = f"A window should hold an element of {x.type}, or PyTorch's indices point outside it."
+        require(lt(-low % gap, extent), reason)
+    return _windows(rank, kernel_size, stride, padding, dilation=dilation, ceil_mode=ceil_mode)
+
+
 def max_pool(rank: int, x: Value, *settings: Any) -> tuple[Value, Value]:
-    *sizes, dilation, ceil_mode = settings
-    attrs = _windows(rank, *sizes, dilation=dilation, ceil_mode=ceil_mode)
+    attrs = _maximising(rank, x, *settings)
     return ops.max_pool(x, **attrs), ops.max_pool_indices(x, **attrs)
 
 
 def max_pool_backward(rank: int, grad: Value, x: Value, *settings: Any) -> Value:
-    *sizes, dilation, ceil_mode, indices = settings
-    return ops.max_pool_grad(x, indices, grad, **_windows(rank, *sizes, dilation=dilation, ceil_mode=ceil_mode))
+    return ops.max_pool_grad(x, settings[-1], grad, **_maximising(rank, x, *settings[:-1]))
 
 
 def _averaging(rank: int, *settings: Any) -> dict[str, Any]:
