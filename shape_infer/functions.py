@@ -10,7 +10,13 @@ from typing import Any
 
 import sympy
 
+from shape_infer.errors import ShapeError
+
 Expr = Any  # sympy ships no types
+
+#: Far above any real shape, and low enough that a size which grows exponentially is refused at once.
+MAX_PRODUCT_TERMS = 4096
+MAX_POWER = 256
 
 
 class _Atom(sympy.Function):  # type: ignore[misc]
@@ -46,11 +52,15 @@ def terms(expr: Expr) -> tuple[tuple[Expr, int], ...]:
 
 def factors(monomial: Expr) -> list[Expr]:
     """The symbols and atoms of a monomial, each as often as its power."""
-    powers = (factor.as_base_exp() for factor in sympy.Mul.make_args(monomial) if factor != 1)
+    powers = [factor.as_base_exp() for factor in sympy.Mul.make_args(monomial) if factor != 1]
+    if any(int(power) > MAX_POWER for _, power in powers):
+        raise ShapeError(f"A size has a power above the limit of {MAX_POWER}.")
     return [base for base, power in powers for _ in range(int(power))]
 
 
 def multiply(left: Expr, right: Expr) -> Expr:
+    if len(sympy.Add.make_args(left)) * len(sympy.Add.make_args(right)) > MAX_PRODUCT_TERMS:
+        raise ShapeError(f"A product of sizes has more terms than the limit of {MAX_PRODUCT_TERMS}.")
     return sympy.Add(*(a * b for a in sympy.Add.make_args(left) for b in sympy.Add.make_args(right)))
 
 

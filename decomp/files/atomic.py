@@ -59,7 +59,7 @@ def draft_folder(target: Path) -> Iterator[Path]:
 def install(drafts: Sequence[Path], targets: Sequence[Path]) -> None:
     """Move finished drafts into place. If a move fails, those before it are undone."""
     for draft, target in zip(drafts, targets):
-        with draft.open("r+b") as file:
+        with draft.open("rb" if os.name == "posix" else "r+b") as file:
             os.fsync(file.fileno())
         if target.is_file():
             shutil.copymode(target, draft)

@@ -7,6 +7,7 @@ text, which is atomic, switches both at once.
 import hashlib
 import os
 import re
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -52,6 +53,8 @@ def save(graph: Graph, path: PathLike) -> None:
     with replacing(*files) as drafts:
         for draft, content in zip(drafts, files.values()):
             draft.write_bytes(content)
+            if real.is_file():
+                shutil.copymode(real, draft)  # new weights are as private as the earlier text
     if earlier != weights:
         _discard_weights(real.parent, earlier)
 

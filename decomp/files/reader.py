@@ -169,9 +169,8 @@ class _Reader:
     ) -> list[TensorType | None]:
         """Each result's type: the written one, which must agree with the op's, or else the op's."""
         if len(values) != len(declared):
-            raise ShapeError(
-                f"{call.op.name} has {len(values)} results here, not {len(declared)}. Write _ to skip one."
-            )
+            results = f"{len(values)} result{'s' * (len(values) != 1)}"
+            raise ShapeError(f"{call.op.name} has {results} here, not {len(declared)}. Write _ to skip one.")
         for value, type in zip(values, declared):
             if value is not None and type is not None and value.type != type:
                 reason = f"The result is {value.type}, but is written as {type}."

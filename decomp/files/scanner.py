@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeVar
 from decomp.files.text import did_you_mean, error_at
 from primitives.printing import DTYPE_WORDS, WORDS
 from primitives.types import MAX_RANK, TensorType
-from shape_infer import Condition, DecompError, FormatError, symbols_in
+from shape_infer import Condition, DecompError, FormatError, symbol, symbols_in
 from shape_infer.text import SizeParser
 
 T = TypeVar("T")
@@ -45,12 +45,15 @@ class Source:
         #: The named sizes that the inputs so far give.
         self.sizes: set[str] = set()
         self.lists: dict[tuple[str, str], Any] = {}
+        if "?" in text:  # an unnamed size must not be given a name that the file uses further down
+            for taken in re.findall(r"\b_[0-9]+\b", text):
+                symbol(taken)
 
     def error(self, position: int, message: str) -> FormatError:
         return error_at(self.name, self.text, position, message)
 
     def statements(self) -> Iterator["Scanner"]:
-        """A scanner for each statement: a line, or several while a bracket is open."""
+        """A scanner for each statement: a line, or several while a bracket is open, without a trailing comma."""
         code = _COMMENT.sub(lambda match: " " * len(match[0]) if match[1] else match[0], self.text)
         start = depth = 0
         for line in re.finditer(r"\S.*", code):
@@ -58,7 +61,7 @@ class Source:
             bare = _QUOTED.sub("", line[0])
             depth = max(depth + bare.count("(") + bare.count("[") - bare.count(")") - bare.count("]"), 0)
             if depth == 0:
-                yield Scanner(self, code[start : line.end()], start)
+                yield Scanner(self, code[start : line.end()].rstrip().removesuffix(","), start)
         if depth:
             yield Scanner(self, code[start:], start)
 
@@ -111,6 +114,10 @@ class Scanner:
     def _move_to(self, position: int) -> None:
         space = _SPACE.match(self.text, position)
         self.position = space.end() if space else position
+
+    def count(self, pattern: re.Pattern[str]) -> int:
+        """How often `pattern` occurs in the rest of the statement, outside quotes."""
+        return len(pattern.findall(_QUOTED.sub("", self.text[self.position :])))
 
     def sees(self, *marks: str) -> bool:
         return self.text.startswith(marks, self.position)

@@ -1,11 +1,14 @@
 """The statements of a `.dg` file, parsed but not yet type-checked."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
-from decomp.files.scanner import Scanner, Source
+from decomp.autodiff.backpropagation import derived_op
+from decomp.composite import COMPOSITES, Composite
+from decomp.files.scanner import MAX_NESTING, Scanner, Source
 from decomp.files.text import did_you_mean
 from decomp.registry import find_op
 from primitives import constant
@@ -16,6 +19,7 @@ from primitives.types import TensorType
 from shape_infer import FormatError, Requirement, UnsupportedOpError
 
 MAX_LINES = 2_000_000
+_MASK = re.compile(r"\bwanted_*\s*=")
 
 
 class Name(NamedTuple):
@@ -105,8 +109,7 @@ def _check_version(source: Source, scanner: Scanner | None) -> None:
         message = f"This is not a .dg file, or it lacks its first line: `decomp {VERSION}`."
         raise source.error(scanner.place if scanner else 0, message)
     word = scanner.peek_word()
-    major = word.partition(".")[0]
-    if major.isdecimal() and float(major) > VERSION:
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", word) and float(word) > VERSION:
         scanner.fail(
             f"The file has version {word} of the format, which is newer than this release reads (up to {VERSION}). "
             "Upgrade with: pip install --upgrade primdecomp"
@@ -122,7 +125,6 @@ def _keyword(scanner: Scanner) -> str | None:
 
 
 def _finish(scanner: Scanner) -> None:
-    scanner.accept(",")
     if not scanner.at_end:
         scanner.expected("the end of the line")
 
@@ -135,7 +137,8 @@ def _name(scanner: Scanner, what: str = "a name") -> Name:
 def _options(scanner: Scanner, readers: Mapping[str, Callable[[Scanner], Any] | None]) -> dict[str, Any]:
     """The `name=value` pairs that end a statement. An option without a reader is a bare word."""
     found: dict[str, Any] = {}
-    while not (scanner.accept(",") and scanner.at_end) and not scanner.at_end:
+    while not scanner.at_end:
+        scanner.accept(",")
         word = _name(scanner, f"the end of the line, or {' or '.join(readers)}")
         option = word.text.lower()
         if option not in readers or option in found:
@@ -242,12 +245,23 @@ class _Parser:
         if not scanner.accept("("):
             scanner.expected("'(' after an op's name, as in y = add(x, 1)")
         try:
-            op = find_op(name.text)
+            op = _op_called(name.text, min(scanner.count(_MASK), MAX_NESTING))
         except UnsupportedOpError as error:
             scanner.fail(f"{error} An op of your own must be defined before the file is loaded.", name.place)
         call = Call(results, op, name.place, [], {}, self._origin)
         scanner.items(")", lambda: _add_argument(scanner, call))
         self.program.calls.append(call._replace(origin=self._origin._replace(rules=_rules(scanner))))
+
+
+def _op_called(name: str, masks: int) -> Op:
+    """A derived gradient op shows in its `wanted` mask, so it keeps its meaning if a written op takes its name."""
+    base, _, suffix = name.rpartition("_")
+    has_own_mask = name in COMPOSITES and "wanted" in COMPOSITES[name].attribute_names
+    if masks and suffix in ("grad", "vjp") and not has_own_mask:
+        forward = _op_called(base, masks - 1)
+        if isinstance(forward, Composite):
+            return derived_op(forward)
+    return find_op(name)
 
 
 def _result(scanner: Scanner) -> Result | None:
@@ -286,6 +300,6 @@ def _rules(scanner: Scanner) -> tuple[str, ...]:
     if not scanner.accept_word("via"):
         return ()
     rules = [scanner.name("a rule's name")]
-    while scanner.accept(",") and not scanner.at_end:
+    while scanner.accept(","):
         rules.append(scanner.name("a rule's name"))
     return tuple(rules)
