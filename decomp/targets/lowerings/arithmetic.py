@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cache
 
-import numpy as np
 from numpy.polynomial import chebyshev
 
 import primitives as p
@@ -29,8 +28,10 @@ def _horner(x: Value, coefficients: Sequence[float]) -> Value:
 
 @cache
 def _fit(function: Callable[[float], float], degree: int) -> list[float]:
-    """The polynomial that agrees with `function` at the Chebyshev points of [-1, 1], lowest power first."""
-    return [float(each) for each in chebyshev.cheb2poly(chebyshev.chebinterpolate(np.vectorize(function), degree))]
+    """The polynomial nearest to `function` at Chebyshev points of [-1, 1], lowest power first."""
+    points = chebyshev.chebpts1(256)
+    series = chebyshev.chebfit(points, [function(point) for point in points], degree)
+    return [float(each) for each in chebyshev.cheb2poly(series)]
 
 
 def _approximate(function: Callable[[float], float], x: Value, *, f32: int, f64: int) -> Value:

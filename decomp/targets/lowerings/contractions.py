@@ -9,14 +9,17 @@ from primitives import DType, Value
 from primitives.arrays import expand_dims, full, spread
 from primitives.contractions import Pairs
 from primitives.windows import Steps
-from shape_infer import product
+from shape_infer import Size, maximum, product
 
 
 def _spaced_and_padded(x: Value, padding: Pairs, input_dilation: Steps) -> Value:
-    for axis, step in enumerate(input_dilation, 2):
+    low: list[Size] = [0, 0]
+    high: list[Size] = [0, 0]
+    for axis, ((before, after), step) in enumerate(zip(padding, input_dilation), 2):
         x = spread(x, axis, step)
-    high = [after - (step - 1) for (_, after), step in zip(padding, input_dilation)]
-    return p.pad(x, [0, 0, *(before for before, _ in padding)], [0, 0, *high])
+        low.append(before)
+        high.append(maximum(after - (step - 1), -before - x.shape[axis]))  # with no window, it may crop too much
+    return p.pad(x, low, high)
 
 
 def _pads_its_input(padding: Pairs, input_dilation: Steps) -> bool:
@@ -26,7 +29,8 @@ def _pads_its_input(padding: Pairs, input_dilation: Steps) -> bool:
 @rule(p.convolve, when=_pads_its_input)
 def convolve_after_padding(x: Value, weight: Value, padding: Pairs, input_dilation: Steps, **attrs: Any) -> Value:
     """Space out and pad the input first, and convolve without either."""
-    return p.convolve(_spaced_and_padded(x, padding, input_dilation), weight, **attrs)
+    shape = p.convolve(x, weight, padding=padding, input_dilation=input_dilation, **attrs).shape
+    return p.reshape(p.convolve(_spaced_and_padded(x, padding, input_dilation), weight, **attrs), shape)
 
 
 @rule(p.convolve, when=lambda padding, input_dilation: not _pads_its_input(padding, input_dilation))
