@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from decomp.exporters import onnx, stablehlo
 from decomp.extras import import_extra
 from decomp.files.paths import PathLike, as_path
 from decomp.pictures import write_picture
@@ -34,9 +33,13 @@ def export(graph: Graph, path: PathLike, sizes: Mapping[str, int] | None = None)
 
     match file.suffix.lower():
         case ".onnx":
-            onnx.write_onnx(sized(decompose(graph, target=onnx.TARGET)), file)
+            from decomp.exporters.onnx import write_onnx
+
+            write_onnx(sized(decompose(graph, target="onnx")), file)
         case ".mlir":
-            stablehlo.write_stablehlo(sized(decompose(graph, target=stablehlo.TARGET)), file)
+            from decomp.exporters.stablehlo import write_stablehlo
+
+            write_stablehlo(sized(decompose(graph, target="stablehlo")), file)
         case ".c":
             from decomp.exporters.c import write_c
 

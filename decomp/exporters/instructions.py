@@ -48,6 +48,12 @@ def truncated_div(x: Value, y: Value, /) -> Value:
 
 
 @Instruction
+def unsigned_pow(x: Value, y: Value, /) -> Value:
+    """`pow`, for an x that is not negative, where the result at x == 1 or y == 0 is not used."""
+    return record(unsigned_pow, [x, y], x.dtype, x.shape)
+
+
+@Instruction
 def bit_xor(x: Value, y: Value, /) -> Value:
     """The bits in which two integers differ."""
     return record(bit_xor, [x, y], x.dtype, x.shape)

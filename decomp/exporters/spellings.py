@@ -1,9 +1,10 @@
-"""The table in which a format says how it writes each op."""
+"""How a format says which ops it has, and how it writes each."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
+from primitives import DType, Node
 from primitives.op import Op
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -19,6 +20,14 @@ class Spellings(dict[str, Callable[..., Any]]):
 
         return register
 
-    def one_to_one(self, names: Mapping[Op | str, Any], spell: Callable[..., Any]) -> None:
+    def one_to_one(self, names: Mapping[Any, Any], spell: Callable[..., Any]) -> None:
         """Add ops that the format has under another name: `spell(name, writer, out, *inputs)`."""
         self.update({str(op): partial(spell, name) for op, name in names.items()})
+
+
+def on_floats(node: Node) -> bool:
+    return node.output.dtype.is_float
+
+
+def in_f32(node: Node) -> bool:
+    return node.output.dtype.compute is DType.F32

@@ -18,7 +18,6 @@ from primitives.windows import Steps
 from shape_infer import Shape, Size, maximum
 
 LOWERINGS = [
-    movement.without_empty_tensors,
     arithmetic.any_as_maximum,
     widening(arithmetic.HALVES, p.cumsum, p.cumprod, p.scatter_add, p.fold, p.convolve),
     arithmetic.less_or_equal,

@@ -4,14 +4,17 @@ Unlike a rule, a lowering sees the nodes before it and all that the graph requir
 for an empty tensor only where one can be empty.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import primitives as p
 from decomp.exporters.instructions import bit_xor, less_equal, truncated_div
+from decomp.rewrite.algebra import made_by
 from decomp.rewrite.rules import Rule
 from decomp.rewrite.simplifier import Simplifier
 from primitives import DType, Graph, Node, TensorType, Value
+from primitives.arrays import full
 from primitives.builder import Builder
 from primitives.node import Attributes, Origin
 from primitives.op import Op
@@ -50,11 +53,23 @@ def widening(wider: Mapping[DType, DType], *ops: Op) -> Lowering:
 
 def operands_of(op: Op, value: Value) -> tuple[Value, ...]:
     """What `op` made `value` from; nothing if another op made it."""
-    return value.node.inputs if value.node is not None and value.node.op is op else ()
+    node = made_by(op, value)
+    return node.inputs if node else ()
 
 
 def unbroadcast(value: Value) -> Value:
     return next(iter(operands_of(p.broadcast, value)), value)
+
+
+def _without_empty_tensors(node: Node) -> Value | None:
+    """Where a size is fixed at 0, the result is known, and no runtime is left to stumble over it."""
+    out = node.output
+    if node.op in (p.constant, p.broadcast) or not any(0 in value.shape for value in (out, *node.inputs)):
+        return None
+    if node.op is p.scatter_add and 0 not in out.shape:
+        unchanged: Value = node.inputs[0]
+        return unchanged
+    return full(out.shape, out.dtype.lowest if node.op is p.reduce_max else node.attrs.get("value", 0), out.dtype)
 
 
 class _Lowerer(Simplifier):
@@ -62,10 +77,10 @@ class _Lowerer(Simplifier):
 
     def __init__(self, lowerings: Sequence[Lowering]) -> None:
         super().__init__()
-        self._lowerings: dict[Op, list[Lowering]] = {}
+        self._lowerings = defaultdict[Op, list[Callable[[Node], Value | None]]](list)
         for lowering in lowerings:
             for op in lowering.ops:
-                self._lowerings.setdefault(op, []).append(lowering)
+                self._lowerings[op].append(lowering.apply)
         self._final: dict[Node, tuple[Any, ...]] = {}
 
     def emit(
@@ -77,7 +92,7 @@ class _Lowerer(Simplifier):
             return outputs
         if node not in self._final:
             self._final[node] = outputs
-            results = (lowering.apply(node) for lowering in self._lowerings.get(node.op, ()))
+            results = (apply(node) for apply in (_without_empty_tensors, *self._lowerings[node.op]))
             self._final[node] = next(((result,) for result in results if result is not None), outputs)
         return self._final[node]
 

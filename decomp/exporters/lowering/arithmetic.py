@@ -1,9 +1,10 @@
 """Lowerings that give integers, bools and casts their exact meaning."""
 
+import math
 from collections.abc import Sequence
 
 import primitives as p
-from decomp.exporters.instructions import bit_xor, less_equal, logical_not, shift_right, truncated_div
+from decomp.exporters.instructions import bit_xor, less_equal, logical_not, shift_right, truncated_div, unsigned_pow
 from decomp.exporters.lowering import lowers, operands_of
 from decomp.rewrite.algebra import scalar_of
 from primitives import DType, Value
@@ -66,6 +67,15 @@ def power_by_squaring(x: Value, y: Value) -> Value | None:
         result = p.where(bits == higher_bits * 2, result, result * square)
         square, bits = square * square, higher_bits
     return result
+
+
+@lowers(p.pow)
+def power_of_magnitude(x: Value, y: Value) -> Value:
+    """For a runtime that takes `exp(y * log(x))` for the power of floats, and so misses the special cases of C."""
+    size = p.where((abs(x) == 1) | (y == 0), 1, unsigned_pow(abs(x), y))
+    is_negative, is_fraction = (x < 0) | (1 / x < 0), p.floor(y) != y
+    is_odd = y - 2 * p.floor(y * 0.5) == 1
+    return p.where((x < 0) & (x > -math.inf) & is_fraction, math.nan, p.where(is_negative & is_odd, -size, size))
 
 
 def _mix(x: Value) -> Value:

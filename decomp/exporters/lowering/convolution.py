@@ -76,7 +76,7 @@ def _as_plain(node: Node) -> Value:
 
 
 def convolving(dtypes: Collection[DType], max_rank: float = math.inf) -> Lowering:
-    """Use the format's convolution for an ordinary filter of its dtypes and spatial ranks; else slices and a product."""
+    """The format's convolution, for an ordinary filter of its dtypes and spatial ranks; else slices and a product."""
 
     def apply(node: Node) -> Value:
         weight = node.inputs[1]

@@ -1,40 +1,24 @@
-"""Lowerings of slices, padding, indexing and empty tensors."""
+"""Lowerings of slices, padding and indexing."""
 
 from collections.abc import Sequence
 
 import primitives as p
 from decomp.exporters.instructions import add_at, reverse, take
-from decomp.exporters.lowering import Lowering, lowers, operands_of, unbroadcast
-from primitives import Node, Value
-from primitives.arrays import full, positions
+from decomp.exporters.lowering import lowers, unbroadcast
+from decomp.rewrite.algebra import made_by
+from primitives import Value
+from primitives.arrays import positions
 from primitives.checks import known, same_shape, simplified
 from primitives.movement import with_size
-from primitives.op import PRIMITIVES
 from primitives.types import I64
 from shape_infer import Shape, Size, ge, maximum, product
-
-
-def _without_empty_tensors(node: Node) -> Value | None:
-    """Where a size is fixed at 0, the result is known, and no runtime is left to stumble over it."""
-    out = node.output
-    if not any(0 in value.shape for value in (out, *node.inputs)):
-        return None
-    if node.op is p.scatter_add and 0 not in out.shape:
-        unchanged: Value = node.inputs[0]
-        return unchanged
-    return full(out.shape, out.dtype.lowest if node.op is p.reduce_max else node.attrs.get("value", 0), out.dtype)
-
-
-without_empty_tensors = Lowering(
-    [op for op in PRIMITIVES.values() if op not in (p.constant, p.broadcast)], _without_empty_tensors
-)
 
 
 def reversed_along(x: Value, axes: Sequence[int]) -> Value:
     """x backwards along `axes`. The gradient of a convolution mirrors its weight, which this often undoes."""
     moved = {axis for axis in axes if x.shape[axis] != 1}
-    if x.node is not None and operands_of(reverse, x):
-        x, moved = x.node.inputs[0], moved ^ set(x.node.attrs["axes"])
+    if earlier := made_by(reverse, x):
+        x, moved = earlier.inputs[0], moved ^ set(earlier.attrs["axes"])
     return reverse(x, sorted(moved)) if moved else x
 
 

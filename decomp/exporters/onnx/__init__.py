@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from decomp.exporters.onnx.composites import KEPT
 from decomp.extras import import_extra
 from decomp.targets import Target
 from primitives import NAMES, Graph
 
-TARGET = Target("onnx", NAMES)
+TARGET = Target("onnx", [*NAMES, *map(str, KEPT)], when={op.name: test for op, test in KEPT.items()})
 
 
 def write_onnx(graph: Graph, path: Path) -> None:

@@ -17,6 +17,7 @@ from decomp.exporters.lowering import (
     widening,
     windows,
 )
+from decomp.exporters.onnx import composites
 from decomp.exporters.onnx.writer import UINT32, Writer
 from decomp.exporters.spellings import Spellings
 from decomp.targets.lowerings.arithmetic import atan_by_polynomial, erf_by_polynomial
@@ -46,9 +47,8 @@ _ARITHMETIC = (p.add, p.sub, p.mul, p.div, p.pow, p.less, p.equal, p.where, i.le
 _ALONG_AXES = (p.reduce_sum, p.reduce_max, p.cumsum, p.cumprod, p.argsort, p.scatter_add, p.fold, p.matmul, p.convolve)
 
 LOWERINGS = [
-    movement.without_empty_tensors,
     arithmetic.any_as_maximum,
-    widening(arithmetic.HALVES, *_FUNCTIONS, *_ARITHMETIC, *_ALONG_AXES, p.pad),
+    widening(arithmetic.HALVES, *_FUNCTIONS, *_ARITHMETIC, *_ALONG_AXES, p.pad, *composites.KEPT),
     widening({BOOL: U8}, p.less, i.less_equal, p.reduce_max),
     widening({I8: I32, U8: I32}, p.cumsum, p.cumprod, p.matmul),
     widening({I8: I64, U8: I64, I32: I64}, p.reduce_sum),
@@ -71,7 +71,7 @@ LOWERINGS = [
     convolution.input_dilation_as_transposed,
 ]
 
-SPELLINGS = Spellings()
+SPELLINGS = Spellings(composites.SPELLINGS)
 SPELLINGS.one_to_one(
     {op: op.name.capitalize() for op in (*_FUNCTIONS, p.sub, p.div, p.pow, p.less, p.equal, p.where)}
     | {p.matmul: "MatMul", i.less_equal: "LessOrEqual", i.logical_not: "Not", i.truncated_div: "Div"}

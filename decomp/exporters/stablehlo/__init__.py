@@ -5,13 +5,14 @@ from pathlib import Path
 
 from decomp.exporters.lowering import lower
 from decomp.exporters.sizes import is_static, size_label
+from decomp.exporters.stablehlo.composites import KEPT
 from decomp.exporters.stablehlo.ops import LOWERINGS, SPELLINGS, STATIC_LOWERINGS
 from decomp.exporters.stablehlo.writer import Tensor, Writer, quoted, type_text
 from decomp.files.atomic import write_text
 from decomp.targets import Target
 from primitives import NAMES, Graph, Value
 
-TARGET = Target("stablehlo", NAMES)
+TARGET = Target("stablehlo", [*NAMES, *map(str, KEPT)], when={op.name: test for op, test in KEPT.items()})
 
 
 def write_stablehlo(graph: Graph, path: Path) -> None:

@@ -10,13 +10,14 @@ from decomp.exporters import instructions as i
 from decomp.exporters.lowering import arithmetic, convolution, in_float64, movement, sines, widening, windows
 from decomp.exporters.sizes import is_static
 from decomp.exporters.spellings import Spellings
+from decomp.exporters.stablehlo import composites
 from decomp.exporters.stablehlo.writer import Tensor, Writer, integers, type_text
 from decomp.targets.lowerings.arithmetic import atan_by_polynomial, tanh_by_exp
 from primitives import DType, TensorType, Value
 from primitives.contractions import Pairs
 from primitives.movement import with_size
 from primitives.op import Array
-from primitives.types import BOOL, F32, F64, I32, I64
+from primitives.types import BOOL, F32, F64, I32, I64, U8
 from primitives.windows import Steps
 from shape_infer import Shape, Size, maximum, minimum
 
@@ -25,9 +26,9 @@ _FUNCTIONS |= {p.sin: "sine", p.cos: "cosine", p.floor: "floor", p.pow: "power"}
 _ACCUMULATING = (p.reduce_sum, p.cumsum, p.cumprod, p.scatter_add, p.fold, p.matmul, p.convolve)
 
 LOWERINGS = [
-    movement.without_empty_tensors,
     arithmetic.any_as_maximum,
-    widening(arithmetic.HALVES, *_FUNCTIONS, p.atan, *_ACCUMULATING),
+    widening(arithmetic.HALVES, *_FUNCTIONS, p.atan, *composites.KEPT, *_ACCUMULATING),
+    widening({U8: I32}, p.cumsum, p.cumprod),
     arithmetic.less_or_equal,
     arithmetic.negation,
     arithmetic.cast_in_two_steps,
@@ -44,14 +45,20 @@ LOWERINGS = [
     windows.fold_by_axes,
     convolution.convolving([F32, F64], max_rank=3),
 ]
-#: IREE, which takes only static modules, cannot link these float64 functions.
-STATIC_LOWERINGS = [in_float64(tanh_by_exp), in_float64(atan_by_polynomial), sines.sin_by_series, sines.cos_by_series]
+#: IREE, which takes only static modules, cannot link these float64 functions, and has a careless power.
+STATIC_LOWERINGS = [
+    in_float64(tanh_by_exp),
+    in_float64(atan_by_polynomial),
+    sines.sin_by_series,
+    sines.cos_by_series,
+    arithmetic.power_of_magnitude,
+]
 
-SPELLINGS = Spellings()
+SPELLINGS = Spellings(composites.SPELLINGS)
 SPELLINGS.one_to_one(
     _FUNCTIONS
     | {p.sub: "subtract", p.div: "divide", p.where: "select", i.truncated_div: "divide"}
-    | {i.logical_not: "not", i.bit_xor: "xor"},
+    | {i.logical_not: "not", i.bit_xor: "xor", i.unsigned_pow: "power"},
     lambda name, w, out, *inputs: w.op(name, out.type, *inputs),
 )
 SPELLINGS.one_to_one(
@@ -79,13 +86,6 @@ def _combining_function(w: Writer, name: str, dtype: DType) -> str:
     return symbol
 
 
-def _broadcast(w: Writer, x: Tensor, shape: Shape) -> Tensor:
-    type, axes = TensorType(x.type.dtype, shape), integers(range(len(shape) - x.type.ndim, len(shape)))
-    if is_static(*shape, *x.type.shape):
-        return w.op("broadcast_in_dim", type, x, broadcast_dimensions=axes)
-    return w.op("dynamic_broadcast_in_dim", type, x, w.vector(shape), broadcast_dimensions=axes)
-
-
 def _positions(w: Writer, shape: Shape, axis: int) -> Tensor:
     if is_static(*shape):
         return w.op("iota", TensorType(I64, shape), iota_dimension=axis)
@@ -110,7 +110,7 @@ def _(w: Writer, out: Value, size: Size) -> Tensor:
 @SPELLINGS.of(p.cast)
 def _(w: Writer, out: Value, x: Value, dtype: DType) -> Tensor:
     if dtype is BOOL:
-        return w.compare("NE", out.type, x, _broadcast(w, w.constant(0, x.dtype), x.shape))
+        return w.compare("NE", out.type, x, w.full_like(x, 0))
     return w.op("convert", out.type, x)
 
 
@@ -121,7 +121,7 @@ def _(w: Writer, out: Value, x: Value) -> Tensor:
 
 @SPELLINGS.of(p.atan)
 def _(w: Writer, out: Value, x: Value) -> Tensor:
-    return w.op("atan2", out.type, x, _broadcast(w, w.constant(1, x.dtype), x.shape))
+    return w.op("atan2", out.type, x, w.full_like(x, 1))
 
 
 @SPELLINGS.of(p.add)
@@ -136,7 +136,7 @@ def _(w: Writer, out: Value, x: Value, y: Value) -> Tensor:
 
 @SPELLINGS.of(i.shift_right)
 def _(w: Writer, out: Value, x: Value, bits: int) -> Tensor:
-    return w.op("shift_right_logical", out.type, x, _broadcast(w, w.constant(bits, I32), x.shape))
+    return w.op("shift_right_logical", out.type, x, w.full_like(x, bits))
 
 
 @SPELLINGS.of(p.reshape)
@@ -153,7 +153,7 @@ def _(w: Writer, out: Value, x: Value, axes: Sequence[int]) -> Tensor:
 
 @SPELLINGS.of(p.broadcast)
 def _(w: Writer, out: Value, x: Value, shape: Shape) -> Tensor:
-    return _broadcast(w, w.tensor(x), shape)
+    return w.broadcast(w.tensor(x), shape)
 
 
 @SPELLINGS.of(p.slice)

@@ -11,7 +11,7 @@ import numpy as np
 from decomp.exporters.sizes import Operation, SizeWriter, is_static
 from primitives import DType, Graph, TensorType, Value
 from primitives.types import BOOL, I32, I64, U8
-from shape_infer import Condition, Size
+from shape_infer import Condition, Shape, Size
 
 INTEGER, TRUTH = TensorType(I64, ()), TensorType(BOOL, ())
 _DIRECTIONS = {"==": "EQ", "!=": "NE", "<=": "LE"}
@@ -97,6 +97,17 @@ class Writer(SizeWriter[Tensor]):
         array = np.asarray(value, dtype.numpy)
         type = TensorType(dtype, array.shape)
         return self.define(f"stablehlo.constant dense<{_literal(array)}> : {type_text(type)}", type)
+
+    def broadcast(self, x: Tensor, shape: Shape) -> Tensor:
+        if x.type.shape == shape:
+            return x
+        type, axes = TensorType(x.type.dtype, shape), integers(range(len(shape) - x.type.ndim, len(shape)))
+        if is_static(*shape, *x.type.shape):
+            return self.op("broadcast_in_dim", type, x, broadcast_dimensions=axes)
+        return self.op("dynamic_broadcast_in_dim", type, x, self.vector(shape), broadcast_dimensions=axes)
+
+    def full_like(self, x: Value, number: float) -> Tensor:
+        return self.broadcast(self.constant(number, x.dtype), x.shape)
 
     def vector(self, sizes: Sequence[Size]) -> Tensor:
         if is_static(*sizes):

@@ -1,0 +1,51 @@
+"""The composite ops that stay whole, because ONNX has them and ONNX Runtime gives our results for them."""
+
+from collections.abc import Callable
+
+from decomp import ops
+from decomp.exporters.onnx.writer import Writer
+from decomp.exporters.spellings import Spellings, in_f32, on_floats
+from primitives import Node, Value
+from primitives.op import Op
+
+
+def _along_one_axis(node: Node) -> bool:
+    return node.output.ndim > 0 and isinstance(node.attrs["axis"], int) and not node.attrs.get("safe")
+
+
+def _with_fixed_settings(node: Node) -> bool:
+    return all(isinstance(setting, int | float) for setting in node.attrs.values())
+
+
+_IN_ANY_FLOAT = {ops.relu: "Relu", ops.maximum: "Max", ops.minimum: "Min", ops.ceil: "Ceil", ops.round: "Round"}
+_IN_F32 = (ops.tan, ops.asin, ops.acos, ops.sinh, ops.cosh, ops.asinh, ops.acosh, ops.atanh)
+
+#: Which nodes of each op stay whole.
+KEPT: dict[Op, Callable[[Node], bool]] = {
+    **dict.fromkeys(_IN_ANY_FLOAT, on_floats),
+    **dict.fromkeys(_IN_F32, in_f32),
+    ops.softmax: _along_one_axis,
+    ops.log_softmax: lambda node: _along_one_axis(node) and in_f32(node),
+    ops.leaky_relu: lambda node: _with_fixed_settings(node) and in_f32(node),
+    ops.hardtanh: lambda node: _with_fixed_settings(node) and on_floats(node),
+}
+
+SPELLINGS = Spellings()
+SPELLINGS.one_to_one(
+    _IN_ANY_FLOAT | {op: op.name.capitalize() for op in _IN_F32},
+    lambda op_type, w, out, *inputs: w.op(op_type, *inputs),
+)
+SPELLINGS.one_to_one(
+    {ops.softmax: "Softmax", ops.log_softmax: "LogSoftmax"},
+    lambda op_type, w, out, x, axis, **_: w.op(op_type, x, axis=axis),
+)
+
+
+@SPELLINGS.of(ops.leaky_relu)
+def _(w: Writer, out: Value, x: Value, slope: float) -> str:
+    return w.op("LeakyRelu", x, alpha=float(slope))
+
+
+@SPELLINGS.of(ops.hardtanh)
+def _(w: Writer, out: Value, x: Value, low: float, high: float) -> str:
+    return w.op("Clip", x, *(w.constant(bound, x.dtype.numpy) for bound in (min(low, high), high)))

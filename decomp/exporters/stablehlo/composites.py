@@ -1,0 +1,24 @@
+"""The composite ops that stay whole, because StableHLO has them and both XLA and IREE give our results for them."""
+
+from decomp import ops
+from decomp.exporters.spellings import Spellings, in_f32, on_floats
+from decomp.exporters.stablehlo.writer import Tensor, Writer
+from primitives import Value
+
+_IN_ANY_FLOAT = {ops.maximum: "maximum", ops.minimum: "minimum", ops.ceil: "ceil", ops.round: "round_nearest_even"}
+_IN_ANY_FLOAT |= {ops.sigmoid: "logistic"}
+_IN_F32 = {ops.log1p: "log_plus_one", ops.expm1: "exponential_minus_one"}
+
+#: Which nodes of each op stay whole.
+KEPT = dict.fromkeys([*_IN_ANY_FLOAT, ops.relu], on_floats) | dict.fromkeys(_IN_F32, in_f32)
+
+SPELLINGS = Spellings()
+SPELLINGS.one_to_one(
+    _IN_ANY_FLOAT | _IN_F32,
+    lambda name, w, out, *inputs: w.op(name, out.type, *(w.broadcast(w.tensor(x), out.shape) for x in inputs)),
+)
+
+
+@SPELLINGS.of(ops.relu)
+def _(w: Writer, out: Value, x: Value) -> Tensor:
+    return w.op("maximum", out.type, x, w.full_like(x, 0))
