@@ -101,6 +101,8 @@ class _Method:
         """ONNX divides by the scale where the others multiply by its inverse, which can round to another element."""
         outputs, extent, count = (each.astype(dtype) for each in (iota(axis.count), dim(axis.extent), dim(axis.count)))
         scale = count / extent if axis.scale is None else lift(axis.scale, dtype)
+        if self.shortcut == "image":
+            scale = self._take_shortcut(scale, axis, image)
         centred = (outputs + 0.5) / scale - 0.5
         sources = {
             "half_pixel": centred,
@@ -212,8 +214,8 @@ def interpolate(
     coordinates, rounding: ONNX's `coordinate_transformation_mode` and `nearest_mode`.
     cubic_coefficient: the cubic's free parameter: -0.75, or -0.5 with `antialias`.
     exclude_outside: drop the taps beyond the edge and renormalise, as `antialias` does.
-    shortcut: without `coordinates`, ignore a scale where the size of its "axis" stays (or doubles, for nearest), where
-        that of the whole "image" stays, as in Paddle, or "never".
+    shortcut: ignore a scale where the size of its "axis" stays (or doubles, for nearest), where that of the whole
+        "image" stays, as in Paddle, or "never". With `coordinates`, only "image" has an effect.
     """
     rank = _spatial_rank(x, "x")
     if size is None:
