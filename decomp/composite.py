@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
+from weakref import WeakSet
 
 from primitives import DType, Graph, Node, TensorType, Value
 from primitives.builder import Builder, current_builder, current_scope
@@ -28,6 +29,7 @@ _MAX_TEMPLATES = 4096
 _being_traced: ContextVar[tuple[str, ...]] = ContextVar("being_traced", default=())
 
 COMPOSITES: dict[str, Composite[..., Any]] = {}
+_traced: WeakSet[Composite[..., Any]] = WeakSet()
 
 
 class Template(NamedTuple):
@@ -118,6 +120,7 @@ class Composite(Op, Generic[P, R]):
                 self._templates.clear()
             found = trace_template(self.name, lambda *inputs: self.expand(inputs, attrs), signature)
             self._templates[key] = found
+            _traced.add(self)
         return found
 
     def template_of(self, node: Node, facts: Facts) -> Template:
@@ -132,6 +135,12 @@ class Composite(Op, Generic[P, R]):
         returned = self.body(*_recast(inputs, narrow, DType.F32), **attrs)
         results = _recast(as_results(returned), DType.F32, narrow)
         return results if isinstance(returned, tuple | list) else results[0]
+
+
+def forget_templates() -> None:
+    """Have every body traced afresh. One that differentiates goes stale when an op gains a written gradient."""
+    while _traced:
+        _traced.pop()._templates.clear()
 
 
 def _recast(values: Sequence[Any], source: DType, target: DType) -> tuple[Any, ...]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
 from decomp.autodiff.backpropagation import pull_back_body
-from decomp.composite import Composite, register
+from decomp.composite import Composite, forget_templates, register
 from primitives import Value
 from primitives.replay import as_results
 from shape_infer import DecompError
@@ -76,6 +76,7 @@ def gradient_of(
             op.body = _derived_body(forward, gradient)
         register(op)
         forward.written_gradient = gradient
+        forget_templates()
         return op
 
     return define

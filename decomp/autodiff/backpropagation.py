@@ -120,12 +120,17 @@ def _alias(value: Value) -> Value:
     return record(reshape, [value], value.dtype, value.shape, shape=value.shape)
 
 
-@cache
 def derived_op(forward: Composite[..., Any]) -> Composite[..., Any]:
     """The gradient op that follows from `forward`'s body: `<op>_grad`, or `<op>_vjp` where that name is taken.
 
     It takes the forward inputs and then a gradient or None for each result. Its last attribute has a flag per input.
     """
+    taken = forward.written_gradient is not None or f"{forward.name}_grad" in COMPOSITES
+    return _derive(forward, f"{forward.name}_{'vjp' if taken else 'grad'}")
+
+
+@cache
+def _derive(forward: Composite[..., Any], name: str) -> Composite[..., Any]:
     mask = "wanted"
     while mask in forward.attribute_names:
         mask += "_"
@@ -136,10 +141,9 @@ def derived_op(forward: Composite[..., Any]) -> Composite[..., Any]:
         return pull_back_body(forward, operands[:count], forward.attributes(attrs), operands[count:], wanted)
 
     parameters = [inspect.Parameter("operands", inspect.Parameter.VAR_POSITIONAL)]
-    parameters += [forward.signature.parameters[name] for name in forward.attribute_names]
+    parameters += [forward.signature.parameters[each] for each in forward.attribute_names]
     parameters.append(inspect.Parameter(mask, inspect.Parameter.KEYWORD_ONLY))
-    taken = forward.written_gradient is not None or f"{forward.name}_grad" in COMPOSITES
-    body.__name__ = f"{forward.name}_{'vjp' if taken else 'grad'}"
+    body.__name__ = name
     body.__doc__ = f"The gradient of {forward.name}, derived from its rule."
     body.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     op: Composite[..., Any] = Composite(body, widen=forward.widen)

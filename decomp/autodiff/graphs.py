@@ -1,6 +1,6 @@
 """Adding gradients to a whole graph."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from decomp.autodiff.backpropagation import backpropagate
@@ -52,8 +52,10 @@ def _differentiated_output(graph: Graph, of: str | None) -> str:
 def _differentiated_inputs(graph: Graph, wrt: str | Sequence[str] | None) -> list[str]:
     if wrt is None:
         return [name for name, value in graph.inputs.items() if value.dtype.is_float and name not in graph.frozen]
-    names = [wrt] if isinstance(wrt, str) else list(wrt)
+    names = list(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else [wrt]
     for name in names:
+        if not isinstance(name, str):
+            raise DecompError(f"wrt should hold the names of inputs, but has {name!r}.")
         if name not in graph.inputs:
             raise DecompError(f"The graph has no input called {name}. Its inputs are: {', '.join(graph.inputs)}.")
         if not graph.inputs[name].dtype.is_float:

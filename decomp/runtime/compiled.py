@@ -1,5 +1,6 @@
 """The public call that makes a graph callable."""
 
+from numbers import Integral
 from typing import Any
 
 from decomp.rewrite.decomposition import decompose
@@ -32,4 +33,6 @@ def compile(graph: Graph, backend: str = "auto", threads: int | None = None) -> 
     expect_graph(graph)
     if backend not in BACKENDS:
         raise DecompError(f"backend should be one of {', '.join(BACKENDS)}, but is {backend!r}.")
+    if threads is not None and (not isinstance(threads, Integral) or threads < 1):
+        raise DecompError(f"threads should be a whole number, 1 or more, but is {threads!r}.")
     return Compiled(decompose(graph))
