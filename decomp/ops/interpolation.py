@@ -106,7 +106,7 @@ class _Method:
         centred = (outputs + 0.5) / scale - 0.5
         sources = {
             "half_pixel": centred,
-            "half_pixel_symmetric": centred + (extent - count / scale) / 2,
+            "half_pixel_symmetric": extent / 2 * (1 - count / (scale * extent)) + (outputs + 0.5) / scale - 0.5,
             "pytorch_half_pixel": where(count > 1, centred, 0),
             "asymmetric": outputs / scale,
             "align_corners": outputs * (extent - 1) / larger(count - 1, 1),

@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+
+import decomp
+from decomp import ops
+from tests.ops.comparing import evaluate
+
+X, OFFSETS = [9.0, 2.0, 3.0, 3.0, 4.0, 9.0], [1, 4, 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("reduce", "expected", "x_grad"),
+    [
+        ("sum", [8, 0, 4], [0, -6, -6, -6, -6, 0]),
+        ("mean", [8 / 3, np.nan, 4], [0, -2, -2, -2, -6, 0]),
+        ("prod", [18, 1, 4], [0, -54, -36, -36, -6, 0]),
+        ("max", [3, -np.inf, 4], [0, 0, -3, -3, -6, 0]),
+        ("min", [2, np.inf, 4], [0, -6, 0, 0, -6, 0]),
+    ],
+)
+def test_segments_may_be_empty_and_need_not_cover_the_axis(reduce, expected, x_grad):
+    def step(x, offsets, g):
+        return ops.segment_reduce(x, offsets, reduce=reduce), ops.segment_reduce_grad(x, offsets, g, reduce=reduce)
+
+    for ours, wanted in zip(evaluate(step, X, OFFSETS, np.full(3, -6.0)), (expected, x_grad)):
+        np.testing.assert_allclose(ours, wanted, 1e-12)
+
+
+def test_an_offset_past_the_axis_is_an_error():
+    with pytest.raises(decomp.ShapeError, match="Index 7,"):
+        evaluate(lambda *args: ops.segment_reduce(*args, reduce="sum"), X, [0, 7])
