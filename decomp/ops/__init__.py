@@ -34,6 +34,8 @@ from decomp.ops.adaptive_pooling import (
     fractional_max_pool_indices,
     max_unpool,
 )
+from decomp.ops.bessel import bessel_i
+from decomp.ops.bits import bitwise_and, bitwise_not, bitwise_or, bitwise_xor, shift_left, shift_right
 from decomp.ops.classification import (
     cross_entropy,
     multi_margin_loss,
@@ -56,6 +58,17 @@ from decomp.ops.embeddings import (
     embedding_bag_weights_grad,
     embedding_grad,
 )
+from decomp.ops.error_functions import (
+    erfc,
+    erfc_grad,
+    erfcx,
+    erfinv,
+    erfinv_grad,
+    log_ndtr,
+    log_ndtr_grad,
+    ndtri,
+    ndtri_grad,
+)
 from decomp.ops.exponentials import (
     acosh,
     asinh,
@@ -70,6 +83,8 @@ from decomp.ops.exponentials import (
     sinh_grad,
 )
 from decomp.ops.extrema import amax, amax_grad, amin, amin_grad
+from decomp.ops.floats import copysign, frexp, ldexp, nextafter
+from decomp.ops.gamma import lgamma, lgamma_grad, polygamma, polygamma_grad
 from decomp.ops.indexing import (
     index,
     index_add,

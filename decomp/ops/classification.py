@@ -10,7 +10,7 @@ from decomp.ops.softmaxes import log_softmax, log_softmax_grad
 from decomp.rewrite.rules import rule, standing
 from decomp.spec import checked
 from primitives import DType, Value, cumsum, exp, gather, reduce_sum, scatter_add, where
-from primitives.arrays import along, expand_dims, full, larger, positions, squeeze, zeros
+from primitives.arrays import along, expand_dims, full, positions, squeeze, zeros
 from primitives.checks import check, expect_dtype, expect_float, expect_shape
 from primitives.movement import with_size
 from shape_infer import Size

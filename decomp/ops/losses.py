@@ -9,7 +9,7 @@ from decomp.ops.formulas import expect_like, expect_option, magnitude, times
 from decomp.ops.rounding import sign
 from decomp.ops.smooth_activations import log_sigmoid, sigmoid
 from decomp.spec import checked
-from primitives import Value, broadcast, log, reduce_sum, where
+from primitives import Value, broadcast, log, reduce_sum
 from primitives.arrays import larger, smaller
 from primitives.checks import check, expect_float, expect_shape
 from shape_infer import Shape, product

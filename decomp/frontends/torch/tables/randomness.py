@@ -1,0 +1,109 @@
+"""Dropout and random numbers."""
+
+from typing import Any
+
+import ml_dtypes
+
+from decomp import ops
+from decomp.frontends.torch.table import aten
+from decomp.ops.randomness import random_normal, random_uniform
+from primitives import DType, Value, argsort, broadcast, exp, floor, stop_gradient
+from primitives.arrays import full, larger
+from primitives.checks import require
+from primitives.operands import broadcast_shapes
+from shape_infer import Shape, Size, le
+
+
+@aten("native_dropout")
+def dropout(x: Value, p: float, training: bool | None) -> tuple[Value, Value]:
+    return (x, full(x.shape, True, DType.BOOL)) if training is False else ops.dropout(x, p=p)
+
+
+@aten("native_dropout_backward")
+def dropout_backward(grad: Value, mask: Value, scale: float) -> Value:
+    """A mask that is not bool is a factor."""
+    if mask.dtype is not DType.BOOL:
+        grad = grad * mask.astype(grad.dtype)
+    return ops.dropout_grad(broadcast(mask.astype(DType.BOOL), grad.shape), grad, scale=scale)
+
+
+@aten("rrelu_with_noise", updates=[1])
+@aten("rrelu_with_noise_functional")
+def rrelu(x: Value, noise: Value, low: float, high: float, training: bool, generator: None) -> tuple[Value, Value]:
+    return ops.rrelu(x, low=low, high=high) if training else (ops.leaky_relu(x, slope=(low + high) / 2), noise)
+
+
+@aten("rrelu_with_noise_backward")
+def rrelu_backward(
+    grad: Value, x: Value, noise: Value, low: float, high: float, training: bool, is_result: bool
+) -> Value:
+    return ops.rrelu_grad(noise, grad) if training else ops.leaky_relu_grad(x, grad, slope=(low + high) / 2)
+
+
+@aten("bernoulli", "bernoulli.p", "bernoulli.Tensor")
+def bernoulli(x: Value, p: Any = None) -> Value:
+    chance = x if p is None else p
+    chance = chance.astype(DType.F32) if isinstance(chance, Value) else chance
+    return (random_uniform(x.shape) < chance).astype(x.dtype)
+
+
+@aten("rand", "rand.generator")
+def rand(shape: Shape, *, result_dtype: DType) -> Value:
+    """Rounding to f16 or bf16 must not reach 1, so those get fewer digits."""
+    draws = random_uniform(shape, result_dtype)
+    steps = 2.0 ** (ml_dtypes.finfo(result_dtype.numpy).nmant + 1)
+    return draws if draws.dtype is result_dtype else floor(draws * steps) / steps
+
+
+@aten("rand_like", "rand_like.generator")
+def rand_like(x: Value, *, result_dtype: DType) -> Value:
+    return rand(x.shape, result_dtype=result_dtype)
+
+
+@aten("uniform", promote=[1, 2])
+def uniform(x: Value, low: Value, high: Value) -> Value:
+    return low + (high - low) * rand(x.shape, result_dtype=x.dtype)
+
+
+aten("randn", "randn.generator")(lambda shape, *, result_dtype: random_normal(shape, result_dtype))
+aten("randn_like", "randn_like.generator")(lambda x, *, result_dtype: random_normal(x.shape, result_dtype))
+
+
+@aten("normal.Tensor_Tensor", "normal.Tensor_float", "normal.float_Tensor", "normal.float_float", promote=2)
+def normal(mean: Value, std: Value, shape: Shape = ()) -> Value:
+    """PyTorch gives its parameters no gradient."""
+    return stop_gradient(mean + std * random_normal(broadcast_shapes(mean.shape, std.shape, shape), mean.dtype))
+
+
+aten("normal_functional", promote=[1, 2])(lambda x, mean, std: normal(mean, std, x.shape))
+aten("normal_", promote=[1, 2], updates=[0])(lambda x, mean, std: (normal(mean, std, x.shape),) * 2)
+aten("log_normal", promote=[1, 2])(lambda x, mean, std: exp(normal(mean, std, x.shape)))
+
+
+@aten("exponential", promote=[1])
+def exponential(x: Value, rate: Value) -> Value:
+    """Never 0, since code often takes its logarithm."""
+    return -ops.log1p(-larger(random_uniform(x.shape, x.dtype), 2.0**-25)) / rate
+
+
+def _random_integers(low: Size, high: Size, shape: Shape, dtype: DType) -> Value:
+    """From two draws of 24 bits."""
+    require(le(high - low, 2**48), f"Random integers span at most 2**48, not {low} to {high}.")
+    coarse, fine = (random_uniform(shape, DType.F64) for _ in range(2))
+    return (floor((coarse + fine * 2.0**-24) * (high - low)).astype(DType.I64) + low).astype(dtype)
+
+
+@aten("randint", "randint.generator", "randint.low", "randint.low_generator")
+def randint(*arguments: Any, result_dtype: DType) -> Value:
+    low, high, shape = (0, *arguments)[-3:]
+    return _random_integers(low, high, shape, result_dtype)
+
+
+@aten("randint_like", "randint_like.generator", "randint_like.low_dtype", "randint_like.low_generator_dtype")
+def randint_like(x: Value, *bounds: Size, result_dtype: DType) -> Value:
+    return randint(*bounds, x.shape, result_dtype=result_dtype)
+
+
+@aten("randperm", "randperm.generator")
+def randperm(count: Size, *, result_dtype: DType) -> Value:
+    return argsort(_random_integers(0, 2**48, (count,), DType.I64), 0).astype(result_dtype)

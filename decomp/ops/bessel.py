@@ -1,0 +1,51 @@
+"""Modified Bessel functions of the first kind."""
+
+import math
+from typing import Any
+
+from decomp.composite import op
+from decomp.ops.formulas import UNARY, isinf, polynomial
+from decomp.spec import checked
+from primitives import DType, Value, exp, sqrt, where
+from primitives.arrays import larger, smaller
+from primitives.checks import check, expect_float
+
+
+def _power_series(x: Value, order: int, terms: int) -> Value:
+    quarter = 0.25 * x * x
+    total = 1 + quarter / (terms * (terms + order))
+    for k in reversed(range(1, terms)):  # nested, because the factorials alone would overflow
+        total = 1 + total * quarter * (1 / (k * (k + order)))
+    return 0.5 * x * total if order else total
+
+
+def _asymptotic_series(size: Value, order: int, terms: int) -> Value:
+    """The function times `exp(-size)`, for a large size."""
+    factors = [((2 * k - 1) ** 2 - 4 * order**2) / (8 * k) for k in range(1, terms)]
+    series = polynomial(1 / size, [math.prod(factors[:count]) for count in range(terms)])
+    return series / (sqrt(size) * math.sqrt(2 * math.pi))
+
+
+def _in_torch(torch: Any, x: Any, order: int, scaled: bool) -> Any:
+    return getattr(torch.special, f"i{order}{'e' * scaled}")(x)
+
+
+@checked(
+    *(dict(UNARY, order=order, scaled=scaled) for order in (0, 1) for scaled in (False, True)),
+    reference=_in_torch,
+    domain=dict(x=(-30, 30)),
+    conventions="Scaled, order 0 has a corner at 0, where its gradient is 0.",
+)
+@op
+def bessel_i(x: Value, *, order: int = 0, scaled: bool = False) -> Value:
+    """The function of order 0 or 1; if `scaled`, times `exp(-abs(x))`."""
+    expect_float(x)
+    check(order in (0, 1), f"order should be 0 or 1, but is {order}.")
+    boundary = 18 if x.dtype is DType.F64 else 9  # the asymptotic series is exact to about exp(-2 * boundary)
+    near, far = smaller(larger(x, -boundary), boundary), larger(abs(x), boundary)
+    inner, outer = _power_series(near, order, 2 * boundary), _asymptotic_series(far, order, 2 * boundary)
+    if scaled:
+        inner = inner * exp(-abs(near))
+    else:
+        outer = where(isinf(x), math.inf, outer * exp(0.5 * far) * exp(0.5 * far))
+    return where(abs(x) < boundary, inner, where(x < 0, -outer, outer) if order else outer)

@@ -1,0 +1,62 @@
+"""Taking floating-point numbers apart and putting them together, by arithmetic alone."""
+
+import math
+
+import ml_dtypes
+
+from decomp.composite import op
+from decomp.ops.formulas import BINARY, UNARY, isfinite, isinf, signbit
+from decomp.ops.rounding import sign
+from decomp.spec import checked
+from primitives import DType, Value, floor, log, stop_gradient, where
+from primitives.arrays import isnan, larger
+from primitives.checks import expect_dtype, expect_float
+
+
+@checked(*BINARY, reference=lambda torch, x, y: x.copysign(y), conventions="A NaN in y counts as positive.")
+@op
+def copysign(x: Value, y: Value) -> Value:
+    """The size of x, with the sign of y."""
+    return where(signbit(y), -abs(x), abs(x))
+
+
+@checked(
+    dict(UNARY, exponent="i32[C]"),
+    reference=lambda torch, x, exponent: x * 2 ** exponent.double(),
+    domain=dict(exponent=(-8, 8)),
+)
+@op
+def ldexp(x: Value, exponent: Value) -> Value:
+    """`x * 2**exponent`, although the power alone may overflow."""
+    expect_float(x)
+    exponent = exponent.astype(x.dtype)
+    half = where(isfinite(exponent), floor(0.5 * exponent), 0)
+    return x * 2**half * 2 ** (exponent - half)
+
+
+@checked(UNARY, reference=lambda torch, x: tuple(x.frexp()), kinks=dict(x=(-2.0, -1.0, 0.0, 0.25, 0.5, 1.0, 4.0)))
+@op(outputs=("mantissa", "exponent"))
+def frexp(x: Value) -> tuple[Value, Value]:
+    """A mantissa whose size is in [0.5, 1), and an i32 exponent of 2. Zero, infinity and NaN have the exponent 0."""
+    size = stop_gradient(where(isfinite(x) & (x != 0), abs(x), 0.5))
+    guess = floor(log(size) / math.log(2)) + 1
+    rest = ldexp(size, -guess)
+    exponent = where(rest >= 1, guess + 1, where(rest < 0.5, guess - 1, guess))
+    return ldexp(x, -exponent), exponent.astype(DType.I32)
+
+
+@checked(*BINARY, reference=lambda torch, x, y: x.nextafter(y), conventions="The gradient is 0 where x equals y.")
+@op(widen=False)
+def nextafter(x: Value, y: Value) -> Value:
+    """The number next to x, in its dtype, on the side of y."""
+    expect_float(x)
+    expect_dtype(y, x.dtype, "y")
+    dtype, limits = x.dtype, ml_dtypes.finfo(x.dtype.numpy)
+    x, y = x.astype(dtype.compute), stop_gradient(y.astype(dtype.compute))
+    mantissa, exponent = frexp(stop_gradient(x))
+    # Just inside a power of two, the numbers lie twice as densely.
+    halves = (abs(mantissa) == 0.5) & ((y < x) == (x > 0))
+    gap = 2 ** (exponent - limits.nmant - 1 - halves.astype(DType.I32)).astype(x.dtype)
+    gap = larger(where(x == 0, 0, gap), float(limits.smallest_subnormal))
+    moved = where(isinf(x), sign(x) * float(limits.max), where(y < x, x - gap, x + gap))
+    return where(isnan(y) | (x == y), y, moved).astype(dtype)
