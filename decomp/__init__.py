@@ -14,6 +14,7 @@ from decomp.rewrite.rules import rule
 from decomp.runtime.compiled import compile
 from decomp.targets import Target
 from decomp.tracing import trace
+from decomp.verification import verify
 from primitives import Graph, Value
 from shape_infer import DecompError, FormatError, ShapeError, UnsupportedOpError
 
@@ -41,4 +42,5 @@ __all__ = [
     "to_networkx",
     "to_torch",
     "trace",
+    "verify",
 ]

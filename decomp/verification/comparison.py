@@ -1,0 +1,187 @@
+"""Comparing a graph's outputs with an oracle's, within what rounding and differing conventions explain."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from decomp.verification.examination import Fault, Unsettled, Verdict
+from decomp.verification.inputs.sampler import Case
+from decomp.verification.oracles import Oracle, consult
+from decomp.verification.reproducer import element_assertion
+from decomp.verification.rounding import MARGIN, NAN_AT_A_BRANCH, NONFINITE_PRODUCT, TIES_IN_A_SORT, UNIT
+from decomp.verification.subject import Subject
+from primitives import DType
+from primitives.op import Array
+from shape_infer import DecompError
+
+#: The first cases, which are small and mostly ordinary, show how large each output typically is.
+_CALIBRATING_CASES = 2
+#: Inputs beyond the first cost a right formula digits, as in `exp(x - logsumexp(x))`; up to the second.
+_ORDINARY_MAGNITUDE, _LARGEST_MAGNITUDE = 4, 400
+
+
+class Comparison:
+    """Judges cases by what `run` and the oracle give. `coarsest` is the dtype that either may round each step to."""
+
+    def __init__(
+        self, subject: Subject, run: Callable[[Case], Sequence[Array]], oracle: Oracle, coarsest: DType | None = None
+    ) -> None:
+        self._subject, self._run, self._oracle = subject, run, oracle
+        self._coarsest = coarsest or subject.coarsest
+        self._typical = dict.fromkeys(subject.graph.outputs, 0.0)
+        self._cases_seen = 0
+        #: The outputs that were wrong in the last case with a fault.
+        self.wrong_outputs: list[str] = []
+
+    def __call__(self, case: Case) -> Verdict:
+        try:
+            ours = self._run(case)
+        except DecompError as error:
+            return Fault(f"The graph raises {_describe(error)}") if self._subject.accepts(case) else Unsettled()
+        self._calibrate(case, ours)
+        try:
+            theirs = consult(self._oracle.run, case.inputs_of(self._subject.graph))
+            theirs = [_as_array(given, like) for given, like in zip(theirs, [*ours, *[None] * len(theirs)])]
+        except Exception as error:  # the oracle is anyone's code
+            return self._refusal(case, error)
+        if len(theirs) != len(ours) and not (self._oracle.is_framework and len(theirs) < len(ours)):
+            message = f"The graph has {len(ours)} outputs, but {self._oracle.name} gives {len(theirs)}."
+            return Fault(message, f"assert len(results) == {len(theirs)}")
+        with np.errstate(all="ignore"):
+            verdicts = self._verdicts(case, dict(zip(self._typical, zip(ours, theirs))))
+        faults = {name: verdict for name, verdict in verdicts.items() if isinstance(verdict, Fault)}
+        if faults and self._oracle.is_framework and case.work.has_empty:
+            return Unsettled(f"It differs from {self._oracle.name} on empty tensors, where frameworks are unreliable.")
+        self.wrong_outputs = list(faults) or self.wrong_outputs
+        return next(iter([*faults.values(), *verdicts.values()]), None)
+
+    def _calibrate(self, case: Case, outputs: Sequence[Array]) -> None:
+        self._cases_seen += 1
+        for name, output in zip(self._typical, outputs) if self._cases_seen <= _CALIBRATING_CASES else ():
+            self._typical[name] = max(self._typical[name], _median(abs(output.astype(np.float64))))
+
+    def _refusal(self, case: Case, error: Exception) -> Verdict:
+        name = self._oracle.name
+        if case.work.has_empty or not self._has_finite_inputs(case):
+            return Unsettled(f"Some empty or non-finite inputs are refused by {name}.")
+        if self._oracle.is_framework:
+            return Unsettled(f"Some inputs are refused by {name} ({type(error).__name__}).")
+        return Fault(f"The graph accepts these inputs, but {name} raises {_describe(error)}")
+
+    def _floats(self, case: Case) -> list[Array]:
+        graph = self._subject.graph
+        return [case.arrays[key] for key, x in graph.inputs.items() if x.dtype.is_float and key not in graph.stored]
+
+    def _has_finite_inputs(self, case: Case) -> bool:
+        return all(np.isfinite(array).all() for array in self._floats(case))
+
+    def _verdicts(self, case: Case, pairs: dict[str, tuple[Array, Array]]) -> dict[str, Fault | Unsettled]:
+        """A verdict on each output that differs. The costlier explanations are sought only where they are needed."""
+        for name, (ours, theirs) in pairs.items():
+            if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+                message = f"{name} is {_type(ours)} in the graph, but {_type(theirs)} from {self._oracle.name}."
+                found = f"(results[{name!r}].shape, results[{name!r}].dtype.name)"
+                return {name: Fault(message, f"assert {found} == {theirs.shape, theirs.dtype.name}")}
+        largest = max((abs(x[np.isfinite(x)]).max(initial=0) for x in self._floats(case)), default=0)
+        looseness = np.clip(float(largest), _ORDINARY_MAGNITUDE, _LARGEST_MAGNITUDE) / _ORDINARY_MAGNITUDE
+        precise: list[Any] | None = None
+        verdicts: dict[str, Fault | Unsettled] = {}
+        for position, (name, (ours, theirs)) in enumerate(pairs.items()):
+            tolerance = self._least_tolerance(name, ours) * looseness
+            if not _differs(ours, theirs, tolerance).any():
+                continue
+            errors = self._subject.analysis(case, self._coarsest).errors[name]
+            tolerance = tolerance + MARGIN * (errors + _median(errors) * DType.of(ours.dtype).is_float)
+            wrong = _differs(ours, theirs, tolerance)
+            if wrong.any():
+                precise = self._second_opinion(case) if precise is None else precise
+                if position < len(precise) and np.shape(precise[position]) == ours.shape:
+                    wrong &= _differs(ours, np.asarray(precise[position]).astype(ours.dtype), tolerance)
+            if wrong.any():
+                verdicts[name] = self._explain(case, name, ours, theirs, wrong, np.broadcast_to(tolerance, ours.shape))
+        return verdicts
+
+    def _least_tolerance(self, name: str, output: Array) -> Array:
+        dtype = DType.of(output.dtype)
+        if not dtype.is_float:
+            return np.zeros(())
+        magnitude = np.nan_to_num(abs(output.astype(np.float64)), nan=0, posinf=0) + self._typical[name]
+        return np.asarray(MARGIN * max(UNIT[dtype], UNIT[self._coarsest]) * magnitude)
+
+    def _second_opinion(self, case: Case) -> list[Any]:
+        if self._oracle.precise_run is not None:
+            with suppress(Exception):  # not every program runs in float64
+                return consult(self._oracle.precise_run, case.inputs_of(self._subject.graph))
+        return []
+
+    def _explain(
+        self, case: Case, name: str, ours: Array, theirs: Array, wrong: Array, tolerance: Array
+    ) -> Fault | Unsettled:
+        ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
+        reason = ""
+        for excused, why in self._excuses(case, np.isfinite(ours), np.isfinite(theirs)):
+            reason = reason or why * bool((wrong & excused).any())
+            wrong = wrong & ~np.asarray(excused)
+        if not wrong.any():
+            return Unsettled(f"Conventions differ where {reason}.")
+        gaps = np.where(wrong, np.nan_to_num(abs(ours - theirs), nan=np.inf), -1)
+        place = tuple(map(int, np.unravel_index(gaps.argmax(), gaps.shape)))
+        message = (
+            f"{name}{list(place) if place else ''} is {ours[place]:.9g} in the graph, but {theirs[place]:.9g} from "
+            f"{self._oracle.name}; rounding explains {tolerance[place]:.2g}. {wrong.sum()} of {wrong.size} elements differ."
+        )
+        return Fault(message, element_assertion(name, place, float(theirs[place]), float(tolerance[place])))
+
+    def _excuses(self, case: Case, ours_finite: Array, theirs_finite: Array) -> list[tuple[Any, str]]:
+        """Where a difference is a matter of convention, and why."""
+        met = self._subject.analysis(case, self._coarsest).conventions
+        either = ~(ours_finite & theirs_finite)
+        finite_inputs = self._has_finite_inputs(case)
+        if self._oracle.is_executor:
+            # Whether a convolution multiplies its padding is the executor's choice.
+            return [
+                (either & (not finite_inputs and "convolve" in self._subject.trusted.op_counts()), NONFINITE_PRODUCT)
+            ]
+        return [
+            (TIES_IN_A_SORT in met, TIES_IN_A_SORT),
+            ((NAN_AT_A_BRANCH in met) & (either | (not finite_inputs)), NAN_AT_A_BRANCH),
+            (~theirs_finite & (not finite_inputs), NONFINITE_PRODUCT),
+            (either & (not finite_inputs and NONFINITE_PRODUCT in met), NONFINITE_PRODUCT),
+            (
+                ~theirs_finite & (~ours_finite | self._oracle.is_framework),
+                f"{self._oracle.name} gives no finite number",
+            ),
+            (either & case.work.has_empty, "a tensor is empty"),
+        ]
+
+
+def _as_array(given: Any, like: Array | None) -> Array:
+    """A Python number has no dtype of its own, so it takes the graph's."""
+    is_python = type(given) in (bool, int, float)
+    array = np.asarray(given, like.dtype if is_python and like is not None else None)
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _differs(ours: Array, theirs: Array, tolerance: Array) -> Array:
+    dtype = DType.of(ours.dtype)
+    if not dtype.is_float:
+        return np.asarray((ours != theirs) & ~(abs(ours.astype(np.float64) - theirs) < tolerance))
+    limit = float(ml_dtypes.finfo(dtype.numpy).max)  # rounding can decide whether a result overflows
+    a, b = (np.clip(each.astype(np.float64), -limit, limit) for each in (ours, theirs))
+    return np.asarray(~((abs(a - b) <= tolerance) | (np.isnan(a) & np.isnan(b))))
+
+
+def _median(magnitudes: Array) -> float:
+    positive = magnitudes[(magnitudes > 0) & np.isfinite(magnitudes)]
+    return float(np.quantile(positive, 0.5, method="lower")) if positive.size else 0.0
+
+
+def _type(array: Array) -> str:
+    return f"{array.dtype.name}{list(array.shape)}"
+
+
+def _describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"

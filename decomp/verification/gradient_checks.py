@@ -1,0 +1,79 @@
+"""Checking a graph's gradients against its forward ops: each gradient node alone, then the graph as a whole."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from decomp.rewrite.decomposition import decompose
+from decomp.verification.differences import Claim, Differences
+from decomp.verification.examination import Judge, Unsettled, Verdict, examine
+from decomp.verification.forward_calls import is_gradient
+from decomp.verification.inputs.sampler import Case, Effort, Sampler
+from decomp.verification.inputs.values import Style
+from decomp.verification.report import Check, Culprit
+from decomp.verification.round_trips import RoundTrip, is_surrogate, round_trip_of_node
+from decomp.verification.subgraphs import distinct_nodes
+from decomp.verification.subject import Subject
+from primitives import Graph, Node
+from shape_infer import DecompError
+
+SURROGATE = "The gradient is by convention not the derivative."
+#: The cost, in the units of `Work.cost`, of judging a case by differences and not by one run.
+_RUNS_PER_CASE = 4
+_WHOLE_GRAPH_CASES = 2
+
+
+def derivative_judges(trip: RoundTrip, lowered: Graph, sampler: Sampler, label: str = "") -> list[Judge]:
+    if not trip.claim.gradients:
+        return []
+    first = next(sampler.cases(Effort(at_most=1)), None)
+    return Differences(lowered, trip.claim, sampler.seed).judges(first, label)
+
+
+def check_gradient_nodes(graph: Graph, seed: int, effort: Effort) -> Iterator[Check]:
+    """Each distinct gradient node of a composite graph, in order, until one fails."""
+    nodes = [(position, node) for position, node in distinct_nodes(graph) if is_gradient(node)]
+    for position, node in nodes:
+        checks = _check_node(graph, node, position, seed, effort.shared(len(nodes)))
+        yield from checks
+        if any(check.failure for check in checks):
+            return
+
+
+def _check_node(graph: Graph, node: Node, position: int, seed: int, effort: Effort) -> list[Check]:
+    label = f": {node.op.name}"
+    try:
+        trip = round_trip_of_node(node, graph.requirements)
+    except DecompError as error:
+        return [Check.skipped(f"finite differences{label}", " ".join(str(error).split()))]
+    if is_surrogate(node.op.forward, trip.arguments):  # type: ignore[attr-defined]
+        return [Check.skipped(f"finite differences{label}", SURROGATE)]
+    lowered = decompose(trip.graph)
+    sampler = Sampler(trip.graph, lowered, seed)
+    judges = derivative_judges(trip, lowered, sampler, label)
+    located = [replace(judge, locate=lambda _: Culprit.of(node, position)) for judge in judges]
+    return examine(trip.graph, sampler, effort._replace(cost=effort.cost // _RUNS_PER_CASE), located)
+
+
+def whole_graph_judges(subject: Subject, seed: int) -> list[Judge]:
+    """For each output that `grad` or a frontend differentiated, a judge of all its gradients."""
+    graph = subject.composite
+    claims: dict[str, dict[str, str]] = {}
+    for name, of, wrt in graph.provenance.gradients:
+        if {name, of} <= graph.outputs.keys() and wrt in graph.inputs:
+            claims.setdefault(of, {})[wrt] = name
+    has_surrogate = any(is_surrogate(node.op, node.arguments) for node in graph.nodes)
+    judges = []
+    for of, gradients in claims.items():
+        differences = Differences(subject.trusted, Claim({of: None}, gradients), seed)
+        judge = differences.judge(f"finite differences of {of}", list(gradients))
+        judges.append(replace(judge, judge=lambda _: Unsettled(SURROGATE)) if has_surrogate else _off_kinks(judge))
+    return judges
+
+
+def _off_kinks(judge: Judge) -> Judge:
+    """Ordinary values only: a sum of kinks, such as `relu(x) - relu(-x)`, can be smooth where autodiff is not right."""
+
+    def on_ordinary_values(case: Case) -> Verdict:
+        return judge.judge(case) if case.style is Style.ORDINARY else Unsettled()
+
+    return replace(judge, judge=on_ordinary_values, enough=_WHOLE_GRAPH_CASES)

@@ -1,0 +1,101 @@
+"""The public call that verifies a graph."""
+
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Integral
+from typing import Any
+
+from decomp.runtime.compiled import compile
+from decomp.tracing import expect_graph
+from decomp.verification.comparison import Comparison
+from decomp.verification.examination import Judge, examine
+from decomp.verification.forward_calls import is_gradient
+from decomp.verification.gradient_checks import check_gradient_nodes, whole_graph_judges
+from decomp.verification.inputs.sampler import Case, Effort, Sampler
+from decomp.verification.location import first_unmatched_node, sole_node
+from decomp.verification.oracles import Oracle, framework_oracle, oracle_for
+from decomp.verification.report import Check, Culprit, Report, merged
+from decomp.verification.rule_checks import BUILT_IN_RULES, check_rewritten_nodes, is_rewritten
+from decomp.verification.subject import Subject
+from primitives import Graph
+from primitives.op import Array
+from shape_infer import Condition, DecompError
+
+
+def verify(graph: Graph, against: Any = None, seed: int = 0, *, backend: str = "auto") -> Report:
+    """Check `graph`, as `backend` runs it, on sizes and values chosen to expose faults.
+
+    `against` is a function of NumPy arrays, another graph, or the path of an exported file. Without it, the graph is
+    compared with the framework that it came from, its gradients with finite differences of its forward ops, and the
+    work of any rules that were given to `decompose` with that of the built-in ones.
+    """
+    expect_graph(graph)
+    seed = expect_seed(seed)
+    subject = Subject(graph)
+    if against is None:
+        return Report(merged(_default_checks(subject, seed, backend)), seed)
+    oracle = oracle_for(against, graph)
+    judge = _judge(subject, subject.runner(compile(graph, backend)), oracle)
+    checks = _examine_whole(subject, seed, [judge], oracle.conditions)
+    if checks[0].failure:  # see whether either side can be shown to be the wrong one
+        suspects = [subject] if oracle.graph is None else [subject, Subject(oracle.graph)]
+        checks += [check for suspect in suspects for check in _node_checks(suspect, seed) if check.failure]
+    return Report(merged(checks), seed)
+
+
+def expect_seed(seed: Any) -> int:
+    if not isinstance(seed, Integral) or int(seed) < 0:
+        raise DecompError(f"seed should be an integer, 0 or more, but is {seed!r}.")
+    return int(seed)
+
+
+def _default_checks(subject: Subject, seed: int, backend: str) -> Iterator[Check]:
+    provenance = subject.graph.provenance
+    judges = []
+    compiled = compile(subject.graph, backend)
+    run = subject.runner(compiled)
+    if provenance.framework is not None:
+        judges.append(_judge(subject, run, framework_oracle(provenance.framework, provenance.framework_name)))
+    else:
+        yield Check.skipped(provenance.framework_name or "source framework", _why_no_framework(subject.graph))
+    if is_rewritten(subject.graph, subject.trusted):
+        judges.append(Judge(BUILT_IN_RULES, Comparison(subject, run, subject.reference(BUILT_IN_RULES))))
+    elif compiled.backend != "numpy":
+        comparison = Comparison(subject, run, subject.reference("the NumPy executor"))
+        judges.append(Judge(f"{compiled.backend} against the NumPy executor", comparison, is_independent=False))
+    gradient_judges = whole_graph_judges(subject, seed)
+    yield from _examine_whole(subject, seed, judges + gradient_judges)
+    yield from _node_checks(subject, seed)
+    if not gradient_judges and not any(map(is_gradient, subject.composite.nodes)):
+        yield Check.skipped("finite differences", "The graph has no gradient op, and no output from grad.")
+
+
+def _why_no_framework(graph: Graph) -> str:
+    if not graph.provenance.framework_name:
+        return "None is at hand. To compare with other code, pass against=."
+    return "It is not installed, or draws other random numbers than we do."
+
+
+def _node_checks(subject: Subject, seed: int) -> Iterator[Check]:
+    if is_rewritten(subject.graph, subject.trusted):
+        yield from check_rewritten_nodes(subject, seed, Effort())
+    yield from check_gradient_nodes(subject.composite, seed, Effort())
+
+
+def _judge(subject: Subject, run: Callable[[Case], Sequence[Array]], oracle: Oracle) -> Judge:
+    comparison = Comparison(subject, run, oracle)
+
+    def locate(case: Case) -> Culprit | None:
+        if oracle.graph is None:
+            return sole_node(subject.composite, comparison.wrong_outputs) if oracle.is_framework else None
+        other = oracle.graph.provenance.composite or oracle.graph
+        return first_unmatched_node(subject.composite, other, case, comparison.wrong_outputs)
+
+    return Judge(oracle.name, comparison, enough=oracle.enough, locate=locate)
+
+
+def _examine_whole(
+    subject: Subject, seed: int, judges: Sequence[Judge], conditions: Sequence[Condition] = ()
+) -> list[Check]:
+    own = [each.condition for each in subject.graph.requirements]
+    sampler = Sampler(subject.composite, subject.trusted, seed, [*own, *conditions])
+    return examine(subject.graph, sampler, Effort(), judges)

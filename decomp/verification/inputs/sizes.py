@@ -1,0 +1,89 @@
+"""The sizes that a graph can be run at, and what a run costs."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+import primitives as p
+from decomp.verification.inputs.solver import solve
+from primitives import Graph
+from shape_infer import Condition, Shape, Size, evaluate, ge
+
+Sizes: TypeAlias = Mapping[str, int]
+
+#: Starting a node takes about as long as this many elements, and an element as long as this many products.
+_ELEMENTS_PER_NODE, _PRODUCTS_PER_ELEMENT = 1000, 32
+_ROOMY = 200
+
+
+class Work(NamedTuple):
+    """How much one run computes."""
+
+    nodes: int
+    elements: int
+    products: int
+    largest: int
+    has_empty: bool
+
+    @property
+    def cost(self) -> int:
+        return self.nodes * _ELEMENTS_PER_NODE + self.elements + self.products // _PRODUCTS_PER_ELEMENT
+
+
+class SizeSpace:
+    """Every choice of a graph's named sizes that meets its requirements, and any further `conditions`."""
+
+    def __init__(self, graph: Graph, lowered: Graph, conditions: Iterable[Condition] = ()) -> None:
+        self.names = graph.size_names
+        self._conditions = [*(each.condition for each in (*graph.requirements, *lowered.requirements)), *conditions]
+        values = [
+            *graph.inputs.values(),
+            *(value for node in graph.nodes for value in node.outputs if value is not None),
+        ]
+        self._extents = list(dict.fromkeys(size for value in values for size in value.shape))
+        self._node_count = len(lowered.nodes)
+        self._shapes = Counter(value.shape for value in (*graph.inputs.values(), *(n.output for n in lowered.nodes)))
+        self._products = Counter(
+            node.output.shape + (node.inputs[0].shape[-1:] if node.op is p.matmul else node.inputs[1].shape[1:])
+            for node in lowered.nodes
+            if node.op in (p.matmul, p.convolve)
+        )
+
+    @property
+    def static_extents(self) -> list[int]:
+        return [size for size in self._extents if isinstance(size, int)]
+
+    def near(self, wish: Sizes, pinned: Collection[str] = (), at_least: int = 1) -> Sizes | None:
+        """Valid sizes near `wish`. If it can be done, every dynamic axis of every tensor is `at_least` long."""
+        for length in range(at_least, -1, -1):
+            found = solve(
+                [*self._conditions, *(ge(size, length) for size in self._able_to_reach(length))], wish, pinned
+            )
+            if found is not None:
+                return found
+        return None
+
+    def _able_to_reach(self, length: int) -> list[Size]:
+        return [size for size, reached in self._roomy_extents.items() if reached >= length > 0]
+
+    @cached_property
+    def _roomy_extents(self) -> dict[Size, int]:
+        roomy = solve(self._conditions, dict.fromkeys(self.names, _ROOMY))
+        return {size: evaluate(size, roomy) for size in self._extents if roomy and not isinstance(size, int)}
+
+    def work(self, sizes: Sizes) -> Work:
+        memo: dict[Size, Size] = {}
+
+        def counts(shapes: Iterable[Shape]) -> list[int]:
+            return [math.prod(evaluate(size, sizes, memo) for size in shape) for shape in shapes]
+
+        elements = counts(self._shapes)
+        return Work(
+            self._node_count,
+            sum(count * uses for count, uses in zip(elements, self._shapes.values())),
+            sum(count * uses for count, uses in zip(counts(self._products), self._products.values())),
+            max(elements, default=0),
+            any(evaluate(size, sizes, memo) == 0 for size in self._extents if size != 0),
+        )

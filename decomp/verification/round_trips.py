@@ -1,0 +1,119 @@
+"""Graphs of one forward op and its gradient, with the claim that links the two."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from decomp.autodiff.backpropagation import backpropagate
+from decomp.composite import Composite
+from decomp.gradients import MASK
+from decomp.rewrite.rules import ByName
+from decomp.verification.differences import Claim
+from decomp.verification.forward_calls import forward_call, named_arguments, spec_of, written_gradient_of
+from decomp.verification.subgraphs import standalone, unused_name
+from primitives import DType, Graph, Node, TensorType, Value
+from primitives.builder import Builder
+from primitives.checks import expect_shape
+from primitives.op import Op
+from primitives.replay import as_results
+from shape_infer import DecompError, Requirement
+
+
+class RoundTrip(NamedTuple):
+    """The graph's outputs are the forward results, then the gradients."""
+
+    graph: Graph
+    claim: Claim
+    #: The forward call, with the graph's inputs as its tensors.
+    arguments: Mapping[str, Any]
+
+
+def is_surrogate(op: Op, arguments: Mapping[str, Any]) -> bool:
+    """Whether this call's gradient is, by convention, not its derivative."""
+    surrogate = spec_of(op).surrogate
+    return surrogate is not None and bool(ByName(surrogate)(arguments))
+
+
+def round_trip_of_call(op: Op, types: Sequence[TensorType | None], attrs: Mapping[str, Any]) -> RoundTrip:
+    """`op` on inputs of these types, and the gradient that `grad` gives it."""
+    with Builder() as builder:
+        inputs = _add_inputs(builder, op, types)
+        outputs = _named_results(op, as_results(builder.call(op, inputs, attrs)))
+        forward = tuple(builder.nodes)
+        wrt = {name: value for name, value in builder.inputs.items() if value.dtype.is_float}
+        seeds = {name: unused_name(f"{name}_grad", wrt) for name, x in outputs.items() if x.dtype.is_float and wrt}
+        pairs = [(outputs[name], builder.input(seed, outputs[name].type)) for name, seed in seeds.items()]
+        gradients = dict(zip(wrt, backpropagate(forward, pairs, list(wrt.values())))) if seeds else {}
+    arguments = named_arguments(op, inputs, op.attributes(attrs) if isinstance(op, Composite) else attrs)
+    return _finish(builder, outputs, seeds, gradients, arguments, ())
+
+
+def round_trip_of_node(node: Node, requirements: Sequence[Requirement]) -> RoundTrip:
+    """A gradient node with its own attributes, in float64, behind the forward op that it belongs to."""
+    call = forward_call(node)
+    with Builder() as builder:
+        inputs = _add_inputs(builder, call.op, [None if x is None else _in_float64(x) for x in call.inputs])
+        names = {value: name for name, value in builder.inputs.items()}
+        results = as_results(call.op(*inputs, **call.attrs))
+        outputs = _named_results(call.op, results)
+        seeds, out_grads = {}, dict[int, Value]()
+        for at, out_grad in call.out_grads.items():
+            name = next(name for name, value in outputs.items() if value is results[at])
+            seeds[name] = unused_name(f"{name}_grad", builder.inputs)
+            out_grads[at] = builder.input(seeds[name], TensorType(results[at].dtype, out_grad.shape))
+            expect_shape(out_grads[at], results[at].shape, "out_grad", "the forward result")
+        arguments = named_arguments(call.op, inputs, call.attrs)
+        operands = _operands(node, inputs, arguments, results, out_grads)
+        found = zip(call.wrt, as_results(builder.call(node.op, operands, node.attrs)), node.outputs)
+        gradients = {names[inputs[at]]: new for at, new, old in found if old is not None and inputs[at] is not None}
+    return _finish(builder, outputs, seeds, gradients, arguments, requirements)
+
+
+def _operands(
+    node: Node,
+    inputs: Sequence[Any],
+    arguments: Mapping[str, Any],
+    results: Sequence[Any],
+    out_grads: Mapping[int, Value],
+) -> list[Any]:
+    """The gradient op's tensors, filled from the new forward call wherever the node has one."""
+    written = written_gradient_of(node)
+    if written is None:
+        return [*inputs, *map(out_grads.get, range(len(node.inputs) - len(inputs)))]
+    known = {**arguments, MASK: node.attrs.get(MASK)}
+    for at, (name, result) in enumerate(zip(written.op.forward.output_names, results)):  # type: ignore[union-attr]
+        known |= {name: result, f"{name}_grad": out_grads.get(at)}
+    filled = written.arguments(known)
+    for name, given in node.arguments.items():
+        default = node.op.defaults.get(name)
+        if name not in filled and given is not default and (name not in node.attrs or given != default):
+            raise DecompError(f"The forward op has nothing like its {name}.")
+    return [None if value is None else filled[name] for name, value in zip(node.op.input_names, node.inputs)]
+
+
+def _in_float64(tensor: Value | TensorType) -> TensorType:
+    return TensorType(DType.F64 if tensor.dtype.is_float else tensor.dtype, tensor.shape)
+
+
+def _add_inputs(builder: Builder, op: Op, types: Sequence[TensorType | None]) -> list[Any]:
+    names = [*op.input_names, *(f"{op.variadic}{number}" for number in range(len(types)))]
+    return [None if type is None else builder.input(name, type) for name, type in zip(names, types)]
+
+
+def _named_results(op: Op, results: Sequence[Value | None]) -> dict[str, Value]:
+    given = getattr(op, "output_names", ("out",))
+    names = given if len(given) >= len(results) else [f"out{at}" for at in range(len(results))]
+    return {name: value for name, value in zip(names, results) if value is not None}
+
+
+def _finish(
+    builder: Builder,
+    outputs: Mapping[str, Value],
+    seeds: Mapping[str, str],
+    gradients: Mapping[str, Value],
+    arguments: Mapping[str, Any],
+    requirements: Sequence[Requirement],
+) -> RoundTrip:
+    graph = builder.finish({**outputs, **{f"{name}.grad": value for name, value in gradients.items()}})
+    return RoundTrip(
+        standalone(graph, requirements), Claim(seeds, {name: f"{name}.grad" for name in gradients}), arguments
+    )

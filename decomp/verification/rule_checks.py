@@ -1,0 +1,107 @@
+"""Checking what a caller's rules or a target did to a graph, one place at a time.
+
+A rule that mishandles ties goes unseen in a whole model, whose inner values seldom tie. So each node that was not
+decomposed as usual is cut out and given hard values of its own. That also finds the first wrong node.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+
+from decomp.rewrite.decomposition import decompose
+from decomp.runtime.compiled import compile
+from decomp.verification.comparison import Comparison
+from decomp.verification.examination import Judge, examine
+from decomp.verification.inputs.sampler import Effort, Sampler
+from decomp.verification.report import Check, Culprit
+from decomp.verification.subgraphs import cut_out, kind_of
+from decomp.verification.subject import Subject
+from primitives import Graph, Node
+
+BUILT_IN_RULES = "the built-in rules"
+_DEEPEST_PATTERN = 5
+
+
+def check_rewritten_nodes(subject: Subject, seed: int, effort: Effort) -> Iterator[Check]:
+    """Each distinct place where the graph departs from the built-in rules, in order, until one fails."""
+    places = list(_rewritten_places(subject))
+    for position, part, lowered in places:
+        node, rule = subject.composite.nodes[position], _rules_at_work(subject.graph, part, lowered)
+        name = f"rule {rule}" if rule else f"{node.op.name} as decomposed"
+        check = check_rewrite(
+            name, Subject(lowered, decompose(part)), seed, effort.shared(len(places)), Culprit.of(node, position, rule)
+        )
+        yield check
+        if check.failure:
+            return
+
+
+def check_rewrite(name: str, subject: Subject, seed: int, effort: Effort, culprit: Culprit | None = None) -> Check:
+    """Compare a decomposed graph with `subject.trusted`."""
+    sampler = Sampler(subject.composite, subject.trusted, seed, [each.condition for each in subject.graph.requirements])
+    comparison = Comparison(subject, subject.runner(compile(subject.graph, "numpy")), subject.reference(BUILT_IN_RULES))
+    return examine(subject.graph, sampler, effort, [Judge(name, comparison, locate=lambda _: culprit)])[0]
+
+
+def fingerprint(graph: Graph) -> Hashable:
+    """Equal for graphs that compute the same values by the same steps, in whatever order."""
+    keys: dict[object, int] = {None: 0, **{value: hash(name) for name, value in graph.inputs.items()}}
+    for node in graph.nodes:
+        key = hash((node.op, repr(node.attrs.key), *map(keys.__getitem__, node.inputs)))
+        keys.update({value: hash((key, at)) for at, value in enumerate(node.outputs) if value is not None})
+    return tuple(keys[value] for value in graph.outputs.values())
+
+
+def is_rewritten(graph: Graph, trusted: Graph) -> bool:
+    """Whether anything but the built-in rules shaped `graph`. Ops that were only kept whole do not count."""
+    if graph.provenance.composite is None or fingerprint(graph) == fingerprint(trusted):
+        return False
+    return bool(graph.provenance.rules or _rule_names(decompose(graph)) - _rule_names(trusted))
+
+
+def _rule_names(graph: Graph) -> set[str]:
+    return {name for node in graph.nodes for name in node.origin.rules}
+
+
+def _rewritten_places(subject: Subject) -> Iterator[tuple[int, Graph, Graph]]:
+    """A node's position, the least part of the graph on which it is rewritten, and that part decomposed."""
+    composite, lower = subject.composite, subject.graph.provenance.lower
+    if lower is None:
+        return
+    ours, usual = _steps_by_group(decompose(subject.graph)), _steps_by_group(subject.trusted)
+    seen: set[Hashable] = set()
+    explained: set[Node] = set()
+    for position, node in enumerate(composite.nodes):
+        group = position if node.origin.group is None else node.origin.group
+        nodes = [node]
+        for _ in range(_DEEPEST_PATTERN if ours[group] != usual[group] else 0):
+            part = cut_out(composite, nodes)
+            lowered = lower(part)
+            lowered.provenance = decompose(part).provenance
+            if _is_rewritten_part(lowered, part, subject.graph):
+                explained.add(node)
+                if (kinds := tuple(map(kind_of, nodes))) not in seen:
+                    seen.add(kinds)
+                    yield position, part, lowered
+                break
+            feeding = {x.node for each in nodes for x in each.inputs if x is not None} - explained
+            nodes = [each for each in composite.nodes[:position] if each in feeding or each in nodes] + [node]
+
+
+def _is_rewritten_part(lowered: Graph, part: Graph, whole: Graph) -> bool:
+    return fingerprint(lowered) != fingerprint(decompose(part)) and bool(_rules_at_work(whole, part, lowered))
+
+
+def _steps_by_group(graph: Graph) -> dict[int | None, Counter[Hashable]]:
+    steps: dict[int | None, Counter[Hashable]] = defaultdict(Counter)
+    for node in graph.nodes:
+        steps[node.origin.group][node.op, node.origin.rules, repr(node.attrs.key)] += 1
+    return steps
+
+
+def _rules_at_work(whole: Graph, part: Graph, lowered: Graph) -> str:
+    """The caller's rules that change `part`; failing that, the target's, which leave their names on its nodes."""
+    usual = decompose(part)
+    given = [
+        rule for rule in whole.provenance.rules if fingerprint(decompose(part, rules=[rule])) != fingerprint(usual)
+    ]
+    return ", ".join([rule.name for rule in given] or sorted(_rule_names(decompose(lowered)) - _rule_names(usual)))

@@ -1,0 +1,67 @@
+"""A graph under test, beside what it should be by the built-in rules."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from decomp.rewrite.decomposition import decompose
+from decomp.runtime.interpreter import Interpreter
+from decomp.verification.inputs.sampler import Case
+from decomp.verification.oracles import Oracle
+from decomp.verification.rounding import analyse
+from decomp.verification.widened import Widened
+from primitives import DType, Graph
+from primitives.op import Array
+from shape_infer import DecompError
+
+
+class Subject:
+    def __init__(self, graph: Graph, trusted: Graph | None = None) -> None:
+        self.graph = graph
+        self.composite = graph.provenance.composite or graph
+        #: The composite graph as primitives, with none of the caller's rules.
+        self.trusted = trusted or decompose(self.composite)
+        floats = [value.dtype for value in graph.inputs.values() if value.dtype.is_float]
+        #: Another implementation may round every step to this.
+        self.coarsest = min(floats, key=(DType.BF16, DType.F16, DType.F32, DType.F64).index, default=DType.F64)
+        # Judges take each case in turn, and share the work on it.
+        self.analysis = lru_cache(maxsize=2)(lambda case, coarsest: analyse(self.widened, case, coarsest))
+        self.trusted_outputs = lru_cache(maxsize=1)(self._trusted_outputs)
+
+    @cached_property
+    def widened(self) -> Widened:
+        return Widened(self.trusted)
+
+    @cached_property
+    def _interpreter(self) -> Interpreter:
+        return Interpreter(self.trusted)
+
+    def _trusted_outputs(self, case: Case) -> list[Array]:
+        return self._interpreter.run(list(case.inputs_of(self.trusted).values()), case.sizes)
+
+    def accepts(self, case: Case) -> bool:
+        try:
+            self.trusted_outputs(case)
+        except DecompError:
+            return False
+        return True
+
+    def runner(self, compiled: Callable[..., Sequence[Array]]) -> Callable[[Case], Sequence[Array]]:
+        """Runs cases on the compiled graph."""
+        return lru_cache(maxsize=1)(lambda case: compiled(**case.inputs_of(self.graph)))
+
+    def reference(self, name: str, *, is_executor: bool = False) -> Oracle:
+        """The built-in rules on the NumPy executor."""
+
+        def run(arrays: Mapping[str, Array]) -> list[Array]:
+            return self._interpreter.run([arrays[key] for key in self.trusted.inputs], sizes_of(arrays))
+
+        def precise_run(arrays: Mapping[str, Array]) -> list[Any]:
+            return list(self.widened.run(arrays, sizes_of(arrays)).values())
+
+        def sizes_of(arrays: Mapping[str, Array]) -> dict[str, int]:
+            return self.trusted.binder.bind({key: np.shape(array) for key, array in arrays.items()})
+
+        return Oracle(name, run, precise_run, is_executor=is_executor)
