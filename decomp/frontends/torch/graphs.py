@@ -1,15 +1,9 @@
 """From a program to a finished graph, which keeps the program as its oracle."""
 
-from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
-
-from decomp.frontends.torch.arrays import to_array, to_tensor
-from decomp.frontends.torch.layout import memory_order
+from decomp.frontends.torch.arrays import to_array
+from decomp.frontends.torch.oracle import run_in_eager
 from decomp.frontends.torch.tracing import Program, trace_program
 from primitives import Graph
 from primitives.builder import SEED
@@ -38,15 +32,3 @@ def build_graph(program: Program, *, is_training_step: bool = False) -> Graph:
         gradients=tuple(GradientOutput(f"{name}.grad", LOSS, name) for name in trained),
     )
     return builder.finish(outputs, provenance)
-
-
-def run_in_eager(program: Program, arrays: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
-    with torch.inference_mode(False), torch.enable_grad():
-        tensors = []
-        for each in program.inputs:
-            order = memory_order(each.example)  # a view or as_strided may count on the example's layout
-            in_memory = to_tensor(np.transpose(arrays[each.name], order))
-            tensor = in_memory.permute([order.index(axis) for axis in range(len(order))])
-            tensors.append(tensor.requires_grad_(each.requires_grad))
-        results = program.run(tensors, None).values()
-    return [to_array(result) if isinstance(result, torch.Tensor) else np.asarray(result) for result in results]

@@ -26,7 +26,7 @@ from decomp.frontends.torch.layout import fills_its_memory, memory_order
 from decomp.frontends.torch.origins import Places
 from decomp.frontends.torch.storage import STOP_GRADIENT, Storage, View
 from decomp.frontends.torch.symbolic import SYMBOLIC, at_example, from_torch_size
-from decomp.frontends.torch.table import entries, op_name, plain_form, written_arguments
+from decomp.frontends.torch.table import entries, expansion_of, op_name, plain_form, written_arguments
 from decomp.frontends.torch.tensor import TracedTensor
 from decomp.frontends.torch.translation import Call, positional_defaults
 from primitives import Value
@@ -154,9 +154,9 @@ class Recorder(TorchDispatchMode):
         if not isinstance(op, OpOverload):
             self.failures.add(Origin(op.name(), self.places.current()), "Higher-order ops have no translation.")
             raise self.failures.error()
-        if op not in entries() and _is_composite(op):  # it gets here unexpanded under inference_mode
+        if (expansion := expansion_of(op)) is not None:
             with self:
-                return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **(kwargs or {}))
+                return expansion(*args, **(kwargs or {}))
         with self.builder.at(Origin(op_name(op), self.places.current())):
             step = Step(op, *map_arguments(self.adopt, (args, kwargs or {})))
             self.history.add(op, [step.args, step.kwargs])
@@ -338,13 +338,6 @@ def _tracks_gradients() -> bool:
     if torch.is_grad_enabled() or torch._C._current_autograd_node() is not None:
         return True
     return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
-
-
-@functools.cache
-def _is_composite(op: OpOverload) -> bool:
-    return (
-        torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd") and plain_form(op) is op
-    )
 
 
 @functools.cache

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
+from decomp.frontends.torch.layout import fills_its_memory
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.symbolic import from_torch_size, to_torch_size
 from decomp.frontends.torch.table import entries
@@ -87,9 +88,32 @@ def _dropout(recorder: Recorder, original: Any, x: Tensor, p: float, train: bool
     return aten.native_dropout(x, p, True)[0] if train and 0 < p < 1 else original(x, p, train)
 
 
+@substitute_for("lt.Scalar")
+def _less(recorder: Recorder, original: Any, x: Tensor, limit: Any) -> Any:
+    """Layer dropping asks `if torch.rand(()) < rate`, which does not depend on chance where the rate is 0."""
+    node = x.value.node if isinstance(x, TracedTensor) and x.value is not None else None
+    if node is not None and node.origin.op == "aten.rand" and isinstance(limit, int | float) and limit <= 0:
+        return torch.zeros(x.shape, dtype=torch.bool)
+    return original(x, limit)
+
+
 @substitute_for("_efficientzerotensor")
 def _zeros(recorder: Recorder, original: Any, *args: Any, **kwargs: Any) -> Any:
     return aten.zeros(*args, **kwargs)
+
+
+@substitute_for("as_strided_copy")
+def _as_strided_copy(recorder: Recorder, original: Any, x: Tensor, *geometry: Any) -> Tensor:
+    return x.as_strided(*geometry).clone(memory_format=torch.contiguous_format)
+
+
+@substitute_for("as_strided_scatter")
+def _as_strided_scatter(recorder: Recorder, original: Any, x: Tensor, part: Tensor, *geometry: Any) -> Any:
+    if not isinstance(x, TracedTensor) or x.home.order is None or not fills_its_memory(x.example):
+        return original(x, part, *geometry)  # a copy would not lie in memory as x does
+    result = x.clone()
+    result.as_strided(*geometry).copy_(part)
+    return result
 
 
 @substitute_for("is_same_size")

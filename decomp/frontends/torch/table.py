@@ -25,11 +25,14 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
+from torch._library.custom_ops import OPDEFS
 from torch._ops import OpOverload
 
+from decomp.frontends.mentions import mentioned_names
 from shape_infer import DecompError
 
 F = TypeVar("F", bound=Callable[..., Any])
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 @dataclass(frozen=True)
@@ -97,24 +100,9 @@ def foreign_names() -> dict[str, list[str]]:
     """For each name that an entry mentions, among them those of our ops, the ATen ops whose entries mention it."""
     found: dict[str, set[str]] = {}
     for op, entry in entries().items():
-        for name in _mentioned(entry.function, set()):
+        for name in mentioned_names(entry.function):
             found.setdefault(name, set()).add(op_name(op))
     return {name: sorted(ops) for name, ops in found.items()}
-
-
-def _mentioned(function: Any, visited: set[Any]) -> set[str]:
-    """The names in a table's function, in what it closes over, and in the helpers from the tables that it calls."""
-    if isinstance(function, functools.partial):
-        parts = (function.func, *function.args, *function.keywords.values())
-        return set().union(*(_mentioned(part, visited) for part in parts))
-    if not inspect.isfunction(function) or ".tables." not in function.__module__:
-        return {function.name} if isinstance(getattr(function, "name", None), str) else set()
-    if function in visited:
-        return set()
-    visited.add(function)
-    names = function.__code__.co_names
-    reached = [*map(function.__globals__.get, names), *(cell.cell_contents for cell in function.__closure__ or ())]
-    return set(names).union(*(_mentioned(each, visited) for each in (*reached, *(function.__defaults__ or ()))))
 
 
 def written_arguments(op: OpOverload) -> list[Any]:
@@ -139,6 +127,16 @@ def plain_form(op: OpOverload) -> OpOverload:
     overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet is not None else []
     matches = (each for each in overloads if each in entries() and _positional_types(each) == _positional_types(op))
     return max(matches, key=lambda each: _keyword_names(each) == _keyword_names(op), default=op)
+
+
+@functools.cache
+def expansion_of(op: OpOverload) -> Callable[..., Any] | None:
+    """PyTorch's own spelling of an op in other ops, where it has no entry. Such ops get here under `inference_mode`."""
+    if op.namespace == "torch_nn":
+        return OPDEFS[op.name()]._init_fn
+    if plain_form(op) not in entries() and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE):
+        return functools.partial(op._op_dk, _COMPOSITE)
+    return None
 
 
 def _positional_types(op: OpOverload) -> list[str]:

@@ -17,6 +17,8 @@ from decomp.frontends.torch.guards import Guards
 from decomp.frontends.torch.history import Diverged, History
 from decomp.frontends.torch.layout import fills_its_memory
 from decomp.frontends.torch.origins import Places, failing_line
+from decomp.frontends.torch.python_calls import KeepSizesSymbolic
+from decomp.frontends.torch.randomness import ReplayingBuilder
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.substitutes import substitutes_enabled
 from decomp.frontends.torch.symbolic import from_torch_size
@@ -43,7 +45,8 @@ from shape_infer import (
 
 #: At most this many sizes are tried at 1, in every combination.
 _MOST_PROBED = 3
-_one_capture_at_a_time = threading.RLock()
+#: A run changes PyTorch's global settings and the user's module while it lasts.
+one_run_at_a_time = threading.RLock()
 
 
 class Input(NamedTuple):
@@ -151,7 +154,7 @@ class _Attempt:
         return trace.guards.branches
 
     def _run(self, history: History, pretend: Mapping[str, int]) -> Trace:
-        with Builder() as builder:
+        with ReplayingBuilder() as builder:
             builder.facts = Facts(self.program.requirements)
             guards = Guards(builder.facts, self.sizes, pretend, follow_example=self.follow_example)
             recorder = Recorder(builder, guards, Places(self.program.root), history)
@@ -177,7 +180,7 @@ def _all_hold(conditions: Any, sizes: Mapping[str, int]) -> bool:
 @contextmanager
 def _capturing() -> Iterator[None]:
     """Set PyTorch up for a capture, and put everything back afterwards."""
-    with _one_capture_at_a_time, ExitStack() as undo:
+    with one_run_at_a_time, ExitStack() as undo:
         undo.enter_context(torch.random.fork_rng(devices=[]))
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.enable_grad())
@@ -186,12 +189,11 @@ def _capturing() -> Iterator[None]:
         # Libraries read this flag to skip shortcuts that look at a tensor's elements.
         undo.callback(setattr, torch.compiler, "_is_compiling_flag", torch.compiler.is_compiling())
         torch.compiler._is_compiling_flag = True
-        undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
-        torch.backends.mha.set_fastpath_enabled(False)
         # oneDNN would take over recurrent layers with a fused kernel.
         undo.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
         torch._C._set_mkldnn_enabled(False)
         undo.enter_context(substitutes_enabled())
+        undo.enter_context(KeepSizesSymbolic())  # any such mode also turns off the fused path of nn.Transformer
         yield
 
 

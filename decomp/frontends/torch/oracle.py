@@ -1,0 +1,53 @@
+"""Running a captured program in eager PyTorch, for `verify` to compare with."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from decomp.frontends.torch.arrays import to_array, to_tensor
+from decomp.frontends.torch.layout import memory_order
+from decomp.frontends.torch.recorder import map_arguments
+from decomp.frontends.torch.table import written_arguments
+from decomp.frontends.torch.tracing import Input, Program, one_run_at_a_time
+
+
+def run_in_eager(program: Program, arrays: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
+    """Given float64 in place of narrower inputs, the program computes all of its floats in float64."""
+    with one_run_at_a_time, torch.inference_mode(False), torch.enable_grad():
+        tensors = [_like_the_example(each, arrays[each.name]) for each in program.inputs]
+        is_widened = any(x.dtype is torch.float64 is not each.example.dtype for x, each in zip(tensors, program.inputs))
+        with _InFloat64() if is_widened else nullcontext():
+            results = program.run(tensors, None).values()
+    return [to_array(result) if isinstance(result, torch.Tensor) else np.asarray(result) for result in results]
+
+
+def _like_the_example(source: Input, array: NDArray[Any]) -> torch.Tensor:
+    order = memory_order(source.example)  # a view or as_strided may count on the example's layout
+    in_memory = to_tensor(np.transpose(array, order))
+    return in_memory.permute([order.index(axis) for axis in range(len(order))]).requires_grad_(source.requires_grad)
+
+
+class _InFloat64(TorchDispatchMode):
+    """Widens what the code itself casts, creates or holds in a narrower float."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op.is_view or written_arguments(op):
+            return op(*args, **(kwargs or {}))
+        args, kwargs = map_arguments(_widened, (args, kwargs or {}))
+        result = op(*args, **kwargs)
+        return _widened(result) if isinstance(result, torch.Tensor) else result
+
+
+def _widened(argument: Any) -> Any:
+    if isinstance(argument, torch.dtype) and argument.is_floating_point:
+        return torch.float64
+    return argument.double() if isinstance(argument, torch.Tensor) and argument.is_floating_point() else argument
