@@ -1,0 +1,136 @@
+"""What a tensor holds, where constants and sizes settle it: how shape arithmetic becomes symbolic sizes again.
+
+The translations know nothing of this. They record ordinary nodes, and when an op needs one of its operands as sizes,
+the primitives behind that operand are evaluated here, on arrays whose elements may be symbolic.
+"""
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+import primitives as p
+from decomp.composite import Composite
+from decomp.frontends.common import size_arithmetic
+from decomp.frontends.common.limits import MAX_FOLDED
+from decomp.frontends.common.size_arithmetic import ELEMENTWISE, NotASize, plainest
+from primitives import DType, Node, Value
+from primitives.checks import simplified
+from primitives.node import map_sizes
+from primitives.op import Array, Primitive
+from primitives.replay import as_results
+from primitives.types import I64
+from shape_infer import Sym, maximum
+
+_MOVERS = (p.reshape, p.transpose, p.broadcast, p.slice, p.concat, p.gather, p.stop_gradient)
+
+
+class Contents:
+    """Evaluates values on demand. An array that depends on sizes has dtype `object`."""
+
+    def __init__(self, inputs: Mapping[Value, Array]) -> None:
+        self._inputs = inputs
+        self._found: dict[Value, Array | None] = {}
+        self._expanded: dict[Value, Value] = {}
+
+    def of(self, wanted: Value) -> Array | None:
+        """The contents of a value, or None if only a run can tell."""
+        pending = [wanted]
+        while pending:
+            value = pending[-1]
+            sources = [] if value in self._found else self._sources(value)
+            if missing := [source for source in sources or () if source not in self._found]:
+                pending += missing
+                continue
+            if pending.pop() not in self._found:
+                self._found[value] = None if sources is None else self._compute(value, sources)
+        return self._found[wanted]
+
+    def _sources(self, value: Value) -> list[Value] | None:
+        """The values to evaluate first; None if this one is too large or has a dynamic shape."""
+        shape = tuple(map(simplified, value.shape))
+        if any(isinstance(size, Sym) for size in shape) or math.prod(max(size, 1) for size in shape) > MAX_FOLDED:
+            return None
+        node = value.node
+        if node is None or 0 in shape:
+            return []
+        if not isinstance(node.op, Composite):
+            return list(node.inputs)
+        if value not in self._expanded:
+            self._expanded.update(zip(node.outputs, as_results(node.op.expand(node.inputs, node.attrs))))
+        return [self._expanded[value]]
+
+    def _compute(self, value: Value, sources: list[Value]) -> Array | None:
+        node, arrays = value.node, [self._found[source] for source in sources]
+        if simplified(value.size) == 0:
+            return np.zeros(map_sizes(value.shape, simplified), value.dtype.numpy)
+        if node is None:
+            return self._inputs.get(value)
+        if not isinstance(node.op, Primitive):
+            return arrays[0]
+        given = [array for array in arrays if array is not None]
+        try:
+            return _evaluate(node, node.op, given) if len(given) == len(arrays) else None
+        except NotASize:
+            return None
+
+
+def _evaluate(node: Node, op: Primitive[...], arrays: list[Array]) -> Array:
+    dtype, attrs = node.output.dtype, node.attrs.map_sizes(simplified)
+    if op is p.dim:
+        return _packed([attrs["size"]], (), dtype)
+    if op is p.uniform or any(map(_is_dynamic, attrs.values())):
+        raise NotASize
+    if all(array.dtype != object for array in arrays):
+        return op.evaluate(arrays, attrs, dtype)
+    if op in _MOVERS:
+        return _moved(op, arrays, attrs, dtype)
+    if op.name in ELEMENTWISE:
+        rows = zip(*map(_elements, arrays))
+        elements = [ELEMENTWISE[op.name](node.inputs[-1].dtype, *row, *attrs.values()) for row in rows]
+        return _packed(elements, arrays[0].shape, dtype)
+    return _accumulated(op, arrays[0], attrs, dtype)
+
+
+def _is_dynamic(attribute: Any) -> bool:
+    return any(map(_is_dynamic, attribute)) if isinstance(attribute, tuple) else isinstance(attribute, Sym)
+
+
+def _moved(op: Primitive[...], arrays: list[Array], attrs: Mapping[str, Any], dtype: DType) -> Array:
+    """Move each element's number instead of the element."""
+    data, indices = (arrays[:1], arrays[1:]) if op is p.gather else (arrays, [])
+    if any(index.dtype == object for index in indices):
+        raise NotASize
+    elements: list[Any] = []
+    numbered = []
+    for array in data:
+        numbered.append(np.arange(array.size).reshape(array.shape) + len(elements))
+        elements += _elements(array)
+    numbers = op.evaluate([*numbered, *indices], attrs, I64)
+    return _packed([elements[number] for number in numbers.flat], numbers.shape, dtype)
+
+
+def _accumulated(op: Primitive[...], array: Array, attrs: Mapping[str, Any], dtype: DType) -> Array:
+    """A reduction or a scan."""
+    add, mul = (functools.partial(function, dtype) for function in (size_arithmetic.add, size_arithmetic.mul))
+    steps: dict[Any, Any] = {p.reduce_sum: add, p.cumsum: add, p.cumprod: mul, p.reduce_max: maximum}
+    if op not in steps or dtype.is_float:
+        raise NotASize
+    step = np.frompyfunc(steps[op], 2, 1)
+    if "axis" in attrs:
+        array = step.accumulate(array, attrs["axis"])
+    for axis in reversed(attrs.get("axes", ())):
+        array = np.squeeze(step.reduce(array, axis, keepdims=True), axis)
+    return _packed(_elements(array), array.shape, dtype)
+
+
+def _elements(array: Array) -> list[Any]:
+    return list((array.astype(np.int64) if array.dtype == bool else array).ravel().tolist())
+
+
+def _packed(elements: list[Any], shape: tuple[int, ...], dtype: DType) -> Array:
+    elements = [plainest(element) for element in elements]
+    static = all(isinstance(element, int | float) for element in elements)
+    return np.fromiter(elements, dtype.numpy if static else object, len(elements)).reshape(shape)

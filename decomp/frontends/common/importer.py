@@ -1,0 +1,166 @@
+"""Building a graph from a saved program, op by op, while collecting every op that has no translation."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import primitives
+from decomp.frontends.common.contents import Contents
+from decomp.frontends.common.limits import MAX_OPS, within
+from primitives import DType, Graph, TensorType, Value
+from primitives.builder import SEED, Builder, current_builder
+from primitives.node import Origin
+from primitives.op import Array
+from shape_infer import DecompError, FormatError, Size, UnsupportedOpError, symbol
+
+#: What Python raises on reading a program whose parts are missing or of the wrong kind.
+_MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError, MemoryError)
+#: How many places are named for each unsupported op.
+_PLACES_SHOWN = 3
+
+
+class Refused(Exception):
+    """Stands for the results of an op that could not be translated, and for all that is computed from them."""
+
+
+@contextmanager
+def well_formed(what: object) -> Iterator[None]:
+    """Report a malformed part of a file as that, and not as whatever it trips over."""
+    try:
+        yield
+    except _MALFORMED as cause:
+        detail = f"it lacks {cause}" if isinstance(cause, KeyError) else str(cause)[:300]
+        raise FormatError(f"{what} is malformed: {detail}.") from cause
+
+
+class Importer(Builder):
+    """One pass over a program. A pass may learn what an earlier input should have been; then another follows."""
+
+    def __init__(self, sizes: Mapping[str, Size], settings: frozenset[str]) -> None:
+        super().__init__()
+        #: What the anonymous sizes have turned out to be.
+        self._sizes = sizes
+        #: The stored tensors that have turned out to give sizes or attributes, and so cannot be inputs.
+        self._settings = settings
+        self._new_settings: set[str] = set()
+        self._anonymous: list[str] = []
+        self._named: list[str] = []
+        self._stored_arrays: dict[Value, Array] = {}
+        self._of_constants, self._of_stored = Contents({}), Contents(self._stored_arrays)
+        self._traced: set[Value] = set()
+        self._refusals: dict[tuple[str, str], list[str]] = {}
+        self._steps = 0
+
+    def data(self, name: str, dtype: DType, dims: Sequence[int | str | None]) -> Value:
+        """An input that the caller fills. Each dim is static, named, or anonymous."""
+        shape: list[Size] = []
+        for axis, dim in enumerate(dims):
+            if dim is None:
+                self._anonymous.append(label := f"{name}_dim{axis}")
+                shape.append(self._sizes.get(label, symbol(label)))
+            elif isinstance(dim, str):
+                self._named.append(dim)
+                shape.append(symbol(dim))
+            else:
+                shape.append(dim)
+        return self.input(name, TensorType(dtype, tuple(shape)))
+
+    def parameter(self, name: str, array: Array, *, frozen: bool) -> Value:
+        """An input with a stored value."""
+        if name in self._settings:
+            return primitives.constant(array)
+        value = self.input(name, TensorType.of(array), array, frozen=frozen or not DType.of(array.dtype).is_float)
+        self._stored_arrays[value] = self.stored[name]
+        return value
+
+    def freeze(self, value: Value) -> None:
+        """Keep the stored inputs behind `value`, such as running statistics, from being trained."""
+        self.frozen.update(self._inputs_behind(value, set()) & self.stored.keys())
+
+    def is_frozen(self, value: Value) -> bool:
+        return any(self.inputs[name] is value for name in self.frozen)
+
+    def peek(self, value: Value) -> Array | None:
+        """The contents of `value`, if constants and sizes alone settle them."""
+        return self._of_constants.of(value)
+
+    def settle(self, value: Value) -> Array | None:
+        """As `peek`, but stored inputs count too. Those that are read become constants."""
+        contents = self._of_stored.of(value)
+        if contents is not None and contents.size:
+            self._new_settings |= self._inputs_behind(value, self._traced)
+        return contents
+
+    def _inputs_behind(self, value: Value, seen: set[Value]) -> set[str]:
+        pending, leaves = [value], set()
+        while pending:
+            value = pending.pop()
+            if value is not None and value not in seen:
+                seen.add(value)
+                if value.node is None:
+                    leaves.add(value)
+                else:
+                    pending += value.node.inputs
+        return {name for name, each in self.inputs.items() if each in leaves} if leaves else set()
+
+    def step(self, origin: Origin, translate: Callable[[], Any]) -> Any:
+        """Translate one op. If that is refused, note why, and return `Refused`."""
+        self._steps = within(MAX_OPS, self._steps + 1, "ops")
+        try:
+            with self.at(origin), well_formed("The op"):
+                return translate()
+        except Refused:
+            return Refused
+        except UnsupportedOpError as error:
+            self._refusals.setdefault((origin.op, error.args[0]), []).append(origin.place)
+            return Refused
+        except DecompError as error:
+            error.where = error.where or f"{origin.op} ({origin.place})"
+            raise
+
+    def next_seed(self) -> dict[str, Value]:
+        """The output that a training step with random ops has."""
+        return {f"{SEED}.new": self.inputs[SEED] + 1} if self._streams else {}
+
+    def raise_refusals(self, source: Path) -> None:
+        lines = []
+        for (op, reason), places in self._refusals.items():
+            more = f" and {len(places) - _PLACES_SHOWN} more" if len(places) > _PLACES_SHOWN else ""
+            lines.append(f"  {op} (at {', '.join(places[:_PLACES_SHOWN])}{more}): {reason}")
+        if lines:
+            raise UnsupportedOpError("\n".join([f"{source} holds ops that cannot be translated:", *lines]))
+
+    def wiser(self) -> "Importer | None":
+        """The importer for another pass, if this one has learned anything."""
+        first_of: dict[Size, Size] = {}
+        sizes = dict(self._sizes)
+        for name in (*self._named, *self._anonymous):
+            solved = self.facts.simplify(symbol(name))
+            same = solved if isinstance(solved, int) else first_of.setdefault(solved, symbol(name))
+            if same != symbol(name) and name in self._anonymous:
+                sizes = {other: same if size == symbol(name) else size for other, size in sizes.items()} | {name: same}
+        settings = self._settings | (self._new_settings & self.stored.keys())
+        return Importer(sizes, settings) if (sizes, settings) != (self._sizes, self._settings) else None
+
+
+def importer() -> Importer:
+    """The importer whose op is being translated."""
+    builder = current_builder()
+    assert isinstance(builder, Importer)
+    return builder
+
+
+def import_program(source: Path, walk: Callable[[], Mapping[str, Any]]) -> Graph:
+    """The graph of the outputs that `walk` returns. It is called with an importer as the current builder."""
+    current = Importer({}, frozenset())
+    while True:
+        with current, well_formed(source):
+            outputs = walk()
+            current.raise_refusals(source)
+            if not outputs:
+                raise FormatError(f"{source} has no outputs.")
+            following = current.wiser()
+            if following is None:
+                return current.finish(outputs)
+        current = following

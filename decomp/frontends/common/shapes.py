@@ -1,0 +1,153 @@
+"""Rearranging tensors, in the ways that ONNX and Paddle have in common."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from itertools import accumulate
+
+import numpy as np
+
+from decomp.frontends.common.limits import MAX_REPEATS, within
+from decomp.frontends.common.table import Ints, Sizes, read_as, supported
+from primitives import DType, Value, concat, constant, iota, reshape, transpose
+from primitives.arrays import expand_dims, narrow, squeeze
+from primitives.checks import check, require, same_size, simplified
+from primitives.operands import lift
+from primitives.subscripts import slice_range
+from primitives.types import F64, I64
+from shape_infer import (
+    Condition,
+    Size,
+    ceil_divide,
+    eq,
+    floor_scale,
+    interpret,
+    le,
+    maximum,
+    normalize_axis,
+    window_span,
+)
+from shape_infer.algebra import Substitution
+
+#: Programs write "to the end" as the largest i32 or i64.
+_ENDLESS = 2**31 - 1
+
+
+def size_vector(sizes: Sizes, dtype: DType = I64) -> Value:
+    if all(isinstance(size, int) for size in sizes):
+        return constant(np.array(sizes, np.int64), dtype)
+    return concat([lift(size, dtype).reshape(1) for size in sizes])
+
+
+def reshape_keeping_zeros(x: Value, shape: Sizes) -> Value:
+    """Reshape, where a 0 stands for x's size on the same axis."""
+    check(0 not in shape[x.ndim :], f"The shape {list(shape)} copies an axis that {x.type} does not have.")
+    return reshape(x, [x.shape[axis] if size == 0 else size for axis, size in enumerate(shape)])
+
+
+def stack(parts: Sequence[Value], axis: int = 0) -> Value:
+    return concat([expand_dims(part, axis) for part in parts], axis=axis)
+
+
+def split(x: Value, lengths: Sizes, axis: int) -> list[Value]:
+    extent = x.shape[normalize_axis(axis, x.ndim)]
+    require(eq(sum(lengths), extent), f"The lengths {list(lengths)} should add up to axis {axis} of {x.type}.")
+    return [narrow(x, axis, start, length) for start, length in zip(accumulate(lengths, initial=0), lengths)]
+
+
+def slice_bounds(start: Size, end: Size, step: int, extent: Size) -> tuple[Size, Size]:
+    """The first position and the length of `start:end:step`."""
+    check(step != 0, "A slice's step should not be 0.")
+    start, end = (at * 2**32 if isinstance(at, int) and abs(at) >= _ENDLESS else at for at in (start, end))
+    return slice_range(start, end, step, extent)
+
+
+def slice_axes(x: Value, axes: Ints, starts: Sizes, ends: Sizes, steps: Ints) -> Value:
+    check(len(axes) == len(starts) == len(ends) == len(steps), "A slice should have a start and an end for each axis.")
+    for axis, start, end, step in zip(axes, starts, ends, steps):
+        x = narrow(x, axis, *slice_bounds(start, end, step, x.shape[normalize_axis(axis, x.ndim)]), step)
+    return x
+
+
+def same_padding(extents: Sizes, taps: Sizes, stride: Ints, dilation: Ints) -> list[tuple[Size, Size]]:
+    """The (low, high) padding that gives `ceil(extent / stride)` windows. An odd one out goes high."""
+    spans = map(window_span, map(ceil_divide, extents, stride), taps, stride, dilation)
+    totals = [maximum(span - extent, 0) for span, extent in zip(spans, extents)]
+    return [(total // 2, total - total // 2) for total in totals]
+
+
+class _Unclamped(Substitution):
+    """Reads `min(T, 512)` as `T`, and notes what that takes."""
+
+    def __init__(self) -> None:
+        super().__init__({})
+        self.needs: list[Condition] = []
+
+    def minimum(self, a: Size, b: Size) -> Size:  # type: ignore[override]
+        for size, limit in ((a, b), (b, a)):
+            if isinstance(limit, int) and limit > 1 and not isinstance(size, int):
+                self.needs.append(le(size, limit))
+                return size
+        return super().minimum(a, b)
+
+
+def expect_full_slices(*operands: Value) -> None:
+    """Where `table[:T]` meets a tensor of length T, require that the table is long enough.
+
+    Broadcasting needs that anyway, but would leave two sizes where there is one.
+    """
+    for position, first in enumerate(operands):
+        for second in operands[:position]:
+            for a, b in zip(first.shape[::-1], second.shape[::-1]):
+                if not (isinstance(a, int) or isinstance(b, int) or same_size(a, b)):
+                    unclamped = _Unclamped()
+                    if interpret(simplified(a), unclamped) == interpret(simplified(b), unclamped):
+                        for condition in unclamped.needs:
+                            require(condition, f"{first.type} and {second.type} should broadcast together.")
+
+
+def scaled_size(size: Size, scale: float) -> Size:
+    """`floor(size * scale)` for an f32 scale: 10 times 0.7 is 7, although the nearest f32 is a little under 0.7."""
+    if 0 < scale < 2**31:
+        simple = Fraction(scale).limit_denominator(1024)
+        if abs(simple - Fraction(scale)) <= simple / 2**25:  # so close that rounding the product makes up for it
+            return size * simple.numerator // simple.denominator
+    return floor_scale(size, scale)
+
+
+def progression(start: Value, end: Value, step: Value) -> Value:
+    """`start, start + step, ...`, up to but without `end`."""
+    wide = [each.reshape().astype(F64 if start.dtype.is_float else I64) for each in (start, end, step)]
+    count = read_as(Size, (-((wide[0] - wide[1]) // wide[2])).astype(I64), "that gives the length")
+    first, gap = (each.astype(start.dtype.compute) for each in (wide[0], wide[2]))
+    return (first + iota(simplified(maximum(count, 0))).astype(first.dtype) * gap).astype(start.dtype)
+
+
+def depth_to_space(x: Value, block: int, *, channel_first: bool = True) -> Value:
+    """Spread `[N, C*block*block, H, W]` over `[N, C, H*block, W*block]`. The channel is the outer part, or the inner."""
+    batch, depth, height, width = x.shape
+    channels = depth // (block * block)
+    parts, order = (
+        ((channels, block, block), (1, 4, 2, 5, 3)) if channel_first else ((block, block, channels), (3, 4, 1, 5, 2))
+    )
+    spread = transpose(x.reshape(batch, *parts, height, width), (0, *order))
+    return spread.reshape(batch, channels, height * block, width * block)
+
+
+def space_to_depth(x: Value, block: int, *, channel_first: bool = True) -> Value:
+    """The inverse of `depth_to_space`."""
+    batch, channels, height, width = x.shape
+    blocks = x.reshape(batch, channels, height // block, block, width // block, block)
+    stacked = transpose(blocks, (0, 1, 3, 5, 2, 4) if channel_first else (0, 3, 5, 1, 2, 4))
+    return stacked.reshape(batch, channels * block * block, height // block, width // block)
+
+
+def static_count(count: Size, what: str) -> int:
+    """How many steps to unroll, or parts to make."""
+    count = simplified(count)
+    supported(isinstance(count, int), f"A dynamic number of {what}")
+    return within(MAX_REPEATS, int(count), what)
+
+
+def unstack(x: Value, axis: int, what: str) -> list[Value]:
+    count = static_count(x.shape[normalize_axis(axis, x.ndim)], what)
+    return [squeeze(part, axis) for part in split(x, [1] * count, axis)]

@@ -1,0 +1,217 @@
+"""Walking an ONNX graph, and the functions and subgraphs in it."""
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
+
+from decomp.files.text import did_you_mean
+from decomp.frontends.common.importer import Refused, import_program, importer
+from decomp.frontends.common.limits import MAX_NESTING, within
+from decomp.frontends.common.table import supported
+from decomp.frontends.onnx import schemas
+from decomp.frontends.onnx.model import Model, domain_of, in_running_order, opsets_of, subgraphs
+from decomp.frontends.onnx.table import dtype_of, onnx_op
+from primitives import DType, Graph, Value, constant
+from primitives.checks import check
+from primitives.node import Origin
+from shape_infer import FormatError, UnsupportedOpError
+
+#: An integer initializer above this many elements is data, such as quantized weights, and not a setting.
+_LARGEST_SETTING = 4096
+_ANONYMOUS = ("", "?", "None", "-1")
+
+
+def translate_model(model: Model) -> Graph:
+    return import_program(model.path, partial(_translate_main_graph, model))
+
+
+def _translate_main_graph(model: Model) -> dict[str, Value]:
+    graph, frame = model.proto.graph, Frame(model, opsets_of(model.proto))
+    if graph.sparse_initializer:
+        raise UnsupportedOpError(f"{model.path} has sparse initializers, which are not supported.")
+    initializers = {tensor.name: tensor for tensor in graph.initializer}
+    declared = {info.name: info for info in graph.input}
+    for name in declared | initializers:
+        if name in initializers:
+            read = partial(_initializer, model, initializers[name], overridable=name in declared)
+        else:
+            read = partial(_data, declared[name])
+        frame.values[name] = importer().step(Origin("input", _text(name)), read)
+    frame.run(graph.node)
+    return {
+        info.name: importer().step(Origin("output", _text(info.name)), partial(_output, frame, info))
+        for info in graph.output
+    }
+
+
+def _text(name: str | bytes) -> str:
+    if not isinstance(name, str) or not name:
+        raise FormatError(f"The name {name!r} is empty, or is not UTF-8 text.")
+    return name
+
+
+def _data(info: ValueInfoProto) -> Value:
+    supported(info.type.HasField("tensor_type"), "An input that is not a tensor")
+    tensor = info.type.tensor_type
+    supported(tensor.HasField("shape"), "An input of unknown rank")
+    return importer().data(info.name, dtype_of(tensor.elem_type), [_dim(each) for each in tensor.shape.dim])
+
+
+def _dim(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
+    if dim.HasField("dim_value"):
+        return dim.dim_value if dim.dim_value >= 0 else None
+    return None if dim.dim_param in _ANONYMOUS else _text(dim.dim_param)
+
+
+def _initializer(model: Model, tensor: TensorProto, *, overridable: bool) -> Value:
+    array = model.array(tensor)
+    is_float = DType.of(array.dtype).is_float
+    if not overridable and (array.size == 0 or (not is_float and array.size <= _LARGEST_SETTING)):
+        return constant(array)
+    # Exporters store a formula's literals, and masks of infinities, as they do weights.
+    is_literal = (array.ndim == 0 and not overridable) or not np.isfinite(array).all()
+    return importer().parameter(tensor.name, array, frozen=is_literal)
+
+
+def _output(frame: "Frame", info: ValueInfoProto) -> Value:
+    value = frame.read(info.name)
+    if value is Refused:
+        raise Refused
+    supported(isinstance(value, Value), "An output that is not a tensor")
+    if declared := info.type.tensor_type.elem_type:
+        check(value.dtype is dtype_of(declared), f"It is declared as {dtype_of(declared)}, but is {value.type}.")
+    result: Value = value
+    return result
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The names that the nodes of one graph or function can see."""
+
+    model: Model
+    opsets: Mapping[str, int]
+    values: ChainMap[str, Any] = field(default_factory=ChainMap)
+    #: The attributes of the call, for a function's nodes to refer to.
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
+    #: The places of the enclosing nodes.
+    path: tuple[str, ...] = ()
+    #: Within a standard op's function body, the node that the user knows.
+    origin: Origin | None = None
+
+    def read(self, name: str) -> Any:
+        if name and name not in self.values:
+            known = [each for each in self.values if isinstance(each, str)]
+            raise FormatError(f"Nothing computes or stores the value {name}.{did_you_mean(str(name), known)}")
+        return self.values[name] if name else None
+
+    def run(self, nodes: Iterable[NodeProto]) -> None:
+        within(MAX_NESTING, len(self.path), "nested functions and subgraphs")
+        for node in in_running_order(nodes):
+            place = str(node.name or next(filter(None, node.output), "an unnamed node"))
+            op = f"{domain_of(node.domain) or 'onnx'}.{node.op_type}"
+            origin = self.origin or Origin(op, " > ".join((*self.path, place)))
+            results = importer().step(origin, partial(self._translate, node, place))
+            self.values.update(zip(node.output, [Refused] * len(node.output) if results is Refused else results))
+
+    def _translate(self, node: NodeProto, place: str) -> list[Any]:
+        inner = replace(self, path=(*self.path, place))
+        operands = [self.read(name) for name in node.input]
+        attributes = self._attributes_of(node)
+        if (function := self.model.function_of(node)) is not None:
+            results = inner._call(function, operands, attributes)
+        else:
+            results = inner._translate_standard(node, operands, attributes)
+        wanted = [at for at, name in enumerate(node.output) if name]
+        supported(all(at < len(results) for at in wanted), f"A form with {len(node.output)} outputs")
+        return results
+
+    def _attributes_of(self, node: NodeProto) -> dict[str, AttributeProto]:
+        given = {
+            each.name: self.arguments.get(each.ref_attr_name) if each.ref_attr_name else each for each in node.attribute
+        }
+        return {name: attribute for name, attribute in given.items() if attribute is not None}
+
+    def _translate_standard(self, node: NodeProto, operands: list[Any], given: dict[str, AttributeProto]) -> list[Any]:
+        schema = schemas.schema_of(node, self.opsets)
+        entry = None if schema.domain else onnx_op.entries.get(schema.name)
+        if entry is None and not schemas.has_body(schema):
+            raise UnsupportedOpError("It has no translation.")
+        schemas.check_node(schema, node, given)
+        if any(operand is Refused for operand in operands):
+            for graph in subgraphs(node):  # for what else is refused in there
+                self._run_subgraph(graph, *[Refused] * len(graph.input))
+            raise Refused
+        defaults = schemas.default_attributes(schema)
+        if entry is None:
+            return replace(self, origin=importer().origin)._call_body(schema, node, operands, given)
+        attributes = {
+            name: self._plain(attribute)
+            for name, attribute in (defaults | given).items()
+            if entry.declares(name)
+            or entry.takes_any_attribute
+            or name not in defaults
+            or self._plain(attribute) != self._plain(defaults[name])
+        }
+        offered = {"version": schema.since_version, "outputs": len(node.output)}
+        return entry(operands, attributes | {name: each for name, each in offered.items() if entry.declares(name)})
+
+    def _call_body(
+        self, schema: Any, node: NodeProto, operands: list[Any], given: dict[str, AttributeProto]
+    ) -> list[Any]:
+        """As in our own ops, f16 and bf16 are computed in f32, wherever the operands say what to round back to."""
+        dtypes = {formal.type_str: x.dtype for formal, x in zip(schema.inputs, operands) if isinstance(x, Value)}
+        narrowed = [dtypes.get(formal.type_str) for formal, name in zip(schema.outputs, node.output)]
+        if all(dtype is not None for dtype, name in zip(narrowed, node.output) if name):
+            operands = [x.astype(x.dtype.compute) if isinstance(x, Value) else x for x in operands]
+        body = schemas.body_of(schema, _with_attributes(node, given), operands, self.opsets[schema.domain])
+        results = self._call(body, operands, schemas.default_attributes(schema) | given)
+        return [x.astype(dtype) if dtype and isinstance(x, Value) else x for x, dtype in zip_longest(results, narrowed)]
+
+    def _plain(self, attribute: AttributeProto) -> Any:
+        if attribute.type == AttributeProto.GRAPH:
+            return partial(self._run_subgraph, attribute.g)
+        if attribute.type == AttributeProto.TENSOR:
+            return self.model.array(attribute.t)
+        if attribute.type == AttributeProto.STRINGS:
+            return [each.decode() for each in attribute.strings]
+        return (
+            attribute.s.decode()
+            if attribute.type == AttributeProto.STRING
+            else onnx.helper.get_attribute_value(attribute)
+        )
+
+    def _call(self, function: FunctionProto, operands: Sequence[Any], given: Mapping[str, AttributeProto]) -> list[Any]:
+        frame = replace(
+            self,
+            opsets={**self.opsets, **opsets_of(function)},
+            values=ChainMap(dict.fromkeys(function.input) | dict(zip(function.input, operands))),
+            arguments={**{each.name: each for each in function.attribute_proto}, **given},
+        )
+        frame.run(function.node)
+        return [frame.values.get(name) for name in function.output]
+
+    def _run_subgraph(self, graph: GraphProto, *operands: Any) -> list[Any]:
+        if len(operands) != len(graph.input):
+            raise FormatError(f"Its subgraph should have {len(operands)} inputs, but has {len(graph.input)}.")
+        local = {tensor.name: constant(self.model.array(tensor)) for tensor in graph.initializer}
+        local.update(zip((info.name for info in graph.input), operands))
+        frame = replace(self, values=self.values.new_child(local))
+        frame.run(graph.node)
+        results = [frame.read(info.name) for info in graph.output]
+        if any(result is Refused for result in results):
+            raise Refused
+        return results
+
+
+def _with_attributes(node: NodeProto, attributes: Mapping[str, AttributeProto]) -> NodeProto:
+    resolved = NodeProto(op_type=node.op_type, input=node.input, output=node.output, attribute=attributes.values())
+    for name, attribute in zip(attributes, resolved.attribute):
+        attribute.name = name
+    return resolved

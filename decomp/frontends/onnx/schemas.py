@@ -1,0 +1,86 @@
+"""What the ONNX standard says about a node: whether it is valid, its defaults, and its definition by other ops."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs
+
+from decomp.frontends.common.table import supported
+from decomp.frontends.onnx.model import domain_of
+from decomp.frontends.onnx.table import ELEMENT_TYPES
+from primitives import Value
+from shape_infer import FormatError, UnsupportedOpError
+
+#: Before the first, ops broadcast by attribute. An op that changed after the second may mean something new.
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
+
+
+def schema_of(node: NodeProto, opsets: Mapping[str, int]) -> Any:
+    domain = domain_of(node.domain)
+    schema = _find(node.op_type, opsets.get(domain, 0), domain)
+    if schema is None:
+        raise UnsupportedOpError("It has no translation.")
+    current = _find(node.op_type, max(opsets[domain], OLDEST_OPSET), domain)
+    in_range = current.since_version == schema.since_version <= NEWEST_OPSET
+    supported(in_range, f"Its form in opset {opsets[domain]}")
+    return schema
+
+
+@functools.lru_cache(maxsize=4096)
+def _find(op_type: str, version: int, domain: str) -> Any:
+    known = 0 < version < 2**31 and defs.has(op_type, version, domain)
+    return defs.get_schema(op_type, version, domain) if known else None
+
+
+@functools.cache
+def default_attributes(schema: Any) -> dict[str, AttributeProto]:
+    return {name: each.default_value for name, each in schema.attributes.items() if each.default_value.type}
+
+
+def check_node(schema: Any, node: NodeProto, attributes: Mapping[str, AttributeProto]) -> None:
+    for what, count, least, most in (
+        ("inputs", len(node.input), schema.min_input, schema.max_input),
+        ("outputs", len(node.output), schema.min_output, schema.max_output),
+    ):
+        if not least <= count <= most:
+            raise FormatError(f"It cannot have {count} {what}.")
+    for name, formal in zip(node.input, schema.inputs):
+        if not name and formal.option != defs.OpSchema.FormalParameterOption.Optional:
+            raise FormatError(f"Its input {formal.name} is missing.")
+    for name, formal in schema.attributes.items():
+        if formal.required if name not in attributes else attributes[name].type != int(formal.type):
+            raise FormatError(f"Its attribute {name} is missing, or is not of type {formal.type.name}.")
+
+
+def has_body(schema: Any) -> bool:
+    return bool(schema.has_function or schema.has_context_dependent_function)
+
+
+def body_of(schema: Any, node: NodeProto, operands: Sequence[Any], opset: int) -> FunctionProto:
+    """The standard's definition of a node by other ops. The node's attributes refer to no others."""
+    fixed = [version for version in schema.function_opset_versions if version <= opset]
+    if fixed:
+        return FunctionProto.FromString(schema.get_function_with_opset_version(max(fixed)))
+    versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions
+    version = max((each for each in versions if each <= opset), default=min(versions))
+    if schema.has_context_dependent_function:
+        types = [_type_of(operand).SerializeToString() for operand in operands]
+        try:
+            body = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+        except (RuntimeError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+            raise FormatError(f"It is not valid: {error}") from error
+    else:
+        body = schema.get_function_with_opset_version(version)
+    function = FunctionProto.FromString(body)
+    supported(function.node, "This form of it")
+    return function
+
+
+def _type_of(operand: Any) -> TypeProto:
+    if operand is None:
+        return TypeProto()
+    supported(isinstance(operand, Value), "An operand that is not a tensor")
+    shape = [size if isinstance(size, int) else str(size) for size in operand.shape]
+    return onnx.helper.make_tensor_type_proto(ELEMENT_TYPES[operand.dtype], shape)

@@ -1,0 +1,1 @@
+"""The translations of ONNX ops, a module for each family."""

@@ -1,0 +1,137 @@
+"""Reading and writing at computed positions, padding, sorting and scanning."""
+
+from functools import partial
+from typing import Any
+
+from decomp import ops
+from decomp.frontends.common.importer import importer
+from decomp.frontends.common.indexing import coordinates, padded, scanned
+from decomp.frontends.common.table import Ints, Sizes, choose
+from decomp.frontends.onnx.table import onnx_op
+from decomp.frontends.onnx.tables.matrices import explicit_padding
+from decomp.ops.indexing import wrap_negative
+from primitives import Value, broadcast, cumprod, cumsum, gather, iota, pad, scatter_add, slice, where
+from primitives.arrays import along, expand_dims, full, narrow, positions, squeeze
+from primitives.checks import expect_shape, same_shape
+from primitives.movement import with_size
+from primitives.operands import lift
+from primitives.types import BOOL, I64
+from shape_infer import Size, maximum, minimum, normalize_axis, product
+
+_REDUCTIONS = {"add": "sum", "mul": "prod", "max": "max", "min": "min", "mean": "mean"}
+
+
+@onnx_op("Gather")
+def gather_(x: Value, index: Value, *, axis: int) -> Value:
+    axis = normalize_axis(axis, x.ndim)
+    settled = importer().peek(index) if index.ndim == 0 else None
+    if settled is not None and settled.dtype != object:
+        at = int(settled)
+        return squeeze(narrow(x, axis, at + x.shape[axis] if at < 0 else at, 1), axis)
+    return ops.index_select(x, wrap_negative(index, x.shape[axis]), axis=axis)
+
+
+def _reachable(x: Value, index: Value, axis: int) -> Value:
+    """The corner of x that `index` spans, which off `axis` may be smaller than x."""
+    return slice(x, [0] * x.ndim, with_size(index.shape, axis, x.shape[normalize_axis(axis, x.ndim)]))
+
+
+@onnx_op("GatherElements")
+def gather_elements(x: Value, index: Value, *, axis: int) -> Value:
+    return gather(_reachable(x, index, axis), wrap_negative(index, x.shape[axis]), axis)
+
+
+@onnx_op("GatherND")
+def gather_nd(x: Value, tuples: Value, *, batch_dims: int = 0) -> Value:
+    batch = [positions(tuples.shape[:-1], axis) for axis in range(min(batch_dims, tuples.ndim))]
+    expect_shape(tuples, (*x.shape[:batch_dims], *tuples.shape[batch_dims:]), "indices", "with the batch axes of data")
+    return ops.index(x, *batch, *coordinates(tuples))
+
+
+def _scattered(x: Value, index: Value, updates: Value, axis: int, reduction: str) -> Value:
+    if reduction == "none":
+        return ops.scatter(x, index, updates, axis=axis)
+    if reduction == "add":
+        return scatter_add(x, index, updates, axis)
+    return ops.scatter_reduce(x, index, updates, axis=axis, reduce=choose(_REDUCTIONS, reduction, "reduction"))
+
+
+@onnx_op("ScatterElements", "Scatter")
+def scatter_elements(x: Value, index: Value, updates: Value, *, axis: int, reduction: str = "none") -> Value:
+    corner = _reachable(x, index, axis)
+    return _overwritten(x, _scattered(corner, wrap_negative(index, x.shape[axis]), updates, axis, reduction))
+
+
+def _overwritten(x: Value, corner: Value) -> Value:
+    """x, with `corner` in place of its first elements along every axis."""
+    if same_shape(x.shape, corner.shape):
+        return corner
+    grown = partial(pad, low=[0] * x.ndim, high=[whole - part for whole, part in zip(x.shape, corner.shape)])
+    return where(grown(full(corner.shape, True, BOOL)), grown(corner), x)
+
+
+@onnx_op("ScatterND")
+def scatter_nd(x: Value, tuples: Value, updates: Value, *, reduction: str = "none") -> Value:
+    places = coordinates(tuples)
+    if places and reduction in ("none", "add"):
+        return ops.index_put(x, updates, *places, accumulate=reduction == "add")
+    rows, width, count = product(x.shape[: len(places)]), product(x.shape[len(places) :]), product(tuples.shape[:-1])
+    row = ops.index(iota(rows).reshape(x.shape[: len(places)]), *places) if places else full((count,), 0, I64)
+    index = broadcast(row.reshape(count, 1), (count, width))
+    return _scattered(x.reshape(rows, width), index, updates.reshape(count, width), 0, reduction).reshape(x.shape)
+
+
+@onnx_op("TensorScatter")
+def tensor_scatter(cache: Value, update: Value, starts: Value | None, *, mode: str, axis: int) -> Value:
+    index = positions(update.shape, axis) + (0 if starts is None else along(starts, 0, update.ndim))
+    if choose({"linear": False, "circular": True}, mode, "mode"):
+        index = index % lift(cache.shape[axis])
+    return ops.scatter(cache, broadcast(index, update.shape), update, axis=axis)
+
+
+@onnx_op("ReverseSequence")
+def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int, time_axis: int) -> Value:
+    time, length = positions(x.shape, time_axis), along(lengths, batch_axis, x.ndim)
+    return gather(x, broadcast(where(time < length, length - 1 - time, time), x.shape), time_axis)
+
+
+@onnx_op("OneHot")
+def one_hot(index: Value, depth: Size, values: Value, *, axis: int, version: int) -> Value:
+    classes = index.astype(I64) if version < 11 else wrap_negative(index.astype(I64), depth)
+    return where(expand_dims(classes, axis) == along(iota(depth), axis, index.ndim + 1), values[1], values[0])
+
+
+@onnx_op("Pad")
+def pad_(x: Value, pads: Sizes, value: Any = 0, axes: Ints | None = None, *, mode: str) -> Value:
+    axes = range(x.ndim) if axes is None else [normalize_axis(axis, x.ndim) for axis in axes]
+    by_axis = dict(zip(axes, explicit_padding(pads, len(axes))))
+    pairs = [by_axis.get(axis, (0, 0)) for axis in range(x.ndim)]
+    if mode != "constant":  # what is cropped is not there to be mirrored or repeated
+        cropped = padded(x, [(minimum(low, 0), minimum(high, 0)) for low, high in pairs], "constant")
+        return padded(cropped, [(maximum(low, 0), maximum(high, 0)) for low, high in pairs], mode)
+    if isinstance(value, Value):
+        settled = importer().peek(value)
+        if settled is None or settled.dtype == object:
+            return where(padded(full(x.shape, True, BOOL), pairs, mode), padded(x, pairs, mode), value.reshape())
+        value = settled.item() if settled.size else 0
+    return padded(x, pairs, mode, value)
+
+
+@onnx_op("TopK")
+def top_k(x: Value, k: Size, *, axis: int, largest: bool = True, sorted: bool = True) -> tuple[Value, Value]:
+    return ops.topk(x, k=k, axis=axis, largest=largest)
+
+
+@onnx_op("CumSum")
+def cumulative_sum(x: Value, axis: int, *, exclusive: bool, reverse: bool) -> Value:
+    return scanned(cumsum, x, axis, 0, exclusive=exclusive, reverse=reverse)
+
+
+@onnx_op("CumProd")
+def cumulative_product(x: Value, axis: int, *, exclusive: bool, reverse: bool) -> Value:
+    return scanned(cumprod, x, axis, 1, exclusive=exclusive, reverse=reverse)
+
+
+@onnx_op("LogCumSumExp")
+def log_cumulative_sum(x: Value, *, axis: int) -> Value:
+    return ops.logcumsumexp(x, axis=axis)

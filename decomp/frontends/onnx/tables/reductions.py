@@ -1,0 +1,173 @@
+"""Reductions, normalizations and losses."""
+
+from collections.abc import Callable
+from functools import partial
+
+from decomp import ops
+from decomp.frontends.common.importer import importer
+from decomp.frontends.common.table import Ints, supported
+from decomp.frontends.onnx.table import dtype_of, onnx_op
+from decomp.ops.extrema import reduced_shape
+from primitives import Value, broadcast, exp, log, reshape, stop_gradient, where
+from primitives.arrays import full, positions
+from primitives.replay import as_results
+from primitives.types import F64, I64
+from shape_infer import normalize_axes, normalize_axis, product
+
+Reduction = Callable[..., Value]
+
+
+def _in_floats(reduce: Reduction, x: Value, **along: object) -> Value:
+    return reduce(x if x.dtype.is_float else x.astype(F64), **along).astype(x.dtype)
+
+
+def _extreme(reduce: Reduction, x: Value, axis: tuple[int, ...], keepdim: bool) -> Value:
+    """The extreme of nothing is the dtype's opposite one."""
+    if any(x.shape[each] == 0 for each in axis):
+        return full(reduced_shape(x, axis, keepdim), x.dtype.lowest if reduce is ops.amax else x.dtype.highest, x.dtype)
+    return reduce(x, axis=axis, keepdim=keepdim)
+
+
+_REDUCTIONS: dict[str, Reduction] = {
+    "ReduceSum": ops.sum,
+    "ReduceProd": ops.prod,
+    "ReduceMax": partial(_extreme, ops.amax),
+    "ReduceMin": partial(_extreme, ops.amin),
+    "ReduceMean": partial(_in_floats, ops.mean),
+    "ReduceL2": partial(_in_floats, ops.vector_norm),
+    "ReduceLogSumExp": partial(_in_floats, ops.logsumexp),
+    "ReduceL1": lambda x, **along: ops.sum(abs(x), **along),
+    "ReduceSumSquare": lambda x, **along: ops.sum(x * x, **along),
+    "ReduceLogSum": partial(_in_floats, lambda x, **along: log(ops.sum(x, **along))),
+}
+
+
+def _reduction(reduce: Reduction) -> Reduction:
+    def entry(x: Value, axes: Ints = (), *, keepdims: bool, noop_with_empty_axes: bool = False) -> Value:
+        reduced = normalize_axes(axes if axes or noop_with_empty_axes else None, x.ndim)
+        return reduce(x, axis=reduced, keepdim=keepdims).astype(x.dtype)
+
+    return entry
+
+
+for _name, _reduce in _REDUCTIONS.items():
+    onnx_op(_name)(_reduction(_reduce))
+
+
+@onnx_op("ArgMax")
+def argmax(x: Value, *, axis: int, keepdims: bool, select_last_index: bool = False) -> Value:
+    return ops.argmax(x, axis=axis, keepdim=keepdims, last=select_last_index)
+
+
+@onnx_op("ArgMin")
+def argmin(x: Value, *, axis: int, keepdims: bool, select_last_index: bool = False) -> Value:
+    return ops.argmin(x, axis=axis, keepdim=keepdims, last=select_last_index)
+
+
+@onnx_op("GlobalAveragePool")
+def global_average_pool(x: Value) -> Value:
+    return ops.mean(x, axis=range(2, x.ndim), keepdim=True)
+
+
+@onnx_op("GlobalMaxPool")
+def global_max_pool(x: Value) -> Value:
+    return ops.amax(x, axis=range(2, x.ndim), keepdim=True)
+
+
+@onnx_op("GlobalLpPool")
+def global_lp_pool(x: Value, *, p: int) -> Value:
+    return ops.vector_norm(x, p=p, axis=range(2, x.ndim), keepdim=True)
+
+
+def _along_rows(function: Reduction) -> Reduction:
+    def entry(x: Value, *, axis: int, version: int) -> Value:
+        """Before opset 13, a row is everything from `axis` on."""
+        axis = normalize_axis(axis, x.ndim)
+        rows = x if version >= 13 else x.reshape(*x.shape[:axis], product(x.shape[axis:]))
+        return reshape(function(rows, axis=axis), x.shape)
+
+    return entry
+
+
+def _hardmax(x: Value, axis: int) -> Value:
+    return (positions(x.shape, axis) == ops.argmax(x, axis=axis, keepdim=True)).astype(x.dtype)
+
+
+def _log_softmax(x: Value, axis: int) -> Value:
+    """ONNX wants the logarithm of a chance near 1 to be exact too, so that one is taken again from the other chances."""
+    out = ops.log_softmax(x, axis=axis)
+    is_near_one = out > -0.01
+    others = ops.sum(where(is_near_one, 0, exp(out)), axis=axis, keepdim=True)
+    return out + stop_gradient(where(is_near_one, ops.log1p(-others) - out, 0))
+
+
+onnx_op("Softmax")(_along_rows(ops.softmax))
+onnx_op("LogSoftmax")(_along_rows(_log_softmax))
+onnx_op("Hardmax")(_along_rows(_hardmax))
+
+
+@onnx_op("LpNormalization")
+def lp_normalization(x: Value, *, p: int, axis: int) -> Value:
+    norm = ops.vector_norm(x, p=p, axis=axis, keepdim=True)
+    return where(norm == 0, 0, x / where(norm == 0, 1, norm))
+
+
+@onnx_op("BatchNormalization")
+def batch_norm(
+    x: Value,
+    weight: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float,
+    momentum: float,
+    training_mode: bool = False,
+) -> tuple[Value, ...]:
+    importer().freeze(mean)
+    importer().freeze(variance)
+    out, _, _, *running = ops.batch_norm(
+        x, weight, bias, mean, variance, training=training_mode, momentum=1 - momentum, eps=epsilon, correction=0
+    )
+    return (out, *running) if training_mode else (out,)
+
+
+@onnx_op("InstanceNormalization")
+def instance_norm(x: Value, weight: Value, bias: Value, *, epsilon: float) -> Value:
+    return ops.instance_norm(x, weight, bias, eps=epsilon)[0]
+
+
+def _scaled_by_rows(x: Value, axis: int, *factors: Value | None) -> tuple[range, list[Value | None]]:
+    """The normalized axes, and each factor in their shape."""
+    axes = range(normalize_axis(axis, x.ndim), x.ndim)
+    rows = x.shape[axes.start :]
+    supported(all(each is None or set(each.shape[: -len(rows)]) <= {1} for each in factors), "A scale for each row")
+    return axes, [None if each is None else broadcast(each.reshape(each.shape[-len(rows) :]), rows) for each in factors]
+
+
+@onnx_op("LayerNormalization")
+def layer_norm(
+    x: Value, weight: Value, bias: Value | None, *, axis: int, epsilon: float, stash_type: int
+) -> tuple[Value, ...]:
+    axes, factors = _scaled_by_rows(x, axis, weight, bias)
+    out, mean, rstd = ops.layer_norm(x, *factors, axis=axes, eps=epsilon)
+    return out, mean.astype(dtype_of(stash_type)), rstd.astype(dtype_of(stash_type))
+
+
+@onnx_op("RMSNormalization")
+def rms_norm(x: Value, weight: Value, *, axis: int, epsilon: float, stash_type: int) -> Value:
+    axes, factors = _scaled_by_rows(x, axis, weight)
+    return ops.rms_norm(x, *factors, axis=axes, eps=epsilon)[0].astype(weight.dtype)
+
+
+@onnx_op("NegativeLogLikelihoodLoss")
+def nll_loss(x: Value, target: Value, weight: Value | None, *, reduction: str, ignore_index: int = -(2**31)) -> Value:
+    return as_results(ops.nll_loss(x, target.astype(I64), weight, reduction=reduction, ignore_index=ignore_index))[0]
+
+
+@onnx_op("SoftmaxCrossEntropyLoss")
+def cross_entropy(
+    x: Value, target: Value, weight: Value | None, *, reduction: str, ignore_index: int = -(2**31)
+) -> tuple[Value, Value]:
+    log_chances = _log_softmax(x, 1)
+    return nll_loss(log_chances, target, weight, reduction=reduction, ignore_index=ignore_index), log_chances

@@ -1,0 +1,138 @@
+"""The JSON form of a Paddle program (PIR), as plain records."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from decomp.files.text import read_json
+from decomp.frontends.common.importer import well_formed
+from decomp.frontends.common.limits import MAX_OPS, within
+from primitives.types import MAX_RANK
+from shape_infer import FormatError
+
+NEWEST_VERSION = 4
+#: The operand that stands for an omitted one.
+OMITTED = 0
+PARAMETER, DATA, FETCH = "builtin.parameter", "pd_op.data", "pd_op.fetch"
+_DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "dist_op"}
+
+
+class Declared(NamedTuple):
+    """A tensor's type, as the program states it. A dynamic size is negative."""
+
+    dtype: str
+    dims: tuple[int, ...]
+
+
+class Result(NamedTuple):
+    id: int
+    #: A list for a list of tensors, and None for a result that nobody asked for.
+    type: Declared | list[Any] | None
+
+
+class Operation(NamedTuple):
+    name: str
+    place: str
+    operands: tuple[int, ...]
+    results: tuple[Result, ...]
+    attributes: dict[str, Any]
+    #: Whether the op stands for a tensor that Paddle saves: a parameter, a buffer, or an optimizer's state.
+    persistent: bool = False
+    trainable: bool = False
+
+    @property
+    def is_parameter(self) -> bool:
+        return self.name == PARAMETER
+
+
+class Program(NamedTuple):
+    path: Path
+    operations: list[Operation]
+    document: dict[str, Any]
+
+
+def read_program(path: Path) -> Program:
+    document = read_json(path)
+    header = document.get("base_code") if isinstance(document, dict) else None
+    if not isinstance(header, dict) or header.get("magic") != "pir":
+        raise FormatError(f'{path} is JSON, but not a Paddle program: it has no "base_code" whose "magic" is "pir".')
+    with well_formed(path):
+        if header["version"] > NEWEST_VERSION:
+            raise FormatError(f"{path} has version {header['version']}, and the newest we read is {NEWEST_VERSION}.")
+        records = document["program"]["regions"][0]["blocks"][0]["ops"]
+        within(MAX_OPS, len(records), "ops")
+        operations = []
+        for number, record in enumerate(records):
+            with well_formed(f"Op {number} of {path}"):
+                operations.append(_operation(record, f"op {number}"))
+    _check_order(path, operations)
+    return Program(path, operations, document)
+
+
+def _operation(record: dict[str, Any], place: str) -> Operation:
+    if record["#"] == "p":
+        _, stops_gradient, *_ = record.get("OA", (True, False))
+        name = {"name": _expect(str, record["A"][3])}
+        return Operation(PARAMETER, place, (), (_result(record["O"]),), name, True, not stops_gradient)
+    dialect, _, name = record["#"].partition(".")
+    attributes, of_results = (_attributes(record.get(key, ())) for key in ("A", "OA"))
+    if layer := attributes.pop("struct_name", "").strip("/"):
+        place = f"{place} in {layer}"
+    name = f"{_DIALECTS.get(dialect, dialect)}.{name}"
+    return Operation(
+        DATA if name == "pd_op.feed" else name,
+        place,
+        tuple(_expect(int, operand["%"]) for operand in record["I"]),
+        tuple(map(_result, record["O"])),
+        attributes,
+        name == DATA and any(of_results.get("persistable", ())),
+    )
+
+
+def _expect(kind: type, given: Any) -> Any:
+    if type(given) is not kind:
+        raise ValueError(f"{given!r:.60} should be of type {kind.__name__}")
+    return given
+
+
+def _attributes(records: list[Any]) -> dict[str, Any]:
+    return {_expect(str, record["N"]): _setting(record["AT"]) for record in records}
+
+
+def _setting(record: dict[str, Any]) -> Any:
+    if "VD" in record:
+        return float(record["VD"])  # an infinity or a NaN
+    if record["#"] == "0.a_array":
+        return [_setting(element) for element in record["D"]]
+    return record["D"][-1] if record["#"] == "1.a_scalar" else record.get("D")
+
+
+def _result(record: dict[str, Any]) -> Result:
+    return Result(_expect(int, record["%"]), _type(record["TT"]))
+
+
+def _type(record: dict[str, Any]) -> Declared | list[Any] | None:
+    if record["#"] == "NULL":
+        return None
+    if record["#"] == "0.t_vec":
+        return [_type(element) for element in record["D"]]
+    if record["#"] != "0.t_dtensor":
+        return Declared(_expect(str, record["#"]), ())
+    dtype, dims, *_ = record["D"]
+    within(MAX_RANK, len(dims), "axes of a tensor")
+    return Declared(dtype["#"].removeprefix("0.t_"), tuple(_expect(int, size) for size in dims))
+
+
+def _check_order(path: Path, operations: list[Operation]) -> None:
+    """Paddle runs ops in the order of the file, so each value is made once, before it is read."""
+    everything = {result.id for operation in operations for result in operation.results}
+    made = {OMITTED}
+    for operation in operations:
+        where = f"{path}: {operation.name} ({operation.place})"
+        for operand in operation.operands:
+            if operand not in made:
+                cause = "before it is computed. Is there a cycle?" if operand in everything else "which no op computes."
+                raise FormatError(f"{where} reads the value %{operand}, {cause}")
+        for result in operation.results:
+            if result.id in made:
+                raise FormatError(f"{where} computes the value %{result.id}, which already exists.")
+            made.add(result.id)

@@ -1,0 +1,1 @@
+"""The translations of Paddle ops, a module for each family."""

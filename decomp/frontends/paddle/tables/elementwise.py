@@ -1,0 +1,162 @@
+"""Arithmetic, comparisons and functions of one element."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import primitives as p
+from decomp import ops
+from decomp.frontends.common.shapes import expect_full_slices
+from decomp.frontends.common.table import supported
+from decomp.frontends.paddle.table import paddle_op
+from decomp.ops.formulas import isfinite, isinf
+from primitives import DType, Value, where
+from primitives.arrays import isnan, zeros_like
+
+Unary = Callable[[Value], Value]
+Binary = Callable[[Value, Value], Value]
+
+#: Paddle gives the gradient op of each of these the forward op's input.
+_UNARY: dict[str, Unary] = {
+    "abs": abs, "acos": ops.acos, "acosh": ops.acosh, "asin": ops.asin, "asinh": ops.asinh, "atan": p.atan,
+    "atanh": ops.atanh, "cos": p.cos, "cosh": ops.cosh, "erf": p.erf, "log": p.log, "log1p": ops.log1p,
+    "log2": lambda x: p.log(x) / math.log(2), "log10": lambda x: p.log(x) / math.log(10), "sin": p.sin,
+    "sinh": ops.sinh, "square": lambda x: x * x, "tan": ops.tan,
+}  # fmt: skip
+#: And these it gives the result: the function, and its gradient from that result and the result's gradient.
+_BY_RESULT: dict[str, tuple[Unary, Binary]] = {
+    "exp": (p.exp, lambda out, g: g * out),
+    "expm1": (ops.expm1, lambda out, g: g * (out + 1)),
+    "reciprocal": (lambda x: 1 / x, lambda out, g: -g * out * out),
+    "relu": (ops.relu, ops.relu_grad),
+    "relu6": (partial(ops.activation, kind="relu6"), partial(ops.activation_grad, kind="relu6")),
+    "rsqrt": (lambda x: 1 / p.sqrt(x), lambda out, g: -0.5 * g * out * out * out),
+    "sigmoid": (ops.sigmoid, ops.sigmoid_grad),
+    "sqrt": (p.sqrt, lambda out, g: 0.5 * g / out),
+    "tanh": (p.tanh, ops.tanh_grad),
+}
+_STEPS: dict[str, Unary] = {"ceil": ops.ceil, "floor": lambda x: x // 1, "trunc": ops.trunc}
+_TESTS: dict[str, Unary] = {"isfinite": isfinite, "isinf": isinf, "isnan": isnan, "logical_not": lambda x: x == 0}
+
+
+def _divide(x: Value, y: Value) -> Value:
+    return x / y if x.dtype.is_float else ops.trunc_divide(x, y)
+
+
+def _logical(combine: Binary, x: Value, y: Value) -> Value:
+    return combine(x.astype(DType.BOOL), y.astype(DType.BOOL))
+
+
+def _of_bools(combine: Binary, x: Value, y: Value) -> Value:
+    supported(x.dtype is DType.BOOL, f"The type {x.dtype}")
+    return combine(x, y)
+
+
+_BINARY: dict[str, Binary] = {
+    "add": p.add, "subtract": p.sub, "multiply": p.mul, "elementwise_pow": p.pow, "remainder": ops.remainder,
+    "maximum": ops.maximum, "minimum": ops.minimum, "atan2": ops.atan2,
+}  # fmt: skip
+_BINARY_STEPS: dict[str, Binary] = {
+    "floor_divide": ops.floor_divide, "equal": operator.eq, "not_equal": operator.ne, "less_than": operator.lt,
+    "less_equal": operator.le, "greater_than": operator.gt, "greater_equal": operator.ge,
+    **{f"logical_{name}": partial(_logical, getattr(operator, f"__{name}__")) for name in ("and", "or", "xor")},
+    **{f"bitwise_{name}": partial(_of_bools, getattr(operator, f"__{name}__")) for name in ("and", "or", "xor")},
+}  # fmt: skip
+
+
+def _unary(function: Unary) -> Callable[..., Value]:
+    def entry(x: Value, *, result: DType | None = None) -> Value:
+        return function(x.astype(result) if result is not None and result.is_float else x)
+
+    return entry
+
+
+def _binary(function: Binary) -> Callable[..., Value]:
+    def entry(x: Value, y: Value, *, axis: int = -1) -> Value:
+        supported(axis == -1, f"Broadcasting from axis={axis}")
+        expect_full_slices(x, y)
+        return function(x, y)
+
+    return entry
+
+
+for _name, _function in _UNARY.items():
+    paddle_op(_name, grad="x g")(_unary(_function))
+for _name, (_function, _gradient) in _BY_RESULT.items():
+    paddle_op(_name)(_unary(_function))
+    paddle_op(f"{_name}_grad")(_binary(_gradient))
+for _name, _function in (_STEPS | _TESTS).items():
+    paddle_op(_name)(_unary(_function))
+for _name, _combine in _BINARY.items():
+    paddle_op(_name, grad="x y g")(_binary(_combine))
+for _name, _combine in _BINARY_STEPS.items():
+    paddle_op(_name)(_binary(_combine))
+paddle_op("divide", grad="x y _ g")(_binary(_divide))
+
+
+@paddle_op("sign")
+def sign(x: Value) -> Value:
+    return ops.sign(x)
+
+
+@paddle_op("round")
+def round_(x: Value, *, decimals: int = 0) -> Value:
+    return ops.round(x * 10.0**decimals) / 10.0**decimals if decimals else ops.round(x)
+
+
+@paddle_op("round_grad", "sign_grad", *(f"{name}_grad" for name in _STEPS))
+def step_grad(*operands: Value) -> Value:
+    return zeros_like(operands[-1])
+
+
+@paddle_op("bitwise_not")
+def bitwise_not(x: Value) -> Value:
+    return ~x if x.dtype is DType.BOOL else (x.dtype.lowest + x.dtype.highest) - x
+
+
+def _scalar(given: Any, dtype: DType) -> Value:
+    """A number that is an attribute, or a tensor of one element."""
+    return given.reshape().astype(dtype) if isinstance(given, Value) else p.constant(given, dtype)
+
+
+@paddle_op("scale", "scale_grad")
+def scale(x: Value, scale: Any, *, bias: Any = 0, bias_after_scale: bool = True) -> Value:
+    factor = _scalar(scale, x.dtype)
+    if bias == 0:
+        return x * factor
+    return x * factor + _scalar(bias, x.dtype) if bias_after_scale else (x + _scalar(bias, x.dtype)) * factor
+
+
+@paddle_op("increment")
+def increment(x: Value, *, value: float) -> Value:
+    return x + value
+
+
+@paddle_op("pow", grad="x g")
+def power(x: Value, *, y: float) -> Value:
+    return x**y
+
+
+@paddle_op("clip", grad="x g min max")
+def clip(x: Value, min: Any, max: Any) -> Value:
+    """Unlike `clamp`, it has no gradient at a bound."""
+    low, high = _scalar(min, x.dtype), _scalar(max, x.dtype)
+    return where(x <= low, low, where(x >= high, high, x))
+
+
+@paddle_op("lerp", grad="x y weight _ g")
+def lerp(x: Value, y: Value, weight: Value) -> Value:
+    return x + weight * (y - x)
+
+
+@paddle_op("where", grad="condition x y g")
+def where_(condition: Value, x: Value, y: Value) -> Value:
+    expect_full_slices(condition, x, y)
+    return where(condition, x, y)
+
+
+@paddle_op("masked_fill", grad="x mask value g")
+def masked_fill(x: Value, mask: Value, value: Value) -> Value:
+    return where_(mask, value, x)

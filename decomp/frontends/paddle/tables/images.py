@@ -1,0 +1,143 @@
+"""Pooling, padding, and other ops over the spatial axes of an image."""
+
+from typing import Any
+
+from decomp import ops
+from decomp.frontends.common.indexing import padded
+from decomp.frontends.common.shapes import depth_to_space, space_to_depth
+from decomp.frontends.common.table import Ints, Sizes, choose
+from decomp.frontends.paddle.layouts import channels_first, window_padding
+from decomp.frontends.paddle.table import paddle_op
+from decomp.ops.planes import route_to_winners
+from primitives import DType, Value, reshape
+from primitives.arrays import move_axis
+from primitives.checks import require
+from shape_infer import ceil_divide, lt
+
+
+@paddle_op("pool2d", grad="x _ g kernel_size")
+@paddle_op("pool3d", grad="x _ g")
+def pool(
+    x: Value,
+    kernel_size: Sizes,
+    *,
+    strides: Ints,
+    paddings: Ints,
+    ceil_mode: bool,
+    exclusive: bool,
+    data_format: str,
+    pooling_type: str,
+    global_pooling: bool,
+    adaptive: bool,
+    padding_algorithm: str,
+) -> Value:
+    x, restore = channels_first(x, data_format)
+    is_max = choose({"max": True, "avg": False}, pooling_type, "pooling_type")
+    if adaptive or global_pooling:
+        size = [1] * (x.ndim - 2) if global_pooling else kernel_size
+        return restore((ops.adaptive_max_pool if is_max else ops.adaptive_avg_pool)(x, output_size=size))
+    windows = _windows(x, kernel_size, strides, paddings, padding_algorithm, ceil_mode)
+    return restore(
+        ops.max_pool(x, **windows) if is_max else ops.avg_pool(x, **windows, count_include_pad=not exclusive)
+    )
+
+
+def _windows(x: Value, taps: Sizes, strides: Ints, paddings: Ints, algorithm: str, ceil_mode: bool) -> dict[str, Any]:
+    padding = window_padding(x, taps, strides, paddings, algorithm)
+    for extent, size, stride, (low, high) in zip(x.shape[2:], taps, strides, padding if ceil_mode else ()):
+        last_start = ceil_divide(extent + low + high - size, stride) * stride
+        require(lt(last_start, extent + low), f"With ceil_mode, the last window should start inside {x.type}.")
+    return dict(kernel_size=taps, stride=strides, padding=padding, ceil_mode=ceil_mode)
+
+
+@paddle_op("max_pool2d_with_index", "max_pool3d_with_index")
+def max_pool_with_index(
+    x: Value,
+    *,
+    kernel_size: Ints,
+    strides: Ints,
+    paddings: Ints,
+    global_pooling: bool,
+    adaptive: bool,
+    ceil_mode: bool = False,
+) -> tuple[Value, Value]:
+    if adaptive or global_pooling:
+        size = [1] * (x.ndim - 2) if global_pooling else kernel_size
+        out, index = ops.adaptive_max_pool(x, output_size=size), ops.adaptive_max_pool_indices(x, output_size=size)
+    else:
+        windows = _windows(x, kernel_size, strides, paddings, "EXPLICIT", ceil_mode)
+        out, index = ops.max_pool(x, **windows), ops.max_pool_indices(x, **windows)
+    return out, index.astype(DType.I32)
+
+
+@paddle_op("max_pool2d_with_index_grad", "max_pool3d_with_index_grad")
+def max_pool_with_index_grad(x: Value, index: Value, g: Value, **geometry: Any) -> Value:
+    return route_to_winners(x, index, g, g.shape[2:])
+
+
+@paddle_op("pad", grad="x g pad_value")
+def pad(x: Value, pad_value: float = 0, *, paddings: Ints) -> Value:
+    return padded(x, list(zip(paddings[::2], paddings[1::2])), "constant", pad_value)
+
+
+@paddle_op("pad3d", grad="x g paddings")
+def pad3d(x: Value, paddings: Sizes, *, mode: str, pad_value: float, data_format: str) -> Value:
+    """The pairs of `paddings` start from the last spatial axis."""
+    x, restore = channels_first(x, data_format)
+    return restore(padded(x, [(0, 0), (0, 0), *zip(paddings[-2::-2], paddings[::-2])], mode, pad_value))
+
+
+@paddle_op("pixel_shuffle", "pixel_unshuffle_grad")
+def pixel_shuffle(x: Value, *, data_format: str, upscale_factor: int = 1, downscale_factor: int = 1) -> Value:
+    x, restore = channels_first(x, data_format)
+    return restore(depth_to_space(x, upscale_factor * downscale_factor))
+
+
+@paddle_op("pixel_unshuffle", "pixel_shuffle_grad")
+def pixel_unshuffle(x: Value, *, data_format: str, upscale_factor: int = 1, downscale_factor: int = 1) -> Value:
+    x, restore = channels_first(x, data_format)
+    return restore(space_to_depth(x, upscale_factor * downscale_factor))
+
+
+def _swap_channel_parts(x: Value, data_format: str, outer: Any, inner: Any) -> Value:
+    x, restore = channels_first(x, data_format)
+    return restore(reshape(move_axis(x.reshape(x.shape[0], outer, inner, *x.shape[2:]), 1, 2), x.shape))
+
+
+@paddle_op("channel_shuffle")
+def channel_shuffle(x: Value, *, groups: int, data_format: str) -> Value:
+    return _swap_channel_parts(x, data_format, groups, -1)
+
+
+@paddle_op("channel_shuffle_grad")
+def channel_shuffle_grad(g: Value, *, groups: int, data_format: str) -> Value:
+    return _swap_channel_parts(g, data_format, -1, groups)
+
+
+def _patches(kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> dict[str, Any]:
+    """Here `paddings` is top, left, bottom, right."""
+    return dict(
+        kernel_size=kernel_sizes, stride=strides, padding=list(zip(paddings[:2], paddings[2:])), dilation=dilations
+    )
+
+
+@paddle_op("unfold", grad="x g")
+def unfold(x: Value, **geometry: Ints) -> Value:
+    return ops.im2col(x, **_patches(**geometry))
+
+
+@paddle_op("fold", grad="x g")
+def fold(x: Value, *, output_sizes: Ints, **geometry: Ints) -> Value:
+    return ops.col2im(x, output_size=output_sizes, **_patches(**geometry))
+
+
+@paddle_op("grid_sample", grad="x grid g")
+def grid_sample(x: Value, grid: Value, *, mode: str, padding_mode: str, align_corners: bool) -> Value:
+    return ops.grid_sample(
+        x, grid, mode=mode.removeprefix("bi"), padding_mode=padding_mode, align_corners=align_corners
+    )
+
+
+@paddle_op("affine_grid", grad="theta g output_shape")
+def affine_grid(theta: Value, output_shape: Sizes, *, align_corners: bool) -> Value:
+    return ops.affine_grid(theta, size=output_shape[2:], align_corners=align_corners)

@@ -1,0 +1,51 @@
+"""Resizing images."""
+
+import math
+
+from decomp import ops
+from decomp.frontends.common.table import Floats, Sizes, choose
+from decomp.frontends.paddle.layouts import channels_first
+from decomp.frontends.paddle.table import paddle_op
+from primitives import Value
+from primitives.checks import check, known, per_axis
+from shape_infer import floor_scale, ne
+
+_MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
+
+
+@paddle_op(*(f"{method}_interp" for method in _MODES), grad="x out_size size_tensor scale_tensor g")
+def interpolate(
+    x: Value,
+    out_size: Sizes = (),
+    size_tensor: Sizes = (),
+    scale_tensor: Floats = (),
+    *,
+    data_format: str,
+    out_d: int = -1,
+    out_h: int = -1,
+    out_w: int = -1,
+    scale: Floats = (),
+    interp_method: str,
+    align_corners: bool,
+    align_mode: int,
+) -> Value:
+    x, restore = channels_first(x, data_format)
+    rank, mode = x.ndim - 2, choose(_MODES, interp_method, "interp_method")
+    size, scales = size_tensor or out_size, None if size_tensor else scale_tensor or scale or None
+    if scales is not None:
+        scales = per_axis(scales, rank, "scale")
+        size = size or list(map(floor_scale, x.shape[2:], scales))
+    size = size or (out_d, out_h, out_w)[-rank:]
+    check(len(size) == rank, f"It needs a size or a scale for each spatial axis of {x.type}.")
+    coordinates = None
+    if mode == "linear" and not align_corners:
+        if align_mode == 1:
+            coordinates = "asymmetric"
+        elif rank == 2 and not all(known(ne(each, 1)) for each in size):
+            coordinates = "pytorch_half_pixel"  # only the bilinear kernel puts a single output at the corner
+    may_keep_its_size = scales is not None and all(math.floor(each) == 1 for each in scales)
+    out = ops.interpolate(
+        x, size=size, scales=scales, mode=mode, align_corners=align_corners, coordinates=coordinates,
+        shortcut="image" if may_keep_its_size else None if scales is None else "never",
+    )  # fmt: skip
+    return restore(out)
