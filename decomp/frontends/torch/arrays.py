@@ -28,7 +28,10 @@ def to_array(tensor: torch.Tensor) -> NDArray[Any]:
 def to_tensor(array: Any) -> torch.Tensor:
     """A new contiguous tensor with the array's elements."""
     given = np.asarray(array)
-    copy = np.array(given, given.dtype.newbyteorder("="), order="C")
-    if copy.dtype == DType.BF16.numpy:
-        return torch.from_numpy(copy.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(copy)
+    return share_as_tensor(np.array(given, given.dtype.newbyteorder("="), order="C"))
+
+
+def share_as_tensor(array: NDArray[Any]) -> torch.Tensor:
+    if array.dtype == DType.BF16.numpy:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)

@@ -101,16 +101,16 @@ def from_fx(module: fx.GraphModule, examples: Sequence[Any] | None) -> Graph:
 
 
 def _as_size(number: Any) -> Any:
-    if not isinstance(number, int | torch.SymInt) or _hint(number) < 0:
+    if not isinstance(number, int | torch.SymInt) or hint(number) < 0:
         raise UnsupportedOpError(f"A placeholder should be a tensor or a size, but is {number!r}.")
     return number
 
 
 def _carrier(size: Any) -> Tensor:
-    return torch.empty(0, _hint(size), dtype=torch.uint8)
+    return torch.empty(0, hint(size), dtype=torch.uint8)
 
 
-def _hint(number: Any) -> int:
+def hint(number: Any) -> int:
     """The value that a size had when PyTorch captured the graph, or else a small one in its range."""
     if not isinstance(number, SYMBOLIC):
         return int(number)
@@ -124,9 +124,14 @@ def _hint(number: Any) -> int:
 
 def stand_in(described: Tensor) -> Tensor:
     """A real tensor for a fake one, in the same layout, with elements that are valid as indices and probabilities."""
-    shape, strides = (list(map(_hint, each)) for each in (described.shape, described.stride()))
-    order = memory_order(torch.empty_strided(shape, strides, device="meta"))
-    return torch.empty_permuted(shape, order, dtype=described.dtype).fill_(0.5 * described.is_floating_point())
+    empty = torch.empty_permuted(list(map(hint, described.shape)), layout_of(described), dtype=described.dtype)
+    return empty.fill_(0.5 * described.is_floating_point())
+
+
+def layout_of(described: Tensor) -> list[int]:
+    """The `memory_order` of a tensor that may be fake."""
+    shape, strides = (list(map(hint, each)) for each in (described.shape, described.stride()))
+    return memory_order(torch.empty_strided(shape, strides, device="meta"))
 
 
 def readable_shapes(shapes: Sequence[Sequence[Any]]) -> list[Shape]:
@@ -146,7 +151,7 @@ def _is_sym(size: Any) -> bool:
 
 def _named(size: Any, names: dict[Any, Size]) -> Size:
     if not _is_sym(size) or size.node.expr.is_Integer:
-        return _hint(size)
+        return hint(size)
     expr = size.node.expr
     return names.setdefault(expr, symbol(expr.name if expr.is_Symbol else f"n{len(names)}"))
 
