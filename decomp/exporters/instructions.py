@@ -54,6 +54,12 @@ def unsigned_pow(x: Value, y: Value, /) -> Value:
 
 
 @Instruction
+def opaque(x: Value, /) -> Value:
+    """x, with its value hidden from the compiler."""
+    return record(opaque, [x], x.dtype, x.shape)
+
+
+@Instruction
 def bit_xor(x: Value, y: Value, /) -> Value:
     """The bits in which two integers differ."""
     return record(bit_xor, [x, y], x.dtype, x.shape)

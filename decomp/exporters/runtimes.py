@@ -50,7 +50,7 @@ def _reporting(failure: str) -> Iterator[None]:
     except DecompError:
         raise
     except Exception as error:  # each runtime has its own classes, with no common base
-        raise DecompError(f"{failure}: {error}") from error
+        raise DecompError(f"{failure}: {error.__cause__ or error}") from error
 
 
 def _in_onnxruntime(file: Path) -> Runner:

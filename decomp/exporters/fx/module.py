@@ -5,8 +5,9 @@ from torch import fx
 
 import primitives as p
 from decomp.exporters.fx.ops import LOWERINGS, SPELLINGS
-from decomp.exporters.fx.writer import Writer, aten, torch_dtype
+from decomp.exporters.fx.writer import Writer, aten
 from decomp.exporters.lowering import lower, with_implicit_broadcasts
+from decomp.exporters.sizes import is_static
 from primitives import Graph, Value
 
 #: The ops whose results may share their operand's memory.
@@ -17,12 +18,11 @@ def build_module(graph: Graph) -> fx.GraphModule:
     """The module of a graph of primitives."""
     graph = with_implicit_broadcasts(lower(graph, LOWERINGS))
     writer = Writer(graph)
+    for name, value in graph.inputs.items():
+        if name not in graph.stored or not is_static(*value.shape):
+            writer.check_type(name, value)
     for condition, message in writer.checks():
         writer.check(condition, message)
-    for value in graph.inputs.values():
-        writer.op(
-            aten._assert_tensor_metadata.default, value, writer.sizes(value.shape), dtype=torch_dtype(value.dtype)
-        )
     for node in graph.nodes:
         writer.nodes[node.output] = SPELLINGS[node.op.name](writer, node.output, *node.inputs, **node.attrs)
     writer.graph.output(_unshared(writer, list(graph.outputs.values())))

@@ -117,3 +117,13 @@ class Writer(SizeWriter[Any]):
     def check(self, condition: Condition, message: str) -> None:
         cases = [self.op(_RELATIONS[relation], self(a), self(b)) for a, relation, b in condition.alternatives]
         self.op(aten._assert_scalar.default, reduce(lambda a, b: self.op(operator.or_, a, b), cases), message)
+
+    def check_type(self, name: str, value: Value) -> None:
+        """ATen would broadcast or promote its way past a wrong rank, fixed size or dtype."""
+        fixed = [(axis, size) for axis, size in enumerate(value.shape) if isinstance(size, int)]
+        found = [self.op(aten.dim.default, value), *(self.extent(name, axis) for axis, _ in fixed)]
+        for actual, wanted in zip(found, [value.ndim, *(size for _, size in fixed)]):
+            self.op(
+                aten._assert_scalar.default, self.op(operator.eq, actual, wanted), f"{name} should be {value.type}."
+            )
+        self.op(aten._assert_tensor_metadata.default, value, dtype=torch_dtype(value.dtype))

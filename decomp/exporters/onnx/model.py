@@ -61,13 +61,14 @@ def _text(text: str) -> str:
 
 def _write_nodes(graph: Graph) -> Writer:
     writer = Writer(graph)
-    for condition, message in writer.checks():
-        writer.check(condition, _text(message))
     for node in graph.nodes:
         writer.names[node.output] = SPELLINGS[node.op.name](writer, node.output, *node.inputs, **node.attrs)
         if node.output.dtype.is_integer and not writer.unchecked.isdisjoint(node.inputs):
             writer.unchecked.add(node.output)
     writer.name_outputs(graph.output_names, graph.outputs.values())
+    # Nothing reads the checks. ONNX Runtime starts from the last such node, so it runs them before the rest.
+    for condition, message in writer.checks():
+        writer.check(condition, _text(message))
     return writer
 
 

@@ -11,13 +11,14 @@ from decomp.exporters.lowering import arithmetic, convolution, in_float64, movem
 from decomp.exporters.sizes import is_static
 from decomp.exporters.spellings import Spellings
 from decomp.exporters.stablehlo import composites
+from decomp.exporters.stablehlo.barriers import BARRIERS
 from decomp.exporters.stablehlo.writer import Tensor, Writer, integers, type_text
 from decomp.targets.lowerings.arithmetic import atan_by_polynomial, tanh_by_exp
 from primitives import DType, TensorType, Value
 from primitives.contractions import Pairs
 from primitives.movement import with_size
 from primitives.op import Array
-from primitives.types import BOOL, F32, F64, I32, I64, U8
+from primitives.types import BF16, BOOL, F32, F64, I32, I64, U8
 from primitives.windows import Steps
 from shape_infer import Shape, Size, maximum, minimum
 
@@ -28,7 +29,9 @@ _ACCUMULATING = (p.reduce_sum, p.cumsum, p.cumprod, p.scatter_add, p.fold, p.mat
 LOWERINGS = [
     arithmetic.any_as_maximum,
     widening(arithmetic.HALVES, *_FUNCTIONS, p.atan, *composites.KEPT, *_ACCUMULATING),
-    widening({U8: I32}, p.cumsum, p.cumprod),
+    widening({BF16: F32}, p.add, p.sub, p.mul, p.div),
+    widening({U8: I32}, p.cumsum, p.cumprod, i.reverse),
+    *BARRIERS,
     arithmetic.less_or_equal,
     arithmetic.negation,
     arithmetic.cast_in_two_steps,
@@ -58,7 +61,7 @@ SPELLINGS = Spellings(composites.SPELLINGS)
 SPELLINGS.one_to_one(
     _FUNCTIONS
     | {p.sub: "subtract", p.div: "divide", p.where: "select", i.truncated_div: "divide"}
-    | {i.logical_not: "not", i.bit_xor: "xor", i.unsigned_pow: "power"},
+    | {i.logical_not: "not", i.bit_xor: "xor", i.opaque: "optimization_barrier", i.unsigned_pow: "power"},
     lambda name, w, out, *inputs: w.op(name, out.type, *inputs),
 )
 SPELLINGS.one_to_one(
@@ -111,6 +114,9 @@ def _(w: Writer, out: Value, size: Size) -> Tensor:
 def _(w: Writer, out: Value, x: Value, dtype: DType) -> Tensor:
     if dtype is BOOL:
         return w.compare("NE", out.type, x, w.full_like(x, 0))
+    if dtype is BF16 and x.dtype is F32:  # compilers drop a conversion to bf16 and back, but not this
+        rounded = w.op("reduce_precision", x.type, x, exponent_bits="8 : i32", mantissa_bits="7 : i32")
+        return w.op("convert", out.type, rounded)
     return w.op("convert", out.type, x)
 
 

@@ -113,7 +113,7 @@ class Writer(SizeWriter[Tensor]):
         if is_static(*sizes):
             return self.constant(sizes)
         parts = [self.op("reshape", TensorType(I64, (1,)), self(size)) for size in sizes]
-        return self.op("concatenate", TensorType(I64, (len(parts),)), *parts, dimension=0)
+        return self.op("concatenate", TensorType(I64, (len(parts),)), *parts, dimension=0) if parts[1:] else parts[0]
 
     def integer(self, value: int) -> Tensor:
         return self.constant(value)

@@ -1,0 +1,35 @@
+"""Running a graph through each export route, in the real program at its other end."""
+
+import numpy as np
+import onnx
+
+import decomp
+from decomp.exporters.runtimes import load_exported
+from decomp.frontends.torch.arrays import to_array, to_tensor
+
+#: The routes that keep sizes dynamic, and then all of them.
+DYNAMIC = ["onnxruntime", "xla", "fx"]
+ALL = [*DYNAMIC, "iree"]
+
+
+def exported(graph, route, folder, sizes=None):
+    """A function from the inputs that have no stored value, by name, to the outputs."""
+    if route == "fx":
+        module = decomp.to_torch(graph)
+        return lambda arrays: [to_array(tensor) for tensor in module(*map(to_tensor, arrays.values()))]
+    path = folder / ("graph.onnx" if route == "onnxruntime" else "graph.mlir")
+    decomp.export(graph, path, sizes)
+    run = load_exported(path, route)
+    if route == "onnxruntime":
+        onnx.checker.check_model(path, full_check=True)
+        return run
+    return lambda arrays: run({name: {**graph.stored, **arrays}[name] for name in graph.inputs})
+
+
+def run(route, folder, function, **arrays):
+    """Trace `function` with every size dynamic, unless the route needs them fixed, and run it."""
+    arrays = {name: np.asarray(array) for name, array in arrays.items()}
+    shapes = {name: [f"n{size}" for size in array.shape] for name, array in arrays.items()}
+    graph = decomp.trace(function, **{name: f"{arrays[name].dtype}[{', '.join(shapes[name])}]" for name in arrays})
+    sizes = {name: int(name[1:]) for name in graph.size_names}
+    return exported(graph, route, folder, sizes if route == "iree" else None)(arrays)

@@ -1,0 +1,176 @@
+"""The places where a runtime's own op differs from the primitive, against values worked out without it."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import decomp
+import primitives as p
+from decomp import ops
+from decomp.targets import Target
+from shape_infer import floor_scale, le
+from tests.exporters.routes import ALL, DYNAMIC, exported, run
+
+nan, inf = math.nan, math.inf
+LOWEST, HIGHEST = -(2**63), 2**63 - 1
+
+
+def wrapped(number):
+    return (number - LOWEST) % 2**64 + LOWEST
+
+
+@pytest.mark.parametrize("route", ALL)
+def test_integer_arithmetic_floors_wraps_and_never_traps(route, tmp_path):
+    x = [7, -7, 7, -7, 5, LOWEST, LOWEST, HIGHEST, 3, -1, 2**53 + 1]
+    y = [2, 2, -2, -2, 0, -1, 3, 2, 77, -3, 1]
+    quotient, power, total = run(route, tmp_path, lambda x, y: (x // y, x**y, p.reduce_sum(x)), x=x, y=y)
+    assert quotient.tolist() == [wrapped(a // b) if b else 0 for a, b in zip(x, y)]
+    assert power.tolist() == [wrapped(a**b) if b >= 0 else a**-b if abs(a) == 1 else 0 for a, b in zip(x, y)]
+    assert total == wrapped(sum(x))
+
+
+@pytest.mark.parametrize("route", ALL)
+def test_nan_wins_a_maximum_and_sorts_last_wherever_it_is(route, tmp_path):
+    x = np.where(np.eye(37), nan, np.resize([inf, 1, -inf, 1, 0], 37)).astype(np.float32)
+    rows, columns, order = run(
+        route, tmp_path, lambda x: (p.reduce_max(x, 1), p.reduce_max(x, 0), p.argsort(x, 1)), x=x
+    )
+    assert np.isnan(rows).all() and np.isnan(columns).all()
+    assert order.tolist() == torch.tensor(x).argsort(dim=1, stable=True).tolist()
+
+
+@pytest.mark.parametrize("route", ALL)
+def test_float64_functions_keep_their_precision(route, tmp_path):
+    x = np.concatenate([np.linspace(-7, 7, 281), [1e-300, 1e-9, 40, 1e10, -1e22, 1.7e308, inf, -inf, nan]])
+    names = ["erf", "atan", "tanh", "sin", "cos"]
+    results = run(route, tmp_path, lambda x: [getattr(p, name)(x) for name in names], x=x)
+    for name, result in zip(names, results):
+        near_a_root = 1e-15 if name in ("sin", "cos") else 0
+        np.testing.assert_allclose(result, getattr(torch, name)(torch.tensor(x)), 4e-15, near_a_root, err_msg=name)
+
+
+@pytest.mark.parametrize("route", ALL)
+def test_a_power_has_the_special_cases_of_c(route, tmp_path):
+    x, y = np.meshgrid(*[np.float32([nan, inf, -inf, 0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5])] * 2)
+    (result,) = run(route, tmp_path, lambda x, y: x**y, x=x, y=y)
+    np.testing.assert_allclose(result, torch.tensor(x).double() ** torch.tensor(y).double(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("route", ALL)
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_half_precision_sums_in_f32_and_rounds_each_op(route, dtype, tmp_path):
+    def sums(x, small):
+        index = p.arrays.zeros(x.shape, "i64")
+        return p.reduce_sum(x), p.cumsum(x, 0)[-1], p.scatter_add(x * 0, index, x, 0)[0], x @ x, ((x + small) - x)[0]
+
+    half = p.DType.of(dtype).numpy
+    results = run(route, tmp_path, sums, x=np.ones(4096, half), small=np.array(2**-12, half))
+    assert [float(result) for result in results] == [4096, 4096, 4096, 4096, 0]
+
+
+@pytest.mark.parametrize("route", ALL)
+def test_arithmetic_with_constants_is_not_rearranged(route, tmp_path):
+    def steps(x, y):
+        return (x + 1) - 1, y // 49, (y / y.shape[0]).astype("i32")
+
+    results = run(route, tmp_path, steps, x=np.full(3, 1e-30), y=np.full(49, 49.0))
+    assert [result[0] for result in results] == [0, 1, 1]
+
+
+@pytest.mark.parametrize("route", ALL)
+def test_random_bits_are_those_of_our_own_executor(route, tmp_path):
+    graph = decomp.trace(lambda seed: p.uniform(seed, (3, 50), 2**32 - 1), seed="i64[]")
+    ours, theirs = decomp.compile(graph, backend="numpy"), exported(graph, route, tmp_path)
+    for seed in map(np.int64, (0, 1, -1, 2**40 + 7, LOWEST, HIGHEST)):
+        assert theirs({"seed": seed})[0].tobytes() == ours(seed)[0].tobytes()
+
+
+@pytest.mark.parametrize("route", DYNAMIC)
+def test_repeated_indices_all_add_up_in_a_large_scatter(route, tmp_path):
+    def count(index, rows):
+        return p.scatter_add(p.arrays.zeros((3, 64), "f32"), p.broadcast(index[:, None], rows.shape), rows, 0)
+
+    (counts,) = run(route, tmp_path, count, index=np.arange(30_000) % 3, rows=np.ones((30_000, 64), np.float32))
+    assert (counts == 10_000).all()
+
+
+@pytest.mark.parametrize("route", DYNAMIC)
+def test_a_scaled_size_is_rounded_as_python_rounds_it(route, tmp_path):
+    scales = [0.7, 1.1, 0.29, 0.57, 1 / 3, 0.0007, 2.3, 1.00001, 1e-30]
+    graph = decomp.trace(lambda x: [p.iota(floor_scale(x.shape[0], scale)) for scale in scales], x="bool[N]")
+    lengths = exported(graph, route, tmp_path)
+    for size in (0, 3, 10, 100, 10_000, 100_000):
+        assert list(map(len, lengths({"x": np.zeros(size, bool)}))) == [math.floor(size * scale) for scale in scales]
+
+
+@pytest.mark.parametrize("route", DYNAMIC)
+def test_a_size_is_solved_from_an_expression(route, tmp_path):
+    graph = decomp.trace(lambda x, y: x[::2][:-1, None] + y, x="f32[2*H + 1]", y="f32[H, W]")
+    (result,) = exported(graph, route, tmp_path)({"x": np.arange(5, dtype="f"), "y": np.ones((2, 1), "f")})
+    assert result.tolist() == [[1], [3]]
+
+
+@pytest.mark.parametrize("route", DYNAMIC)
+@pytest.mark.parametrize(
+    ("shapes", "complaint"),
+    [
+        ([(3, 4), (1,), (4,)], "Axis 0 of y should be N"),
+        ([(3, 5), (3,), (4,)], r"Axis 1 of x should be 2\*H"),
+        ([(3, 4), (3,), (9,)], "The graph needs T <= 8"),
+    ],
+)
+def test_sizes_that_break_a_requirement_fail_by_name(route, shapes, complaint, tmp_path):
+    def limited(x, y, z):
+        p.checks.require(le(z.shape[0], 8))
+        return x + y[:, None], z
+
+    function = exported(decomp.trace(limited, x="f32[N, 2*H]", y="f32[N]", z="f32[T]"), route, tmp_path)
+    with pytest.raises((decomp.DecompError, RuntimeError), match=complaint):
+        function({name: np.ones(shape, np.float32) for name, shape in zip("xyz", shapes)})
+
+
+@pytest.mark.parametrize("route", ["onnxruntime", "fx"])
+@pytest.mark.parametrize("position", [-1, 3])
+def test_an_index_out_of_range_fails(route, position, tmp_path):
+    with pytest.raises((decomp.DecompError, RuntimeError, IndexError), match="out of"):
+        run(route, tmp_path, lambda x, index: p.gather(x, index, 0), x=[1.0, 2.0, 3.0], index=[0, position])
+
+
+@pytest.mark.parametrize("route", ALL)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_strided_grouped_convolution_has_the_gradients_of_pytorch(route, dtype, tmp_path):
+    settings = dict(stride=(2, 3), padding=(1, 2), dilation=(2, 1), groups=2)
+    x, weight = (torch.randint(-3, 4, shape).double().requires_grad_() for shape in [(2, 4, 19, 23), (6, 2, 3, 2)])
+    out = torch.conv2d(x, weight, **settings)
+    expected = [out, *torch.autograd.grad(out, [x, weight], out)]
+
+    def step(x, weight):
+        out = ops.conv(x, weight, **settings)
+        return out, *ops.conv_grad(x, weight, out, **settings)[:2]
+
+    graph = decomp.trace(step, x=f"{dtype.__name__}[N, 4, H, W]", weight=f"{dtype.__name__}[6, 2, 3, 2]")
+    function = exported(graph, route, tmp_path, dict(N=2, H=19, W=23) if route == "iree" else None)
+    results = function({"x": x.detach().numpy().astype(dtype), "weight": weight.detach().numpy().astype(dtype)})
+    assert [result.tolist() for result in results] == [tensor.tolist() for tensor in expected]
+
+
+@pytest.mark.parametrize("route", ["onnxruntime", "xla", "iree"])
+@pytest.mark.parametrize("dtype", ["f16", "f32", "f64"])
+def test_the_ops_that_a_target_keeps_equal_their_rules(route, dtype, tmp_path):
+    target = Target.of("onnx" if route == "onnxruntime" else "stablehlo")
+    kept = [getattr(ops, name) for name in sorted(target.ops - p.NAMES)]
+    graph = decomp.trace(
+        lambda x, y: {op.name: op(*[x, y][: len(op.input_names)]) for op in kept}, x=f"{dtype}[N, C]", y=f"{dtype}[C]"
+    )
+    edges = [nan, inf, -inf, 0, 1e-20, -1e-4, 0.5, -0.5, 1, -1, 1.5, 2.5, 30, -30, -80]
+    x = np.tile(np.linspace(-3, 3, 37), (2 * len(edges), 1))
+    x[np.arange(len(edges)), np.arange(len(edges))], x[len(edges) :] = edges, np.array(edges)[:, None]
+    arrays = {name: each.astype(p.DType.of(dtype).numpy) for name, each in dict(x=x, y=np.resize(edges, 37)).items()}
+    results = exported(graph, route, tmp_path, dict(zip("NC", x.shape)))(arrays)
+    for name, result, wanted in zip(graph.outputs, results, decomp.compile(graph, backend="numpy")(**arrays)):
+        limits = np.finfo(wanted.dtype)
+        np.testing.assert_allclose(
+            result, wanted, rtol=(1 if dtype == "f16" else 40) * limits.eps, atol=limits.tiny, err_msg=name
+        )

@@ -1,0 +1,126 @@
+from collections import Counter
+
+import numpy as np
+import onnx
+import pytest
+
+import decomp
+import primitives as p
+from decomp import ops
+from decomp.exporters.runtimes import load_exported
+from primitives.builder import Builder
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.onnx"
+
+
+def written(graph, path, sizes=None):
+    decomp.export(graph, path, sizes)
+    onnx.checker.check_model(path, full_check=True)
+    return onnx.load(path).graph
+
+
+def op_types(graph, path):
+    return Counter(node.op_type for node in written(graph, path).node)
+
+
+def declared(values):
+    return [(each.name, [dim.dim_param or dim.dim_value for dim in each.type.tensor_type.shape.dim]) for each in values]
+
+
+def linear(weight):
+    with Builder() as builder:
+        x = builder.input("x", f"f32[B, {len(weight)}]")
+        out = x @ builder.input("layer.weight", p.TensorType.of(weight), weight)
+        builder.input("unused", "i64[]", np.int64(3))
+    return builder.finish({"out": out})
+
+
+def test_names_and_their_order_survive(path):
+    graph = decomp.trace(lambda z, a: {"b.grad": a, "joined": p.concat(z, z)}, z='f32["batch size", 3]', a="i64[2*T]")
+    model = written(graph, path)
+    assert declared(model.input) == [("z", ["batch size", 3]), ("a", ["2*T"])]
+    assert declared(model.output) == [("b.grad", ["2*T"]), ("joined", ['2*"batch size"', 3])]
+
+
+def test_sizes_fixes_only_the_dims_that_it_names(path):
+    model = written(decomp.trace(lambda x: x.reshape(-1), x="f32[B, T]"), path, {"B": 8})
+    assert declared([*model.input, *model.output]) == [("x", [8, "T"]), ("out0", ["8*T"])]
+
+
+def test_a_stored_value_is_a_default_that_a_caller_may_override(path):
+    assert [each.name for each in written(linear(np.float32([[2]])), path).input] == ["x", "layer.weight", "unused"]
+    run, x = load_exported(path), np.float32([[5]])
+    assert run({"x": x})[0].item() == 10
+    assert run({"x": x, "layer.weight": np.float32([[3]])})[0].item() == 15
+
+
+def test_weights_past_the_limit_go_beside_the_model_and_move_with_it(path, monkeypatch):
+    monkeypatch.setattr("decomp.exporters.onnx.model.MAX_INLINE_BYTES", 1000)
+    weight = np.arange(900, dtype=np.float32).reshape(30, 30)
+    written(linear(weight * 0), path)
+    written(linear(weight), path)
+    assert path.stat().st_size < weight.nbytes
+    moved = path.parent / "moved"
+    moved.mkdir()
+    for name in ("model.onnx", "model.onnx.data"):
+        (path.parent / name).rename(moved / name)
+    assert (load_exported(moved / path.name)({"x": np.eye(30, dtype=np.float32)})[0] == weight).all()
+
+
+@pytest.mark.sweep
+def test_weights_of_over_two_gigabytes_run(path):
+    weight = np.zeros((2**15, 2**14 + 1), np.float32)
+    weight[-1, -1], weight.flags.writeable = 7, False
+    decomp.export(linear(weight), path)
+    assert load_exported(path)({"x": np.ones((1, 2**15), np.float32)})[0][0, -1] == 7
+
+
+def test_names_that_onnx_cannot_keep_are_all_listed(path):
+    graph = decomp.trace(lambda x, y: {"x": x + 1, "y": x, "": y}, x="f32[]", y="f32[]")
+    with pytest.raises(decomp.DecompError, match=r"'' is not a valid name; x names both .*; y names both"):
+        decomp.export(graph, path)
+    assert not list(path.parent.iterdir())
+
+
+def test_broadcasts_are_left_to_the_ops(path):
+    graph = decomp.trace(lambda x, bias: p.where(x <= 0, 0, 2 * x + bias), x="f32[N, C]", bias="f32[C]")
+    assert not op_types(graph, path).keys() & {"Expand", "Concat", "Less", "Or"}
+
+
+def test_size_arithmetic_is_shared(path):
+    graph = decomp.trace(lambda x: [(x + step).reshape(-1) for step in range(1, 9)], x="f32[N, C]")
+    assert op_types(graph, path) == {"Add": 8, "Reshape": 8, "Shape": 2, "Mul": 1}
+
+
+def test_softmax_stays_whole_only_where_onnx_means_the_same(path):
+    graph = decomp.trace(lambda x: ops.softmax(x, axis=0), x="f32[N, C]")
+    assert decomp.decompose(graph, target="onnx").op_counts() == {"softmax": 1}
+    assert op_types(graph, path) == {"Softmax": 1}
+    assert "Softmax" not in op_types(decomp.trace(lambda x: ops.softmax(x, safe=True), x="f32[N, C]"), path)
+
+
+def test_a_convolution_and_its_gradients_use_the_runtimes_own_kernels(path):
+    def step(x, weight):
+        out = ops.conv(x, weight, stride=2, padding=1)
+        return ops.conv_grad(x, weight, out, stride=2, padding=1)
+
+    counts = op_types(decomp.trace(step, x="f32[N, 4, H, W]", weight="f32[8, 4, 3, 3]"), path)
+    assert (counts["Conv"], counts["ConvTranspose"], counts["MatMul"]) == (1, 1, 1)
+    assert not counts.keys() & {"GatherElements", "ScatterElements", "Range"}
+
+
+def test_the_opset_rises_only_for_cumprod(path):
+    for scan, opset in [(p.cumsum, 21), (p.cumprod, 26)]:
+        decomp.export(decomp.trace(lambda x, scan=scan: scan(x, 0), x="f32[N]"), path)
+        assert [(each.domain, each.version) for each in onnx.load(path).opset_import] == [("", opset)]
+
+
+def test_a_file_that_the_runtime_cannot_load_is_a_decomp_error(path):
+    path.write_text("not a model")
+    with pytest.raises(decomp.DecompError, match="onnxruntime cannot load"):
+        load_exported(path)
+    with pytest.raises(decomp.DecompError, match="runs in onnxruntime, not in iree"):
+        load_exported(path, "iree")

@@ -1,0 +1,44 @@
+"""Every primitive, alone and in random graphs, gives the NumPy executor's results in each real runtime."""
+
+import pytest
+
+import decomp
+import primitives
+from tests.exporters.routes import ALL, DYNAMIC, exported
+from tests.random_graphs import assert_same, primitive_graph, random_arrays, random_graph, random_sizes
+
+#: XLA compiles for each set of sizes, and IREE takes a second to, so they get fewer.
+SIZES_TRIED = {"onnxruntime": 5, "fx": 5, "xla": 1, "iree": 1}
+
+
+def sweep(*values):
+    return pytest.param(*values, marks=pytest.mark.sweep)
+
+
+def check(graph, route, folder, seed, fixed=False):
+    reference = decomp.compile(graph, backend="numpy")
+    dynamic = None if fixed or route == "iree" else exported(graph, route, folder)
+    for trial in range(SIZES_TRIED[route]):
+        sizes = random_sizes(graph, f"{seed} {trial} {graph.output_names[0]}")
+        arrays = random_arrays(graph, sizes, trial)
+        run = dynamic or exported(graph, route, folder, sizes)
+        assert_same(graph, run(arrays), reference(**arrays))
+
+
+@pytest.mark.parametrize("seed", [0, *map(sweep, range(1, 6))])
+@pytest.mark.parametrize("name", sorted(primitives.NAMES))
+@pytest.mark.parametrize("route", [*DYNAMIC, sweep("iree")])
+def test_each_primitive_is_right_in_every_dtype(route, name, seed, tmp_path):
+    check(primitive_graph(name, seed), route, tmp_path, seed)
+
+
+@pytest.mark.parametrize("seed", [*range(8), *map(sweep, range(8, 150))])
+@pytest.mark.parametrize("route", ALL)
+def test_random_graphs_are_right(route, seed, tmp_path):
+    check(random_graph(seed, steps=20), route, tmp_path, seed)
+
+
+@pytest.mark.parametrize("seed", [*range(4), *map(sweep, range(4, 60))])
+@pytest.mark.parametrize("route", ["onnxruntime", "xla"])
+def test_random_graphs_are_right_with_their_sizes_fixed(route, seed, tmp_path):
+    check(random_graph(1000 + seed, steps=20), route, tmp_path, seed, fixed=True)
