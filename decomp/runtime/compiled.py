@@ -1,31 +1,40 @@
 """The public call that makes a graph callable."""
 
+import warnings
+from functools import cache
 from numbers import Integral
 from typing import Any
 
 from decomp.rewrite.decomposition import decompose
 from decomp.runtime.calling import Results, gather_inputs
 from decomp.runtime.interpreter import Interpreter
+from decomp.runtime.machine import usable_cores
+from decomp.runtime.native.executable import Executable
+from decomp.runtime.native.toolchain import CompilerError
 from decomp.tracing import expect_graph
 from primitives import Graph
 from shape_infer import DecompError
 
 BACKENDS = ("auto", "native", "numpy")
+_MAX_THREADS = 256
 
 
 class Compiled:
     """A graph as a function of NumPy arrays, for every size that the graph allows."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, native: Executable | None) -> None:
         self.graph = graph
-        self.backend = "numpy"
+        self.backend = "numpy" if native is None else "native"
         self._results = Results.named(graph.output_names)
-        self._interpreter = Interpreter(graph)
+        self._native = native
+        self._run = Interpreter(graph).bind_and_run if native is None else native.run
+
+    def __repr__(self) -> str:
+        return f"<Compiled on {self.backend}: {self.graph!r}>"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Results:
-        arrays = gather_inputs(self.graph, args, kwargs)
-        sizes = self.graph.binder.bind({name: array.shape for name, array in zip(self.graph.inputs, arrays)})
-        return self._results(self._interpreter.run(arrays, sizes))
+        outputs = None if kwargs or self._native is None else self._native.run_again(args)
+        return self._results(outputs or self._run(gather_inputs(self.graph, args, kwargs)))
 
 
 def compile(graph: Graph, backend: str = "auto", threads: int | None = None) -> Compiled:
@@ -35,4 +44,20 @@ def compile(graph: Graph, backend: str = "auto", threads: int | None = None) -> 
         raise DecompError(f"backend should be one of {', '.join(BACKENDS)}, but is {backend!r}.")
     if threads is not None and (not isinstance(threads, Integral) or threads < 1):
         raise DecompError(f"threads should be a whole number, 1 or more, but is {threads!r}.")
-    return Compiled(decompose(graph))
+    graph = decompose(graph)
+    try:
+        return Compiled(graph, None if backend == "numpy" else Executable(graph, _thread_count(threads)))
+    except CompilerError as error:
+        if backend == "native":
+            raise
+        _warn_once(str(error).splitlines()[0])
+        return Compiled(graph, None)
+
+
+def _thread_count(threads: int | None) -> int:
+    return min(usable_cores() if threads is None else int(threads), _MAX_THREADS)
+
+
+@cache
+def _warn_once(cause: str) -> None:
+    warnings.warn(f"Running on NumPy, which is much slower than native code. {cause}", RuntimeWarning, stacklevel=3)

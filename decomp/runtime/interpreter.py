@@ -22,6 +22,10 @@ class Interpreter:
         for value, node in last_uses.items():
             self._dying[node].append(value)
 
+    def bind_and_run(self, arrays: Sequence[Array]) -> list[Array]:
+        shapes = {name: array.shape for name, array in zip(self.graph.inputs, arrays)}
+        return self.run(arrays, self.graph.binder.bind(shapes))
+
     def run(
         self, arrays: Sequence[Array], sizes: Mapping[str, int], observe: Callable[[Node, Array], None] | None = None
     ) -> list[Array]:

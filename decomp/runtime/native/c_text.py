@@ -1,0 +1,53 @@
+"""Spelling things in C."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+
+from primitives import DType
+
+#: The C type of an element in memory; see vectors.h. bool is one byte, and f16 and bf16 are their bits.
+STORED_AS = {dtype: dtype.value for dtype in DType} | {DType.BOOL: "u8", DType.F16: "u16", DType.BF16: "u16"}
+#: The C type of an element in a register.
+HELD_AS = {dtype: "f32" if dtype.is_float else "i32" for dtype in DType} | {DType.I64: "i64", DType.F64: "f64"}
+
+
+def comment(text: str) -> str:
+    """Any text as a one-line comment that it cannot break out of."""
+    plain = re.sub(r"[^A-Za-z0-9 _.,:;=<>!+\-*/%()\[\]']", "_", text)
+    return f"/* {re.sub(r'(?<=[*])/|(?<=/)[*]', lambda match: ' ' + match[0], plain)} */"
+
+
+def identifiers(names: Iterable[str], prefix: str) -> list[str]:
+    """A distinct C identifier for each name. The prefix keeps them clear of keywords and macros."""
+    chosen: dict[str, None] = {}
+    for name in names:
+        candidate = prefix + re.sub(r"[^A-Za-z0-9]", "_", name)[:48]
+        chosen[
+            next(c for n in range(len(chosen) + 1) if (c := f"{candidate}_{n}" if n else candidate) not in chosen)
+        ] = None
+    return list(chosen)
+
+
+def literal(value: float, dtype: DType) -> str:
+    if not dtype.is_float:
+        if dtype in (DType.I32, DType.I64) and value == dtype.lowest:
+            return f"INT{8 * dtype.numpy.itemsize}_MIN"
+        return f"INT64_C({int(value)})" if dtype is DType.I64 else str(int(value))
+    if not math.isfinite(value):
+        special = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+        return f"(f64){special}" if dtype is DType.F64 else special
+    return repr(float(value)) if dtype is DType.F64 else f"{float(f'{value:.9g}')!r}f"
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+def block(heading: str, lines: Iterable[str]) -> list[str]:
+    return [f"{heading} {{", *indented(lines), "}"]
+
+
+def table(declaration: str, rows: Sequence[str]) -> list[str]:
+    """A constant array. C has no empty ones."""
+    return [f"static const {declaration}[] = {{", *indented(rows or ["0"]), "};"]

@@ -1,0 +1,155 @@
+/* Functions of f32 vectors, within a few units in the last place.
+ *
+ * Each is written once, for wide vectors. Slim vectors and scalars go through the same code, so a value has the
+ * same bits wherever it is recomputed. */
+#ifndef PD_MATHS_H
+#define PD_MATHS_H
+
+#include "vectors.h"
+
+PD_INLINE wide_f32 pd_fma(wide_f32 a, wide_f32 b, wide_f32 c) {
+#if defined(PD_MASKED_MOVES)
+    return __builtin_ia32_vfmaddps512_mask(a, b, c, 0xffff, 4);
+#elif defined(__AVX2__) && defined(__FMA__)
+    return __builtin_ia32_vfmaddps256(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
+/* The coefficients are in rising order. */
+PD_INLINE wide_f32 pd_polynomial(wide_f32 x, const f32 *coefficients, int count) {
+    wide_f32 sum = wide_f32_splat(coefficients[count - 1]);
+    PD_UNROLL for (int at = count - 2; at >= 0; at--) sum = pd_fma(sum, x, wide_f32_splat(coefficients[at]));
+    return sum;
+}
+
+PD_INLINE wide_f32 pd_magnitude(wide_f32 x) { return (wide_f32)((wide_i32)x & INT32_MAX); }
+PD_INLINE wide_f32 pd_at_most(wide_f32 x, f32 limit) { return wide_f32_select(x > limit, wide_f32_splat(limit), x); }
+PD_INLINE wide_f32 pd_two_to_the(wide_i32 power) { return (wide_f32)(((wide_u32)power + 127) << 23); }
+
+PD_INLINE wide_f32 pd_with_sign_of(wide_f32 x, wide_f32 source) {
+    return (wide_f32)((wide_i32)pd_magnitude(x) | ((wide_i32)source & INT32_MIN));
+}
+
+#define PD_LN2_HIGH 0.693359375f /* few bits, so that its multiples are exact */
+#define PD_LN2_LOW (-2.12194440e-4f)
+
+/* Finds n and returns m, such that e^x = 2^n (1 + m). */
+PD_INLINE wide_f32 pd_reduce_exp(wide_f32 x, wide_i32 *n) {
+    static const f32 series[] = {0.49999997f, 0.166665435f, 0.0416672006f, 0.00836660061f, 0.00138825178f};
+    const wide_f32 rounder = wide_f32_splat(12582912.0f); /* 1.5 * 2^23: adding it rounds to a whole number */
+    const wide_f32 shifted = pd_fma(x, wide_f32_splat(1.44269504f), rounder), whole = shifted - rounder;
+    const wide_f32 rest = pd_fma(whole, wide_f32_splat(-PD_LN2_LOW), pd_fma(whole, wide_f32_splat(-PD_LN2_HIGH), x));
+    *n = (wide_i32)((wide_u32)shifted - (wide_u32)rounder);
+    return pd_fma(rest * rest, pd_polynomial(rest, series, 5), rest);
+}
+
+PD_INLINE wide_f32 wide_f32_exp(wide_f32 x) {
+    const wide_i32 vanishes = x < -104.0f; /* kept out of the arithmetic, where an underflow is slow */
+    wide_i32 n;
+    const wide_f32 m = pd_reduce_exp((wide_f32)(~vanishes & (wide_i32)pd_at_most(x, 89.0f)), &n);
+    return (wide_f32)(~vanishes & (wide_i32)((m + 1.0f) * pd_two_to_the(n >> 1) * pd_two_to_the(n - (n >> 1))));
+}
+
+/* e^x - 1, for |x| below 80. */
+PD_INLINE wide_f32 pd_expm1(wide_f32 x) {
+    wide_i32 n;
+    const wide_f32 m = pd_reduce_exp(x, &n), scale = pd_two_to_the(n);
+    return pd_fma(m, scale, scale - 1.0f);
+}
+
+PD_INLINE wide_f32 wide_f32_tanh(wide_f32 x) {
+    const wide_f32 grown = pd_expm1(2.0f * pd_at_most(pd_magnitude(x), 10.0f));
+    return pd_with_sign_of(grown / (grown + 2.0f), x);
+}
+
+/* A minimax fit of log(erfc(x)) / x on [0, 4], beyond which erf rounds to 1. */
+PD_INLINE wide_f32 wide_f32_erf(wide_f32 x) {
+    static const f32 fit[] = {-1.12837923f,     -0.636616468f,   -0.102814443f,   0.0193218142f,
+                              -0.000205848803f, -0.00125165365f, 0.000380968646f, -4.07036714e-05f};
+    const wide_f32 size = pd_at_most(pd_magnitude(x), 4.0f);
+    return pd_with_sign_of(pd_expm1(size * pd_polynomial(size, fit, 8)), x);
+}
+
+/* x = 2^n (1 + f) with 1 + f near 1, and log(1 + f) = 2 atanh(f / (2 + f)). */
+PD_INLINE wide_f32 wide_f32_log(wide_f32 x) {
+    static const f32 series[] = {2.0f / 3, 2.0f / 5, 2.0f / 7, 2.0f / 9};
+    const u32 root_half = 0x3f3504f3;
+    const wide_i32 subnormal = x < 0x1p-126f;
+    const wide_u32 bits = (wide_u32)wide_f32_select(subnormal, x * 0x1p24f, x) - root_half;
+    const wide_f32 n = PD_CONVERT(((wide_i32)bits >> 23) - (subnormal & 24), wide_f32);
+    const wide_f32 f = (wide_f32)((bits & 0x7fffff) + root_half) - 1.0f, s = f / (2.0f + f), square = s * s;
+    const wide_f32 correction = s * pd_fma(square, pd_polynomial(square, series, 4), -f);
+    const wide_f32 result =
+        pd_fma(n, wide_f32_splat(PD_LN2_HIGH), f + pd_fma(n, wide_f32_splat(PD_LN2_LOW), correction));
+    const wide_f32 not_positive = wide_f32_select(x == 0.0f, wide_f32_splat(-INFINITY), wide_f32_splat(NAN));
+    return wide_f32_select(x > 0.0f, wide_f32_select(x < INFINITY, result, x), not_positive);
+}
+
+/* The 16-bit floats are held as their bits. Both narrowings round to nearest, ties to even. */
+
+PD_INLINE wide_f32 wide_f32_from_bf16(wide_i32 bits) { return (wide_f32)((wide_u32)bits << 16); }
+
+PD_INLINE wide_i32 wide_f32_to_bf16(wide_f32 x) {
+    const wide_u32 bits = (wide_u32)x, rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    return wide_i32_select(pd_magnitude(x) <= INFINITY, (wide_i32)rounded, (wide_i32)(bits >> 16 | 0x40));
+}
+
+PD_INLINE wide_f32 wide_f32_from_f16(wide_i32 bits) {
+    const wide_i32 size = bits & 0x7fff;
+    const wide_i32 normal = (size << 13) + (112 << 23) + ((size >= 0x7c00) & (112 << 23));
+    const wide_f32 result = wide_f32_select(size < 0x400, PD_CONVERT(size, wide_f32) * 0x1p-24f, (wide_f32)normal);
+    return pd_with_sign_of(result, wide_f32_from_bf16(bits));
+}
+
+PD_INLINE wide_i32 wide_f32_to_f16(wide_f32 x) {
+    const wide_f32 size = pd_at_most(pd_magnitude(x), 65536.0f);
+    const wide_u32 bits = (wide_u32)size, normal = (bits - (112 << 23) + 0xfff + (bits >> 13 & 1)) >> 13;
+    const wide_i32 subnormal = (wide_i32)(size + 0.5f) - 0x3f000000; /* the sum's last place is f16's smallest */
+    const wide_i32 result = wide_i32_select(size < 0x1p-14f, subnormal, (wide_i32)normal);
+    return wide_i32_select(size <= INFINITY, result, wide_i32_splat(0x7e00)) | ((wide_i32)x >> 16 & 0x8000);
+}
+
+/* The hash behind the primitive `uniform`. */
+
+PD_INLINE wide_u32 pd_mix(wide_u32 x) {
+    x = (x ^ x >> 16) * 0x21f0aaad;
+    x = (x ^ x >> 15) * 0x735a2d97;
+    return x ^ x >> 15;
+}
+
+PD_OUTLINE __attribute__((const)) u64 pd_random_key(i64 seed, i32 stream) {
+    const u32 low = (u32)seed, high = (u32)((u64)seed >> 32);
+    const wide_u32 first = pd_mix(pd_mix(pd_mix((wide_u32)wide_i32_splat(stream) + 0x9e3779b9) ^ low) ^ high);
+    return (u64)pd_mix(first + low)[0] << 32 | first[0];
+}
+
+PD_INLINE wide_f32 wide_f32_uniform(u64 key, wide_i32 position) {
+    const wide_u32 bits = pd_mix(pd_mix((wide_u32)position ^ (u32)key) + (u32)(key >> 32));
+    return PD_CONVERT((wide_i32)(bits >> 8), wide_f32) * 0x1p-24f;
+}
+
+#define PD_NARROWER_FORMS(result, name, argument, parameters, ...)                         \
+    PD_INLINE slim_##result slim_f32_##name parameters(slim_##argument x) {                \
+        const union { slim_##argument halves[2]; wide_##argument whole; } in = {{x, x}};   \
+        const union { wide_##result whole; slim_##result halves[2]; } out = {wide_f32_##name(__VA_ARGS__ in.whole)}; \
+        return out.halves[0];                                                              \
+    }                                                                                      \
+    PD_OUTLINE __attribute__((const)) result f32_##name parameters(argument x) {           \
+        return wide_f32_##name(__VA_ARGS__ wide_##argument##_splat(x))[0];                 \
+    }
+#define PD_ALONE(x) (x)
+#define PD_AFTER_KEY(x) (u64 key, x)
+
+PD_NARROWER_FORMS(f32, exp, f32, PD_ALONE, )
+PD_NARROWER_FORMS(f32, log, f32, PD_ALONE, )
+PD_NARROWER_FORMS(f32, tanh, f32, PD_ALONE, )
+PD_NARROWER_FORMS(f32, erf, f32, PD_ALONE, )
+PD_NARROWER_FORMS(f32, from_f16, i32, PD_ALONE, )
+PD_NARROWER_FORMS(f32, from_bf16, i32, PD_ALONE, )
+PD_NARROWER_FORMS(i32, to_f16, f32, PD_ALONE, )
+PD_NARROWER_FORMS(i32, to_bf16, f32, PD_ALONE, )
+PD_NARROWER_FORMS(f32, uniform, i32, PD_AFTER_KEY, key, )
+
+#endif

@@ -1,0 +1,69 @@
+/* Running a program on tuples of NumPy arrays, in one foreign call and with no Python headers.
+ *
+ * The objects are only read, and the caller holds them. executable.py checks these layouts before relying on them. */
+#ifndef PD_NUMPY_CALL_H
+#define PD_NUMPY_CALL_H
+
+#include "runner.h"
+
+typedef struct {
+    intptr_t references;
+    const void *type;
+} pd_object;
+
+typedef struct {
+    pd_object object;
+    void *data;
+    int rank;
+    const intptr_t *shape, *strides;
+    const void *base, *dtype;
+    int flags;
+} pd_array;
+
+enum { PD_DENSE_AND_ALIGNED = 0x0001 | 0x0100 };
+
+/* All that one thread needs for runs at one set of sizes. */
+typedef struct {
+    const pd_program *program;
+    const i64 *plan;
+    char *arena;
+    void **externals;
+    const i32 *numbers; /* of the buffer that each input is */
+    const intptr_t *expected; /* for each input: its dtype object, rank and shape */
+    const void *array_type;
+    i64 tuple_header_bytes, threads, input_count;
+    pd_fault fault;
+} pd_session;
+
+enum { PD_DONE, PD_OTHER_INPUTS, PD_BAD_INDEX };
+
+static const pd_array *const *pd_items(const pd_session *session, const pd_object *tuple) {
+    return (const pd_array *const *)((const char *)tuple + session->tuple_header_bytes);
+}
+
+/* For inputs that are known to fit the session. */
+PD_API int pd_run_arrays(pd_session *session, const pd_object *inputs, const pd_object *outputs) {
+    const i64 count = session->input_count;
+    for (i64 at = 0; at < count; at++) session->externals[session->numbers[at]] = pd_items(session, inputs)[at]->data;
+    for (i64 at = count; at < session->program->external_count; at++)
+        session->externals[at] = pd_items(session, outputs)[at - count]->data;
+    session->fault.happened = 0;
+    pd_run(session->program, session->plan, (int)session->threads, session->arena, session->externals, &session->fault);
+    return session->fault.happened ? PD_BAD_INDEX : PD_DONE;
+}
+
+/* For the right number of any objects: runs only if they are just like the arrays that the session was made for. */
+PD_API int pd_run_arrays_if_alike(pd_session *session, const pd_object *inputs, const pd_object *outputs) {
+    const intptr_t *expected = session->expected;
+    for (i64 at = 0; at < session->input_count; at++) {
+        const pd_array *const array = pd_items(session, inputs)[at];
+        if (array->object.type != session->array_type || (intptr_t)array->dtype != *expected++ ||
+            array->rank != *expected++ || (array->flags & PD_DENSE_AND_ALIGNED) != PD_DENSE_AND_ALIGNED)
+            return PD_OTHER_INPUTS;
+        for (int axis = 0; axis < array->rank; axis++)
+            if (array->shape[axis] != *expected++) return PD_OTHER_INPUTS;
+    }
+    return pd_run_arrays(session, inputs, outputs);
+}
+
+#endif

@@ -1,0 +1,131 @@
+/* Planning a program's memory for given sizes, and running its steps. */
+#ifndef PD_RUNNER_H
+#define PD_RUNNER_H
+
+#include "program.h"
+#include "sorting.h"
+
+enum {
+    PD_ALIGNMENT = 64,
+    PD_LEAST_SHARED_WORK = 16384, /* the elements that are worth handing to another thread */
+};
+
+/* Where a temporary is in the arena, whose start is the team's scratch. */
+typedef struct {
+    i64 offset, bytes, bytes_per_thread;
+    i64 next; /* while planning, the live temporary above this one; or -1 */
+} pd_place;
+
+/* A plan is this many i64: the sizes, and then a place for each temporary. */
+PD_API PD_UNUSED i64 pd_plan_length(const pd_program *program) {
+    return program->size_count + program->temporary_count * (i64)(sizeof(pd_place) / sizeof(i64));
+}
+
+/* Puts a temporary in the tightest gap between the live ones, or above them all. The dead leave the list. */
+static void pd_find_place(const pd_temporary *temporaries, pd_place *places, i64 *lowest, i64 number, i64 floor) {
+    i64 *link = lowest, *best_link = NULL, best_gap = INT64_MAX;
+    pd_place *const place = &places[number];
+    while (*link >= 0) {
+        pd_place *const above = &places[*link];
+        if (temporaries[*link].dies < temporaries[number].born) {
+            *link = above->next;
+            continue;
+        }
+        const i64 gap = above->offset - floor;
+        if (gap >= place->bytes && gap < best_gap) {
+            best_link = link;
+            best_gap = gap;
+            place->offset = floor;
+        }
+        floor = above->offset + above->bytes;
+        link = &above->next;
+    }
+    if (!best_link) {
+        best_link = link;
+        place->offset = floor;
+    }
+    place->next = *best_link;
+    *best_link = number;
+}
+
+/* Fills `plan`, and returns the bytes of arena that a run needs; -1 if a size overflows. */
+PD_API i64 pd_plan(const pd_program *program, const i64 *named, int threads, i64 *plan) {
+    if (!program->compute_sizes(named, plan)) return -1;
+    pd_place *const places = (pd_place *)(plan + program->size_count);
+    const i64 scratch = (i64)program->scratch_bytes * threads;
+    i64 arena = scratch, lowest = -1;
+    int overflow = 0;
+    for (i64 number = 0; number < program->temporary_count; number++) {
+        const pd_temporary *const temporary = &program->temporaries[number];
+        pd_place *const place = &places[number];
+        const i64 exact = pd_size_mul(plan[temporary->elements], temporary->element_bytes, &overflow);
+        place->bytes_per_thread = pd_size_add(exact, PD_ALIGNMENT - 1, &overflow) / PD_ALIGNMENT * PD_ALIGNMENT;
+        place->bytes = pd_size_mul(place->bytes_per_thread, temporary->is_per_thread ? threads : 1, &overflow);
+        pd_find_place(program->temporaries, places, &lowest, number, scratch);
+        arena = i64_max(arena, pd_size_add(place->offset, place->bytes, &overflow));
+        if (overflow) return -1;
+    }
+    return arena;
+}
+
+static void pd_share(const pd_team *team, pd_task task, pd_call *call, i64 items, i64 work) {
+    const i64 shares = work / PD_LEAST_SHARED_WORK;
+    if (shares >= 2)
+        pd_parallel(team, task, call, items, i64_max(items / shares, 1));
+    else if (items > 0)
+        task(call, 0, items, 0);
+}
+
+#ifndef PD_NO_CONTRACTIONS
+static void pd_run_contraction(const pd_team *team, const pd_step *step, const pd_call *call) {
+    pd_loop loops[PD_CONTRACT_MAX_LOOPS];
+    const int count = (step->size_count - 3) / 5;
+    const i64 *const at = call->sizes;
+    for (int loop = 0; loop < count; loop++) {
+        const i64 *const fields = at + 3 + 5 * loop;
+        loops[loop] = (pd_loop){(pd_role)fields[0], fields[1], fields[2], fields[3], fields[4]};
+    }
+    void *const a = call->buffers[0].data, *const b = call->buffers[1].data, *const c = call->buffers[2].data;
+    if (step->kind == PD_CONTRACT_F32)
+        pd_contract_f32(team, count, loops, (f32 *)a + at[0], (f32 *)b + at[1], (f32 *)c + at[2]);
+    else
+        pd_contract_f64(team, count, loops, (f64 *)a + at[0], (f64 *)b + at[1], (f64 *)c + at[2]);
+}
+#endif
+
+static void pd_run_step(const pd_team *team, const pd_step *step, pd_call *call) {
+    const i64 *const sizes = call->sizes;
+    if (step->kind == PD_RUN_KERNEL) {
+        pd_share(team, step->kernel, call, sizes[0], sizes[1]);
+    } else if (step->kind == PD_SORT_I64 || step->kind == PD_SORT_F64) {
+        const i64 rows = sizes[0] * sizes[2];
+        pd_share(team, step->kind == PD_SORT_F64 ? pd_sort_floats : pd_sort_integers, call, rows, 16 * rows * sizes[1]);
+#ifndef PD_NO_CONTRACTIONS
+    } else {
+        pd_run_contraction(team, step, call);
+#endif
+    }
+}
+
+/* `arena` is aligned to PD_ALIGNMENT. Stops after a step that sets `fault`, which starts as zeros. */
+PD_API void pd_run(const pd_program *program, const i64 *plan, int threads, char *arena, void *const *externals,
+                   pd_fault *fault) {
+    const pd_team team = {threads, arena, program->scratch_bytes};
+    const pd_place *const places = (const pd_place *)(plan + program->size_count);
+    for (const pd_step *step = program->steps; step < program->steps + program->step_count; step++) {
+        const i32 *const operands = program->operands + step->first_operand;
+        pd_buffer buffers[step->buffer_count + 1];
+        i64 sizes[step->size_count + 1];
+        for (int at = 0; at < step->buffer_count; at++) {
+            const i32 temporary = operands[at] - program->external_count;
+            buffers[at] = temporary < 0 ? (pd_buffer){externals[operands[at]], 0}
+                                        : (pd_buffer){arena + places[temporary].offset, places[temporary].bytes_per_thread};
+        }
+        for (int at = 0; at < step->size_count; at++) sizes[at] = plan[operands[step->buffer_count + at]];
+        pd_call call = {buffers, sizes, fault};
+        pd_run_step(&team, step, &call);
+        if (fault->happened) return;
+    }
+}
+
+#endif
