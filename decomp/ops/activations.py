@@ -107,7 +107,7 @@ def _slopes(x: Value, weight: Value) -> Value:
 )
 @op
 def prelu(x: Value, weight: Value) -> Value:
-    """x where it is positive, else `weight * x`. A vector holds one slope, or one per channel; other ranks broadcast."""
+    """x where it is positive, else `weight * x`. A vector has one slope, or one per channel; other ranks broadcast."""
     return where(x > 0, x, broadcast(_slopes(x, weight), x.shape) * x)
 
 

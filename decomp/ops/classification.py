@@ -78,7 +78,7 @@ _LABELLED = (
 _CLASSES: dict[str, Any] = dict(
     kinks=dict(target=lambda ignore_index: [ignore_index]),
     domain=dict(weight=(0.25, 2)),
-    conventions="The mean is over the weights of the samples that count. If none does, it is NaN, with a gradient of 0.",
+    conventions="The mean is over the weights of the samples that count. If none does, it is NaN, its gradient 0.",
 )
 
 

@@ -6,10 +6,10 @@ import ml_dtypes
 
 from decomp.composite import op
 from decomp.ops.formulas import BINARY, UNARY, isfinite, isinf, signbit
-from decomp.ops.rounding import sign
+from decomp.ops.rounding import sign, trunc
 from decomp.spec import checked
 from primitives import DType, Value, floor, log, stop_gradient, where
-from primitives.arrays import isnan, larger
+from primitives.arrays import isnan, larger, smaller
 from primitives.checks import expect_dtype, expect_float
 
 
@@ -29,9 +29,10 @@ def copysign(x: Value, y: Value) -> Value:
 def ldexp(x: Value, exponent: Value) -> Value:
     """`x * 2**exponent`, although the power alone may overflow."""
     expect_float(x)
-    exponent = exponent.astype(x.dtype)
-    half = where(isfinite(exponent), floor(0.5 * exponent), 0)
-    return x * 2**half * 2 ** (exponent - half)
+    limit = 3 * (ml_dtypes.finfo(x.dtype.numpy).maxexp - 4)  # takes any x out of range, in three finite factors
+    exponent = smaller(larger(exponent.astype(x.dtype), -limit), limit)
+    third = trunc(exponent / 3)
+    return x * 2**third * 2**third * 2 ** (exponent - 2 * third)
 
 
 @checked(UNARY, reference=lambda torch, x: tuple(x.frexp()), kinks=dict(x=(-2.0, -1.0, 0.0, 0.25, 0.5, 1.0, 4.0)))

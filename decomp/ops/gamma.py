@@ -13,7 +13,7 @@ from decomp.ops.formulas import UNARY, expect_like, isinf, polynomial
 from decomp.ops.rounding import round
 from decomp.spec import checked
 from primitives import DType, Value, cos, log, sin, where
-from primitives.arrays import full_like, smaller
+from primitives.arrays import smaller
 from primitives.checks import check
 
 #: The Bernoulli numbers, by index.
@@ -40,8 +40,9 @@ def lgamma(x: Value) -> Value:
     z = where(start < shift, start + shift, start)
     series = polynomial(1 / (z * z), [number / (k * (k - 1)) for k, number in _BERNOULLI.items()]) / z
     positive = (z - 0.5) * (log(z) - 1) + (0.5 * math.log(2 * math.pi) - 0.5) + series - log(skipped)
-    reflected = math.log(math.pi) - log(abs(sin(_angle(where(x < 0, x, 0.5))))) - positive
-    return where(isinf(x), math.inf, where((x == 1) | (x == 2), 0, where(x < 0, reflected, positive)))
+    angle = _angle(where(x < 0, x, 0.5))
+    reflected = math.log(math.pi) - log(abs(sin(angle))) - positive
+    return where(isinf(x) | (angle == 0), math.inf, where((x == 1) | (x == 2), 0, where(x < 0, reflected, positive)))
 
 
 @gradient_of(lgamma)
@@ -57,7 +58,7 @@ def _polygamma_of_positive(x: Value, order: int) -> Value:
     terms = [number * math.factorial(k + order - 1) / math.factorial(k) for k, number in _BERNOULLI.items()]
     leading = math.factorial(order - 1) * z**-order if order else -log(z)
     series = (0.5 * math.factorial(order) + polynomial(1 / (z * z), terms) / z) * z ** -(order + 1)
-    skipped = sum(((x + step) ** -(order + 1) for step in reversed(range(shift))), start=full_like(x, 0))
+    skipped = sum(((x + step) ** -(order + 1) for step in range(1, shift)), start=x ** -(order + 1))
     total = leading + series + float(math.factorial(order)) * skipped
     return total if order % 2 else -total
 

@@ -253,10 +253,16 @@ def _directions(x: Value, axis: int) -> Rows:
     return Rows(x, _channels(x, axis).axes)
 
 
+def _weight_norm_in_torch(torch: Any, x: Any, gain: Any, axis: int) -> Any:
+    """PyTorch's fused kernel has a wrong second derivative."""
+    norm = torch.norm_except_dim(x, 2, axis)
+    return x * gain / norm, norm
+
+
 @checked(
     dict(x="f32[N + 1, C + 1, 2]", gain="f32[N + 1, 1, 1]"),
     dict(x="f32[N + 1, C + 1]", gain="f32[1, C + 1]", axis=1),
-    reference=lambda torch, x, gain, axis: (torch._weight_norm(x, gain, axis), torch.norm_except_dim(x, 2, axis)),
+    reference=_weight_norm_in_torch,
 )
 @op(outputs=("out", "norm"))
 def weight_norm(x: Value, gain: Value, *, axis: int = 0) -> tuple[Value, Value]:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from decomp.composite import op
-from decomp.ops.formulas import BINARY, UNARY
+from decomp.ops.formulas import BINARY, UNARY, isfinite
 from decomp.spec import checked
 from primitives import DType, Value, floor, stop_gradient, where
 from primitives.arrays import full_like
@@ -64,15 +64,22 @@ _LONG_DIVISION_STEPS = 6
 
 def _exact_rest(x: Value, y: Value) -> Value:
     """What is left of x when no more y can be taken from it, for x and y that are not negative."""
-    rest, (y_high, y_low) = x, _split(y)
+    scale = where(y >= 1, 0.25, full_like(y, 1))  # a product below may be a little larger than x
+    rest, divisor = x * scale, y * scale
+    y_high, y_low = _split(divisor)
     for _ in range(_LONG_DIVISION_STEPS):
-        high, low = _split(trunc(rest / y))
+        high, low = _split(trunc(rest / divisor))
         rest = rest - high * y_high - high * y_low - low * y_high - low * y_low
-    rest = where(rest < 0, rest + y, rest)
+    rest = where(rest < 0, rest + divisor, rest) / scale
     return where(x < y, x, where((rest >= 0) & (rest < y), rest, math.nan))
 
 
-_EXACT = "It is exact, or NaN if x/y is beyond f32's range (2**300 in f64). An integer divided by 0 leaves itself."
+def _points_away(x: Value, y: Value) -> Value:
+    """Whether x is on the other side of 0 from y."""
+    return (x != 0) & ((x < 0) ^ (y < 0))
+
+
+_EXACT = "It is exact, or NaN where x/y overflows or passes 2**300. An integer divided by 0 leaves itself."
 
 
 @checked(*_PAIRS, reference=lambda torch, x, y: x.fmod(y), domain=_DIVISORS, conventions=_EXACT)
@@ -81,7 +88,7 @@ def fmod(x: Value, y: Value) -> Value:
     """The remainder that has the sign of x, as in C."""
     if not x.dtype.is_float:
         rest = x % y
-        return where((rest != 0) & ((x < 0) ^ (y < 0)), rest - y, rest)
+        return where((rest != 0) & _points_away(x, y), rest - y, rest)
     size = stop_gradient(_exact_rest(abs(x), abs(y)))
     rest = where(x < 0, -size, size)
     # These terms are 0, and carry the gradient of `x - quotient * y`.
@@ -96,7 +103,7 @@ def remainder(x: Value, y: Value) -> Value:
     if not x.dtype.is_float:
         return x % y
     rest = fmod(x, y)
-    return where((rest != 0) & ((rest < 0) ^ (y < 0)), rest + y, rest)
+    return where(_points_away(rest, y), rest + y, rest)
 
 
 @checked(*_PAIRS, reference=lambda torch, x, y: x.div(y, rounding_mode="floor"), domain=_DIVISORS)
@@ -107,7 +114,8 @@ def floor_divide(x: Value, y: Value) -> Value:
         return x // y
     rest = fmod(x, y)
     toward_zero = round((x - rest) / y)
-    return where(y == 0, floor(x / y), where((rest != 0) & ((rest < 0) ^ (y < 0)), toward_zero - 1, toward_zero))
+    exact = where(_points_away(rest, y), toward_zero - 1, toward_zero)
+    return where((y == 0) | (isfinite(x) & (abs(x / y) > 2.0**54)), floor(x / y), exact)
 
 
 @checked(*_PAIRS, reference=lambda torch, x, y: x.div(y, rounding_mode="trunc"), domain=_DIVISORS)

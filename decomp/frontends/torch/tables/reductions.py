@@ -116,6 +116,7 @@ aten("_pdist_backward")(lambda grad, x, p, out: ops.pdist_grad(x, out, grad, p=p
 
 @aten("_cdist_backward")
 def cdist_backward(grad: Value, x: Value, y: Value, p: float, out: Value) -> Any:
-    """The kernel leaves the gradient unsummed over the batch axes that x was broadcast along."""
-    x = broadcast(x, (*out.shape[:-2], *x.shape[-2:]))
+    """Unless it is empty, the kernel leaves the gradient unsummed over the batch axes that x was broadcast along."""
+    if 0 not in (*out.shape, x.shape[-1]):
+        x = broadcast(x, (*out.shape[:-2], *x.shape[-2:]))
     return ops.cdist_grad(x, y, out, grad, p=p, output_mask=(True, False))[0]
