@@ -5,22 +5,22 @@ a dispatch key that PyTorch leaves unused, and that is only on in a thread that 
 """
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
+from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from decomp.frontends.torch.layout import fills_its_memory
 from decomp.frontends.torch.recorder import Recorder
-from decomp.frontends.torch.symbolic import from_torch_size, to_torch_size
+from decomp.frontends.torch.symbolic import at_example, from_torch_size, to_torch_size
 from decomp.frontends.torch.table import entries
 from decomp.frontends.torch.tensor import TracedTensor
-from primitives.operands import broadcast_shapes
-from shape_infer import Shape, floor_scale, maximum
+from shape_infer import floor_scale
 
 aten = torch.ops.aten
 
@@ -116,6 +116,16 @@ def _as_strided_scatter(recorder: Recorder, original: Any, x: Tensor, part: Tens
     return result
 
 
+@substitute_for("reshape")
+def _reshape(recorder: Recorder, original: Any, x: Tensor, shape: Any) -> Any:
+    """Whether the result is a view or a copy is the example's to say, and sets no limit on the sizes."""
+    if not isinstance(x, TracedTensor):
+        return original(x, shape)
+    with no_dispatch():
+        is_view = torch._C._is_alias_of(original(x.example, list(map(at_example, shape))), x.example)
+    return x.view(shape) if is_view else aten._unsafe_view(x.clone(memory_format=torch.contiguous_format), shape)
+
+
 @substitute_for("is_same_size")
 def _is_same_size(recorder: Recorder, original: Any, a: Tensor, b: Tensor) -> bool:
     return a.shape == b.shape
@@ -124,7 +134,7 @@ def _is_same_size(recorder: Recorder, original: Any, a: Tensor, b: Tensor) -> bo
 @substitute_for(
     *(f"{kind}{rank}d.vec" for kind in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)),
     "upsample_linear1d.vec", "upsample_bilinear2d.vec", "upsample_trilinear3d.vec", "upsample_bicubic2d.vec",
-    "_upsample_bilinear2d_aa.vec", "_upsample_bicubic2d_aa.vec",
+    "_upsample_bilinear2d_aa.vec", "_upsample_bicubic2d_aa.vec", "_upsample_lanczos2d_aa.vec",
 )  # fmt: skip
 def _upsample(recorder: Recorder, original: Any, x: Tensor, size: Any, *rest: Any) -> Any:
     *align_corners, scales = rest
@@ -134,34 +144,3 @@ def _upsample(recorder: Recorder, original: Any, x: Tensor, size: Any, *rest: An
         extents = map(floor_scale, map(from_torch_size, x.shape[2:]), scales)
         size = [to_torch_size(recorder.guards, extent) for extent in extents]
     return getattr(aten, original.__name__).default(x, size, *align_corners, *(scales or ()))
-
-
-@substitute_for(
-    "add.Tensor", "sub.Tensor", "rsub.Tensor", "mul.Tensor", "div.Tensor", "div.Tensor_mode", "pow.Tensor_Tensor",
-    "maximum", "minimum", "fmax", "fmin", "atan2", "hypot", "logaddexp", "where.self", "lerp.Scalar", "lerp.Tensor",
-    "addcmul", "addcdiv",
-)  # fmt: skip
-def _broadcasting(recorder: Recorder, original: Any, *args: Any, **kwargs: Any) -> Any:
-    """Autograd sums a gradient over the axes that it knows were broadcast. Spell out those that only a run can tell."""
-    traced = [x for x in args if isinstance(x, TracedTensor)]
-    if len(traced) > 1 and any(x.requires_grad for x in traced) and not recorder.failures:
-        shapes = [x.sizes for x in traced]
-        pairs = (pair for a in shapes for b in shapes if a is not b for pair in zip(a[::-1], b[::-1]))
-        if any(recorder.guards.may_broadcast(*pair) for pair in pairs):
-            recorder.guards.equate_like_sizes(shapes)
-            shape = broadcast_shapes(*shapes)
-            args = tuple(_repeated(x, shape) if isinstance(x, TracedTensor) and x.requires_grad else x for x in args)
-    return original(*args, **kwargs)
-
-
-def _repeated(x: TracedTensor, shape: Shape) -> Tensor:
-    """`x`, with each dynamic axis repeated as often as fits in `shape`: once, or in full if its size is 1."""
-    guards = x.recorder.guards
-    result: Tensor = x
-    for axis, (size, wanted) in enumerate(zip(x.sizes, shape[len(shape) - x.dim() :])):
-        if size != 1 and not guards.facts.same(size, wanted):
-            before, after = result.shape[:axis], result.shape[axis + 1 :]
-            count = to_torch_size(guards, wanted // maximum(size, 1))
-            copies = result.unsqueeze(axis).expand(*before, count, *result.shape[axis:])
-            result = aten._unsafe_view(copies.clone(), [*before, to_torch_size(guards, wanted), *after])
-    return result
