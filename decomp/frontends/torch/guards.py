@@ -25,7 +25,6 @@ _LAYOUT_SOURCES = frozenset(
         "SymbolicShapeMeta.h",
         "TensorImpl.h",
         "TensorImpl.cpp",
-        "TensorUtils.cpp",
     }
 )
 

@@ -45,6 +45,8 @@ from shape_infer import (
 
 #: At most this many sizes are tried at 1, in every combination.
 _MOST_PROBED = 3
+#: What PyTorch says when its C++ reads a symbolic size as a plain number.
+_NEEDS_STATIC_SIZES = ("symbolic sizes/strides", "to contain only concrete", "operator aten::stride does not exist")
 #: A run changes PyTorch's global settings and the user's module while it lasts.
 one_run_at_a_time = threading.RLock()
 
@@ -228,7 +230,7 @@ def _as_our_error(error: Exception) -> DecompError:
         return error
     message = str(error).strip()
     ours: DecompError
-    if "symbolic sizes/strides" in message or "SymIntArrayRef expected to contain only concrete" in message:
+    if any(symptom in message for symptom in _NEEDS_STATIC_SIZES):
         ours = UnsupportedOpError(f"PyTorch cannot run this call with dynamic sizes: {message.splitlines()[0]}")
     else:
         kind = ShapeError if isinstance(error, RuntimeError | IndexError | ValueError) else DecompError

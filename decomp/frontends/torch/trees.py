@@ -15,7 +15,7 @@ from shape_infer import DecompError
 def flatten_argument(name: str, argument: Any) -> tuple[dict[str, Any], pytree.TreeSpec]:
     """The leaves of one argument, named `x`, `x.0` or `x.key`, and what puts them together again."""
     leaves, structure = pytree.tree_flatten_with_path(argument, is_leaf=lambda leaf: isinstance(leaf, torch.Size))
-    keys = ([str(*vars(key).values()) for key in path] for path, _ in leaves)
+    keys = ([str(*dataclasses.astuple(key)) for key in path] for path, _ in leaves)
     return {".".join([name, *path]): leaf for path, (_, leaf) in zip(keys, leaves)}, structure
 
 
@@ -31,7 +31,7 @@ def name_results(result: Any) -> dict[str, Any]:
 
 
 def _leaves(item: Any, path: tuple[str, ...], holders: tuple[int, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """`holders` are the plain objects, such as a cache of keys and values, that `item` is in. Only their tensors count."""
+    """`holders` are the plain objects, such as an attention cache, that `item` is in. Only their tensors count."""
     if isinstance(item, torch.Tensor) or (not holders and isinstance(item, (Real, *SYMBOLIC))):
         yield path, item
     elif isinstance(item, Mapping | list | tuple):

@@ -33,7 +33,9 @@ def assert_close(actual, expected, dtypes=None):
         assert (ours.shape, f"torch.{ours.dtype}") == (theirs.shape, str(dtype)), f"result {position}"
         wanted, tolerance = to_array(theirs.double()), TOLERANCES.get(dtype, 0)
         scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-        np.testing.assert_allclose(ours.astype(float), wanted, tolerance, tolerance * scale, err_msg=f"result {position}")
+        np.testing.assert_allclose(
+            ours.astype(float), wanted, tolerance, tolerance * scale, err_msg=f"result {position}"
+        )
 
 
 def assert_matches_eager(fn, example, dynamic=None, others=(), backend="numpy"):

@@ -2,8 +2,13 @@
 
 from typing import Any
 
+import torch
+from torch import Tensor
+
 import primitives as p
 from decomp import ops
+from decomp.frontends.torch.recorder import Recorder
+from decomp.frontends.torch.substitutes import substitute_for
 from decomp.frontends.torch.table import aten
 from decomp.frontends.torch.tables.indexing import reduction_name
 from primitives import Value
@@ -16,6 +21,24 @@ _MODES = ("sum", "mean", "max")
 
 def _padding(padding_idx: Size) -> Size | None:
     return None if isinstance(padding_idx, int) and padding_idx < 0 else padding_idx
+
+
+@substitute_for("embedding")
+def embed_densely(
+    recorder: Recorder, original: Any, weight: Tensor, indices: Tensor, padding_idx: Any = -1, *flags: bool
+) -> Any:
+    """A graph has no sparse tensors, so `sparse=True` gives the same gradient in full."""
+    return original(weight, indices, padding_idx, *flags[:1])
+
+
+@substitute_for("embedding_bag.padding_idx")
+def bag_densely(recorder: Recorder, original: Any, weight: Tensor, indices: Tensor, offsets: Tensor, *rest: Any) -> Any:
+    """Likewise; and PyTorch's own would fix the number of rows."""
+    by_frequency, mode, _, weights, include_last_offset, padding_idx = rest
+    padding = -1 if padding_idx is None else padding_idx + len(weight) if padding_idx < 0 else padding_idx
+    return torch.ops.aten._embedding_bag(
+        weight, indices, offsets, by_frequency, mode, False, weights, include_last_offset, padding
+    )
 
 
 @aten("embedding")
@@ -32,7 +55,7 @@ def embedding_backward(grad: Value, indices: Value, rows: Size, padding_idx: Siz
 @aten("embedding_renorm", promote=1)
 def embedding_renorm(weight: Value, indices: Value, max_norm: float, order: float) -> Value:
     rows = ops.index(weight, indices)
-    norms = ops.vector_norm(rows, order=order, axis=-1, keepdim=True)
+    norms = ops.vector_norm(rows, p=order, axis=-1, keepdim=True)
     return ops.index_put(weight, p.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows), indices)
 
 

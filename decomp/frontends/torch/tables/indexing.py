@@ -4,15 +4,21 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
 import primitives as p
 from decomp import ops
+from decomp.frontends.torch.recorder import Recorder
+from decomp.frontends.torch.substitutes import substitute_for
 from decomp.frontends.torch.table import aten
 from decomp.frontends.torch.translation import promote
 from decomp.ops.indexing import wrap_negative
 from decomp.ops.resampling import clamp_index, spread_index
 from decomp.ops.segments import bounds_passed
 from primitives import DType, Value
-from primitives.arrays import along, full, pad_axis, zeros
+from primitives.arrays import full, zeros
 from primitives.checks import expect_shape, same_shape
 from primitives.movement import with_size
 from shape_infer import Shape, Size, UnsupportedOpError, maximum
@@ -34,6 +40,23 @@ def gather(x: Value, axis: int, index: Value, *, sparse_grad: bool) -> Value:
     if index.size == 0:  # it may then have any rank and dtype
         return zeros(index.shape, x.dtype)
     return p.gather(_corner(x, with_size(index.shape, axis, x.shape[axis])), index, axis)
+
+
+@substitute_for("gather")
+def gather_densely(recorder: Recorder, original: Any, *args: Any, sparse_grad: bool = False) -> Any:
+    return original(*args)
+
+
+@substitute_for("take_along_dim")
+def take_along(recorder: Recorder, original: Any, x: Tensor, index: Tensor, axis: int | None = None) -> Any:
+    """PyTorch's own takes static sizes only."""
+    if axis is None:
+        return x.flatten().gather(0, index.flatten())
+    if not 0 < x.dim() == index.dim():
+        return original(x, index, axis)
+    shape = list(torch.broadcast_tensors(*(each.detach().sum(axis, keepdim=True) for each in (x, index)))[0].shape)
+    shape[axis] = -1
+    return x.expand(shape).gather(axis, index.expand(shape) % x.shape[axis])
 
 
 def _scattered(write: Callable[..., Value], x: Value, axis: int, index: Value, source: Value) -> Value:
@@ -95,6 +118,19 @@ def index_fill(x: Value, axis: int, index: Value, value: Value) -> Value:
     return ops.index_put(x, value, index, axes=[axis])
 
 
+@substitute_for("index_fill.int_Tensor", "index_fill_.int_Tensor")
+def fill_by_mask(recorder: Recorder, original: Any, x: Tensor, axis: int, index: Tensor, value: Tensor) -> Any:
+    """PyTorch's gradient for `value` lists the distinct indices, whose number depends on data."""
+    if not value.requires_grad or value.dim():
+        return original(x, axis, index, value)
+    is_filled = torch.zeros_like(x, dtype=torch.bool).index_fill(axis, index, True)
+    return _in_place_if_asked(original, x, torch.where(is_filled, value.to(x.dtype), x))
+
+
+def _in_place_if_asked(original: Any, x: Tensor, result: Tensor) -> Tensor:
+    return x.copy_(result) if original.__name__.endswith("_") else result
+
+
 @aten("index_reduce", at_least_1d=True)
 def index_reduce(x: Value, axis: int, index: Value, source: Value, reduce: str, *, include_self: bool) -> Value:
     places = spread_index(index, x, axis)
@@ -111,15 +147,11 @@ def put(x: Value, index: Value, source: Value, accumulate: bool) -> Value:
     return ops.index_put(x.reshape(x.size), source.reshape(index.shape), index, accumulate=accumulate).reshape(x.shape)
 
 
-def is_mask(index: Value | None) -> bool:
-    return index is not None and index.dtype in (DType.BOOL, DType.U8)
-
-
 def _by_axis(x: Value, indices: Indices) -> dict[int, Value]:
     """The integer tensor for each indexed axis. A mask that is the same in every run stands for its true positions."""
     positions: list[Value | None] = []
     for index in indices:
-        if index is None or not is_mask(index):
+        if index is None or index.dtype not in (DType.BOOL, DType.U8):
             positions.append(index)
         elif index.node is not None and index.node.op is p.constant and index.ndim:
             expect_shape(index, x.shape[len(positions) :][: index.ndim], "The mask")
@@ -137,24 +169,32 @@ def index(x: Value, indices: Indices) -> Value:
 
 @aten("index_put", "_unsafe_index_put", "_index_put_impl", promote=[2], widen=False)
 def index_put(x: Value, indices: Indices, values: Value, accumulate: bool, unsafe: bool = False) -> Value:
-    given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
-    if len(given) == 1 and is_mask(given[0][1]):
-        return _put_under_mask(x, *given[0], values, accumulate)
     by_axis = _by_axis(x, indices)
     return ops.index_put(x, values, *by_axis.values(), axes=tuple(by_axis), accumulate=accumulate)
 
 
-def _put_under_mask(x: Value, axis: int, mask: Value, values: Value, accumulate: bool) -> Value:
-    """`x[..., mask] = values`, where `values` has one slice for all the places picked, or one for each."""
-    before, after = x.shape[:axis], x.shape[axis + mask.ndim :]
-    expect_shape(mask, x.shape[axis : axis + mask.ndim], "The mask")
-    rows, picked = x.reshape(*before, mask.size, *after), mask.astype(DType.BOOL).reshape(mask.size)
-    values = values.reshape(((1,) * rows.ndim + values.shape)[-rows.ndim :])
-    if values.shape[axis] != 1:
-        turn = p.where(picked, p.where(p.dim(values.shape[axis]) == 1, 1, p.cumsum(picked.astype(DType.I64), 0)), 0)
-        values = ops.index_select(pad_axis(values, axis, 1, 0), turn, axis=axis)
-    values = p.broadcast(values, rows.shape)
-    return p.where(along(picked, axis, rows.ndim), rows + values if accumulate else values, rows).reshape(x.shape)
+@substitute_for("index_put", "index_put_")
+def put_under_mask(
+    recorder: Recorder,
+    original: Any,
+    x: Tensor,
+    indices: Sequence[Tensor | None],
+    values: Tensor,
+    accumulate: bool = False,
+) -> Any:
+    """`x[..., mask] = values` has no size that depends on data, but the gradient that PyTorch gives it does."""
+    (axis, mask), *others = [(axis, index) for axis, index in enumerate(indices) if index is not None]
+    is_mask = mask.dtype in (torch.bool, torch.uint8) and mask.dim() > 0
+    if others or not is_mask or mask.shape != x.shape[axis : axis + mask.dim()] or values.dtype != x.dtype:
+        return original(x, indices, values, accumulate)
+    rows, picked = x.flatten(axis, axis + mask.dim() - 1), mask.flatten().bool()
+    values = values.reshape(((1,) * rows.dim() + values.shape)[-rows.dim() :])
+    if values.shape[axis] != 1:  # a slice for each place picked; any other number of them is out of range
+        turn = torch.where(picked.sum() == values.shape[axis], picked.cumsum(0) * picked, -1)
+        values = F.pad(values, [0, 0] * (rows.dim() - axis - 1) + [1, 0]).index_select(axis, turn)
+    picked = picked.reshape(*picked.shape, *[1] * (rows.dim() - axis - 1))
+    result = torch.where(picked, rows + values if accumulate else values.expand_as(rows), rows)
+    return _in_place_if_asked(original, x, result.reshape(x.shape))
 
 
 def _clamped(x: Value, indices: Indices) -> list[Value | None]:

@@ -3,8 +3,12 @@
 import math
 from typing import Any
 
+import torch
+
 import primitives as p
 from decomp import ops
+from decomp.frontends.torch.recorder import Recorder
+from decomp.frontends.torch.substitutes import substitute_for
 from decomp.frontends.torch.table import aten
 from decomp.frontends.torch.translation import promote
 from primitives import DType, Value
@@ -105,6 +109,15 @@ def cumsum(x: Value, axis: int) -> Value:
 @aten("cumprod", promote=1, at_least_1d=True)
 def cumprod(x: Value, axis: int) -> Value:
     return ops.cumulative_prod(x, axis=axis)
+
+
+@substitute_for("cumprod_backward")
+def keep_whole(recorder: Recorder, original: Any, *args: Any) -> Any:
+    """PyTorch would loop over the axis, in quadratic time. Only that loop can be differentiated by PyTorch again."""
+    if torch.is_grad_enabled():
+        return original(*args)
+    with torch._C._AutoDispatchBelowAutograd():
+        return original(*args)
 
 
 @aten("cumprod_backward", at_least_1d=True)

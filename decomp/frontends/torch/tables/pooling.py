@@ -3,7 +3,11 @@
 from functools import partial
 from typing import Any
 
+import torch
+
 from decomp import ops
+from decomp.frontends.torch.recorder import Recorder
+from decomp.frontends.torch.substitutes import substitute_for
 from decomp.frontends.torch.table import aten
 from primitives import Value
 from primitives.checks import per_axis, require
@@ -32,6 +36,12 @@ def max_pool(rank: int, x: Value, *settings: Any) -> tuple[Value, Value]:
 
 def max_pool_backward(rank: int, grad: Value, x: Value, *settings: Any) -> Value:
     return ops.max_pool_grad(x, settings[-1], grad, **_maximising(rank, x, *settings[:-1]))
+
+
+@substitute_for("max_pool1d")
+def max_pool1d(recorder: Recorder, original: Any, *args: Any) -> Any:
+    """PyTorch's own would fix the length."""
+    return torch.ops.aten.max_pool1d_with_indices(*args)[0]
 
 
 def _averaging(rank: int, *settings: Any) -> dict[str, Any]:

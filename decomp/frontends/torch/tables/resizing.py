@@ -3,8 +3,14 @@
 from functools import partial
 from typing import Any
 
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
 import primitives as p
 from decomp import ops
+from decomp.frontends.torch.recorder import Recorder
+from decomp.frontends.torch.substitutes import substitute_for
 from decomp.frontends.torch.table import aten
 from decomp.frontends.torch.translation import promote
 from primitives import Value
@@ -124,3 +130,13 @@ def grid_sample_backward(
 @aten("affine_grid_generator")
 def affine_grid(theta: Value, shape: Shape, align_corners: bool) -> Value:
     return ops.affine_grid(theta, size=shape[2:], align_corners=align_corners)
+
+
+@substitute_for("affine_grid_generator_backward")
+def affine_grid_backward(recorder: Recorder, original: Any, grad: Tensor, shape: Any, align_corners: bool) -> Tensor:
+    """PyTorch's own takes static sizes only."""
+    rank = len(shape) - 2
+    identity = torch.eye(rank, rank + 1, dtype=grad.dtype)[None]
+    points = torch.ops.aten.affine_grid_generator(identity, [1, *shape[1:]], align_corners)
+    result: Tensor = grad.flatten(1, -2).mT @ F.pad(points.flatten(0, -2), (0, 1), value=1)
+    return result
