@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from decomp.frontends.common.contents import Contents
 from decomp.frontends.common.limits import MAX_OPS, within
 from primitives import DType, Graph, TensorType, Value
 from primitives.builder import SEED, Builder, current_builder
+from primitives.graph import Provenance
 from primitives.node import Origin
 from primitives.op import Array
 from shape_infer import DecompError, FormatError, Size, UnsupportedOpError, symbol
@@ -119,9 +121,13 @@ class Importer(Builder):
             error.where = error.where or f"{origin.op} ({origin.place})"
             raise
 
+    @property
+    def is_random(self) -> bool:
+        return self._streams > 0
+
     def next_seed(self) -> dict[str, Value]:
         """The output that a training step with random ops has."""
-        return {f"{SEED}.new": self.inputs[SEED] + 1} if self._streams else {}
+        return {f"{SEED}.new": self.inputs[SEED] + 1} if self.is_random else {}
 
     def raise_refusals(self, source: Path) -> None:
         lines = []
@@ -151,8 +157,20 @@ def importer() -> Importer:
     return builder
 
 
-def import_program(source: Path, walk: Callable[[], Mapping[str, Any]]) -> Graph:
-    """The graph of the outputs that `walk` returns. It is called with an importer as the current builder."""
+def is_installed(package: str) -> bool:
+    try:
+        return find_spec(package) is not None
+    except (ImportError, ValueError):
+        return False
+
+
+def import_program(
+    source: Path, walk: Callable[[], Mapping[str, Any]], framework_name: str, in_framework: Callable[[Graph], Any]
+) -> Graph:
+    """The graph of the outputs that `walk` returns. It is called with an importer as the current builder.
+
+    `in_framework` gives the function that runs the source program for `verify`, or None if that cannot be done.
+    """
     current = Importer({}, frozenset())
     while True:
         with current, well_formed(source):
@@ -162,5 +180,6 @@ def import_program(source: Path, walk: Callable[[], Mapping[str, Any]]) -> Graph
                 raise FormatError(f"{source} has no outputs.")
             following = current.wiser()
             if following is None:
-                return current.finish(outputs)
+                framework = None if current.is_random else in_framework(current.finish(outputs))
+                return current.finish(outputs, Provenance(framework=framework, framework_name=framework_name))
         current = following

@@ -12,11 +12,12 @@ import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
 
 from decomp.files.text import did_you_mean
-from decomp.frontends.common.importer import Refused, import_program, importer
+from decomp.frontends.common.importer import Refused, import_program, importer, is_installed
 from decomp.frontends.common.limits import MAX_NESTING, within
 from decomp.frontends.common.table import supported
 from decomp.frontends.onnx import schemas
 from decomp.frontends.onnx.model import Model, domain_of, in_running_order, opsets_of, subgraphs
+from decomp.frontends.onnx.reference import InOnnxRuntime
 from decomp.frontends.onnx.table import dtype_of, onnx_op
 from primitives import DType, Graph, Value, constant
 from primitives.checks import check
@@ -29,7 +30,10 @@ _ANONYMOUS = ("", "?", "None", "-1")
 
 
 def translate_model(model: Model) -> Graph:
-    return import_program(model.path, partial(_translate_main_graph, model))
+    def in_framework(graph: Graph) -> InOnnxRuntime | None:
+        return InOnnxRuntime(model, graph) if is_installed("onnxruntime") else None
+
+    return import_program(model.path, partial(_translate_main_graph, model), "ONNX Runtime", in_framework)
 
 
 def _translate_main_graph(model: Model) -> dict[str, Value]:

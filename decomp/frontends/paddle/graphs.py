@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from decomp.frontends.common.importer import Refused, import_program, importer
+from decomp.frontends.common.importer import Refused, import_program, importer, is_installed
 from decomp.frontends.common.table import Entry, supported
 from decomp.frontends.paddle.program import DATA, FETCH, OMITTED, PARAMETER, Declared, Operation, Program
+from decomp.frontends.paddle.reference import run_in_paddle
 from decomp.frontends.paddle.table import dtype_of, paddle_op
 from primitives import DType, Graph, Value
 from primitives.checks import check, require
@@ -26,7 +27,11 @@ _OUTPUT_MARKS = {FETCH: "name", "builtin.shadow_output": "output_name"}
 
 
 def translate_program(program: Program, weights: Mapping[str, Array]) -> Graph:
-    return import_program(program.path, lambda: _Walk(program.operations, weights).run())
+    def in_framework(graph: Graph) -> Any:
+        can_run = any(operation.name == FETCH for operation in program.operations) and is_installed("paddle")
+        return partial(run_in_paddle, program) if can_run else None
+
+    return import_program(program.path, lambda: _Walk(program.operations, weights).run(), "Paddle", in_framework)
 
 
 class _Walk:

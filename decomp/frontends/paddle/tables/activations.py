@@ -49,7 +49,8 @@ def hardtanh(x: Value, *, t_min: float, t_max: float) -> Value:
 
 @paddle_op("hardshrink", grad="x g")
 def hardshrink(x: Value, *, threshold: float) -> Value:
-    return ops.hardshrink(x, limit=threshold)
+    """Unlike PyTorch's, it keeps an element that is right on the threshold."""
+    return where(abs(x) < threshold, 0, x)
 
 
 @paddle_op("softshrink", grad="x g")

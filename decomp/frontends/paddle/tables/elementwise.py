@@ -141,9 +141,7 @@ def power(x: Value, *, y: float) -> Value:
 
 @paddle_op("clip", grad="x g min max")
 def clip(x: Value, min: Any, max: Any) -> Value:
-    """Unlike `clamp`, it has no gradient at a bound."""
-    low, high = _scalar(min, x.dtype), _scalar(max, x.dtype)
-    return where(x <= low, low, where(x >= high, high, x))
+    return ops.clamp(x, _scalar(min, x.dtype), _scalar(max, x.dtype))
 
 
 @paddle_op("lerp", grad="x y weight _ g")

@@ -1,0 +1,35 @@
+"""Running the source program in Paddle, for `verify` to compare with."""
+
+import json
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from decomp.extras import import_extra
+from decomp.frontends.paddle.program import FETCH, Program
+from primitives.op import Array
+
+
+def run_in_paddle(program: Program, arrays: Mapping[str, Array]) -> list[Array]:
+    """What the program's fetch ops give."""
+    paddle = import_extra("paddle", "Comparing with Paddle")
+    was_dynamic = paddle.in_dynamic_mode()
+    paddle.enable_static()
+    try:
+        loaded, scope, place = paddle.static.Program(), paddle.static.Scope(), paddle.CPUPlace()
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "source.json")  # Paddle reads nothing but plain JSON
+            file.write_text(json.dumps(program.document))
+            paddle.base.core.deserialize_pir_program(str(file), loaded)
+        persistent = {each.attributes["name"] for each in program.operations if each.persistent}
+        for name in persistent & arrays.keys():
+            scope.var(name).get_tensor().set(np.array(arrays[name]), place)
+        feed = {name: np.array(array) for name, array in arrays.items() if name not in persistent}
+        marks = sorted((op for op in loaded.global_block().ops if op.name() == FETCH), key=lambda op: op.attrs()["col"])
+        fetched = [op.operand_source(0) for op in marks]
+        return list(paddle.static.Executor(place).run(loaded, feed=feed, fetch_list=fetched, scope=scope))
+    finally:
+        if was_dynamic:
+            paddle.disable_static()
