@@ -8,7 +8,7 @@ from dataclasses import replace
 from decomp.registry import op_names
 from decomp.rewrite.engine import Rewriter
 from decomp.rewrite.lowering import Lowerer
-from decomp.rewrite.rulebook import Observer, Rulebook
+from decomp.rewrite.rulebook import Observer, Rulebook, ignore
 from decomp.rewrite.rules import Rule, as_rules
 from decomp.targets import Target, TargetLike
 from decomp.tracing import expect_graph
@@ -41,7 +41,7 @@ def rulebook(keep: Iterable[str] = (), target: TargetLike = None, rules: Iterabl
     return Rulebook(Target.of(target), op_names(keep or ()), as_rules(rules))
 
 
-def rewrite(graph: Graph, book: Rulebook, observe: Observer | None = None) -> Graph:
+def rewrite(graph: Graph, book: Rulebook, observe: Observer = ignore) -> Graph:
     """The graph with all rules applied. A node that none can make legal stays."""
     with _without_garbage_collection():
         return Lowerer(book, observe).lower(Rewriter(book, observe).rewrite(graph))

@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from decomp.composite import MAX_NESTING, Composite, signature_of
-from decomp.rewrite.expansions import Application, Expansion, expand_nodes
+from decomp.rewrite.expansions import Application, Expansion, expand_nodes, with_names
 from decomp.rewrite.matching import Match
-from decomp.rewrite.rulebook import Attempt, Observer, Rulebook
+from decomp.rewrite.rulebook import Attempt, Observer, Rulebook, ignore
 from decomp.rewrite.rules import Rule
 from primitives import Graph, Node
 from primitives.op import Op
@@ -18,7 +18,7 @@ from shape_infer import DecompError, Facts
 class Rewriter:
     """Rewrites each body and replacement once per signature, and splices the result in wherever it is used."""
 
-    def __init__(self, book: Rulebook, observe: Observer | None = None) -> None:
+    def __init__(self, book: Rulebook, observe: Observer = ignore) -> None:
         self._book, self._observe = book, observe
         #: The composite ops that stay whole for now, since a pattern is looking for them.
         self._held: set[Op] = set()
@@ -77,22 +77,25 @@ class Rewriter:
             second = rule.match(_on_rewritten_inputs(node, values))
             match = second if isinstance(second, Match) else match
         obstacle = match if isinstance(match, str) else self._book.protected(rule, match.nodes)
-        if self._observe is not None:
-            self._observe(Attempt(node, rule, obstacle))
         if obstacle or isinstance(match, str):
+            self._observe(Attempt(node, rule, obstacle))
             return None
         self._fired.append(rule.name)
         application = Application(rule, match, facts)
+        self._observe(Attempt(node, rule, replacement=application.as_written))
         return application.expansion(self._once(application.key, rule.name, application.trace))
 
     def _body(self, node: Node, facts: Facts) -> Expansion:
         op = node.op
         assert isinstance(op, Composite)
-        if self._observe is not None:
-            self._observe(Attempt(node, None))
         signature = signature_of(node.inputs, facts)
-        graph = self._once((op, signature, node.attrs.key), op.name, lambda: op.template(signature, node.attrs).graph)
-        return Expansion(op.name, graph, node.inputs)
+
+        def trace() -> Graph:
+            body = op.template(signature, node.attrs).graph
+            self._observe(Attempt(node, None, replacement=lambda: with_names(body, op.input_names, op.output_names)))
+            return body
+
+        return Expansion(op.name, self._once((op, signature, node.attrs.key), op.name, trace), node.inputs)
 
     def _once(self, key: Hashable, name: str, trace: Callable[[], Graph]) -> Graph:
         graph = self._rewritten.get(key)

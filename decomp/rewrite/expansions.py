@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from decomp.composite import signature_of, trace_template
@@ -93,6 +93,10 @@ class Application:
         except MISUSE as cause:
             raise DecompError(f"The rule {self.rule.name} cannot be traced: {cause}") from cause
 
+    def as_written(self) -> Graph:
+        names = [name for name, each in self._tensors.items() if isinstance(each, Value)]
+        return with_names(self.trace(), names if len(names) == len(self._inputs) else (), ())
+
     def _call(self, *stand_ins: Value) -> Any:
         supply = iter(stand_ins)
         tensors = {
@@ -122,6 +126,16 @@ class Application:
                 given = "nothing" if new is None else new.type
                 raise ShapeError(f"The rule {name} should keep the type {old.type}, but gives {given}.")
         return Expansion(name, graph, self._inputs, self.rule.result)
+
+
+def with_names(template: Graph, input_names: Sequence[str], output_names: Sequence[str]) -> Graph:
+    """A template for people to read. Its own inputs and outputs are named by their positions."""
+
+    def named(values: Mapping[str, Value], names: Sequence[str], stem: str) -> dict[str, Value]:
+        return {names[int(at)] if int(at) < len(names) else stem + at: value for at, value in values.items()}
+
+    inputs, outputs = named(template.inputs, input_names, "in"), named(template.outputs, output_names, "out")
+    return Graph(inputs, template.nodes, outputs, template.requirements)
 
 
 def _holds_tensors(bound: Any) -> bool:

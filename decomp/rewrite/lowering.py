@@ -5,7 +5,7 @@ from typing import Any
 
 from decomp.rewrite.engine import Rewriter
 from decomp.rewrite.expansions import Application, Expansion, expand_nodes
-from decomp.rewrite.rulebook import Attempt, Observer, Rulebook
+from decomp.rewrite.rulebook import Attempt, Observer, Rulebook, ignore
 from decomp.rewrite.rules import Rule
 from primitives import Graph, Node
 from shape_infer import Facts
@@ -18,7 +18,7 @@ class _DeadEnd(Exception):
 class Lowerer:
     """The first rule wins whose whole result can be made legal. No rule is tried within its own result."""
 
-    def __init__(self, book: Rulebook, observe: Observer | None = None) -> None:
+    def __init__(self, book: Rulebook, observe: Observer = ignore) -> None:
         self._book, self._observe = book, observe
         self._rewriter = Rewriter(book)
         self._path: list[Rule] = []
@@ -36,32 +36,33 @@ class Lowerer:
         if self._book.is_legal(node):
             return []
         for rule in self._book.lowerings.get(node.op, ()):
-            found = "it is already being applied" if rule in self._path else self._apply(rule, node, facts)
-            if self._observe is not None and not self._path:
-                self._observe(Attempt(node, rule, found if isinstance(found, str) else ""))
-            if isinstance(found, Expansion):
+            if rule not in self._path and (found := self._apply(rule, node, facts)):
                 return [found]
         if self._path:
             raise _DeadEnd
         return []
 
-    def _apply(self, rule: Rule, node: Node, facts: Facts) -> Expansion | str:
+    def _apply(self, rule: Rule, node: Node, facts: Facts) -> Expansion | None:
+        observe = ignore if self._path else self._observe
         match = rule.match(node)
         if isinstance(match, str):
-            return match
+            observe(Attempt(node, rule, match))
+            return None
         application = Application(rule, match, facts)
         key = application.key
         if key not in self._traced:
             self._traced[key] = self._rewriter.one_pass(application.trace())
-        if key not in self._lowered and (attempt := (key, frozenset(self._path))) not in self._dead_ends:
+        if key not in self._lowered and (search := (key, frozenset(self._path))) not in self._dead_ends:
             self._path.append(rule)
             try:
                 self._lowered[key] = self.lower(self._traced[key])
             except _DeadEnd:
-                self._dead_ends.add(attempt)
+                self._dead_ends.add(search)
             finally:
                 self._path.pop()
         if key in self._lowered:
+            observe(Attempt(node, rule, replacement=application.as_written))
             return application.expansion(self._lowered[key])
-        refused = {each.op.name for each in self._traced[key].nodes if not self._book.is_legal(each)}
-        return f"it needs {', '.join(sorted(refused))}"
+        lacking = frozenset(each.op.name for each in self._traced[key].nodes if not self._book.is_legal(each))
+        observe(Attempt(node, rule, f"the target lacks {', '.join(sorted(lacking))}", lacking=lacking))
+        return None

@@ -9,7 +9,7 @@ from decomp.plugins import installed_rules
 from decomp.rewrite.rules import STANDING_RULES, Rule
 from decomp.targets import Target
 from decomp.targets.lowerings import LOWERINGS
-from primitives import Node
+from primitives import Graph, Node
 from primitives.op import Op
 
 
@@ -21,9 +21,17 @@ class Attempt(NamedTuple):
     rule: Rule | None
     #: Why the rule did not fire; empty if it did.
     obstacle: str = ""
+    #: If it fired, makes the replacement as it is written.
+    replacement: Callable[[], Graph] | None = None
+    #: For a lowering that matched in vain, the ops in its result that the target refuses.
+    lacking: frozenset[str] = frozenset()
 
 
 Observer = Callable[[Attempt], None]
+
+
+def ignore(attempt: Attempt) -> None:
+    """The observer for when nobody asks why."""
 
 
 class Rulebook:
@@ -52,6 +60,10 @@ class Rulebook:
             self.sources[rule] = source
             index = self.eager if eager else self.fallbacks if isinstance(rule.root, Composite) else self.lowerings
             index[rule.root].append(rule)
+
+    def in_order(self) -> list[Rule]:
+        """Every rule, in the order that those for one op are tried."""
+        return [rule for index in (self.eager, self.fallbacks, self.lowerings) for each in index.values() for rule in each]
 
     def is_legal(self, node: Node) -> bool:
         return node.op.name in self.keep or self.target.accepts(node)

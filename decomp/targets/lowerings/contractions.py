@@ -27,20 +27,22 @@ def _pads_its_input(padding: Pairs, input_dilation: Steps) -> bool:
 
 
 @rule(p.convolve, when=_pads_its_input)
-def convolve_after_padding(x: Value, weight: Value, padding: Pairs, input_dilation: Steps, **attrs: Any) -> Value:
+def convolve_after_padding(x: Value, weight: Value, **attrs: Any) -> Value:
     """Space out and pad the input first, and convolve without either."""
-    shape = p.convolve(x, weight, padding=padding, input_dilation=input_dilation, **attrs).shape
-    return p.reshape(p.convolve(_spaced_and_padded(x, padding, input_dilation), weight, **attrs), shape)
+    shape = p.convolve(x, weight, **attrs).shape
+    padded = _spaced_and_padded(x, attrs.pop("padding"), attrs.pop("input_dilation"))
+    return p.reshape(p.convolve(padded, weight, **attrs), shape)
 
 
-@rule(p.convolve, when=lambda padding, input_dilation: not _pads_its_input(padding, input_dilation))
-def convolve_by_matmul(x: Value, weight: Value, stride: Steps, dilation: Steps, groups: int) -> Value:
+@rule(p.convolve)
+def convolve_by_matmul(x: Value, weight: Value, **attrs: Any) -> Value:
     """Multiply each group's filters by its windows, laid out as columns."""
-    batch, filters, depth = x.shape[0], weight.shape[0], product(weight.shape[1:])
-    windows = p.window(x, weight.shape[2:], stride, dilation)
-    counts = windows.shape[x.ndim :]
+    batch, filters, *counts = shape = p.convolve(x, weight, **attrs).shape
+    groups, depth = attrs["groups"], product(weight.shape[1:])
+    padded = _spaced_and_padded(x, attrs["padding"], attrs["input_dilation"])
+    windows = p.window(padded, weight.shape[2:], attrs["stride"], attrs["dilation"])
     columns = windows.reshape(batch, groups, depth, product(counts))
-    return (weight.reshape(groups, filters // groups, depth) @ columns).reshape(batch, filters, *counts)
+    return p.reshape(weight.reshape(groups, filters // groups, depth) @ columns, shape)
 
 
 @rule(p.matmul, when=lambda a: not is_narrow(a))

@@ -1,0 +1,80 @@
+"""An FX graph of ATen ops as a function of tensors that runs on our executor."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, fx
+
+from decomp.frontends.torch import from_fx
+from decomp.frontends.torch.arrays import share_as_tensor, to_array
+from decomp.frontends.torch.fx import layout_of
+from decomp.runtime.compiled import compile
+from primitives import Graph, TensorType, transpose
+from primitives.builder import SEED, Builder
+from primitives.op import Array
+from shape_infer import ShapeError, UnsupportedOpError
+
+#: A tensor's axes from the outermost in memory to the innermost; None for a number.
+Order = Sequence[int] | None
+
+
+class Kernel:
+    """Tensors cross in both directions in the layout that PyTorch traced, so none is copied."""
+
+    def __init__(self, module: fx.GraphModule, **options: Any) -> None:
+        self._input_orders = [_order(node) for node in module.graph.find_nodes(op="placeholder")]
+        self._output_orders = [_order(node) for node in module.graph.output_node().all_input_nodes]
+        graph = from_fx(module)
+        self._is_random = SEED in graph.stored
+        self._compiled = compile(_in_memory_order(graph, self._input_orders, self._output_orders), **options)
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        seed = {SEED: torch.randint(2**62, (), device="cpu").numpy()} if self._is_random else {}
+        results = self._compiled(*map(_to_array, inputs, self._input_orders), **seed)
+        return [
+            result.item() if order is None else share_as_tensor(result.transpose(_inverse(order)))
+            for result, order in zip(results, self._output_orders, strict=True)
+        ]
+
+
+def _order(node: fx.Node) -> Order:
+    described = node.meta["val"]
+    if not isinstance(described, Tensor):
+        return None
+    if described.device.type != "cpu":
+        raise UnsupportedOpError(f"The decomp backend runs on the CPU, but {node.name} is on {described.device}.")
+    return layout_of(described)
+
+
+def _inverse(order: Sequence[int]) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]
+
+
+def _to_array(given: Any, order: Order) -> Array:
+    if order is not None:
+        return to_array(given).transpose(order)
+    if given < 0:
+        raise ShapeError(f"An integer that torch.compile made dynamic should not be negative, but is {given}.")
+    return np.empty((0, given), np.uint8)
+
+
+def _in_memory_order(graph: Graph, input_orders: Sequence[Order], output_orders: Sequence[Order]) -> Graph:
+    """The graph with its inputs and outputs transposed to these orders."""
+    orders = dict(zip(graph.inputs, input_orders))
+    with Builder() as builder:
+        values = builder.adopt_inputs(graph)
+        for name, value in graph.inputs.items():
+            if order := orders.get(name):
+                del builder.inputs[name]
+                in_memory = builder.input(name, TensorType(value.dtype, tuple(value.shape[axis] for axis in order)))
+                values[value] = transpose(in_memory, _inverse(order))
+        builder.inputs = {name: builder.inputs[name] for name in graph.inputs}
+        for node in graph.nodes:
+            builder.copy(node, values)
+        outputs = {
+            name: transpose(values[value], order or ())
+            for (name, value), order in zip(graph.outputs.items(), output_orders, strict=True)
+        }
+    return builder.finish(outputs)

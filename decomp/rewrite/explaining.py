@@ -1,0 +1,77 @@
+"""Which rule takes an op's place, and why the others do not."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from decomp.composite import Composite
+from decomp.rewrite.decomposition import rewrite
+from decomp.rewrite.rulebook import Attempt, Rulebook
+from decomp.rewrite.rules import Rule
+from primitives import Graph
+from primitives.op import Op
+from shape_infer import DecompError
+
+
+class Verdict(NamedTuple):
+    rule: str
+    #: `given`, `target <name>`, `plug-in <name>`, `built in`, `written body` or `derived body`.
+    source: str
+    #: Why it never fired; empty if it did.
+    obstacle: str
+
+
+class Explanation(NamedTuple):
+    #: Every rule that mentions the op, in falling precedence.
+    verdicts: list[Verdict]
+    #: The first of them that fired, and one result of it as it is written. None where the op stays.
+    winner: str | None
+    result: Graph | None
+    #: The whole graph, decomposed as far as it goes.
+    decomposed: Graph
+
+
+def explain(graph: Graph, op: Op, book: Rulebook) -> Explanation:
+    """Watch the engine decompose `graph`. Where the op has several nodes, several rules may fire."""
+    candidates: list[Rule | None] = [rule for rule in book.in_order() if op in rule.ops]
+    if isinstance(op, Composite):
+        candidates.append(None)
+    attempts: dict[Rule | None, Attempt] = {}
+
+    def observe(attempt: Attempt) -> None:
+        is_relevant = attempt.rule in candidates and (attempt.rule is not None or attempt.node.op is op)
+        if is_relevant and (attempt.rule not in attempts or (attempts[attempt.rule].obstacle and not attempt.obstacle)):
+            attempts[attempt.rule] = attempt
+
+    decomposed = rewrite(graph, book, observe)
+    stays = op.name in decomposed.op_counts()
+    if not stays and op.name not in graph.op_counts() and all(each.node.op is not op for each in attempts.values()):
+        raise DecompError(f"The graph has no {op.name}, before or during its decomposition.")
+    fired = [rule for rule in candidates if rule in attempts and not attempts[rule].obstacle]
+    verdicts = [
+        Verdict(
+            _name(rule, op),
+            _body_source(op) if rule is None else book.sources[rule],
+            attempts[rule].obstacle if rule in attempts else _why_untried(rule, op, fired, book),
+        )
+        for rule in candidates
+    ]
+    replacement = attempts[fired[0]].replacement if fired else None
+    return Explanation(verdicts, _name(fired[0], op) if fired else None, replacement and replacement(), decomposed)
+
+
+def _name(rule: Rule | None, op: Op) -> str:
+    return op.name if rule is None else rule.name
+
+
+def _body_source(op: Op) -> str:
+    return "derived body" if isinstance(op, Composite) and op.is_derived else "written body"
+
+
+def _why_untried(rule: Rule | None, op: Op, fired: Sequence[Rule | None], book: Rulebook) -> str:
+    if op.name in book.keep:
+        return f"{op.name} is kept"
+    if rule is not None and rule.root is not op:
+        return f"no {rule.root.name} is left to replace"
+    if fired:
+        return f"{_name(fired[0], op)} comes first"
+    return f"the target accepts {op.name}" if op.name in book.target.ops else "it is simplified away first"
