@@ -40,23 +40,31 @@ class Comparison:
         try:
             ours = self._run(case)
         except DecompError as error:
-            return Fault(f"The graph raises {_describe(error)}") if self._subject.accepts(case) else Unsettled()
+            return Fault(f"The graph raises {_describe(error)}") if self._is_valid(case) else Unsettled()
         self._calibrate(case, ours)
         try:
             theirs = consult(self._oracle.run, case.inputs_of(self._subject.graph))
-            theirs = [_as_array(given, like) for given, like in zip(theirs, [*ours, *[None] * len(theirs)])]
+            pairs = {name: (a, _as_array(b, a)) for name, a, b in zip(self._typical, ours, theirs) if b is not None}
         except Exception as error:  # the oracle is anyone's code
             return self._refusal(case, error)
         if len(theirs) != len(ours) and not (self._oracle.is_framework and len(theirs) < len(ours)):
             message = f"The graph has {len(ours)} outputs, but {self._oracle.name} gives {len(theirs)}."
             return Fault(message, f"assert len(results) == {len(theirs)}")
         with np.errstate(all="ignore"):
-            verdicts = self._verdicts(case, dict(zip(self._typical, zip(ours, theirs))))
+            verdicts = self._verdicts(case, pairs)
         faults = {name: verdict for name, verdict in verdicts.items() if isinstance(verdict, Fault)}
         if faults and self._oracle.is_framework and case.work.has_empty:
             return Unsettled(f"It differs from {self._oracle.name} on empty tensors, where frameworks are unreliable.")
         self.wrong_outputs = list(faults) or self.wrong_outputs
         return next(iter([*faults.values(), *verdicts.values()]), None)
+
+    def _is_valid(self, case: Case) -> bool:
+        """Whether the built-in rules, or the framework, accept a case that the graph refuses."""
+        if self._oracle.is_framework and not case.work.has_empty:
+            with suppress(Exception):
+                consult(self._oracle.run, case.inputs_of(self._subject.graph))
+                return True
+        return self._subject.accepts(case)
 
     def _calibrate(self, case: Case, outputs: Sequence[Array]) -> None:
         self._cases_seen += 1
@@ -65,7 +73,9 @@ class Comparison:
 
     def _refusal(self, case: Case, error: Exception) -> Verdict:
         name = self._oracle.name
-        if case.work.has_empty or not self._has_finite_inputs(case):
+        if isinstance(error, NotImplementedError):
+            return Unsettled(f"Some inputs are not implemented by {name}.")
+        if not self._oracle.is_executor and (case.work.has_empty or not self._has_finite_inputs(case)):
             return Unsettled(f"Some empty or non-finite inputs are refused by {name}.")
         if self._oracle.is_framework:
             return Unsettled(f"Some inputs are refused by {name} ({type(error).__name__}).")
@@ -87,9 +97,9 @@ class Comparison:
                 return {name: Fault(message, f"assert {found} == {theirs.shape, theirs.dtype.name}")}
         largest = max((abs(x[np.isfinite(x)]).max(initial=0) for x in self._floats(case)), default=0)
         looseness = np.clip(float(largest), _ORDINARY_MAGNITUDE, _LARGEST_MAGNITUDE) / _ORDINARY_MAGNITUDE
-        precise: list[Any] | None = None
+        precise: dict[str, Any] | None = None
         verdicts: dict[str, Fault | Unsettled] = {}
-        for position, (name, (ours, theirs)) in enumerate(pairs.items()):
+        for name, (ours, theirs) in pairs.items():
             tolerance = self._least_tolerance(name, ours) * looseness
             if not _differs(ours, theirs, tolerance).any():
                 continue
@@ -98,8 +108,8 @@ class Comparison:
             wrong = _differs(ours, theirs, tolerance)
             if wrong.any():
                 precise = self._second_opinion(case) if precise is None else precise
-                if position < len(precise) and np.shape(precise[position]) == ours.shape:
-                    wrong &= _differs(ours, np.asarray(precise[position]).astype(ours.dtype), tolerance)
+                if precise.get(name) is not None and np.shape(precise[name]) == ours.shape:
+                    wrong &= _differs(ours, np.asarray(precise[name]).astype(ours.dtype), tolerance)
             if wrong.any():
                 verdicts[name] = self._explain(case, name, ours, theirs, wrong, np.broadcast_to(tolerance, ours.shape))
         return verdicts
@@ -111,11 +121,11 @@ class Comparison:
         magnitude = np.nan_to_num(abs(output.astype(np.float64)), nan=0, posinf=0) + self._typical[name]
         return np.asarray(MARGIN * max(UNIT[dtype], UNIT[self._coarsest]) * magnitude)
 
-    def _second_opinion(self, case: Case) -> list[Any]:
-        if self._oracle.precise_run is not None:
-            with suppress(Exception):  # not every program runs in float64
-                return consult(self._oracle.precise_run, case.inputs_of(self._subject.graph))
-        return []
+    def _second_opinion(self, case: Case) -> dict[str, Any]:
+        if self._oracle.second_run is not None:
+            with suppress(Exception):  # not every program runs in every dtype
+                return dict(zip(self._typical, consult(self._oracle.second_run, case.inputs_of(self._subject.graph))))
+        return {}
 
     def _explain(
         self, case: Case, name: str, ours: Array, theirs: Array, wrong: Array, tolerance: Array
@@ -131,7 +141,8 @@ class Comparison:
         place = tuple(map(int, np.unravel_index(gaps.argmax(), gaps.shape)))
         message = (
             f"{name}{list(place) if place else ''} is {ours[place]:.9g} in the graph, but {theirs[place]:.9g} from "
-            f"{self._oracle.name}; rounding explains {tolerance[place]:.2g}. {wrong.sum()} of {wrong.size} elements differ."
+            f"{self._oracle.name}; rounding explains {tolerance[place]:.2g}. "
+            f"{wrong.sum()} of {wrong.size} elements differ."
         )
         return Fault(message, element_assertion(name, place, float(theirs[place]), float(tolerance[place])))
 
@@ -158,10 +169,9 @@ class Comparison:
         ]
 
 
-def _as_array(given: Any, like: Array | None) -> Array:
+def _as_array(given: Any, like: Array) -> Array:
     """A Python number has no dtype of its own, so it takes the graph's."""
-    is_python = type(given) in (bool, int, float)
-    array = np.asarray(given, like.dtype if is_python and like is not None else None)
+    array = np.asarray(given, like.dtype if type(given) in (bool, int, float) else None)
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 

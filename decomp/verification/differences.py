@@ -28,7 +28,7 @@ _STEPS = (1e-6, 1e-4, 1e-8)
 #: A graph's constants were rounded to its own dtypes, which limits how well a gradient can agree.
 _PRECISION = {DType.F64: 1e-6, DType.F32: 1e-4, DType.F16: 5e-3, DType.BF16: 3e-2}
 _NOISE = 2.0**-48
-_MOST_DIRECTIONS = 6
+_MOST_DIRECTIONS, _JOINT_PROBES = 6, 3
 _MOST_ELEMENTS = 50_000
 _AT_A_KINK = Unsettled("Points with no derivative were left out.")
 
@@ -135,9 +135,8 @@ class Differences:
             slope = slopes[step] = point.slope(direction, step)
             if self._agrees(point, direction, slope):
                 return None
-            if step == _STEPS[0] and not slope.bend < slope.scale:  # no smaller step gets off a kink this sharp
-                if slope.scale != 0:
-                    return _AT_A_KINK
+            if step == _STEPS[0] and not slope.bend <= slope.scale / 2:  # no other step gets off so sharp a kink
+                return _AT_A_KINK
         if not _is_smooth(slopes[_STEPS[0]], _gap(point, direction, slopes[_STEPS[0]])):
             return _AT_A_KINK
         return self._at_element(point, *_worst_element(point, direction), rng)
@@ -157,10 +156,12 @@ class Differences:
         if is_small or not _is_smooth(slope, gap) or not abs(finer.value - slope.value) <= gap / 8:
             return _AT_A_KINK
         # Where several elements tie for a median, moving one does nothing, and only moving them together shows a kink.
-        others = _direction(point, list(self._claim.gradients), rng)
-        up, down = (point.change({**others, name: others[name] + sign * unit}, _STEPS[0] / 8) for sign in (4, -4))
-        if not abs((up - down).sum() / 8 - slope.value) <= gap / 8:
-            return _AT_A_KINK
+        for _ in range(_JOINT_PROBES):
+            others = _direction(point, list(self._claim.gradients), rng)
+            for step in (_STEPS[0] / 8, -_STEPS[0] / 8):
+                up, down = (point.change({**others, name: others[name] + far * unit}, step) for far in (4, -4))
+                if not abs((up - down).sum() / 8 - slope.value) <= gap / 100:
+                    return _AT_A_KINK
         output, index = self._claim.gradients[name], list(place) or ""
         message = (
             f"{output}{index} is {claimed:.9g}, but the slope of {' and '.join(self._claim.seeds)} along "

@@ -1,11 +1,11 @@
 """Putting cases before judges, and turning what they find into checks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from decomp.verification.inputs.sampler import Case, Effort, Sampler
+from decomp.verification.inputs.sampler import Case, Sampler
 from decomp.verification.report import Check, Culprit, Failure
 from decomp.verification.reproducer import write_reproducer
 from decomp.verification.shrinking import shrink
@@ -39,17 +39,17 @@ class Judge:
     locate: Callable[[Case], Culprit | None] = lambda case: None
 
 
-def examine(graph: Graph, sampler: Sampler, effort: Effort, judges: Sequence[Judge]) -> list[Check]:
+def examine(graph: Graph, sampler: Sampler, cases: Iterable[Case], judges: Sequence[Judge]) -> list[Check]:
     """A check for each judge. Each stops at its first fault, which is shrunk."""
     checks = [Check(judge.name, is_independent=judge.is_independent) for judge in judges]
-    for case in sampler.cases(effort) if judges else ():
+    for case in cases if judges else ():
         undecided = [at for at, check in enumerate(checks) if not check.failure and check.cases < judges[at].enough]
         for at in undecided:
             check, verdict = checks[at], judges[at].judge(case)
             if verdict is None:
                 checks[at] = replace(check, cases=check.cases + 1)
             elif isinstance(verdict, Fault):
-                checks[at] = replace(check, failure=_failure(graph, sampler, effort, judges[at], case, verdict))
+                checks[at] = replace(check, failure=_failure(graph, sampler, judges[at], case, verdict))
             elif verdict.reason and verdict.reason not in check.notes:
                 checks[at] = replace(check, notes=(*check.notes, verdict.reason))
         if not undecided:
@@ -58,7 +58,7 @@ def examine(graph: Graph, sampler: Sampler, effort: Effort, judges: Sequence[Jud
     return [replace(each, notes=each.notes or no_cases) if each.status == "skipped" else each for each in checks]
 
 
-def _failure(graph: Graph, sampler: Sampler, effort: Effort, judge: Judge, case: Case, fault: Fault) -> Failure:
+def _failure(graph: Graph, sampler: Sampler, judge: Judge, case: Case, fault: Fault) -> Failure:
     faults = [fault]
 
     def fails(candidate: Case) -> bool:
@@ -67,7 +67,7 @@ def _failure(graph: Graph, sampler: Sampler, effort: Effort, judge: Judge, case:
             faults.append(verdict)
         return isinstance(verdict, Fault)
 
-    smallest = shrink(case, sampler, fails) if effort.shrinks else case
+    smallest = shrink(case, sampler, fails)
     inputs = smallest.inputs_of(graph)
     reproducer = partial(write_reproducer, graph, inputs, faults[-1].message, faults[-1].assertion)
     return Failure(faults[-1].message, str(smallest), inputs, judge.locate(smallest), reproducer)

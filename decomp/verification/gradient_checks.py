@@ -51,7 +51,7 @@ def _check_node(graph: Graph, node: Node, position: int, seed: int, effort: Effo
     sampler = Sampler(trip.graph, lowered, seed)
     judges = derivative_judges(trip, lowered, sampler, label)
     located = [replace(judge, locate=lambda _: Culprit.of(node, position)) for judge in judges]
-    return examine(trip.graph, sampler, effort._replace(cost=effort.cost // _RUNS_PER_CASE), located)
+    return examine(trip.graph, sampler, sampler.cases(effort.shared(_RUNS_PER_CASE)), located)
 
 
 def whole_graph_judges(subject: Subject, seed: int) -> list[Judge]:

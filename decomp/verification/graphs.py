@@ -98,4 +98,4 @@ def _examine_whole(
 ) -> list[Check]:
     own = [each.condition for each in subject.graph.requirements]
     sampler = Sampler(subject.composite, subject.trusted, seed, [*own, *conditions])
-    return examine(subject.graph, sampler, Effort(), judges)
+    return examine(subject.graph, sampler, sampler.cases(Effort()), judges)

@@ -21,7 +21,7 @@ from primitives import DType, Graph
 from primitives.op import Array
 from shape_infer import Condition, DecompError, Size, eq, substitute
 
-#: From an array for every input, by name, to the outputs in order.
+#: From an array for every input, by name, to the outputs in order; None where it has no opinion.
 Run: TypeAlias = Callable[[Mapping[str, Array]], Sequence[Any]]
 
 #: XLA compiles a module again for each size.
@@ -32,8 +32,8 @@ _MOST_CASES_IN_XLA = 16
 class Oracle:
     name: str
     run: Run
-    #: A run in float64. An element may agree with either.
-    precise_run: Run | None = None
+    #: A run in another precision. An element may agree with either.
+    second_run: Run | None = None
     #: What it needs of the sizes, beyond what the graph does.
     conditions: Sequence[Condition] = ()
     #: It runs the same primitives, so it should agree on NaN and on the order of ties too.

@@ -33,16 +33,19 @@ def is_surrogate(op: Op, arguments: Mapping[str, Any]) -> bool:
     return surrogate is not None and bool(ByName(surrogate)(arguments))
 
 
-def round_trip_of_call(op: Op, types: Sequence[TensorType | None], attrs: Mapping[str, Any]) -> RoundTrip:
-    """`op` on inputs of these types, and the gradient that `grad` gives it."""
+def round_trip_of_example(op: Op, example: Mapping[str, Any], wrt: slice = slice(None)) -> RoundTrip:
+    """`op` called as in one of its spec's examples, and the gradients that `grad` gives its `wrt` floating inputs."""
+    tensors = [*map(example.get, op.input_names), *example.get(op.variadic or "", ())]
+    attrs = {name: example[name] for name in op.attribute_names if name in example}
     with Builder() as builder:
-        inputs = _add_inputs(builder, op, types)
+        inputs = _add_inputs(builder, op, [None if each is None else TensorType.of(each) for each in tensors])
         outputs = _named_results(op, as_results(builder.call(op, inputs, attrs)))
         forward = tuple(builder.nodes)
-        wrt = {name: value for name, value in builder.inputs.items() if value.dtype.is_float}
-        seeds = {name: unused_name(f"{name}_grad", wrt) for name, x in outputs.items() if x.dtype.is_float and wrt}
+        varied = dict([(name, value) for name, value in builder.inputs.items() if value.dtype.is_float][wrt])
+        seeds = {name: unused_name(f"{name}_grad", builder.inputs) for name, x in outputs.items() if x.dtype.is_float}
+        seeds = seeds if varied else {}
         pairs = [(outputs[name], builder.input(seed, outputs[name].type)) for name, seed in seeds.items()]
-        gradients = dict(zip(wrt, backpropagate(forward, pairs, list(wrt.values())))) if seeds else {}
+        gradients = dict(zip(varied, backpropagate(forward, pairs, list(varied.values())))) if seeds else {}
     arguments = named_arguments(op, inputs, op.attributes(attrs) if isinstance(op, Composite) else attrs)
     return _finish(builder, outputs, seeds, gradients, arguments, ())
 

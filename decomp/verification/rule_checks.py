@@ -39,7 +39,7 @@ def check_rewrite(name: str, subject: Subject, seed: int, effort: Effort, culpri
     """Compare a decomposed graph with `subject.trusted`."""
     sampler = Sampler(subject.composite, subject.trusted, seed, [each.condition for each in subject.graph.requirements])
     comparison = Comparison(subject, subject.runner(compile(subject.graph, "numpy")), subject.reference(BUILT_IN_RULES))
-    return examine(subject.graph, sampler, effort, [Judge(name, comparison, locate=lambda _: culprit)])[0]
+    return examine(subject.graph, sampler, sampler.cases(effort), [Judge(name, comparison, locate=lambda _: culprit)])[0]
 
 
 def fingerprint(graph: Graph) -> Hashable:

@@ -1,11 +1,14 @@
-"""Smaller graphs made from parts of a larger one."""
+"""New graphs made from the nodes of others."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cache, partial
+from typing import Any
 
+from decomp.composite import Composite
 from primitives import DType, Graph, Node, TensorType, Value
 from primitives.builder import Builder
 from primitives.node import map_sizes
-from shape_infer import Requirement, ShapeError, Sym, symbol, symbols_in
+from shape_infer import Facts, Requirement, ShapeError, Size, Sym, substitute, symbol, symbols_in
 
 
 def restricted(graph: Graph, outputs: Mapping[str, Value]) -> Graph:
@@ -42,6 +45,49 @@ def cut_out(graph: Graph, nodes: Sequence[Node]) -> Graph:
             builder.copy(node, values, node.origin._replace(group=None))
     outputs = {f"out{at}": new for at, value in enumerate(nodes[-1].outputs) if (new := values[value]) is not None}
     return standalone(builder.finish(outputs), graph.requirements)
+
+
+def side_by_side(graphs: Sequence[Graph]) -> Graph:
+    """One graph that runs them all. Names, those of sizes too, gain the prefix `<position>.`."""
+    outputs = {}
+    with Builder() as builder:
+        for number, graph in enumerate(graphs):
+            renamed = {name: symbol(f"{number}.{name}") for name in graph.size_names}
+            rename = cache(partial(substitute, values=renamed))
+            values: dict[Value | None, Value | None] = {None: None}
+            for name, value in graph.inputs.items():
+                values[value] = builder.input(f"{number}.{name}", _with_sizes(value, rename))
+            for condition, reason, where in graph.requirements:
+                builder.facts.require(condition.map_sizes(rename), reason, where)
+            for node in graph.nodes:
+                types = [_with_sizes(value, rename) for value in node.outputs]
+                operands = tuple(values[value] for value in node.inputs)
+                values.update(zip(node.outputs, builder.emit(node.op, operands, node.attrs.map_sizes(rename), types, node.origin)))
+            outputs |= {f"{number}.{name}": new for name, value in graph.outputs.items() if (new := values[value]) is not None}
+    return builder.finish(outputs)
+
+
+def _with_sizes(value: Value, change: Callable[[Sym], Size]) -> TensorType:
+    return TensorType(value.dtype, map_sizes(value.shape, change))
+
+
+def inlined(graph: Graph) -> Graph:
+    """`graph` with each composite op replaced by its body, and no pattern rule or simplification."""
+
+    def inline(body: Graph, values: dict[Any, Any]) -> None:
+        for node in body.nodes:
+            if not isinstance(node.op, Composite):
+                builder.copy(node, values)
+                continue
+            template = node.op.template_of(node, Facts()).graph
+            inner = {None: None, **{value: values[node.inputs[int(at)]] for at, value in template.inputs.items()}}
+            inline(template, inner)
+            values.update({node.outputs[int(at)]: inner[value] for at, value in template.outputs.items()})
+
+    with Builder() as builder:
+        outer = builder.adopt_inputs(graph)
+        inline(graph, outer)
+    return builder.finish({name: outer[value] for name, value in graph.outputs.items()})
 
 
 def unused_name(name: str, taken: Iterable[str]) -> str:

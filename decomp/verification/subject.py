@@ -2,9 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import Any
-
-import numpy as np
 
 from decomp.rewrite.decomposition import decompose
 from decomp.runtime.interpreter import Interpreter
@@ -52,16 +49,18 @@ class Subject:
         """Runs cases on the compiled graph."""
         return lru_cache(maxsize=1)(lambda case: compiled(**case.inputs_of(self.graph)))
 
-    def reference(self, name: str, *, is_executor: bool = False) -> Oracle:
+    def reference(self, name: str) -> Oracle:
         """The built-in rules on the NumPy executor."""
 
         def run(arrays: Mapping[str, Array]) -> list[Array]:
-            return self._interpreter.run([arrays[key] for key in self.trusted.inputs], sizes_of(arrays))
+            return self._interpreter.run([arrays[key] for key in self.trusted.inputs], self._sizes_of(arrays))
 
-        def precise_run(arrays: Mapping[str, Array]) -> list[Any]:
-            return list(self.widened.run(arrays, sizes_of(arrays)).values())
+        return Oracle(name, run, self.outputs_in_float64)
 
-        def sizes_of(arrays: Mapping[str, Array]) -> dict[str, int]:
-            return self.trusted.binder.bind({key: np.shape(array) for key, array in arrays.items()})
+    def outputs_in_float64(self, arrays: Mapping[str, Array]) -> list[Array]:
+        """What the built-in rules give if they round only at the end."""
+        outputs = self.widened.run(arrays, self._sizes_of(arrays))
+        return [outputs[name].astype(value.dtype.numpy) for name, value in self.trusted.outputs.items()]
 
-        return Oracle(name, run, precise_run, is_executor=is_executor)
+    def _sizes_of(self, arrays: Mapping[str, Array]) -> dict[str, int]:
+        return self.trusted.binder.bind({name: array.shape for name, array in arrays.items()})

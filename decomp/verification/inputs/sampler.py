@@ -52,17 +52,22 @@ class Effort(NamedTuple):
     cost: int = 40_000_000
     at_least: int = 3
     at_most: int = 120
-    shrinks: bool = True
 
     def shared(self, ways: int) -> Effort:
         return self._replace(cost=self.cost // max(ways, 1), at_least=1)
 
 
 class Sampler:
-    """Draws inputs for `graph`, which `lowered` is by the built-in rules. The sizes also meet `conditions`."""
+    """Draws inputs for `graph`, which `lowered` is by the built-in rules. The sizes also meet `conditions`.
 
-    def __init__(self, graph: Graph, lowered: Graph, seed: int, conditions: Iterable[Condition] = ()) -> None:
+    `unrestricted` inputs also take the values that give NaN or overflow, on which only an executor has to be exact.
+    """
+
+    def __init__(
+        self, graph: Graph, lowered: Graph, seed: int, conditions: Iterable[Condition] = (), unrestricted: bool = False
+    ) -> None:
         self.seed = seed
+        self._avoids_nan = not unrestricted
         self._graph = graph
         closed, self._computed = with_forward_ops(graph)
         self._lowered = lowered if closed is graph else decompose(closed)
@@ -71,6 +76,9 @@ class Sampler:
         #: The inputs that are drawn. One that a spec draws may look at the others, so it comes last.
         self.roles = {name: role for name, role in roles.items() if name not in self._computed}
         self.roles = dict(sorted(self.roles.items(), key=lambda entry: entry[1].drawn_by is not None))
+        for role in self.roles.values():
+            if unrestricted and role.value.dtype.is_integer and not role.extents:
+                role.kinks.update((role.value.dtype.lowest, role.value.dtype.highest))
         forward = {name: self._lowered.outputs[output] for name, output in self._computed.items()}
         self._forward = Interpreter(restricted(self._lowered, forward))
 
@@ -84,7 +92,8 @@ class Sampler:
             cost = self.space.work(sizes).cost
             if count == 0:
                 usual = cost
-                self._avoid_nan(sizes)
+                if self._avoids_nan:
+                    self._avoid_nan(sizes)
             elif cost > max((effort.cost - spent) // 3, 2 * usual):
                 continue
             if (case := self.draw(sizes, style, rng)) is not None:
@@ -175,6 +184,7 @@ class Sampler:
 
     def _avoid_nan(self, sizes: Sizes) -> None:
         """Where ordinary values give NaN, keep the inputs behind it to a range where they do not."""
+        self._avoids_nan = False
         floats = {name: role for name, role in self.roles.items() if role.value.dtype.is_float and not role.is_gradient}
         suspects = self._inputs_behind_nan(sizes) if floats else set()
         for tried in (suspects & floats.keys(), floats.keys()) if suspects else ():

@@ -1,0 +1,62 @@
+"""An op's independent PyTorch form, with its autograd, as an oracle for the op and its gradient."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from decomp.extras import import_extra
+from decomp.rewrite.rules import ByName
+from decomp.verification.inputs.roles import concrete
+from decomp.verification.oracles import Oracle
+from decomp.verification.round_trips import RoundTrip
+from decomp.verification.widened import widen
+from primitives import DType, Value
+from primitives.op import Array
+from primitives.replay import as_results
+
+NAME = "PyTorch"
+
+
+def reference_oracle(reference: Callable[..., Any], trip: RoundTrip) -> Oracle:
+    """It runs in float64. A run in the op's own dtype is the second opinion, for kinks that rounding moves."""
+    run = partial(_run, import_extra("torch", "Comparing with PyTorch"), ByName(reference), trip)
+
+    def in_float64(arrays: Mapping[str, Array]) -> list[Array | None]:
+        return run({name: widen(array, DType.of(array.dtype)) for name, array in arrays.items()})
+
+    return Oracle(NAME, in_float64, run, is_framework=True)
+
+
+def _run(torch: Any, reference: ByName, trip: RoundTrip, arrays: Mapping[str, Array]) -> list[Array | None]:
+    from decomp.frontends.torch.arrays import to_array, to_tensor
+
+    graph, (seeds, gradients), arguments = trip
+    sizes = graph.binder.bind({name: array.shape for name, array in arrays.items()})
+    tensors = {name: to_tensor(array).requires_grad_(name in gradients) for name, array in arrays.items()}
+    by_value = dict(zip(graph.inputs.values(), tensors.values()))
+
+    def given(argument: Any) -> Any:
+        if type(argument) is tuple:
+            return tuple(map(given, argument))
+        return by_value[argument] if isinstance(argument, Value) else concrete(argument, sizes)
+
+    with torch.enable_grad():
+        returned = as_results(reference({"torch": torch, **{name: given(each) for name, each in arguments.items()}}))
+        forward = [name for name in graph.outputs if name not in gradients.values()]
+        results = dict(zip(forward, (each for each in returned if each is not None)))
+        tracked = [name for name in seeds if name in results and results[name].requires_grad]
+        if tracked:
+            outputs, out_grads = [results[name] for name in tracked], [tensors[seeds[name]] for name in tracked]
+            if all(output.shape == out_grad.shape for output, out_grad in zip(outputs, out_grads)):
+                found = torch.autograd.grad(outputs, [tensors[name] for name in gradients], out_grads, materialize_grads=True)
+                results |= zip(gradients.values(), found)
+    rounded = {name: _rounded(to_array(result), graph.outputs[name].dtype) for name, result in results.items()}
+    return list(map(rounded.get, graph.outputs))
+
+
+def _rounded(array: Array, dtype: DType) -> Array:
+    """A float takes the op's own dtype. Any other dtype stays, so that a wrong one shows."""
+    is_float = array.dtype.kind == "f" or array.dtype == DType.BF16.numpy
+    return np.asarray(array).astype(dtype.numpy) if is_float and dtype.is_float else array
