@@ -7,7 +7,7 @@ import numpy as np
 
 from decomp import ops
 from decomp.autodiff.graphs import grad
-from primitives import Graph, TensorType, Value, reduce_sum
+from primitives import Graph, TensorType
 from primitives.builder import Builder
 from primitives.node import Origin
 from primitives.op import Array
@@ -33,12 +33,8 @@ def training_step(seed: int = 0) -> Graph:
             guess = ops.activation(scores, kind="sigmoid")
         with builder.at(Origin(place="loss")):
             peak, true_peak = (ops.amax(each, axis=(2, 3, 4)) for each in (guess, mask))
-            loss = _mean_square(guess - mask) + 0.02 * _mean_square(peak - true_peak)
+            loss = ops.mse_loss(guess, mask) + 0.02 * ops.mse_loss(peak, true_peak)
     return grad(builder.finish({"loss": loss}))
-
-
-def _mean_square(x: Value) -> Value:
-    return reduce_sum(x * x) / x.size
 
 
 def _initial_parameters(random: np.random.Generator) -> dict[str, Array]:

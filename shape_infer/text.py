@@ -110,7 +110,7 @@ class SizeParser:
     def _comparison(self) -> Condition:
         left = self.size()
         relation = self._accept(*_RELATIONS) or self.fail("a comparison such as <=")
-        return _RELATIONS[relation](left, self.size())
+        return _RELATIONS[relation](left, self.size()).map_sizes(self._bounded)
 
     def _product(self) -> Size:
         result = self._factor()

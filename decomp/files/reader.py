@@ -38,6 +38,8 @@ class _Reader:
             self._add_input(each)
         for call in self._program.calls:
             self._add_call(call)
+        with self._blaming(0):
+            self._drop_restatements()
         outputs: dict[str, Value] = {}
         for output in self._program.outputs:
             if output.name.text in outputs:
@@ -70,6 +72,15 @@ class _Reader:
                     raise ShapeError(f"No sizes can satisfy {requirement.condition}.")
         with self._blaming(place):
             self._builder.facts = Facts(requirement for requirement, _ in self._program.requirements)
+
+    def _drop_restatements(self) -> None:
+        """Once `N == M` is known, an op may ask of `N` what the file already asks of `M`."""
+        written = [requirement for requirement, _ in self._program.requirements]
+        if added := self._builder.facts.requirements[len(written) :]:
+            simplify = Facts(written).simplify
+            known = Facts(each._replace(condition=each.condition.map_sizes(simplify)) for each in written)
+            new = [each for each in added if not known.decide(each.condition.map_sizes(simplify))]
+            self._builder.facts = Facts(written + new)
 
     def _add_input(self, given: Input) -> None:
         name, default = given.name, given.default

@@ -124,7 +124,7 @@ def test_a_size_is_solved_from_an_expression(route, tmp_path):
 def test_sizes_that_break_a_requirement_fail_by_name(route, shapes, complaint, tmp_path):
     def limited(x, y, z):
         p.checks.require(le(z.shape[0], 8))
-        return x + y[:, None], z
+        return x * 2, y * 2, z * 2
 
     function = exported(decomp.trace(limited, x="f32[N, 2*H]", y="f32[N]", z="f32[T]"), route, tmp_path)
     with pytest.raises((decomp.DecompError, RuntimeError), match=complaint):

@@ -8,14 +8,13 @@ from hypothesis import strategies as st
 import decomp
 import primitives as p
 from decomp import ops
-from decomp.catalogue import catalogue
-from decomp.composite import COMPOSITES
 from decomp.demo import training_step
 from primitives import DType, TensorType
 from primitives.builder import Builder
 from primitives.checks import require
 from primitives.node import Origin
 from shape_infer import eq, le, maximum, symbol
+from tests.files.op_examples import OPS, example_graphs
 from tests.random_graphs import random_graph
 
 AWKWARD_NAMES = [
@@ -97,24 +96,10 @@ def test_a_training_step_round_trips_before_and_after_decomposition(assert_round
     assert_round_trips(decomp.decompose(step))
 
 
-def example_graph(op, example):
-    with Builder() as builder:
-        given = dict(example)
-        rest = [builder.input(f"part{at}", type) for at, type in enumerate(given.pop(op.variadic, ()))]
-        types = [given.pop(name, None) for name in op.input_names]
-        inputs = [builder.input(n, t) if isinstance(t, str) else t for n, t in zip(op.input_names, types)]
-        results = op(*inputs, *rest, **given)
-        outputs = [each for each in (results if isinstance(results, tuple) else [results]) if each is not None]
-        floats = [p.reduce_sum(each).astype("f32") for each in outputs if each.dtype.is_float]
-        graph = builder.finish({f"out{at}": each for at, each in enumerate([*floats[:1], *outputs])})
-    return decomp.grad(graph) if floats else graph
-
-
-@pytest.mark.parametrize("name", [each.name for each in catalogue() if each.kind == "composite"])
+@pytest.mark.parametrize("name", OPS)
 def test_every_op_and_its_gradient_round_trip(assert_round_trips, name):
-    op = COMPOSITES[name]
-    for example in op.spec.examples[:2] if op.spec else ():
-        assert_round_trips(example_graph(op, example))
+    for graph in example_graphs(name):
+        assert_round_trips(graph)
 
 
 def test_derived_gradients_round_trip_to_the_third_order(assert_round_trips):
@@ -210,6 +195,15 @@ def test_a_node_that_a_later_requirement_makes_needless_is_kept(assert_round_tri
         return wide
 
     assert_round_trips(decomp.trace(function, x="f32[N]", y="f32[M]"))
+
+
+def test_requirements_are_not_repeated_for_a_size_that_turns_out_equal(assert_round_trips):
+    def function(x, grid):
+        sampled = ops.grid_sample(x, grid)
+        require(eq(x.shape[0], x.shape[3]))
+        return sampled
+
+    assert_round_trips(decomp.trace(function, x="f32[N, C, H, W]", grid="f32[N, 2, 2, 2]"))
 
 
 def test_graphs_with_no_nodes_inputs_or_outputs_round_trip(assert_round_trips):

@@ -1,0 +1,147 @@
+import html
+import itertools
+import re
+import xml.etree.ElementTree as ET
+
+import networkx
+import pytest
+
+import decomp
+import primitives as p
+from decomp import ops
+from decomp.demo import training_step
+from decomp.pictures import MAX_INLINE_NODES
+from decomp.pictures.dot import to_dot
+from decomp.pictures.svg import to_svg
+from primitives import DType, TensorType
+from primitives.builder import Builder
+from primitives.node import Origin
+from shape_infer import symbol
+from tests.random_graphs import random_graph
+
+SVG = "{http://www.w3.org/2000/svg}"
+NAMES = ['"><script>alert(1)</script>', "a & b &lt; ]]> -->", 'x"]; evil -> n0; //', "back\\", "\\N{|}", "权重 🙂"]
+DOT_STRING = re.compile(r'"((?:[^"\\]|\\.)*)"')
+
+
+@pytest.fixture(scope="module")
+def low():
+    def backward(x, g):
+        return {"dx": ops.amax_grad(x, ops.amax(x, axis=1), g, axis=1)}
+
+    return decomp.decompose(decomp.trace(backward, x="f32[N, 2*C]", g="f32[N]"))
+
+
+def graph_named(name):
+    with Builder() as builder, builder.at(Origin(name, name, (name,), 0)):
+        return builder.finish({name: p.exp(builder.input(name, TensorType(DType.F32, (symbol(name),))))})
+
+
+def parts(element, kind):
+    return [each for each in element.iter(f"{SVG}g") if each.get("class") == kind]
+
+
+def texts(element):
+    return [each.text for each in element.iter(f"{SVG}text")]
+
+
+def rectangles(element, left=0.0, top=0.0):
+    """Each drawn part's kind, and its corners on the page."""
+    moved = re.fullmatch(r"translate\((\S+) (\S+)\)", element.get("transform", ""))
+    left, top = (left + float(moved[1]), top + float(moved[2])) if moved else (left, top)
+    if element.get("class"):
+        x, y, width, height = (float(element.find(f"{SVG}rect").get(key)) for key in ("x", "y", "width", "height"))
+        yield element.get("class"), (left + x, top + y, left + x + width, top + y + height)
+    for child in element:
+        yield from rectangles(child, left, top)
+
+
+def test_the_svg_groups_primitives_under_their_op_with_symbolic_shapes(low):
+    root = ET.fromstring(to_svg(low))
+    forward, backward = parts(root, "group")
+    assert texts(forward) == ["amax", "reduce_max", "axes=[1]", "%0: f32[N]"]
+    assert texts(backward)[0] == "amax_grad"
+    assert len(parts(backward, "node")) == len(low.nodes) - 1
+    assert ["dx", "f32[N, 2*C]"] in map(texts, parts(root, "node"))
+
+
+@pytest.mark.parametrize("make", [training_step, lambda: decomp.decompose(training_step()), lambda: random_graph(3)])
+def test_every_node_is_drawn_on_the_page_and_none_overlap(make):
+    graph = make()
+    root = ET.fromstring(to_svg(graph))
+    assert len(parts(root, "node")) == len(graph.inputs) + len(graph.nodes) + len(graph.outputs)
+    boxes = [corners for kind, corners in rectangles(root) if kind != "group"]
+    assert all(
+        min(box) >= 0 and box[2] <= int(root.get("width")) and box[3] <= int(root.get("height")) for box in boxes
+    )
+    for a, b in itertools.combinations(boxes, 2):
+        assert a[2] <= b[0] or b[2] <= a[0] or a[3] <= b[1] or b[3] <= a[1]
+
+
+def test_each_operand_gets_an_arrow():
+    graph = training_step()
+    arrows = [path for path in ET.fromstring(to_svg(graph)).iter(f"{SVG}path") if path.get("marker-end")]
+    assert len(arrows) == len(graph.outputs) + sum(len(set(node.inputs) - {None}) for node in graph.nodes)
+
+
+def test_a_deep_training_step_gives_a_picture_of_linear_size():
+    def picture(depth):
+        def chain(x):
+            for _ in range(depth):
+                x = p.sin(x * x)
+            return x
+
+        return to_svg(decomp.grad(decomp.trace(chain, x="f32[]")))
+
+    assert len(picture(300)) < 3.2 * len(picture(100))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_name_stays_text_in_svg(name):
+    root = ET.fromstring(to_svg(graph_named(name)))
+    assert texts(root).count(name) == 4  # the input, the output, the group and its place
+    drawn = {"svg", "defs", "marker", "path", "rect", "g", "title", "text"}
+    assert {element.tag.removeprefix(SVG) for element in root.iter()} == drawn
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_name_stays_text_in_dot(name):
+    dot = to_dot(graph_named(name))
+    assert DOT_STRING.sub("", dot) == DOT_STRING.sub("", to_dot(graph_named("plain")))
+    label = DOT_STRING.search(dot, dot.index("n0 [label="))[1]
+    assert html.unescape(re.sub(r"\\(.)", lambda escape: escape[1].replace("n", "\n"), label)).startswith(f"{name}\n")
+
+
+@pytest.mark.parametrize("suffix", [".svg", ".dot"])
+def test_characters_that_cannot_be_shown_are_written_as_escapes(tmp_path, suffix):
+    decomp.export(graph_named("\0\x1b\ud800\uffff"), tmp_path / f"picture{suffix}")
+    text = (tmp_path / f"picture{suffix}").read_text(encoding="utf-8")
+    assert text.replace("\n", "").isprintable() and "x1b" in text
+
+
+def test_the_dot_file_has_a_cluster_for_each_op_and_an_edge_for_each_operand(low):
+    dot = to_dot(low)
+    assert re.findall(r'subgraph cluster_\d+ \{\s*graph \[label="(\w+)"', dot) == ["amax", "amax_grad"]
+    assert dot.count(" -> ") == 1 + sum(len(set(node.inputs)) for node in low.nodes)
+
+
+def test_an_empty_graph_can_be_drawn():
+    assert parts(ET.fromstring(to_svg(decomp.trace(lambda: None))), "node") == []
+
+
+def test_a_notebook_shows_the_picture_unless_the_graph_is_huge(low):
+    assert low._repr_svg_() == to_svg(low)
+    assert decomp.trace(lambda x: [p.exp(x) for _ in range(MAX_INLINE_NODES + 1)], x="f32[]")._repr_svg_() is None
+
+
+def test_the_networkx_graph_has_an_edge_for_each_use():
+    network = decomp.to_networkx(decomp.trace(lambda x: {"x": ops.amax(x * x, axis=1)}, x="f32[N, C]"))
+    assert list(network.edges(data="operand")) == [
+        ("input:x", "node:0", 0),
+        ("input:x", "node:0", 1),
+        ("node:0", "node:1", 0),
+        ("node:1", "output:x", 0),
+    ]
+    assert {"op": "amax", "type": "f32[N]", "attributes": "axis=1"}.items() <= network.nodes["node:1"].items()
+    assert networkx.is_directed_acyclic_graph(network)
+    assert "f32[N, C]" in "".join(networkx.generate_graphml(network))

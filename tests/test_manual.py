@@ -1,0 +1,55 @@
+"""The manual's code runs, and its generated page and its links are current."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from decomp.catalogue import ops_page
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+FENCE = re.compile(r"^( *)```(\w*).*\n((?:.*\n)*?)\1```$", re.MULTILINE)
+
+
+def python_in(page):
+    """A page's Python blocks as one program, each line at its number in the page."""
+    text, lines = page.read_text(encoding="utf-8"), []
+    for block in FENCE.finditer(text):
+        if block[2] == "python":
+            lines += [""] * (text.count("\n", 0, block.start(3)) - len(lines))
+            lines += [line.removeprefix(block[1]) for line in block[3].splitlines()]
+    return "\n".join(lines)
+
+
+def assert_runs(program, folder):
+    """In a process of its own, since the ops that a program defines are global."""
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])}
+    finished = subprocess.run([sys.executable, program], cwd=folder, env=environment, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if python_in(page)], ids=lambda page: page.name)
+def test_the_code_of_each_page_runs(page, tmp_path):
+    program = tmp_path / f"{page.stem}_md.py"
+    program.write_text(python_in(page), encoding="utf-8")
+    assert_runs(program, tmp_path)
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda example: example.name)
+def test_each_example_runs(example, tmp_path):
+    assert_runs(example, tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_link_leads_to_a_file(page):
+    prose = re.sub(r"`[^`\n]*`", "", FENCE.sub("", page.read_text(encoding="utf-8")))
+    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_page_of_ops_is_current():
+    assert (ROOT / "docs/ops.md").read_text(encoding="utf-8") == ops_page(), "Run `make docs`."
