@@ -146,7 +146,12 @@ def layer_norm() -> Case:
 def batch_norm() -> Case:
     def inputs(shape: Shape) -> Sequence[Tensor]:
         x, weight = torch.randn(shape), torch.randn(shape[1])
-        return x, weight, *aten.native_batch_norm(x, weight, weight, None, None, True, 0.1, 1e-5)[1:], torch.randn(shape)
+        return (
+            x,
+            weight,
+            *aten.native_batch_norm(x, weight, weight, None, None, True, 0.1, 1e-5)[1:],
+            torch.randn(shape),
+        )
 
     def in_torch(x: Tensor, weight: Tensor, mean: Tensor, rstd: Tensor, g: Tensor) -> Any:
         return aten.native_batch_norm_backward(g, x, weight, None, None, mean, rstd, True, 1e-5, [True] * 3)
@@ -194,7 +199,11 @@ def max_pool() -> Case:
     def in_jax(x: Any, indices: Any, g: Any) -> Any:
         planes = x.shape[0] * x.shape[1]
         blank = jnp.zeros((planes, x.shape[2] * x.shape[3]), g.dtype)
-        return blank.at[jnp.arange(planes)[:, None], indices.reshape(planes, -1)].add(g.reshape(planes, -1)).reshape(x.shape)
+        return (
+            blank.at[jnp.arange(planes)[:, None], indices.reshape(planes, -1)]
+            .add(g.reshape(planes, -1))
+            .reshape(x.shape)
+        )
 
     def in_torch(x: Tensor, indices: Tensor, g: Tensor) -> Any:
         return aten.max_pool2d_with_indices_backward(g, x, *TORCH_WINDOWS, [1, 1], False, indices)

@@ -3,14 +3,28 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+OURS, EAGER, INDUCTOR, XLA = "primdecomp", "eager", "torch.compile", "XLA"
 ROUNDS = 5
 SECONDS_PER_TURN = 0.15
 #: Long enough for the threads of the previous rival to stop spinning.
 PAUSE_SECONDS = 0.03
+
+
+class Row(NamedTuple):
+    name: str
+    shape: str
+    seconds: dict[str, float]
+    #: How close we come to what the machine can do.
+    share: str = ""
+
+    def speedup(self, peer: str | None = None) -> float:
+        """Our speed over a peer's; by default, over the fastest one's."""
+        theirs = self.seconds[peer] if peer else min(time for name, time in self.seconds.items() if name != OURS)
+        return theirs / self.seconds[OURS]
 
 
 def median_seconds(rivals: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
@@ -33,9 +47,8 @@ def seconds(run: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def expect_close(who: str, actual: Any, expected: Any, scale: float | None = None) -> None:
-    """The error, as a norm, stays within what float32 allows beside the result's own norm or `scale`."""
-    actual, expected = (np.asarray(each, np.float64) for each in (actual, expected))
-    allowed = 2e-3 * (np.linalg.norm(expected) if scale is None else scale)
-    if actual.shape != expected.shape or not np.linalg.norm(actual - expected) <= allowed:
+def expect_close(who: str, actual: Any, expected: Any, tolerance: float = 1e-4) -> None:
+    """The norm of the error stays within `tolerance` of the result's own."""
+    actual, expected = (np.asarray(each).astype(np.float64) for each in (actual, expected))
+    if actual.shape != expected.shape or not np.linalg.norm(actual - expected) <= tolerance * np.linalg.norm(expected):
         raise SystemExit(f"{who} gives a wrong result, so its time means nothing.")

@@ -1,0 +1,48 @@
+# Each target makes the virtual environment that it needs. PYTHON is 3.11 or later.
+PYTHON ?= python3
+CORE = .venv-core/bin
+DEV = .venv/bin
+
+.PHONY: demo test lint sweep conformance mutants fuzz bench docs
+
+demo: .venv-core/installed
+	$(CORE)/decomp demo
+
+test: .venv/installed
+	$(DEV)/python -m pytest -n auto --dist worksteal
+
+lint: .venv/installed
+	$(DEV)/ruff check .
+	$(DEV)/ruff format --check .
+	$(DEV)/lint-imports
+	$(DEV)/mypy
+
+sweep: .venv/installed
+	$(DEV)/python -m pytest -n auto --dist worksteal -m sweep
+	$(DEV)/decomp verify --all
+
+conformance: .venv/installed
+	$(DEV)/python -m tests.frontends.torch.opinfo
+
+mutants: .venv/installed
+	$(DEV)/python -m tools.mutants
+
+fuzz: .venv/installed
+	DECOMP_FUZZ_SECONDS=600 $(DEV)/python -m pytest -n auto -k fuzz
+
+# Where they are set, these two variables slow NumPy down.
+bench: .venv/installed
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(DEV)/python -m benchmarks --chart docs/speed.svg
+
+docs: .venv/installed
+	$(DEV)/decomp ops --markdown > docs/ops.md
+
+.venv-core/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-core
+	$(CORE)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(DEV)/python -m pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,86 @@
+"""`python -m benchmarks [PART]...`: run it on a quiet machine."""
+
+import os
+import warnings
+from pathlib import Path
+
+import click
+import torch
+
+from benchmarks import calls, ceilings, decomposition, kernels, steps
+from benchmarks.cases import CASES, FOUNDING
+from benchmarks.chart import draw
+from benchmarks.models import STEPS
+from benchmarks.report import print_cells, print_heading, print_summary, timing_cells, timing_columns
+from benchmarks.timing import EAGER, INDUCTOR, OURS, XLA, Row
+from decomp.runtime.machine import usable_cores
+
+PARTS = ("kernels", "steps", "decomposition", "call")
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
+@click.option("--only", multiple=True, help="A kernel or training step to run, by name. May be repeated.")
+@click.option("--chart", type=click.Path(dir_okay=False, path_type=Path), help="Draw the results in this file.")
+def main(parts: tuple[str, ...], only: tuple[str, ...], chart: Path | None) -> None:
+    """Time primdecomp beside its peers, each on every usable core. Times are medians, in milliseconds."""
+    os.environ["PYTHONWARNINGS"] = "ignore"
+    warnings.simplefilter("ignore")
+    parts, rows = parts or PARTS, []
+    if "kernels" in parts:
+        rows += run_kernels(only)
+    if "steps" in parts:
+        rows += run_steps(only)
+    if "decomposition" in parts:
+        run_decomposition()
+    if "call" in parts:
+        run_call()
+    if chart and rows:
+        draw(rows, chart)
+
+
+def run_kernels(only: tuple[str, ...]) -> list[Row]:
+    threads, rows = usable_cores(), []
+    torch.set_num_threads(threads)
+    limits = ceilings.measure(threads)
+    print(f"{threads} threads: {limits.bytes_per_second / 1e9:.0f} GB/s, {limits.flops_per_second / 1e9:.0f} GFLOP/s.")
+    print_heading("Kernels", [*timing_columns("Gradient of", [EAGER, INDUCTOR, XLA]), "Our share"])
+    for case in CASES:
+        for row in kernels.measure(case, threads, limits) if case.name in only or not only else ():
+            print_cells([*timing_cells(row), row.share])
+            rows.append(row)
+    print_summary("Over the fastest peer", rows)
+    print_summary("The founding five, over eager", [row for row in rows if row.name in FOUNDING], EAGER)
+    return rows
+
+
+def run_steps(only: tuple[str, ...]) -> list[Row]:
+    print_heading("Training steps", timing_columns("Step", [EAGER, INDUCTOR]))
+    measured = []
+    for name in STEPS:
+        if name in only or not only:
+            measured.append(steps.measure(name, usable_cores()))
+            print_cells(timing_cells(measured[-1].row))
+    print_summary("Over the fastest peer", [costs.row for costs in measured])
+    starts = ["Cold start", f"{INDUCTOR}'s", "Ratio", "Warm start", "Libraries rebuilt"]
+    print_heading("Starts and memory", ["Step", *starts, "Peak memory", f"{EAGER}'s"])
+    for row, cold, warm, rebuilt, peak in measured:
+        seconds = [f"{cold[OURS]:.1f} s", f"{cold[INDUCTOR]:.0f} s", f"{cold[INDUCTOR] / cold[OURS]:.1f}x"]
+        print_cells([row.name, *seconds, f"{warm:.1f} s", rebuilt, *(f"{size / 1e6:.0f} MB" for size in peak.values())])
+    return [costs.row for costs in measured]
+
+
+def run_decomposition() -> None:
+    print_heading("Decomposition", ["Measure", "Value"])
+    for name, value in decomposition.measure().items():
+        print_cells([name, f"{value:.3g}"])
+
+
+def run_call() -> None:
+    seconds = calls.measure()
+    times = f"{1e6 * seconds[OURS]:.1f} µs, and one eager op {1e6 * seconds[EAGER]:.1f} µs"
+    print(f"\n## A tiny graph\n\nA call takes {times}: {seconds[OURS] / seconds[EAGER]:.1f} ops' worth.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+"""Timing whole training steps, their cold starts and their memory."""
+
+import multiprocessing
+import os
+import re
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+
+import decomp
+from benchmarks.models import TrainingStep, build
+from benchmarks.timing import EAGER, INDUCTOR, OURS, Row, expect_close, median_seconds
+
+T = TypeVar("T")
+Step = Callable[[], Sequence[Any]]
+
+
+class Costs(NamedTuple):
+    row: Row
+    #: From the module to the first result, with empty caches.
+    cold_seconds: dict[str, float]
+    warm_seconds: float
+    rebuilt_when_warm: int
+    peak_bytes: dict[str, int]
+
+
+def measure(name: str, threads: int) -> Costs:
+    with tempfile.TemporaryDirectory() as caches:
+        os.environ.update(XDG_CACHE_HOME=caches, TORCHINDUCTOR_CACHE_DIR=f"{caches}/inductor")
+        cold = {rival: _in_new_process(_start_seconds, name, rival, threads) for rival in (OURS, INDUCTOR)}
+        libraries = _libraries(caches)
+        warm = _in_new_process(_start_seconds, name, OURS, threads)
+        rebuilt = len(_libraries(caches) - libraries)
+        peaks = {rival: _in_new_process(_peak_bytes, name, rival, threads) for rival in (OURS, EAGER)}
+        return Costs(_in_new_process(_time, name, threads), cold, warm, rebuilt, peaks)
+
+
+def _in_new_process(function: Callable[..., T], *args: Any) -> T:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def _libraries(caches: str) -> set[tuple[Path, int]]:
+    return {(path, path.stat().st_ino) for path in Path(caches).glob("*decomp/**/*.so")}
+
+
+def _prepare(step: TrainingStep, rival: str, threads: int) -> Step:
+    """A function that gives the loss, and then each parameter's gradient."""
+    torch.set_num_threads(threads)
+    if rival == OURS:
+        graph = decomp.from_torch(step.module, step.inputs, dynamic=step.dynamic, backward=True)
+        compiled, arrays = decomp.compile(graph, "native", threads), [tensor.numpy() for tensor in step.inputs]
+        return lambda: compiled(*arrays)
+    forward = step.module if rival == EAGER else torch.compile(step.module, dynamic=True)
+    parameters = list(step.module.parameters())
+
+    def run() -> Sequence[Any]:
+        loss = forward(*step.inputs)
+        return loss.detach(), *torch.autograd.grad(loss, parameters)
+
+    return run
+
+
+def _start_seconds(name: str, rival: str, threads: int) -> float:
+    step = build(name)
+    start = time.perf_counter()
+    _prepare(step, rival, threads)()
+    return time.perf_counter() - start
+
+
+def _peak_bytes(name: str, rival: str, threads: int) -> int:
+    """How far three steps raise the resident memory of a process that has run none. Linux only."""
+
+    def kibibytes(field: str) -> int:
+        return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+    run = _prepare(build(name), rival, threads)
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+    before = kibibytes("VmRSS")
+    for _ in range(3):
+        run()
+    return 1024 * (kibibytes("VmHWM") - before)
+
+
+def _time(name: str, threads: int) -> Row:
+    rivals = {rival: _prepare(build(name), rival, threads) for rival in (OURS, EAGER, INDUCTOR)}
+    module, inputs, dynamic = build(name)
+    precise = TrainingStep(module.double(), tuple(x.double() if x.is_floating_point() else x for x in inputs), dynamic)
+    loss, *gradients = _prepare(precise, EAGER, threads)()
+    for rival, run in rivals.items():
+        results = run()
+        expect_close(f"{name}: {rival}", results[0], loss)
+        expect_close(f"{name}: {rival}", _joined(results[1 : 1 + len(gradients)]), _joined(gradients), tolerance=2e-2)
+    return Row(name, "x".join(map(str, inputs[0].shape)), median_seconds(rivals))
+
+
+def _joined(arrays: Sequence[Any]) -> Any:
+    return np.concatenate([np.asarray(array).ravel() for array in arrays])
