@@ -1,0 +1,36 @@
+"""The native backend gives the NumPy executor's results: on every primitive and dtype, and on random graphs."""
+
+import pytest
+
+import primitives
+from primitives.types import BOOL, F32, I64
+from tests.random_graphs import primitive_graph, random_graph
+from tests.runtime.native.support import check_against_reference, seeds
+
+#: What training steps mostly consist of, and so what the compiler works hardest to fuse.
+FUSED_OPS = (
+    *("add", "sub", "mul", "div", "exp", "less", "where", "reduce_sum", "reduce_sum", "reduce_max", "broadcast"),
+    *("reshape", "transpose", "slice", "pad", "concat", "window", "fold", "gather", "scatter_add"),
+)
+CONTRACTING_OPS = ("matmul", "convolve", "transpose", "reshape", "slice", "pad", "add", "reduce_sum")
+
+
+@pytest.mark.parametrize("seed", seeds(1, 6))
+@pytest.mark.parametrize("name", sorted(primitives.NAMES))
+def test_each_primitive_is_right_in_every_dtype(name, seed):
+    check_against_reference(primitive_graph(name, seed), seed)
+
+
+@pytest.mark.parametrize("seed", seeds(6, 200))
+def test_random_graphs_are_right(seed):
+    check_against_reference(random_graph(seed, steps=20), seed)
+
+
+@pytest.mark.parametrize("seed", seeds(8, 200))
+def test_random_fused_graphs_are_right(seed):
+    check_against_reference(random_graph(seed, steps=16, ops=FUSED_OPS, dtypes=(F32, F32, F32, I64, BOOL)), seed)
+
+
+@pytest.mark.parametrize("seed", seeds(4, 100))
+def test_random_contractions_are_right(seed):
+    check_against_reference(random_graph(seed, steps=10, ops=CONTRACTING_OPS, dtypes=(F32,)), seed)
