@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 from weakref import WeakSet
 
+from decomp.arguments import Expectations
 from primitives import DType, Graph, Node, TensorType, Value
 from primitives.builder import Builder, current_builder, current_scope
 from primitives.node import Attributes, freeze, map_sizes
@@ -84,6 +85,7 @@ class Composite(Op, Generic[P, R]):
         #: Whether the body was derived from the forward op's, not written.
         self.is_derived = False
         self.spec: Spec | None = None
+        self._expectations = Expectations(body)
         self._templates: dict[Hashable, Template] = {}
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -99,11 +101,20 @@ class Composite(Op, Generic[P, R]):
             if value is not None:
                 builder.check_owns(value)
         attrs = self.attributes(given)
-        template = self.template(signature_of(inputs, builder.facts), attrs)
-        for requirement in template.graph.requirements:
-            builder.require(requirement.condition, requirement.reason)
+        try:
+            template = self.template(signature_of(inputs, builder.facts), attrs)
+            for requirement in template.graph.requirements:
+                builder.require(requirement.condition, requirement.reason)
+        except DecompError as error:
+            error.call = self._spell_call(inputs, given)
+            raise
         outputs = builder.emit(self, inputs, attrs, template.types, builder.origin)
         return outputs if template.is_tuple else outputs[0]
+
+    def _spell_call(self, inputs: Sequence[Value | None], attrs: Mapping[str, Any]) -> str:
+        names = [*(f"{name}=" for name in self.input_names), *[""] * len(inputs)]
+        tensors = [f"{name}{value.type}" for name, value in zip(names, inputs) if value is not None]
+        return f"{self.name}({', '.join([*tensors, *(f'{name}={value!r}' for name, value in attrs.items())])})"
 
     def attributes(self, given: Mapping[str, Any]) -> Attributes:
         """Every attribute, in order and in its immutable form."""
@@ -116,6 +127,7 @@ class Composite(Op, Generic[P, R]):
         key = signature, attrs.key
         found = self._templates.get(key)
         if found is None:
+            self._expectations.check(dict(zip(self.input_names, signature)), attrs)
             if len(self._templates) >= _MAX_TEMPLATES:
                 self._templates.clear()
             found = trace_template(self.name, lambda *inputs: self.expand(inputs, attrs), signature)

@@ -6,9 +6,11 @@ class DecompError(Exception):
 
     #: The op that was being built or run, and where it came from.
     where: str = ""
+    #: The call of a composite op that was refused, with the types of its tensors.
+    call: str = ""
 
     def __str__(self) -> str:
-        detail = super().__str__()
+        detail = super().__str__() + (f"\n  The call was {self.call}." if self.call else "")
         return f"{self.where}\n  {detail}" if self.where else detail
 
 
