@@ -14,7 +14,7 @@ from decomp.verification.reproducer import element_assertion
 from decomp.verification.rounding import MARGIN, NAN_AT_A_BRANCH, NONFINITE_PRODUCT, TIES_IN_A_SORT, UNIT
 from decomp.verification.subject import Subject
 from primitives import DType
-from primitives.op import Array
+from primitives.op import Array, IndexOutOfRange
 from shape_infer import DecompError
 
 #: The first cases, which are small and mostly ordinary, show how large each output typically is.
@@ -40,7 +40,8 @@ class Comparison:
         try:
             ours = self._run(case)
         except DecompError as error:
-            return Fault(f"The graph raises {_describe(error)}") if self._is_valid(case) else Unsettled()
+            is_valid = not isinstance(error, IndexOutOfRange) or self._is_valid(case)
+            return Fault(f"The graph raises {_describe(error)}") if is_valid else Unsettled()
         self._calibrate(case, ours)
         try:
             theirs = consult(self._oracle.run, case.inputs_of(self._subject.graph))
@@ -59,7 +60,7 @@ class Comparison:
         return next(iter([*faults.values(), *verdicts.values()]), None)
 
     def _is_valid(self, case: Case) -> bool:
-        """Whether the built-in rules, or the framework, accept a case that the graph refuses."""
+        """Whether the built-in rules, or the framework, accept indices that the graph refuses."""
         if self._oracle.is_framework and not case.work.has_empty:
             with suppress(Exception):
                 consult(self._oracle.run, case.inputs_of(self._subject.graph))

@@ -1,22 +1,21 @@
 """Calls to check an op on: those of its spec, ours for a primitive, or guesses for an op that has no spec."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from decomp.verification.forward_calls import spec_of
 from decomp.verification.round_trips import round_trip_of_example
-from primitives import DType
+from primitives import DType, Graph
 from primitives.op import Op, Primitive
 from shape_infer import DecompError, symbol
 
 Example: TypeAlias = Mapping[str, Any]
 
 #: Shapes to try, for every tensor at once, where nothing better is known.
-GUESSES = ("f32[N, C]", "f32[N, C, H, W]", "f32[N, C, H]", "f32[N]", "f32[]")
+_GUESSES = ("f32[N, C]", "f32[N, C, H, W]", "f32[N, C, H]", "f32[N]", "f32[]")
 _AXIS_NAMES = ("axis", "axes", "dim")
 
 N, C, H, K = map(symbol, "NCHK")
@@ -60,25 +59,24 @@ _PRIMITIVES: dict[str, Sequence[Example]] = {
     "matmul": [dict(a="f32[N, K]", b="f32[K, C]"), dict(a="f32[H, 2, N, K]", b="f32[H, 2, K, C]")],
     "convolve": [
         dict(x="f32[N, C, H, W]", weight="f32[O, C, 3, 2]", stride=(2, 1), padding=((1, 2), (0, 1))),
-        dict(x="f32[N, 4, H + 1]", weight="f32[6, 2, K + 1]", padding=((-1, 3),), dilation=2, input_dilation=3, groups=2),
+        dict(x="f32[N, 4, H]", weight="f32[6, 2, K + 1]", padding=((-1, 3),), dilation=2, input_dilation=3, groups=2),
         dict(x="f32[N, 2, C, H, W]", weight="f32[2, 1, 2, 1, 2]", stride=(1, 2, 1), groups=2),
     ],
 }
+
+
+def checked_through(op: Op) -> Op:
+    """The op whose examples reach `op`: for a gradient op with none of its own, its forward op."""
+    while (forward := getattr(op, "forward", None)) is not None and not spec_of(op).examples:
+        op = forward
+    return op
 
 
 def examples_of(op: Op) -> Sequence[Example]:
     """Empty for an op that has no spec and accepts none of the guesses."""
     if isinstance(op, Primitive):
         return _PRIMITIVES[op.name]
-    return spec_of(op).examples or list(accepted(op, _guesses(op)))[:2]
-
-
-def accepted(op: Op, examples: Sequence[Example]) -> Iterator[Example]:
-    """Those of `examples` for which `op` records a node."""
-    for example in examples:
-        with suppress(DecompError):
-            if round_trip_of_example(op, example, slice(0)).graph.nodes:
-                yield example
+    return spec_of(op).examples or [each for each in _guesses(op) if _forward_graph(op, each) is not None][:2]
 
 
 def in_dtype(example: Example, dtype: DType) -> Example:
@@ -92,16 +90,28 @@ def in_dtype(example: Example, dtype: DType) -> Example:
     return {name: changed(argument) for name, argument in example.items()}
 
 
-def in_every_dtype(op: Op, dtypes: Sequence[DType] = tuple(DType)) -> list[Example]:
-    """All of a primitive's examples in f32, and its first in each other dtype that it takes; for `cast`, every pair."""
-    examples = examples_of(op)
-    if op.name == "cast":
-        examples = [example for example in examples if example["dtype"] in dtypes]
-    varied = [in_dtype(each, dtype) for dtype in dtypes for each in examples[: None if dtype is DType.F32 or op.name == "cast" else 1]]
-    return list(accepted(op, list({repr(example): example for example in varied}.values())))
+def in_every_dtype(op: Op, dtypes: Sequence[DType] = tuple(DType)) -> list[Graph]:
+    """A primitive alone: all its examples in f32, and the first in each other dtype that it takes. Every cast."""
+    examples = [example for example in examples_of(op) if op.name != "cast" or example["dtype"] in dtypes]
+    varied = {}
+    for dtype in sorted(dtypes, key=lambda each: each is not DType.F32):
+        for example in examples if dtype is DType.F32 or op.name == "cast" else examples[:1]:
+            changed = in_dtype(example, dtype)
+            varied[repr(changed)] = changed
+    return [graph for example in varied.values() if (graph := _forward_graph(op, example)) is not None]
+
+
+def _forward_graph(op: Op, example: Example) -> Graph | None:
+    """None where `op` refuses the call, or records no node for it."""
+    try:
+        graph = round_trip_of_example(op, example, slice(0)).graph
+    except DecompError:
+        return None
+    return graph if graph.nodes else None
 
 
 def _guesses(op: Op) -> list[Example]:
     tensors = [name for name in op.input_names if name not in op.defaults]
     axes = {name: -1 for name in op.attribute_names if name in _AXIS_NAMES and name not in op.defaults}
-    return [{**dict.fromkeys(tensors, type), **({op.variadic: (type, type)} if op.variadic else {}), **axes} for type in GUESSES]
+    parts = [op.variadic] if op.variadic else []
+    return [{**dict.fromkeys(tensors, type), **dict.fromkeys(parts, (type, type)), **axes} for type in _GUESSES]

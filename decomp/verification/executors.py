@@ -1,6 +1,6 @@
 """Comparing an executor with the NumPy one. Many small graphs share one native build."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
@@ -46,21 +46,25 @@ def check_executor(trial: Trial, check_name: str, executor_name: str, run: Run) 
 def check_natively(trials: Sequence[Trial]) -> list[Check]:
     """A check for each trial. The graphs run side by side, each on its next case; alone only to shrink a failure."""
     recorded: dict[tuple[int, ...], Sequence[Array]] = {}
-    together = [trial for trial in trials if trial.cases]
-    compiled = compile(side_by_side([trial.subject.trusted for trial in together]), "native")
-    for turn in range(max((len(trial.cases) for trial in together), default=0)):
-        cases = [trial.cases[turn if turn < len(trial.cases) else 0] for trial in together]
-        inputs = [case.inputs_of(trial.subject.graph) for trial, case in zip(together, cases)]
-        with suppress(DecompError):  # each then runs alone, and the one at fault says why
-            results = compiled(**{f"{at}.{name}": array for at, each in enumerate(inputs) for name, array in each.items()})
-            for at, trial in enumerate(together):
-                recorded[_key(trial, inputs[at])] = [results[f"{at}.{name}"] for name in trial.subject.graph.outputs]
+    with suppress(DecompError):  # each then runs alone, and the one at fault says why
+        recorded.update(_run_together([trial for trial in trials if trial.cases]))
 
     def runner(trial: Trial) -> Run:
         alone: Callable[[], Callable[..., Sequence[Array]]] = cache(lambda: compile(trial.subject.trusted, "native"))
         return lambda arrays: recorded.get(_key(trial, arrays)) or alone()(**arrays)
 
     return [check_executor(trial, "native against NumPy", "the native executor", runner(trial)) for trial in trials]
+
+
+def _run_together(trials: Sequence[Trial]) -> Iterator[tuple[tuple[int, ...], Sequence[Array]]]:
+    if not trials:
+        return
+    compiled = compile(side_by_side([trial.subject.trusted for trial in trials]), "native")
+    for turn in range(max(len(trial.cases) for trial in trials)):
+        inputs = [cases[turn if turn < len(cases) else 0].inputs_of(subject.graph) for subject, _, cases in trials]
+        results = compiled(**{f"{at}.{name}": x for at, each in enumerate(inputs) for name, x in each.items()})
+        for at, trial in enumerate(trials):
+            yield _key(trial, inputs[at]), [results[f"{at}.{name}"] for name in trial.subject.graph.outputs]
 
 
 def _key(trial: Trial, arrays: Mapping[str, Array]) -> tuple[int, ...]:

@@ -1,11 +1,9 @@
-"""The public call that verifies a graph."""
+"""Checking a whole graph."""
 
 from collections.abc import Callable, Iterator, Sequence
-from numbers import Integral
 from typing import Any
 
 from decomp.runtime.compiled import compile
-from decomp.tracing import expect_graph
 from decomp.verification.comparison import Comparison
 from decomp.verification.examination import Judge, examine
 from decomp.verification.forward_calls import is_gradient
@@ -18,18 +16,10 @@ from decomp.verification.rule_checks import BUILT_IN_RULES, check_rewritten_node
 from decomp.verification.subject import Subject
 from primitives import Graph
 from primitives.op import Array
-from shape_infer import Condition, DecompError
+from shape_infer import Condition
 
 
-def verify(graph: Graph, against: Any = None, seed: int = 0, *, backend: str = "auto") -> Report:
-    """Check `graph`, as `backend` runs it, on sizes and values chosen to expose faults.
-
-    `against` is a function of NumPy arrays, another graph, or the path of an exported file. Without it, the graph is
-    compared with the framework that it came from, its gradients with finite differences of its forward ops, and the
-    work of any rules that were given to `decompose` with that of the built-in ones.
-    """
-    expect_graph(graph)
-    seed = expect_seed(seed)
+def verify_graph(graph: Graph, against: Any, seed: int, backend: str) -> Report:
     subject = Subject(graph)
     if against is None:
         return Report(merged(_default_checks(subject, seed, backend)), seed)
@@ -40,12 +30,6 @@ def verify(graph: Graph, against: Any = None, seed: int = 0, *, backend: str = "
         suspects = [subject] if oracle.graph is None else [subject, Subject(oracle.graph)]
         checks += [check for suspect in suspects for check in _node_checks(suspect, seed) if check.failure]
     return Report(merged(checks), seed)
-
-
-def expect_seed(seed: Any) -> int:
-    if not isinstance(seed, Integral) or int(seed) < 0:
-        raise DecompError(f"seed should be an integer, 0 or more, but is {seed!r}.")
-    return int(seed)
 
 
 def _default_checks(subject: Subject, seed: int, backend: str) -> Iterator[Check]:

@@ -1,10 +1,10 @@
-"""Checking ops and rules with no test written for them."""
+"""Checking ops with no test written for them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from decomp.composite import COMPOSITES
 from decomp.gradients import MASK
@@ -13,23 +13,27 @@ from decomp.runtime.compiled import compile
 from decomp.verification import references
 from decomp.verification.comparison import Comparison
 from decomp.verification.examination import Judge, examine
-from decomp.verification.examples import Example, examples_of, in_dtype, in_every_dtype
+from decomp.verification.examples import checked_through, examples_of, in_dtype, in_every_dtype
 from decomp.verification.executors import Trial, check_natively
 from decomp.verification.forward_calls import spec_of
 from decomp.verification.gradient_checks import SURROGATE, derivative_judges
-from decomp.verification.inputs.sampler import Effort
+from decomp.verification.inputs.sampler import BRIEF, THOROUGH, Effort
 from decomp.verification.oracles import Oracle
 from decomp.verification.report import Check, Report, merged
 from decomp.verification.round_trips import RoundTrip, is_surrogate, round_trip_of_example
-from decomp.verification.subject import Subject
 from primitives import DType
 from primitives.builder import Builder
 from primitives.op import PRIMITIVES, Op, Primitive
 from shape_infer import DecompError
 
-#: For an op's own examples, and for their variants in other dtypes.
-_THOROUGH, _BRIEF = Effort(cost=12_000_000, at_most=32), Effort(cost=2_000_000, at_most=14)
 _GRAPHS_PER_BUILD = 40
+
+
+class Call(NamedTuple):
+    """One way to call an op and take its gradient."""
+
+    trip: RoundTrip
+    effort: Effort
 
 
 class _Findings(NamedTuple):
@@ -40,32 +44,59 @@ class _Findings(NamedTuple):
 
 
 def checkable_ops() -> list[Op]:
-    """Every primitive, and every composite op but the gradient ops, which are checked through their forward ops."""
+    """Every op, but for the gradient ops that are checked through their forward ops."""
     import_installed_ops()
-    return [*PRIMITIVES.values(), *(op for op in COMPOSITES.values() if op.forward is None)]
+    return [op for op in (*PRIMITIVES.values(), *COMPOSITES.values()) if checked_through(op) is op]
 
 
-def checked_through(op: Op) -> Op:
-    while (forward := getattr(op, "forward", None)) is not None and not spec_of(op).examples:
-        op = forward
-    return op
-
-
-def verify_ops(
-    ops: Sequence[Op], seed: int = 0, backend: str = "auto", examples: Sequence[Example] = ()
-) -> Iterator[Report]:
+def verify_ops(ops: Sequence[Op], seed: int = 0, backend: str = "auto") -> Iterator[Report]:
     """A report for each op, in order. The NumPy executor always runs; the native one too, unless `backend` is NumPy."""
     is_native = compile(Builder().finish({}), backend).backend == "native"
     waiting: list[_Findings] = []
     for position, op in enumerate(ops, 1):
-        waiting.append(_examine_op(checked_through(op), seed, examples, is_native))
+        waiting.append(_examine_op(checked_through(op), seed, is_native))
         if not is_native or position == len(ops) or sum(len(each.trials) for each in waiting) >= _GRAPHS_PER_BUILD:
-            native = iter(check_natively([trial for each in waiting for trial in each.trials]) if is_native else ())
+            native = iter(check_natively([trial for each in waiting for trial in each.trials]))
             for forward, checks, trials in waiting:
-                # A primitive's NumPy meaning is its definition. An op's rule is the same on both executors.
+                # A primitive is written once for each executor. A composite op's rule is the same on both.
                 checks += [replace(next(native), is_independent=isinstance(forward, Primitive)) for _ in trials]
                 yield Report(merged(checks), seed, _title(forward))
             waiting = []
+
+
+def calls_of(op: Op, seed: int) -> Iterator[Call]:
+    """The op's examples; then some of them in other dtypes, and with only one gradient wanted."""
+    examples = examples_of(op)
+    yield from (Call(round_trip_of_example(op, example), THOROUGH) for example in examples)
+    if not examples:
+        return
+    # Only a composite op promises to compute in f32 and round once.
+    dtypes = (DType.F64,) if isinstance(op, Primitive) else (DType.F64, DType.BF16, DType.F16)
+    variants = [(in_dtype(examples[at % len(examples)], dtype), slice(None)) for at, dtype in enumerate(dtypes, seed)]
+    written = getattr(op, "written_gradient", None)
+    if written is not None and MASK in written.op.attribute_names:
+        variants += [(examples[0], slice(at, at + 1)) for at in range(len(written.wrt))]
+    for example, wrt in variants:
+        with suppress(DecompError):  # not every op takes every dtype
+            yield Call(round_trip_of_example(op, example, wrt), BRIEF)
+
+
+def check_call(op: Op, trip: RoundTrip, trial: Trial) -> list[Check]:
+    """On the NumPy executor: the values against the op's reference, and the gradients against differences too."""
+    subject, sampler, cases = trial
+    skipped = []
+    if not isinstance(op, Primitive) and spec_of(op).reference is None:
+        skipped.append(Check.skipped(references.NAME, "The op has no reference. Give it one with @checked."))
+    elif find_spec("torch") is None:
+        skipped.append(Check.skipped(references.NAME, "It is not installed."))
+    # With no reference, the op's own rule in float64 shows an overflow, though no mistake in the formula.
+    oracle = Oracle("its rule in float64", subject.outputs_in_float64) if skipped else references.oracle_of(op, trip)
+    judges = [Judge(oracle.name, Comparison(subject, subject.trusted_outputs, oracle, DType.F64), not skipped)]
+    if is_surrogate(op, trip.arguments):
+        skipped.append(Check.skipped("finite differences", SURROGATE))
+    elif subject.coarsest.compute is subject.coarsest:
+        judges += derivative_judges(trip, subject.trusted, sampler)
+    return examine(trip.graph, sampler, cases, judges) + skipped
 
 
 def _title(op: Op) -> str:
@@ -73,57 +104,19 @@ def _title(op: Op) -> str:
     return op.name if written is None else f"{op.name}, {written.op.name}"
 
 
-def _examine_op(op: Op, seed: int, given: Sequence[Example], is_native: bool) -> _Findings:
-    findings = _Findings(op, [], [])
-    examples = given or examples_of(op)
-    if not examples:
-        findings.checks.append(Check.skipped("examples", "It accepts no call that was guessed. Give it some with @checked."))
-    for example in examples:
-        trip = round_trip_of_example(op, example)
-        findings.trials.append(_examine_call(op, trip, seed, _THOROUGH, findings.checks))
-    for trip in _variants(op, examples, seed):
-        _examine_call(op, trip, seed, _BRIEF, findings.checks)
+def _examine_op(op: Op, seed: int, is_native: bool) -> _Findings:
+    checks, trials = list[Check](), list[Trial]()
+    try:
+        for trip, effort in calls_of(op, seed):
+            trial = Trial.of(trip.graph, seed, effort)
+            checks += check_call(op, trip, trial)
+            if any(check.failure for check in checks):
+                return _Findings(op, checks, [])
+            trials += [trial] * (is_native and effort is THOROUGH)
+    except DecompError as error:
+        return _Findings(op, [*checks, Check.failed("examples", f"An example cannot be traced: {error}")], [])
+    if not checks:
+        checks.append(Check.skipped("examples", "It accepts no call that was guessed. Give it some with @checked."))
     if isinstance(op, Primitive) and is_native:
-        forward_only = (round_trip_of_example(op, each, slice(0)).graph for each in in_every_dtype(op))
-        findings.trials.extend(Trial.of(graph, seed, _BRIEF, unrestricted=True) for graph in forward_only)
-    return findings if is_native else findings._replace(trials=[])
-
-
-def _variants(op: Op, examples: Sequence[Example], seed: int) -> Iterator[RoundTrip]:
-    """Examples in other dtypes, and with only one gradient wanted."""
-    written = getattr(op, "written_gradient", None)
-    variants: list[tuple[Mapping[str, Any], slice]] = []
-    # Only a composite op promises to compute in f32 and round once.
-    dtypes = (DType.F64,) if isinstance(op, Primitive) else (DType.F64, DType.BF16, DType.F16)
-    for offset, dtype in enumerate(dtypes if examples else ()):
-        variants.append((in_dtype(examples[(seed + offset) % len(examples)], dtype), slice(None)))
-    if examples and written is not None and MASK in written.op.attribute_names:
-        variants += [(examples[0], slice(at, at + 1)) for at in range(len(written.wrt))]
-    for example, wrt in variants:
-        with suppress(DecompError):  # not every op takes every dtype
-            yield round_trip_of_example(op, example, wrt)
-
-
-def _examine_call(op: Op, trip: RoundTrip, seed: int, effort: Effort, checks: list[Check]) -> Trial:
-    trial = subject, sampler, cases = Trial.of(trip.graph, seed, effort)
-    judges = [_value_judge(op, trip, subject, checks)]
-    if is_surrogate(op, trip.arguments):
-        checks.append(Check.skipped("finite differences", SURROGATE))
-    elif subject.coarsest.compute is subject.coarsest:
-        judges += derivative_judges(trip, subject.trusted, sampler)
-    if not any(check.failure for check in checks):
-        checks += examine(trip.graph, sampler, cases, judges)
-    return trial
-
-
-def _value_judge(op: Op, trip: RoundTrip, subject: Subject, checks: list[Check]) -> Judge:
-    """The op's reference. Failing that, its own rule in float64, which shows overflow but no mistake in the formula."""
-    reference = spec_of(op).reference
-    if reference is not None and find_spec("torch") is not None:
-        oracle = references.reference_oracle(reference, trip)
-        return Judge(oracle.name, Comparison(subject, subject.trusted_outputs, oracle, DType.F64))
-    if not isinstance(op, Primitive):
-        reason = "The op's spec has no reference." if reference is None else "It is not installed."
-        checks.append(Check.skipped(references.NAME, reason))
-    oracle = Oracle("its rule in float64", subject.outputs_in_float64)
-    return Judge(oracle.name, Comparison(subject, subject.trusted_outputs, oracle, DType.F64), is_independent=False)
+        trials += [Trial.of(graph, seed, BRIEF, unrestricted=True) for graph in in_every_dtype(op)]
+    return _Findings(op, checks, trials)

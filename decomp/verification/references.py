@@ -6,27 +6,39 @@ from typing import Any
 
 import numpy as np
 
+from decomp.exporters import to_torch
 from decomp.extras import import_extra
 from decomp.rewrite.rules import ByName
+from decomp.verification.forward_calls import spec_of
 from decomp.verification.inputs.roles import concrete
 from decomp.verification.oracles import Oracle
 from decomp.verification.round_trips import RoundTrip
 from decomp.verification.widened import widen
 from primitives import DType, Value
-from primitives.op import Array
+from primitives.op import Array, Op
 from primitives.replay import as_results
 
 NAME = "PyTorch"
 
 
-def reference_oracle(reference: Callable[..., Any], trip: RoundTrip) -> Oracle:
+def oracle_of(op: Op, trip: RoundTrip) -> Oracle:
     """It runs in float64. A run in the op's own dtype is the second opinion, for kinks that rounding moves."""
-    run = partial(_run, import_extra("torch", "Comparing with PyTorch"), ByName(reference), trip)
+    torch = import_extra("torch", "Comparing with PyTorch")
+    reference = spec_of(op).reference
+    if reference is None:  # a primitive, which the FX exporter spells in ATen ops
+        return Oracle(NAME, partial(_run_exported, to_torch(trip.graph)), is_executor=True)
+    run = partial(_run, torch, ByName(reference), trip)
 
     def in_float64(arrays: Mapping[str, Array]) -> list[Array | None]:
         return run({name: widen(array, DType.of(array.dtype)) for name, array in arrays.items()})
 
     return Oracle(NAME, in_float64, run, is_framework=True)
+
+
+def _run_exported(module: Callable[..., Any], arrays: Mapping[str, Array]) -> list[Array]:
+    from decomp.frontends.torch.arrays import to_array, to_tensor
+
+    return list(map(to_array, module(*map(to_tensor, arrays.values()))))
 
 
 def _run(torch: Any, reference: ByName, trip: RoundTrip, arrays: Mapping[str, Array]) -> list[Array | None]:
@@ -50,7 +62,8 @@ def _run(torch: Any, reference: ByName, trip: RoundTrip, arrays: Mapping[str, Ar
         if tracked:
             outputs, out_grads = [results[name] for name in tracked], [tensors[seeds[name]] for name in tracked]
             if all(output.shape == out_grad.shape for output, out_grad in zip(outputs, out_grads)):
-                found = torch.autograd.grad(outputs, [tensors[name] for name in gradients], out_grads, materialize_grads=True)
+                varied = [tensors[name] for name in gradients]
+                found = torch.autograd.grad(outputs, varied, out_grads, materialize_grads=True)
                 results |= zip(gradients.values(), found)
     rounded = {name: _rounded(to_array(result), graph.outputs[name].dtype) for name, result in results.items()}
     return list(map(rounded.get, graph.outputs))

@@ -79,6 +79,11 @@ class Check:
     def skipped(name: str, reason: str) -> Check:
         return Check(name, notes=(reason,))
 
+    @staticmethod
+    def failed(name: str, message: str) -> Check:
+        """For a failure that comes before any inputs are drawn."""
+        return Check(name, failure=Failure(message, ""))
+
     @property
     def status(self) -> Status:
         return "failed" if self.failure else "passed" if self.cases else "skipped"
@@ -148,7 +153,9 @@ class Report:
         lines.append(f"{'check':{width}}  result   cases  notes")
         for check in self.checks:
             row = f"{check.name:{width}}  {check.status:7}  {check.cases:5}  "
-            lines.append((row + f"\n{' ' * len(row)}".join(check.notes)).rstrip())
+            is_unshown = check.failure is not None and check.failure is not self.failures[0]
+            notes = [*(check.failure.message.splitlines() if check.failure and is_unshown else ()), *check.notes]
+            lines.append((row + f"\n{' ' * len(row)}".join(notes)).rstrip())
         return "\n".join([*lines, *(f"\n{failure}" for failure in self.failures[:1])])
 
     __repr__ = __str__

@@ -1,4 +1,4 @@
-"""Checking what a caller's rules or a target did to a graph, one place at a time.
+"""Checking pattern rules: alone, or by what they did to a graph, one place at a time.
 
 A rule that mishandles ties goes unseen in a whole model, whose inner values seldom tie. So each node that was not
 decomposed as usual is cut out and given hard values of its own. That also finds the first wrong node.
@@ -7,18 +7,23 @@ decomposed as usual is cut out and given hard values of its own. That also finds
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 
-from decomp.rewrite.decomposition import decompose
+from decomp.rewrite.decomposition import decompose, rewrite, rulebook
+from decomp.rewrite.rulebook import Attempt
+from decomp.rewrite.rules import Rule
 from decomp.runtime.compiled import compile
 from decomp.verification.comparison import Comparison
 from decomp.verification.examination import Judge, examine
-from decomp.verification.inputs.sampler import Effort, Sampler
-from decomp.verification.report import Check, Culprit
-from decomp.verification.subgraphs import cut_out, kind_of
+from decomp.verification.inputs.sampler import BRIEF, THOROUGH, Effort, Sampler
+from decomp.verification.report import Check, Culprit, Report, merged
+from decomp.verification.rule_examples import graphs_for
+from decomp.verification.subgraphs import cut_out, inlined, kind_of
 from decomp.verification.subject import Subject
 from primitives import Graph, Node
+from shape_infer import DecompError
 
 BUILT_IN_RULES = "the built-in rules"
-_DEEPEST_PATTERN = 5
+_REPLACED = "what it replaces"
+_DEEPEST_PATTERN, _MOST_GRAPHS_PER_RULE = 5, 12
 
 
 def check_rewritten_nodes(subject: Subject, seed: int, effort: Effort) -> Iterator[Check]:
@@ -35,11 +40,44 @@ def check_rewritten_nodes(subject: Subject, seed: int, effort: Effort) -> Iterat
             return
 
 
+def checkable_rules() -> list[Rule]:
+    """Our pattern rules and lowerings, and those of installed packages."""
+    return rulebook().in_order()
+
+
+def verify_rule(rule: Rule, seed: int = 0) -> Report:
+    """Compare what `rule` gives with what it replaces, wherever it fires on the examples of its ops."""
+    checks: list[Check] = []
+    seen = set()
+    try:
+        for graph in graphs_for(rule):
+            if (key := (fingerprint(graph), *(x.type for x in graph.inputs.values()))) in seen:
+                continue
+            seen.add(key)
+            if _fires(rule, graph):
+                subject = Subject(decompose(graph, rules=[rule]), inlined(graph))
+                checks.append(check_rewrite(_REPLACED, subject, seed, BRIEF if checks else THOROUGH))
+                if checks[-1].failure or len(checks) == _MOST_GRAPHS_PER_RULE:
+                    break
+    except DecompError as error:
+        checks.append(Check.failed(_REPLACED, str(error)))
+    advice = "It fires on no example of its ops. Verify a graph that was decomposed with it."
+    return Report(merged(checks or [Check.skipped(_REPLACED, advice)]), seed, f"rule {rule.name}, for {rule.root.name}")
+
+
+def _fires(rule: Rule, graph: Graph) -> bool:
+    attempts: list[Attempt] = []
+    rewrite(graph, rulebook(rules=[rule]), attempts.append)
+    return any(attempt.rule is rule and not attempt.obstacle for attempt in attempts)
+
+
 def check_rewrite(name: str, subject: Subject, seed: int, effort: Effort, culprit: Culprit | None = None) -> Check:
     """Compare a decomposed graph with `subject.trusted`."""
     sampler = Sampler(subject.composite, subject.trusted, seed, [each.condition for each in subject.graph.requirements])
     comparison = Comparison(subject, subject.runner(compile(subject.graph, "numpy")), subject.reference(BUILT_IN_RULES))
-    return examine(subject.graph, sampler, sampler.cases(effort), [Judge(name, comparison, locate=lambda _: culprit)])[0]
+    return examine(subject.graph, sampler, sampler.cases(effort), [Judge(name, comparison, locate=lambda _: culprit)])[
+        0
+    ]
 
 
 def fingerprint(graph: Graph) -> Hashable:

@@ -62,8 +62,12 @@ def side_by_side(graphs: Sequence[Graph]) -> Graph:
             for node in graph.nodes:
                 types = [_with_sizes(value, rename) for value in node.outputs]
                 operands = tuple(values[value] for value in node.inputs)
-                values.update(zip(node.outputs, builder.emit(node.op, operands, node.attrs.map_sizes(rename), types, node.origin)))
-            outputs |= {f"{number}.{name}": new for name, value in graph.outputs.items() if (new := values[value]) is not None}
+                values.update(
+                    zip(node.outputs, builder.emit(node.op, operands, node.attrs.map_sizes(rename), types, node.origin))
+                )
+            outputs |= {
+                f"{number}.{name}": new for name, value in graph.outputs.items() if (new := values[value]) is not None
+            }
     return builder.finish(outputs)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +56,10 @@ class Effort(NamedTuple):
 
     def shared(self, ways: int) -> Effort:
         return self._replace(cost=self.cost // max(ways, 1), at_least=1)
+
+
+#: For each of an op's own examples, and for their variants.
+THOROUGH, BRIEF = Effort(cost=12_000_000, at_most=32), Effort(cost=2_000_000, at_most=14)
 
 
 class Sampler:
@@ -211,3 +216,9 @@ class Sampler:
         if spoiled and any(np.any(output != output) for output in outputs):
             return set(self._lowered.inputs_reaching(spoiled[0].output)) or set(self.roles)
         return set()
+
+
+def expect_seed(seed: object) -> int:
+    if not isinstance(seed, Integral) or int(seed) < 0:
+        raise DecompError(f"seed should be an integer, 0 or more, but is {seed!r}.")
+    return int(seed)
