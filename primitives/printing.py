@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from primitives.graph import GradientOutput, Graph
 from primitives.node import Attributes, Node, Origin
-from primitives.types import DType
+from primitives.types import DTYPE_WORDS
 from shape_infer import Requirement, Sym, symbol_name
 
 #: The version of the format that we write. Every earlier one stays readable.
@@ -21,7 +21,6 @@ VERSION = 1
 MAX_INLINE = 64
 #: The words that stand for a value, in any letter case.
 WORDS = {"none": None, "true": True, "false": False, "nan": math.nan, "inf": math.inf}
-DTYPE_WORDS = {name: dtype for dtype in DType for name in (dtype.value, dtype.numpy.name)}
 #: safetensors keeps this key for itself.
 _RESERVED_KEY = "__metadata__"
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from enum import Enum
+from functools import cached_property
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from shape_infer import FormatError, Shape, ShapeError, Size, format_shape, product
@@ -39,13 +39,24 @@ class DType(Enum):
         if isinstance(spec, DType):
             return spec
         try:
-            return _BY_NAME[spec.strip().lower() if isinstance(spec, str) else np.dtype(spec).name]
+            return DTYPE_WORDS[spec.strip().lower() if isinstance(spec, str) else np.dtype(spec).name]
         except (KeyError, TypeError):
             raise ShapeError(f"The dtype {spec} is not one of {', '.join(map(str, DType))}.") from None
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
-        return _NUMPY[self]
+        if self is BF16:
+            import ml_dtypes  # noqa: F401  (it teaches NumPy the name, and takes as long to import as all the rest)
+        return np.dtype(_NUMPY_NAMES[self])
+
+    @property
+    def finfo(self) -> Any:
+        """The precision and range of a floating dtype, as `numpy.finfo` gives them."""
+        if self is BF16:
+            import ml_dtypes
+
+            return ml_dtypes.finfo(self.numpy)
+        return np.finfo(self.numpy)
 
     @property
     def is_float(self) -> bool:
@@ -74,9 +85,11 @@ BOOL, I8, U8, I32, I64, F16, BF16, F32, F64 = (
     DType.BOOL, DType.I8, DType.U8, DType.I32, DType.I64, DType.F16, DType.BF16, DType.F32, DType.F64
 )  # fmt: skip
 _FLOATS = frozenset({F16, BF16, F32, F64})
-_SCALARS = (np.bool_, np.int8, np.uint8, np.int32, np.int64, np.float16, ml_dtypes.bfloat16, np.float32, np.float64)
-_NUMPY: dict[DType, np.dtype[Any]] = {dtype: np.dtype(scalar) for dtype, scalar in zip(DType, _SCALARS)}
-_BY_NAME = {name: dtype for dtype in DType for name in (dtype.value, dtype.numpy.name)}
+_NUMPY_NAMES = dict(
+    zip(DType, ("bool", "int8", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64"))
+)
+#: Each dtype by its own name and by NumPy's.
+DTYPE_WORDS = {name: dtype for dtype in DType for name in (dtype.value, _NUMPY_NAMES[dtype])}
 
 
 class TensorType(NamedTuple):

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, TypeVar
 
 from decomp.files.text import did_you_mean, error_at
-from primitives.printing import DTYPE_WORDS, WORDS
-from primitives.types import MAX_RANK, TensorType
+from primitives.printing import WORDS
+from primitives.types import DTYPE_WORDS, MAX_RANK, TensorType
 from shape_infer import Condition, DecompError, FormatError, symbol, symbols_in
 from shape_infer.text import SizeParser
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from decomp.verification.examination import Fault, Unsettled, Verdict
 from decomp.verification.inputs.sampler import Case
+from decomp.verification.inputs.values import Style
 from decomp.verification.oracles import Oracle, consult
 from decomp.verification.reproducer import element_assertion
 from decomp.verification.rounding import MARGIN, NAN_AT_A_BRANCH, NONFINITE_PRODUCT, TIES_IN_A_SORT, UNIT
@@ -43,6 +43,8 @@ class Comparison:
             is_valid = not isinstance(error, IndexOutOfRange) or self._is_valid(case)
             return Fault(f"The graph raises {_describe(error)}") if is_valid else Unsettled()
         self._calibrate(case, ours)
+        if not self._oracle.suits(case):
+            return Unsettled()
         try:
             theirs = consult(self._oracle.run, case.inputs_of(self._subject.graph))
             pairs = {name: (a, _as_array(b, a)) for name, a, b in zip(self._typical, ours, theirs) if b is not None}
@@ -54,14 +56,12 @@ class Comparison:
         with np.errstate(all="ignore"):
             verdicts = self._verdicts(case, pairs)
         faults = {name: verdict for name, verdict in verdicts.items() if isinstance(verdict, Fault)}
-        if faults and self._oracle.is_framework and case.work.has_empty:
-            return Unsettled(f"It differs from {self._oracle.name} on empty tensors, where frameworks are unreliable.")
         self.wrong_outputs = list(faults) or self.wrong_outputs
         return next(iter([*faults.values(), *verdicts.values()]), None)
 
     def _is_valid(self, case: Case) -> bool:
         """Whether the built-in rules, or the framework, accept indices that the graph refuses."""
-        if self._oracle.is_framework and not case.work.has_empty:
+        if self._oracle.is_framework and self._oracle.suits(case):
             with suppress(Exception):
                 consult(self._oracle.run, case.inputs_of(self._subject.graph))
                 return True
@@ -97,7 +97,8 @@ class Comparison:
                 found = f"(results[{name!r}].shape, results[{name!r}].dtype.name)"
                 return {name: Fault(message, f"assert {found} == {theirs.shape, theirs.dtype.name}")}
         largest = max((abs(x[np.isfinite(x)]).max(initial=0) for x in self._floats(case)), default=0)
-        looseness = np.clip(float(largest), _ORDINARY_MAGNITUDE, _LARGEST_MAGNITUDE) / _ORDINARY_MAGNITUDE
+        limit = np.inf if case.style is Style.OFFSET else _LARGEST_MAGNITUDE
+        looseness = np.clip(float(largest), _ORDINARY_MAGNITUDE, limit) / _ORDINARY_MAGNITUDE
         precise: dict[str, Any] | None = None
         verdicts: dict[str, Fault | Unsettled] = {}
         for name, (ours, theirs) in pairs.items():
@@ -180,7 +181,7 @@ def _differs(ours: Array, theirs: Array, tolerance: Array) -> Array:
     dtype = DType.of(ours.dtype)
     if not dtype.is_float:
         return np.asarray((ours != theirs) & ~(abs(ours.astype(np.float64) - theirs) < tolerance))
-    limit = float(ml_dtypes.finfo(dtype.numpy).max)  # rounding can decide whether a result overflows
+    limit = float(dtype.finfo.max)  # rounding can decide whether a result overflows
     a, b = (np.clip(each.astype(np.float64), -limit, limit) for each in (ours, theirs))
     return np.asarray(~((abs(a - b) <= tolerance) | (np.isnan(a) & np.isnan(b))))
 

@@ -5,8 +5,6 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
-
 import primitives as p
 from decomp import ops
 from decomp.frontends.torch.table import aten
@@ -162,6 +160,6 @@ def masked_fill(x: Value, mask: Value, value: Value) -> Value:
 def nan_to_num(x: Value, nan: float | None, high: float | None, low: float | None) -> Value:
     if not x.dtype.is_float:
         return x
-    largest = float(ml_dtypes.finfo(x.dtype.numpy).max)
+    largest = float(x.dtype.finfo.max)
     finite = where(x == math.inf, largest if high is None else high, x)
     return where(isnan(x), nan or 0, where(x == -math.inf, -largest if low is None else low, finite))

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import ml_dtypes
-
 from decomp import ops
 from decomp.frontends.torch.table import aten
 from decomp.ops.extrema import reduced_shape
@@ -51,7 +49,7 @@ def layer_norm_backward(
 
 @aten("_fused_rms_norm")
 def rms_norm(x: Value, shape: Shape, weight: Optional, eps: float | None) -> Any:
-    eps = float(ml_dtypes.finfo(x.dtype.compute.numpy).eps) if eps is None else eps
+    eps = float(x.dtype.compute.finfo.eps) if eps is None else eps
     return ops.rms_norm(x, weight, axis=_trailing(x, shape), eps=eps)
 
 

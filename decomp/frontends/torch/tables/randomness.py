@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import ml_dtypes
-
 from decomp import ops
 from decomp.frontends.torch.table import aten
 from decomp.ops.randomness import random_normal, random_uniform
@@ -51,7 +49,7 @@ def bernoulli(x: Value, p: Any = None) -> Value:
 def rand(shape: Shape, *, result_dtype: DType) -> Value:
     """Rounding to f16 or bf16 must not reach 1, so those get fewer digits."""
     draws = random_uniform(shape, result_dtype)
-    steps = 2.0 ** (ml_dtypes.finfo(result_dtype.numpy).nmant + 1)
+    steps = 2.0 ** (result_dtype.finfo.nmant + 1)
     return draws if draws.dtype is result_dtype else floor(draws * steps) / steps
 
 
