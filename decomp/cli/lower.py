@@ -8,23 +8,23 @@ import click
 import decomp
 from decomp.cli.console import before_and_after, console, print_json, working
 from decomp.cli.models import MODEL_HELP, model_argument
-from decomp.cli.options import json_option, keep_option, sizes_option
-from decomp.cli.scripts import import_script
+from decomp.cli.options import json_option, keep_option, rules_option, sizes_option, target_option
 from decomp.cli.writing import output_option, write_graph
 from decomp.rewrite.rules import Rule
+from decomp.targets import TargetLike
 from primitives import Graph
 from primitives.replay import fix_sizes
 
 #: The formats that `verify` can run.
-_RUNNABLE = (".onnx", ".mlir")
+_RUNNABLE = (".onnx", ".mlir", ".c")
 
 
 @click.command(epilog=MODEL_HELP)
 @output_option("Write the result.")
-@click.option("--verify", is_flag=True, help="Check the result, and then each .onnx or .mlir file in its own runtime.")
+@click.option("--verify", is_flag=True, help="Check the result, and then each .onnx, .mlir or .c file, by running it.")
 @keep_option
-@click.option("-t", "--target", metavar="NAME|FILE", help="Stop at the ops of onnx, stablehlo or a .toml file.")
-@click.option("--rules", "scripts", multiple=True, metavar="FILE.py", help="Use the pattern rules in this file.")
+@target_option
+@rules_option
 @sizes_option
 @json_option
 @model_argument
@@ -33,8 +33,8 @@ def lower(
     outputs: Sequence[Path],
     verify: bool,
     keep: Sequence[str],
-    target: str | None,
-    scripts: Sequence[str],
+    target: TargetLike,
+    rules: Sequence[Rule],
     sizes: Mapping[str, int],
     as_json: bool,
 ) -> None:
@@ -49,7 +49,6 @@ def lower(
       decomp lower ops.py:backward --input "x=f32[N, C]" -o kernel.c
     """
     screen = console(quiet=as_json)
-    rules = [each for script in scripts for each in _rules_in(script)]
     with working("Decomposing"):
         low = decomp.decompose(fix_sizes(graph, sizes) if sizes else graph, keep, target, rules)
     screen.print(before_and_after(graph, low))
@@ -75,10 +74,3 @@ def lower(
         print_json({"ok": ok, **counts, "written": list(map(str, written)), "checks": reports})
     if not ok:
         raise click.ClickException("The check failed." if written else "The check failed, so nothing was written.")
-
-
-def _rules_in(script: str) -> list[Rule]:
-    rules = [value for value in vars(import_script(script)).values() if isinstance(value, Rule)]
-    if not rules:
-        raise decomp.DecompError(f"{script} defines no rule. Make one with @decomp.rule.")
-    return rules

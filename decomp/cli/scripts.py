@@ -10,7 +10,7 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from types import ModuleType
 
-from decomp.extras import EXTRAS, missing_extra
+from decomp.extras import EXTRA_OF, missing_extra
 from decomp.files.paths import existing_file
 from shape_infer import DecompError
 
@@ -46,7 +46,7 @@ def running(script: str) -> Iterator[None]:
         with redirect_stdout(sys.stderr):
             yield
     except (Exception, SystemExit) as error:
-        if isinstance(error, ModuleNotFoundError) and error.name in EXTRAS:
+        if isinstance(error, ModuleNotFoundError) and error.name in EXTRA_OF:
             raise missing_extra(error.name, script) from error
         detail = error.msg if isinstance(error, SyntaxError) else error
         kind = "" if isinstance(error, DecompError) else f"{type(error).__name__}: "

@@ -112,7 +112,7 @@ def _check_version(source: Source, scanner: Scanner | None) -> None:
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", word) and float(word) > VERSION:
         scanner.fail(
             f"The file has version {word} of the format, which is newer than this release reads (up to {VERSION}). "
-            "Upgrade with: pip install --upgrade primdecomp"
+            "Install a later release of primdecomp."
         )
     if not scanner.accept_word(str(VERSION)):
         scanner.expected(f"the format's version, {VERSION}")

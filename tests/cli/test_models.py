@@ -119,7 +119,7 @@ def test_a_scripts_mistake_gets_its_line_and_no_traceback(cli, rest, message):
     [
         ("\ndef build(:", "bad.py, line 2: SyntaxError"),
         ("raise SystemExit(0)", "bad.py, line 1: SystemExit"),
-        ("import torch", 'pip install "primdecomp[torch]"'),
+        ("import torch", 'pip install "torch>='),
     ],
 )
 def test_a_script_that_cannot_be_imported_is_reported(cli, monkeypatch, text, message):
