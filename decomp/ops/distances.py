@@ -64,7 +64,7 @@ def _pairs(x: Value) -> tuple[Size, Value, Value]:
 
 
 @checked(
-    *(dict(x="f32[N, C + 1]", p=p) for p in _POWERS),
+    *(dict(x="f32[N + 1, C + 1]", p=p) for p in _POWERS),  # with no row, PyTorch's gradient crashes
     reference=lambda torch, x, p: torch.pdist(x, p),
     conventions=_CONVENTIONS,
 )

@@ -5,7 +5,7 @@ from typing import Any
 from decomp.composite import op
 from decomp.gradients import gradient_of
 from decomp.ops.exponentials import log1p
-from decomp.ops.formulas import expect_like, expect_option, magnitude, times
+from decomp.ops.formulas import expect_like, expect_option, times
 from decomp.ops.rounding import sign
 from decomp.ops.smooth_activations import log_sigmoid, sigmoid
 from decomp.spec import checked
@@ -68,6 +68,11 @@ def mse_loss_grad(x: Value, target: Value, out_grad: Value, *, reduction: str = 
     return _error(x, target) * grad_of_each(2 * out_grad, x.shape, reduction)
 
 
+def _held_within(error: Value, delta: float) -> Value:
+    check(delta > 0, f"delta should be positive, but is {delta}.")
+    return smaller(larger(error, -delta), delta)
+
+
 @checked(
     *_examples(delta=0.5),
     reference=lambda torch, x, target, delta, reduction: torch.nn.functional.huber_loss(x, target, reduction, delta),
@@ -75,16 +80,15 @@ def mse_loss_grad(x: Value, target: Value, out_grad: Value, *, reduction: str = 
 @op
 def huber_loss(x: Value, target: Value, *, delta: float = 1, reduction: str = "mean") -> Value:
     """Half the squared error up to `delta`, and a straight line beyond."""
-    check(delta > 0, f"delta should be positive, but is {delta}.")
-    size = magnitude(_error(x, target))
-    curved = smaller(size, delta)
-    return reduce_losses(curved * (size - 0.5 * curved), reduction)
+    error = _error(x, target)
+    held = _held_within(error, delta)
+    return reduce_losses(held * (error - 0.5 * held), reduction)
 
 
 @gradient_of(huber_loss, wrt="x")
 def huber_loss_grad(x: Value, target: Value, out_grad: Value, *, delta: float = 1, reduction: str = "mean") -> Value:
     """The error, held within `delta` of 0, times the gradient."""
-    return smaller(larger(_error(x, target), -delta), delta) * grad_of_each(out_grad, x.shape, reduction)
+    return _held_within(_error(x, target), delta) * grad_of_each(out_grad, x.shape, reduction)
 
 
 @checked(
@@ -107,6 +111,7 @@ def smooth_l1_loss(x: Value, target: Value, *, beta: float = 1, reduction: str =
 @gradient_of(smooth_l1_loss, wrt="x")
 def smooth_l1_loss_grad(x: Value, target: Value, out_grad: Value, *, beta: float = 1, reduction: str = "mean") -> Value:
     """The error over `beta`, held within 1 of 0, times the gradient."""
+    check(beta >= 0, f"beta cannot be negative, but is {beta}.")
     if beta == 0:
         return sign(_error(x, target)) * grad_of_each(out_grad, x.shape, reduction)
     return huber_loss_grad(x, target, out_grad / beta, delta=beta, reduction=reduction)
@@ -133,7 +138,7 @@ def soft_margin_loss_grad(x: Value, target: Value, out_grad: Value, *, reduction
 
 
 #: PyTorch's floors, which keep the loss and its gradient finite at probabilities of 0 and 1.
-_LOWEST_LOG, _LOWEST_VARIANCE = -100, 1e-12
+_LOWEST_LOG, _LOWEST_VARIANCE = -100, 9.999999960041972e-13  # its 1e-12 is an f32, in every dtype
 
 
 def _binary_cross_entropy_in_torch(torch: Any, x: Any, target: Any, weight: Any, reduction: str) -> Any:
