@@ -89,10 +89,9 @@ def _check_primitive(op: Op, compiler: Compiler, target: Target, dtypes: Sequenc
         return Check.skipped(op.name, "It takes none of these dtypes.")
     if not passed:
         return Check.failed(op.name, f"{op.name} is missing. {checks[0].notes[0]}")
-    notes = " ".join(dict.fromkeys(passed)) + ("" if op.name in target.ops else ", as lowered")
-    return replace(
-        merged(checks)[0], notes=(notes + (lacking and f"; lacks {' '.join(dict.fromkeys(lacking))}" or ""),)
-    )
+    note = " ".join(dict.fromkeys(passed)) + ("" if op.name in target.ops else ", as lowered")
+    note += f"; not implemented: {' '.join(dict.fromkeys(lacking))}" if lacking else ""
+    return replace(merged(checks)[0], notes=(note,))
 
 
 def _dtype_of(graph: Graph) -> DType:

@@ -30,6 +30,8 @@ _PRECISION = {DType.F64: 1e-6, DType.F32: 1e-4, DType.F16: 5e-3, DType.BF16: 3e-
 _NOISE = 2.0**-48
 _MOST_DIRECTIONS, _JOINT_PROBES = 6, 3
 _MOST_ELEMENTS = 50_000
+#: A step is lost in these, or crosses a kink that is nearer than it is long.
+_NOT_DIFFERENCED = (Style.NAN, Style.INFINITE, Style.OFFSET, Style.NEAR_TIES)
 _AT_A_KINK = Unsettled("Points with no derivative were left out.")
 
 
@@ -106,7 +108,7 @@ class Differences:
 
         def judge(case: Case) -> Verdict:
             is_long = case.style is not Style.ORDINARY and case.work.largest > _MOST_ELEMENTS
-            if case.style in (Style.NAN, Style.INFINITE) or (is_long and case.sizes):
+            if case.style in _NOT_DIFFERENCED or (is_long and case.sizes):
                 return Unsettled()
             try:
                 with np.errstate(all="ignore"):

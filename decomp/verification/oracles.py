@@ -16,6 +16,8 @@ from decomp.extras import import_extra
 from decomp.files.dg import SUFFIX, load_dg
 from decomp.files.paths import existing_file
 from decomp.runtime.compiled import compile
+from decomp.verification.inputs.sampler import Case
+from decomp.verification.inputs.values import Style
 from decomp.verification.widened import widen
 from primitives import DType, Graph
 from primitives.op import Array
@@ -40,6 +42,8 @@ class Oracle:
     is_executor: bool = False
     #: A framework refuses some inputs, and has NaN where we have a number. It lacks the outputs that `grad` adds.
     is_framework: bool = False
+    #: Whether to ask it about a case at all.
+    suits: Callable[[Case], bool] = lambda case: True
     enough: float = float("inf")
     #: The graph that it runs, if it is one.
     graph: Graph | None = None
@@ -60,7 +64,8 @@ def framework_oracle(run: Run, name: str) -> Oracle:
     def precise_run(arrays: Mapping[str, Array]) -> Sequence[Any]:
         return run({key: widen(array, DType.of(array.dtype)) for key, array in arrays.items()})
 
-    return Oracle(name, run, precise_run, is_framework=True)
+    # Some of a framework's kernels crash the process on an empty tensor.
+    return Oracle(name, run, precise_run, is_framework=True, suits=lambda case: not case.work.has_empty)
 
 
 def consult(run: Run, arrays: Mapping[str, Array]) -> list[Any]:
@@ -151,20 +156,27 @@ def _conditions_of(other: Graph, shapes: Mapping[str, Sequence[Size]]) -> list[C
 
 
 def _file(path: Path, graph: Graph) -> Oracle:
+    from decomp.exporters.c.loading import ExportedLibrary
     from decomp.exporters.runtimes import load_exported
 
     runner = load_exported(path)
-    is_onnx = path.suffix.lower() == ".onnx"
-    declared = _onnx_inputs(path) if is_onnx else _stablehlo_inputs(path, graph.input_names)
+    match path.suffix.lower():
+        case ".onnx":
+            runtime, declared = "ONNX Runtime", _onnx_inputs(path)
+        case ".c":
+            runtime, declared = "C", ExportedLibrary(path).static_sizes
+        case _:
+            runtime, declared = "XLA", _stablehlo_inputs(path, graph.input_names)
     by_name = set(declared) <= set(graph.inputs)
     sources = _pair_up(list(declared), graph.input_names if by_name else _unstored(graph), path.name)
     # A file written with `sizes=` takes only those.
     pairs = (pair for theirs, ours in sources.items() for pair in zip(graph.inputs[ours].shape, declared[theirs]))
     return Oracle(
-        f"{path.name} in {'ONNX Runtime' if is_onnx else 'XLA'}",
+        f"{path.name} in {runtime}",
         lambda arrays: runner({theirs: arrays[ours] for theirs, ours in sources.items()}),
         conditions=[eq(size, fixed) for size, fixed in pairs if fixed is not None and not isinstance(size, int)],
-        enough=float("inf") if is_onnx else _MOST_CASES_IN_XLA,
+        suits=lambda case: case.style is not Style.OFFSET,  # that would judge the runtime's kernels, not the file
+        enough=_MOST_CASES_IN_XLA if runtime == "XLA" else float("inf"),
     )
 
 

@@ -41,7 +41,7 @@ def plan(space: SizeSpace, rng: Generator, example: Sizes | None = None) -> Iter
 
 def _hard_values(space: SizeSpace, base: Sizes, names: list[str]) -> Iterator[Step]:
     """Each style on small tensors, then on longer ones. Static sizes may be tiny, so they get more draws."""
-    yield from (Step(base, style) for style in (*_HARD_STYLES, Style.NEGATIVE))
+    yield from (Step(base, style) for style in (*_HARD_STYLES, Style.NEGATIVE, Style.NEAR_TIES, Style.OFFSET))
     for name in (names or [""] * 4)[:4]:
         longer = space.near({**base, name: base[name] + 16}, [name]) if name else base
         yield from (Step(longer, style) for style in _HARD_STYLES[:4])
@@ -72,6 +72,7 @@ def _spans(space: SizeSpace, least: Sizes, base: Sizes, names: list[str], rng: G
         yield from (Step(long, Style.POSITIVE), Step(long, Style.NEGATIVE))
     if not names:
         yield Step(base, Style.POSITIVE)
+    yield from (Step(space.near({name: size + 8 for name, size in base.items()}), Style.NEAR_TIES) for _ in names[:1])
     for length in (_WHOLE_VECTORS, *_PAST_A_VECTOR[:2], *_PAST_A_VECTOR[4:]):
         yield from (Step(space.near({**least, name: length}, [name])) for name in reversed(space.names))
 

@@ -4,6 +4,7 @@ import math
 from enum import Enum
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 from numpy.random import Generator
 
@@ -15,12 +16,14 @@ class Style(Enum):
     ORDINARY = "ordinary values"
     EXAMPLE = "the captured example"
     TIES = "ties"
+    NEAR_TIES = "values that nearly tie"
     CONSTANT = "equal values"
     KINKS = "values at kinks"
     ZEROS = "zeros"
     TAILS = "far tails"
     POSITIVE = "positive values"
     NEGATIVE = "negative values"
+    OFFSET = "values with a large mean"
     NAN = "NaN"
     INFINITE = "infinities"
 
@@ -47,6 +50,10 @@ _TAILS = {
     DType.F32: (1e-7, 1e-4, 10, 18, 25, 50, 100, 300),
     DType.F64: (1e-12, 1e-5, 10, 25, 40, 100, 400, 800),
 }
+#: A sum of these in half precision rounds the same way at each step, and then stops growing.
+_SAME_SIGN = (0.55, 0.95)
+#: A mean at which a variance from the sum of squares has no digits left. Half precision has none to lose.
+_OFFSETS = {DType.F32: 2.0**12, DType.F64: 2.0**24}
 _SMALL_INTEGERS = (-3, 7)
 
 
@@ -89,17 +96,21 @@ def _hard_floats(
 ) -> tuple[Array, float]:
     """Hard values, and the share of the elements that take them."""
     if style in (Style.POSITIVE, Style.NEGATIVE):
-        return rng.uniform(0.5, 1.5, shape) * (1 if style is Style.POSITIVE or palette.is_gradient else -1), 1
+        return rng.uniform(*_SAME_SIGN, shape) * (1 if style is Style.POSITIVE or palette.is_gradient else -1), 1
     if style in (Style.NAN, Style.INFINITE):
         choices = [np.nan] if style is Style.NAN else [np.inf, -np.inf]
         return rng.choice(choices, shape), 0.05 * (not palette.is_gradient or shared % 2)
     if not palette.is_gradient:
-        if style in (Style.TIES, Style.CONSTANT):
+        if style is Style.OFFSET:
+            return rng.standard_normal(shape) + _OFFSETS.get(dtype, 0), 1
+        if style in (Style.TIES, Style.NEAR_TIES, Style.CONSTANT):
             inside = _GRID[palette.admits(_GRID)]
             grid = inside if inside.size > 1 else _ordinary(np.random.default_rng(shared), _GRID.shape, palette)
-            return rng.choice(
-                np.random.default_rng(shared).permutation(grid)[: 3 if style is Style.TIES else 1], shape
-            ), 1
+            tied = rng.choice(
+                np.random.default_rng(shared).permutation(grid)[: 1 if style is Style.CONSTANT else 3], shape
+            )
+            last_places = rng.integers(0, 3 if style is Style.NEAR_TIES else 1, shape)
+            return tied * (1 + last_places * float(ml_dtypes.finfo(dtype.numpy).eps)), 1
         kinks = [*palette.kinks, *filter(math.isfinite, (palette.low, palette.high))]
         if style is Style.KINKS and kinks:
             return _each_of(rng, np.add.outer(kinks, [0, 0, 0, -1 / 64, 1 / 64, -0.75, 0.75]).ravel(), shape), 0.9
