@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from decomp.exporters.c.loading import ExportedLibrary
 from decomp.exporters.onnx.writer import ELEMENT_TYPES
 from decomp.extras import import_extra
 from decomp.files.paths import PathLike, existing_file
@@ -22,9 +23,9 @@ Runner: TypeAlias = Callable[[Mapping[str, Array]], list[Array]]
 
 
 def load_exported(path: PathLike, runtime: str | None = None) -> Runner:
-    """Load an `.onnx` file in `"onnxruntime"`, or an `.mlir` file in `"xla"` (the default) or `"iree"`.
+    """Load an `.onnx` file in `"onnxruntime"`, an `.mlir` file in `"xla"` (the default) or `"iree"`, or a `.c` file.
 
-    ONNX may be given only some of the stored inputs. Whatever the runtime refuses is a DecompError.
+    ONNX and C may be given only some of the stored inputs. Whatever the runtime refuses is a DecompError.
     """
     file = existing_file(path)
     loaders = _LOADERS.get(file.suffix.lower())
@@ -98,4 +99,5 @@ def _in_iree(file: Path) -> Runner:
 _LOADERS: dict[str, dict[str, Callable[[Path], Runner]]] = {
     ".onnx": {"onnxruntime": _in_onnxruntime},
     ".mlir": {"xla": _in_xla, "iree": _in_iree},
+    ".c": {"C": lambda file: ExportedLibrary(file).run},
 }

@@ -79,7 +79,7 @@ class Toolchain(NamedTuple):
     def _build(self, sources: Sequence[str], library: Path) -> None:
         units = [library.with_name(f"unit{number}.c") for number in range(len(sources))]
         for unit, source in zip(units, sources):
-            unit.write_text(source, encoding="ascii")
+            unit.write_text(source, encoding="utf-8")
         if len(units) > 1:
             with ThreadPoolExecutor(usable_cores()) as pool:
                 list(pool.map(lambda unit: self._run("-c", unit, "-o", unit.with_suffix(".o")), units))

@@ -10,6 +10,12 @@ enum {
     PD_LEAST_SHARED_WORK = 16384, /* the elements that are worth handing to another thread */
 };
 
+/* A standalone program has a bit here for each kind of step that it uses, so that the others' code is dropped. */
+#ifndef PD_LIBRARY_STEPS
+#define PD_LIBRARY_STEPS (~0)
+#endif
+#define PD_IS(step, wanted) ((PD_LIBRARY_STEPS & 1 << wanted) && (step)->kind == wanted)
+
 /* Where a temporary is in the arena, whose start is the team's scratch. */
 typedef struct {
     i64 offset, bytes, bytes_per_thread;
@@ -86,9 +92,9 @@ static void pd_run_contraction(const pd_team *team, const pd_step *step, const p
         loops[loop] = (pd_loop){(pd_role)fields[0], fields[1], fields[2], fields[3], fields[4]};
     }
     void *const a = call->buffers[0].data, *const b = call->buffers[1].data, *const c = call->buffers[2].data;
-    if (step->kind == PD_CONTRACT_F32)
+    if (PD_IS(step, PD_CONTRACT_F32))
         pd_contract_f32(team, count, loops, (f32 *)a + at[0], (f32 *)b + at[1], (f32 *)c + at[2]);
-    else
+    else if (PD_IS(step, PD_CONTRACT_F64))
         pd_contract_f64(team, count, loops, (f64 *)a + at[0], (f64 *)b + at[1], (f64 *)c + at[2]);
 }
 #endif
@@ -97,7 +103,7 @@ static void pd_run_step(const pd_team *team, const pd_step *step, pd_call *call)
     const i64 *const sizes = call->sizes;
     if (step->kind == PD_RUN_KERNEL) {
         pd_share(team, step->kernel, call, sizes[0], sizes[1]);
-    } else if (step->kind == PD_SORT_I64 || step->kind == PD_SORT_F64) {
+    } else if (PD_IS(step, PD_SORT_I64) || PD_IS(step, PD_SORT_F64)) {
         const i64 rows = sizes[0] * sizes[2];
         pd_share(team, step->kind == PD_SORT_F64 ? pd_sort_floats : pd_sort_integers, call, rows, 16 * rows * sizes[1]);
 #ifndef PD_NO_CONTRACTIONS
