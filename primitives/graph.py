@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from numpy.typing import NDArray
 from primitives.node import Node
 from primitives.value import Value
 from shape_infer import Binder, Requirement
+
+if TYPE_CHECKING:
+    from primitives.signature import Results
 
 
 class GradientOutput(NamedTuple):
@@ -107,6 +110,12 @@ class Graph:
             if not reached.isdisjoint(node.outputs):
                 reached.update(operand for operand in node.inputs if operand is not None)
         return [name for name, candidate in self.inputs.items() if candidate in reached]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Results[Value]:
+        """Inside `trace`, apply the graph to symbolic values. Its stored inputs become those of the new graph."""
+        from primitives.inlining import inline
+
+        return inline(self, args, kwargs)
 
     def __repr__(self) -> str:
         return f"<Graph: {len(self.inputs)} inputs, {len(self.nodes)} nodes, {len(self.outputs)} outputs>"

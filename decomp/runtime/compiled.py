@@ -6,13 +6,15 @@ from numbers import Integral
 from typing import Any
 
 from decomp.rewrite.decomposition import decompose
-from decomp.runtime.calling import Results, gather_inputs
+from decomp.runtime.calling import gather_inputs
 from decomp.runtime.interpreter import Interpreter
 from decomp.runtime.machine import usable_cores
 from decomp.runtime.native.executable import Executable
 from decomp.runtime.native.toolchain import CompilerError
 from decomp.tracing import expect_graph
 from primitives import Graph
+from primitives.op import Array
+from primitives.signature import Results
 from shape_infer import DecompError
 
 BACKENDS = ("auto", "native", "numpy")
@@ -25,14 +27,14 @@ class Compiled:
     def __init__(self, graph: Graph, native: Executable | None) -> None:
         self.graph = graph
         self.backend = "numpy" if native is None else "native"
-        self._results = Results.named(graph.output_names)
+        self._results: type[Results[Array]] = Results.named(graph.output_names)
         self._native = native
         self._run = Interpreter(graph).bind_and_run if native is None else native.run
 
     def __repr__(self) -> str:
         return f"<Compiled on {self.backend}: {self.graph!r}>"
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Results:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Results[Array]:
         outputs = None if kwargs or self._native is None else self._native.run_again(args)
         return self._results(outputs or self._run(gather_inputs(self.graph, args, kwargs)))
 
@@ -40,7 +42,7 @@ class Compiled:
 def compile(graph: Graph, backend: str = "auto", threads: int | None = None) -> Compiled:
     """Decompose what is left of `graph`, and prepare it to run."""
     expect_graph(graph)
-    if backend not in BACKENDS:
+    if not isinstance(backend, str) or backend not in BACKENDS:
         raise DecompError(f"backend should be one of {', '.join(BACKENDS)}, but is {backend!r}.")
     if threads is not None and (not isinstance(threads, Integral) or threads < 1):
         raise DecompError(f"threads should be a whole number, 1 or more, but is {threads!r}.")
