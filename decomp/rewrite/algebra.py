@@ -91,6 +91,11 @@ def _is_zero(value: Value, sign: int) -> bool:
     return bool(number == 0 and (not value.dtype.is_float or math.copysign(1, number) == sign))
 
 
+@_identity(p.iota)
+def _(size: Any) -> Value | None:
+    return p.broadcast(p.constant(0, DType.I64), [1]) if size == 1 else None
+
+
 @_identity(p.add)
 def _(x: Value, y: Value) -> Value | None:
     return x if _is_zero(y, -1) else y if _is_zero(x, -1) else None
