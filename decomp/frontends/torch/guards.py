@@ -6,10 +6,11 @@ import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from types import CodeType
+from typing import Any, NamedTuple
 
 import shape_infer
-from decomp.frontends.torch.origins import calling_line
+from decomp.frontends.torch.origins import calling_frame, calling_line
 from shape_infer import Condition, Facts, Requirement, Shape, Size, Sym, evaluate, symbol, symbols_in
 from shape_infer.algebra import outermost
 
@@ -83,6 +84,8 @@ class Guards:
         self.facts = facts
         self.example = dict(example)
         self.branches: dict[Condition, Requirement] = {}
+        #: The functions and lines that branched on a size or needed one as a number, and their globals.
+        self.askers: dict[tuple[CodeType, int], dict[str, Any]] = {}
         self.left_the_example = False
         self._pretend = pretend
         self._follow_example = follow_example
@@ -138,6 +141,8 @@ class Guards:
         if os.path.basename(source) in _LAYOUT_SOURCES:
             return self._holds(question, self.example)
         answer = self._holds(question, self.example if source else {**self.example, **self._pretend})
+        if not source:
+            self._note_the_asker()
         asker = "PyTorch, called from" if source else "The code at"
         reason = f"{asker} {calling_line()} took a branch on a size when it was captured."
         for condition in self._clauses(question if answer else negation(question)):
@@ -157,6 +162,7 @@ class Guards:
     def fix(self, size: Size) -> int:
         """The example's value of a size that the code needs as a plain number."""
         value = self.at_example(size)
+        self._note_the_asker()
         if not self.is_opaque(size) and not self.facts.same(size, value):
             reason = f"The code at {calling_line()} needs {size} as a plain number."
             self.facts.require(shape_infer.eq(size, value), reason)
@@ -182,6 +188,10 @@ class Guards:
     def give_up(self) -> None:
         """The capture has failed, and only goes on to find more failures: let the example answer everything."""
         self._has_given_up = True
+
+    def _note_the_asker(self) -> None:
+        if (frame := calling_frame()) is not None:
+            self.askers[frame.f_code, frame.f_lineno] = frame.f_globals
 
     def _require(self, condition: Condition, reason: str) -> None:
         """Record `condition`, with `min(T, 64) == T` as the plainer `T <= 64`."""

@@ -8,6 +8,7 @@ from types import FrameType
 
 import torch
 from torch import nn
+from torch.fx.experimental import sym_node
 
 _NOT_THE_USERS = tuple(os.path.dirname(path) + os.sep for path in (torch.__file__, __file__))
 _MODULE_CALL = nn.Module._call_impl.__code__
@@ -18,6 +19,23 @@ def _stack() -> Iterator[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back
+
+
+def _is_the_users(frame: FrameType) -> bool:
+    return not frame.f_code.co_filename.startswith(_NOT_THE_USERS)
+
+
+def calling_frame() -> FrameType | None:
+    """The innermost caller outside PyTorch and this package."""
+    return next(filter(_is_the_users, _stack()), None)
+
+
+def is_an_operator_in_the_users_code() -> bool:
+    """Whether the method of a size's node that calls this was reached straight from the user's code."""
+    frame = sys._getframe(2)
+    while frame.f_back is not None and frame.f_code.co_filename == sym_node.__file__:
+        frame = frame.f_back
+    return _is_the_users(frame)
 
 
 def calling_line() -> str:
@@ -32,7 +50,7 @@ def failing_line(error: Exception) -> str:
 
 def _first_of_the_users(lines: Iterable[tuple[FrameType, int]]) -> str:
     for frame, line in lines:
-        if not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+        if _is_the_users(frame):
             return f"{os.path.basename(frame.f_code.co_filename)}:{line}"
     return "an unknown line"
 

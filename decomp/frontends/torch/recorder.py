@@ -7,7 +7,6 @@ and through the table, which gives their values and their symbolic sizes.
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -21,7 +20,6 @@ from decomp.frontends.torch import storage
 from decomp.frontends.torch.arrays import our_dtype, to_array
 from decomp.frontends.torch.failures import Failures
 from decomp.frontends.torch.guards import Guards
-from decomp.frontends.torch.history import History
 from decomp.frontends.torch.layout import fills_its_memory, memory_order
 from decomp.frontends.torch.origins import Places
 from decomp.frontends.torch.storage import STOP_GRADIENT, Storage, View
@@ -81,11 +79,10 @@ class Step:
 class Recorder(TorchDispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(self, builder: Builder, guards: Guards, places: Places, history: History) -> None:
+    def __init__(self, builder: Builder, guards: Guards, places: Places) -> None:
         super().__init__()
-        self.builder, self.guards, self.places, self.history = builder, guards, places, history
+        self.builder, self.guards, self.places = builder, guards, places
         self.failures = Failures()
-        self.numbers = itertools.count()
         #: The stand-in for each ordinary tensor that the code reached, beside that tensor, by its id.
         self.adopted: dict[int, tuple[torch.Tensor, TracedTensor]] = {}
         self._detaching = False
@@ -113,7 +110,6 @@ class Recorder(TorchDispatchMode):
             example = _example(argument).detach().cpu().clone()
             constant = self.allocate(example, self._constant(example), varies=False, differentiable=False)
             self.adopted[id(argument)] = argument, constant
-            self.history.add("constant", _contents(constant.value))
         return self.adopted[id(argument)][1]
 
     def _constant(self, example: torch.Tensor) -> Value | None:
@@ -137,7 +133,6 @@ class Recorder(TorchDispatchMode):
             self.failures.add(Origin(name, self.places.current()), problem)
 
     def assign_data(self, target: TracedTensor, new: TracedTensor) -> None:
-        self.history.add("data", [target, new])
         if target.dtype != new.dtype:
             self.failures.add(Origin("Tensor.data", self.places.current()), "It is assigned another dtype.")
         else:
@@ -159,7 +154,6 @@ class Recorder(TorchDispatchMode):
                 return expansion(*args, **(kwargs or {}))
         with self.builder.at(Origin(op_name(op), self.places.current())):
             step = Step(op, *map_arguments(self.adopt, (args, kwargs or {})))
-            self.history.add(op, [step.args, step.kwargs])
             if not op._schema.is_mutable or (op in entries() and entries()[op].updates):
                 return self._compute(step)
             targets = self._overwrite(step)
@@ -313,10 +307,6 @@ class Recorder(TorchDispatchMode):
             self.failures.add(self.builder.origin, f"This form of it has no translation: {error!r}.", error)
         if self.failures:
             self.guards.give_up()
-
-
-def _contents(constant: Value | None) -> Any:
-    return None if constant is None or constant.node is None else constant.node.attrs
 
 
 def _common_dtype(operands: list[Any]) -> torch.dtype:

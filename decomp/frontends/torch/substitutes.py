@@ -15,10 +15,9 @@ from torch._ops import OpOverload
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-from decomp.frontends.torch.layout import fills_its_memory
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.symbolic import at_example, from_torch_size, to_torch_size
-from decomp.frontends.torch.table import entries
+from decomp.frontends.torch.table import entries, overload_named
 from decomp.frontends.torch.tensor import TracedTensor
 from shape_infer import floor_scale
 
@@ -54,8 +53,7 @@ def _libraries() -> tuple[torch.library.Library, ...]:
     everything, ops = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
     everything.fallback(torch.library.fallthrough_kernel, _KEY_NAME)
     for name, function in _SUBSTITUTES.items():
-        packet, _, overload = name.partition(".")
-        op = getattr(getattr(aten, packet), overload or "default")
+        op = overload_named(name)
         ops.impl(op, functools.partial(_dispatch, function, op), _KEY_NAME)
     return everything, ops
 
@@ -107,15 +105,6 @@ def _as_strided_copy(recorder: Recorder, original: Any, x: Tensor, *geometry: An
     return x.as_strided(*geometry).clone(memory_format=torch.contiguous_format)
 
 
-@substitute_for("as_strided_scatter")
-def _as_strided_scatter(recorder: Recorder, original: Any, x: Tensor, part: Tensor, *geometry: Any) -> Any:
-    if not isinstance(x, TracedTensor) or x.home.order is None or not fills_its_memory(x.example):
-        return original(x, part, *geometry)  # a copy would not lie in memory as x does
-    result = x.clone()
-    result.as_strided(*geometry).copy_(part)
-    return result
-
-
 @substitute_for("reshape")
 def _reshape(recorder: Recorder, original: Any, x: Tensor, shape: Any) -> Any:
     """Whether the result is a view or a copy is the example's to say, and sets no limit on the sizes."""
@@ -124,6 +113,12 @@ def _reshape(recorder: Recorder, original: Any, x: Tensor, shape: Any) -> Any:
     with no_dispatch():
         is_view = torch._C._is_alias_of(original(x.example, list(map(at_example, shape))), x.example)
     return x.view(shape) if is_view else aten._unsafe_view(x.clone(memory_format=torch.contiguous_format), shape)
+
+
+@substitute_for("unsafe_chunk")
+def _unsafe_chunk(recorder: Recorder, original: Any, x: Tensor, count: int, axis: int = 0) -> Any:
+    """Recurrent cells cut their gates with this."""
+    return aten.unsafe_split(x, (x.shape[axis] + count - 1) // count, axis) if count > 0 else original(x, count, axis)
 
 
 @substitute_for("is_same_size")

@@ -13,12 +13,13 @@ from typing import Any
 import torch
 
 from decomp.frontends.torch.guards import Comparison, Guards, Junction, Question, negation
+from decomp.frontends.torch.origins import is_an_operator_in_the_users_code
 from shape_infer import Size, Sym, ceil_divide, floor_scale, maximum, minimum, product
 
 #: What each operation on floats does to plain numbers.
 FLOAT_OPERATIONS: dict[str, Callable[..., float]] = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv, "pow": operator.pow,
-    "neg": operator.neg, "abs": abs, "minimum": min, "maximum": max, "sqrt": math.sqrt,
+    "neg": operator.neg, "abs": abs, "minimum": min, "maximum": max, "sqrt": math.sqrt, "log": math.log,
 }  # fmt: skip
 
 # Sums and products of sizes with multiples of 1 / _EXACT_DENOMINATOR are exact in float64.
@@ -163,7 +164,8 @@ class BoolNode(Node):
         return str(self.question.condition if isinstance(self.question, Comparison) else self.question)
 
     def is_constant(self) -> bool:
-        return self.guards.decide(self.question) is not None
+        """PyTorch turns a constant into a plain bool. Users get one always, as few functions take a `SymBool`."""
+        return is_an_operator_in_the_users_code() or self.guards.decide(self.question) is not None
 
     def sym_not(self) -> BoolNode:
         return BoolNode(self.guards, negation(self.question))
@@ -219,7 +221,7 @@ class FloatComparison(BoolNode):
         return self.wrap_bool(self._test(*(side.float_() for side in self._sides))).question
 
     def is_constant(self) -> bool:
-        return False
+        return is_an_operator_in_the_users_code()
 
     def expect_true(self, source: str, line: int) -> bool:
         return bool(self._test(*(side.at_example() for side in self._sides)))

@@ -50,6 +50,7 @@ class Entry:
 
 
 _ENTRIES: dict[OpOverload, Entry] = {}
+_EXPANSIONS: dict[OpOverload, Callable[..., Any]] = {}
 
 
 def aten(
@@ -72,15 +73,29 @@ def aten(
 
     def register(function: F) -> F:
         promoted = tuple(range(promote) if isinstance(promote, int) else promote)
-        for name in names:
-            packet, _, overload = name.partition(".")
-            op = getattr(getattr(torch.ops.aten, packet), overload or "default")
+        for op in map(overload_named, names):
             if op in _ENTRIES:
                 raise DecompError(f"{op} already has a translation, in {_ENTRIES[op].function.__module__}.")
             _ENTRIES[op] = Entry(function, promoted, widen, at_least_1d, tuple(updates))
         return function
 
     return register
+
+
+def expansion(*names: str) -> Callable[[F], F]:
+    """Spell the named overloads in other ATen ops, with this function of tensors. Autograd does not see inside it."""
+
+    def register(function: F) -> F:
+        _EXPANSIONS.update(dict.fromkeys(map(overload_named, names), function))
+        return function
+
+    return register
+
+
+def overload_named(name: str) -> OpOverload:
+    packet, _, overload = name.partition(".")
+    op: OpOverload = getattr(getattr(torch.ops.aten, packet), overload or "default")
+    return op
 
 
 @functools.cache
@@ -131,7 +146,9 @@ def plain_form(op: OpOverload) -> OpOverload:
 
 @functools.cache
 def expansion_of(op: OpOverload) -> Callable[..., Any] | None:
-    """PyTorch's own spelling of an op in other ops, where it has no entry. Such ops get here under `inference_mode`."""
+    """An op's spelling in other ops: ours, or else PyTorch's, for those that get here under `inference_mode`."""
+    if op not in entries() and op in _EXPANSIONS:
+        return _EXPANSIONS[op]
     if op.namespace == "torch_nn":
         return OPDEFS[op.name()]._init_fn
     if plain_form(op) not in entries() and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE):

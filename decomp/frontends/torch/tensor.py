@@ -33,8 +33,6 @@ class TracedTensor(torch.Tensor):
     sizes: Shape
     home: Storage
     views: tuple[View, ...]
-    #: Its rank among the tensors of the run.
-    number: int
     _cached: tuple[int, Value | None]
 
     @staticmethod
@@ -47,7 +45,9 @@ class TracedTensor(torch.Tensor):
                 TracedTensor, *_geometry(recorder.guards, example, shape, home),  # type: ignore[arg-type]
                 dtype=example.dtype, device=example.device, storage_size=_STORAGE_BYTES,
             )  # fmt: skip
-        tensor.recorder, tensor.example, tensor.sizes, tensor.number = recorder, example, shape, next(recorder.numbers)
+            if not example.is_contiguous():
+                tensor.is_contiguous()  # PyTorch keeps the answer, and would otherwise branch on the sizes for it later
+        tensor.recorder, tensor.example, tensor.sizes = recorder, example, shape
         tensor.home, tensor.views, tensor._cached = home, tuple(views), (home.version, value)
         return tensor
 

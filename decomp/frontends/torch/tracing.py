@@ -5,25 +5,26 @@ from __future__ import annotations
 import itertools
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from decomp.frontends.torch.arrays import our_dtype, to_array
+from decomp.frontends.torch.equivalence import are_equivalent
 from decomp.frontends.torch.guards import Guards
-from decomp.frontends.torch.history import Diverged, History
 from decomp.frontends.torch.layout import fills_its_memory
 from decomp.frontends.torch.origins import Places, failing_line
 from decomp.frontends.torch.python_calls import KeepSizesSymbolic
 from decomp.frontends.torch.randomness import ReplayingBuilder
 from decomp.frontends.torch.recorder import Recorder
+from decomp.frontends.torch.stand_ins import StandIns
 from decomp.frontends.torch.substitutes import substitutes_enabled
 from decomp.frontends.torch.symbolic import from_torch_size
 from decomp.frontends.torch.translation import float_value
-from primitives import DType, TensorType, Value
+from primitives import DType, Graph, TensorType, Value
 from primitives.builder import Builder
 from primitives.node import Origin
 from primitives.operands import lift
@@ -38,6 +39,7 @@ from shape_infer import (
     UnsupportedOpError,
     eq,
     evaluate,
+    gt,
     ne,
     substitute,
     symbol,
@@ -46,7 +48,7 @@ from shape_infer import (
 #: At most this many sizes are tried at 1, in every combination.
 _MOST_PROBED = 3
 #: What PyTorch says when its C++ reads a symbolic size as a plain number.
-_NEEDS_STATIC_SIZES = ("symbolic sizes/strides", "to contain only concrete", "operator aten::stride does not exist")
+_NEEDS_STATIC_SIZES = ("symbolic sizes/strides", "to contain only concrete", "::size does not", "::stride does not")
 #: A run changes PyTorch's global settings and the user's module while it lasts.
 one_run_at_a_time = threading.RLock()
 
@@ -75,7 +77,9 @@ class Trace(NamedTuple):
     builder: Builder
     outputs: dict[str, Value]
     guards: Guards
-    history: History
+
+    def graph(self) -> Graph:
+        return self.builder.finish(self.outputs)
 
 
 def trace_program(program: Program) -> Trace:
@@ -113,9 +117,10 @@ class _Attempt:
     sizes: Mapping[str, int]
     follow_example: bool
     left_the_example: bool = False
+    stand_ins: StandIns = field(default_factory=StandIns)
 
     def trace(self, must_allow: Mapping[str, int]) -> Trace:
-        trace = self._run(History(), {})
+        trace = self._most_symbolic_run()
         facts = trace.builder.facts
         for requirement in self._branch_requirements(trace):
             facts.require(*requirement)
@@ -124,13 +129,25 @@ class _Attempt:
                 raise requirement.violation(must_allow)
         for name in self.sizes:
             _refuse_if_fixed(name, facts)
+        trace.builder.facts = _without_settled_choices(facts)
+        return trace
+
+    def _most_symbolic_run(self) -> Trace:
+        trace = self._run({})
+        while more := self.stand_ins.extended(trace.guards.askers):
+            fewer, self.stand_ins = self.stand_ins, more
+            try:
+                trace = self._run({})
+            except DecompError:  # the code does need plain numbers
+                self.stand_ins = fewer
+                break
         return trace
 
     def _branch_requirements(self, trace: Trace) -> Iterator[Requirement]:
         """What the branches taken demand of the sizes.
 
         Libraries often ask whether a size is 1, and then do the same either way. So where a branch rules out 1, the
-        code is run again with the answers that 1 would get. If it makes the same calls, the trace holds there too.
+        code is run again with the answers that 1 would get. If it computes the same, the trace holds there too.
         """
         branches = trace.guards.branches
         suspects = [name for name in self.sizes if not _all_hold(branches, {**self.sizes, name: 1})][:_MOST_PROBED]
@@ -149,20 +166,22 @@ class _Attempt:
     def _branches_at_one(self, trace: Trace, names: Sequence[str]) -> dict[Condition, Requirement]:
         at_one = dict.fromkeys(names, 1)
         if _all_hold([each.condition for each in trace.builder.facts.requirements], {**self.sizes, **at_one}):
-            try:
-                return self._run(History(trace.history, at_one), at_one).guards.branches
-            except (Diverged, DecompError):
-                pass
+            with suppress(DecompError):
+                other = self._run(at_one)
+                if are_equivalent(trace.graph(), other.graph(), at_one):
+                    known = {each.condition for each in trace.builder.facts.requirements}
+                    added = {each.condition: each for each in other.builder.facts.requirements}
+                    return other.guards.branches | {key: each for key, each in added.items() if key not in known}
         return trace.guards.branches
 
-    def _run(self, history: History, pretend: Mapping[str, int]) -> Trace:
+    def _run(self, pretend: Mapping[str, int]) -> Trace:
         with ReplayingBuilder() as builder:
             builder.facts = Facts(self.program.requirements)
             guards = Guards(builder.facts, self.sizes, pretend, follow_example=self.follow_example)
-            recorder = Recorder(builder, guards, Places(self.program.root), history)
+            recorder = Recorder(builder, guards, Places(self.program.root))
             try:
                 tensors = [_traced_input(recorder, each) for each in self.program.inputs]
-                with _capturing(), recorder:
+                with _capturing(), self.stand_ins.in_place(), recorder:
                     results = self.program.run(tensors, recorder)
                 outputs = {name: _output(recorder, name, result) for name, result in results.items()}
             except Exception as error:
@@ -172,7 +191,22 @@ class _Attempt:
                 self.left_the_example |= guards.left_the_example
             if recorder.failures:
                 raise recorder.failures.error()
-        return Trace(builder, outputs, guards, history)
+        return Trace(builder, outputs, guards)
+
+
+def _without_settled_choices(facts: Facts) -> Facts:
+    """Drop each `a or b` that always holds, or that the plain requirements settle."""
+    plain = [each for each in facts.requirements if len(each.condition.alternatives) == 1]
+
+    def is_settled(condition: Condition) -> bool:
+        otherwise = Facts(plain)
+        for left, relation, right in condition.alternatives:
+            if otherwise.decide(condition):
+                return True
+            otherwise.require({"==": ne, "!=": eq, "<=": gt}[relation](left, right))
+        return False
+
+    return Facts(each for each in facts.requirements if each in plain or not is_settled(each.condition))
 
 
 def _all_hold(conditions: Any, sizes: Mapping[str, int]) -> bool:
@@ -213,7 +247,6 @@ def _traced_input(recorder: Recorder, source: Input) -> Tensor:
 def _output(recorder: Recorder, name: str, result: Any) -> Value:
     with recorder.builder.at(Origin(f"output {name}")):
         result = recorder.adopt(result)
-        recorder.history.add("output", [name, result])
         if isinstance(result, Tensor):
             result = result.value  # type: ignore[attr-defined]
             if result is None:

@@ -26,6 +26,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import decomp
+from decomp.frontends.torch.arrays import to_array
 
 VERDICTS = ("right", "refused", "wrong", "crashed")  # from best to worst
 RANDOM_TRIALS, STANDARD_ERRORS = 300, 6
@@ -77,19 +78,20 @@ class Program:
         return results + [grad for grad in grads if grad is not None]
 
     def eager(self, arguments):
-        return [(y.to_dense() if y.is_sparse else y).numpy(force=True) for y in self(*arguments)]
+        return [to_array(y.to_dense() if y.is_sparse else y) for y in self(*arguments)]
 
 
 def compare(actual, expected):
     assert len(actual) == len(expected), f"{len(actual)} results, not {len(expected)}"
     for position, (ours, theirs) in enumerate(zip(actual, expected)):
         rtol, atol = (1e-7, 1e-9) if theirs.dtype == np.float64 else (1e-4, 1e-5)
-        np.testing.assert_allclose(ours, theirs, rtol, atol, err_msg=f"result {position}", strict=True)
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), f"result {position} has the wrong type"
+        np.testing.assert_allclose(ours.astype(float), theirs.astype(float), rtol, atol, err_msg=f"result {position}")
 
 
 def compare_statistics(run, program, arguments):
     """The mean and the mean square of every element agree to within their sampling error."""
-    arrays = [x.numpy() for x in arguments]
+    arrays = [to_array(x) for x in arguments]
     ours = [run(*arrays, seed=np.int64(seed)) for seed in range(RANDOM_TRIALS)]
     theirs = []
     for seed in range(RANDOM_TRIALS):
@@ -137,7 +139,7 @@ def compare_at_other_sizes(run, program, extents, count):
             continue
         # Ours runs first: at some sizes that it refuses, PyTorch's backward kernels write out of bounds.
         with contextlib.suppress(decomp.ShapeError):
-            compare(run(*[x.numpy() for x in arguments]), program.eager(arguments))
+            compare(run(*map(to_array, arguments)), program.eager(arguments))
 
 
 def check_sample(entry, sample, backend, dynamic):
@@ -149,7 +151,7 @@ def check_sample(entry, sample, backend, dynamic):
         if "seed" in graph.input_names:
             compare_statistics(run, program, arguments)
         else:
-            compare(run(*[x.numpy() for x in arguments]), program.eager(arguments))
+            compare(run(*map(to_array, arguments)), program.eager(arguments))
             if extents:
                 compare_at_other_sizes(run, program, extents, len(arguments))
     except decomp.DecompError as error:

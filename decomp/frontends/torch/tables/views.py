@@ -4,14 +4,18 @@ from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
 
+from torch import Tensor
+
 import primitives as p
 from decomp import ops
-from decomp.frontends.torch.table import aten
+from decomp.frontends.torch.layout import fills_its_memory
+from decomp.frontends.torch.table import aten, expansion
+from decomp.frontends.torch.tensor import TracedTensor
 from primitives import Value
 from primitives.arrays import expand_dims, narrow, squeeze
 from primitives.checks import require, simplified
 from primitives.subscripts import from_either_end, slice_range
-from shape_infer import Shape, Size, ceil_divide, eq, le, lt, ne, normalize_axis
+from shape_infer import Shape, Size, UnsupportedOpError, ceil_divide, eq, le, lt, ne, normalize_axis
 
 AtExample = Callable[[Size], int]
 
@@ -102,6 +106,15 @@ def select_backward(grad: Value, shape: Shape, axis: int, index: Size) -> Value:
 def select_scatter(x: Value, part: Value, axis: int, index: Size) -> Value:
     start = from_either_end(index, x.shape[axis])
     return ops.narrow_update(x, expand_dims(part, axis), axis=axis, start=start, length=1)
+
+
+@expansion("as_strided_scatter")
+def as_strided_scatter(x: Tensor, part: Tensor, *geometry: Any) -> Tensor:
+    if isinstance(x, TracedTensor) and (x.home.order is None or not fills_its_memory(x.example)):
+        raise UnsupportedOpError("as_strided_scatter depends on how a tensor lies in memory, which a graph does not keep.")
+    result = x.clone()
+    result.as_strided(*geometry).copy_(part)
+    return result
 
 
 @aten("split_with_sizes", "unsafe_split_with_sizes")

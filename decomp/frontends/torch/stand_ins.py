@@ -1,0 +1,115 @@
+"""`len`, `int`, `max`, `math.sqrt` and their kin, in forms that leave a size symbolic.
+
+Python's own can only return plain numbers. Once a module's code is seen to call one of them beside a size, the program
+is run again with these among that module's globals.
+"""
+
+import builtins
+import dis
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from types import CodeType, SimpleNamespace
+from typing import Any
+
+import torch
+
+from decomp.frontends.torch.symbolic import FloatNode
+
+Namespace = dict[str, Any]
+_NUMBERS = (torch.SymInt, torch.SymFloat)
+
+
+def _on_sizes(plain: Callable[..., Any], symbolic: Callable[..., Any]) -> Callable[..., Any]:
+    def either(*args: Any, **kwargs: Any) -> Any:
+        is_symbolic = not kwargs and any(isinstance(each, _NUMBERS) for each in args)
+        return symbolic(*args) if is_symbolic else plain(*args, **kwargs)
+
+    return either
+
+
+def _number_type(plain: type, its_symbol: type, convert: Callable[[Any], Any]) -> type:
+    """A class that also passes for `plain` in `isinstance` and `==`."""
+    methods = {
+        "__call__": staticmethod(_on_sizes(plain, convert)),
+        "__instancecheck__": lambda _, thing: isinstance(thing, (plain, its_symbol)),
+        "__subclasscheck__": lambda _, kind: issubclass(kind, plain),
+        "__eq__": lambda cls, other: other is cls or other is plain,
+        "__hash__": lambda _: hash(plain),
+    }
+    return type("StandIn", (type,), methods)(plain.__name__, (plain,), {})  # type: ignore[no-any-return]
+
+
+def _extreme(plain: Callable[..., Any], of_two: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def extreme(*args: Any, **kwargs: Any) -> Any:
+        numbers = args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args
+        # Of an int and a float, Python returns the winner's type, which only a branch can tell.
+        for its_symbol, kind in zip(_NUMBERS, (int, float)):
+            if not kwargs and len(numbers) > 1 and all(type(each) in (its_symbol, kind) for each in numbers):
+                return functools.reduce(of_two, numbers) if its_symbol in map(type, numbers) else plain(*args)
+        return plain(*args, **kwargs)
+
+    return extreme
+
+
+def _log(number: Any, base: Any = None) -> Any:
+    if base is not None:
+        return _MATH["log"](number) / _MATH["log"](base)
+    node = torch.sym_float(number).node
+    return torch.SymFloat(FloatNode(node.guards, "log", (node,), None))
+
+
+_MATH = {
+    "sqrt": _on_sizes(math.sqrt, lambda number: torch.sym_sqrt(torch.sym_float(number))),
+    "pow": _on_sizes(math.pow, lambda base, power: torch.sym_float(base) ** power),
+    "log": _on_sizes(math.log, _log),
+}
+_STAND_INS: dict[int, Any] = {
+    id(len): lambda thing: thing.shape[0] if isinstance(thing, torch.Tensor) and thing.dim() else len(thing),
+    id(int): _number_type(int, torch.SymInt, torch.sym_int),
+    id(float): _number_type(float, torch.SymFloat, torch.sym_float),
+    id(min): _extreme(min, torch.sym_min),
+    id(max): _extreme(max, torch.sym_max),
+    id(math): SimpleNamespace(**vars(math) | _MATH),
+    **{id(getattr(math, name)): function for name, function in _MATH.items()},
+}
+
+
+def _stand_ins_for(names: Iterable[str], namespace: Namespace) -> dict[str, Any]:
+    found = {name: id(namespace.get(name, getattr(builtins, name, None))) for name in names}
+    return {name: _STAND_INS[original] for name, original in found.items() if original in _STAND_INS}
+
+
+@functools.lru_cache(maxsize=1024)
+def _globals_read(code: CodeType, line: int) -> frozenset[str]:
+    loads = (each for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+    return frozenset(each.argval for each in loads if each.positions and each.positions.lineno == line)
+
+
+class StandIns:
+    """The globals to replace, in the modules that need it."""
+
+    def __init__(self, replaced: Iterable[tuple[Namespace, str, Any]] = ()) -> None:
+        self._replaced = {(id(namespace), name): (namespace, name, new) for namespace, name, new in replaced}
+
+    def extended(self, lines: Mapping[tuple[CodeType, int], Namespace]) -> "StandIns | None":
+        """These, and those that the given lines would use. None if that adds nothing."""
+        wanted = [
+            (namespace, name, new)
+            for line, namespace in lines.items()
+            for name, new in _stand_ins_for(_globals_read(*line), namespace).items()
+        ]
+        more = StandIns([*self._replaced.values(), *wanted])
+        return more if len(more._replaced) > len(self._replaced) else None
+
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        with ExitStack() as undo:
+            for namespace, name, new in self._replaced.values():
+                if name in namespace:
+                    undo.callback(namespace.__setitem__, name, namespace[name])
+                else:
+                    undo.callback(namespace.pop, name, None)
+                namespace[name] = new
+            yield
