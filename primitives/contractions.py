@@ -89,6 +89,9 @@ def _(
     spaced = np.zeros((batch, channels, *(n * step for n, step in zip(extents, input_dilation))), x.dtype)
     spaced[tuple(slice(None, None, step) for step in (1, 1, *input_dilation))] = x
     padded = padded_extents(x.shape[2:], padding, input_dilation)
+    if not weight.size:  # a dilated filter with no taps spans less than nothing, and so may the padded input
+        spans = zip(padded, weight.shape[2:], stride, dilation)
+        return np.zeros((batch, len(weight), *((int(n) - gap * (k - 1) - 1) // step + 1 for n, k, step, gap in spans)))
     low = [0, 0, *(before for before, _ in padding)]
     high = [0, 0, *(max(int(n), 0) - have - before for n, have, before in zip(padded, spaced.shape[2:], low[2:]))]
     spaced = pad.evaluate([spaced], {"low": low, "high": high, "value": 0}, DType.of(x.dtype))
