@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from decomp.composite import COMPOSITES, Composite
+from decomp.plugins import import_installed_ops
 from primitives.op import PRIMITIVES, Op
 
 #: The package whose `foreign_names` tells what each framework calls our ops.
@@ -63,6 +64,7 @@ def _is_declared(op: Composite[..., object]) -> bool:
 
 def catalogue() -> list[Entry]:
     """The primitives by name, then the composite ops by family, in the order that they are defined."""
+    import_installed_ops()
     composites = sorted((entry_of(op) for op in COMPOSITES.values() if _is_declared(op)), key=lambda each: each.family)
     return [entry_of(PRIMITIVES[name]) for name in sorted(PRIMITIVES)] + composites
 

@@ -1,44 +1,43 @@
 """Ops, rules and targets that other packages offer through entry points."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from decomp.rewrite.rules import Rule, as_rules
+from decomp.rewrite.rules import Rule, as_rules, rules_in
 from shape_infer import DecompError
 
 if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint, EntryPoints
+    from importlib.metadata import EntryPoint
+
+T = TypeVar("T")
 
 OPS, RULES, TARGETS = "decomp.ops", "decomp.rules", "decomp.targets"
 
 
 @cache
-def _all_entry_points() -> "EntryPoints":
-    from importlib.metadata import EntryPoints, distributions  # slow to import, and to scan
+def entry_points(group: str) -> list["EntryPoint"]:
+    """A group's entry points, in the order of their names."""
+    from importlib import metadata  # slow to import
 
-    return EntryPoints({each for package in distributions() for each in package.entry_points})
-
-
-def entry_points(group: str) -> dict[str, "EntryPoint"]:
-    """A group's entry points by name, in the order of their names."""
-    return {each.name: each for each in sorted(_all_entry_points().select(group=group), key=lambda each: each.name)}
+    return sorted(metadata.entry_points(group=group), key=lambda entry: (entry.name, entry.value))
 
 
-def load(entry: "EntryPoint", convert: Callable[[Any], Any] = lambda loaded: loaded) -> Any:
+def load(entry: "EntryPoint", convert: Callable[[Any], T]) -> T:
     try:
         return convert(entry.load())
     except Exception as error:
         raise DecompError(f"The plug-in {entry.name} ({entry.value}) cannot be loaded: {error}") from error
 
 
-def _load_group(group: str, convert: Callable[[Any], Any]) -> dict[str, Any]:
+def _load_group(group: str, convert: Callable[[Any], T]) -> list[tuple[str, T]]:
     """One broken package should not stop the work that does not need it, so it only gets a warning."""
-    loaded = {}
-    for name, entry in entry_points(group).items():
+    loaded = []
+    for entry in entry_points(group):
         try:
-            loaded[name] = load(entry, convert)
+            loaded.append((f"plug-in {entry.name}", load(entry, convert)))
         except DecompError as error:
             warnings.warn(str(error), stacklevel=2)
     return loaded
@@ -56,5 +55,6 @@ def import_installed_ops() -> None:
 
 
 @cache
-def installed_rules() -> Mapping[str, tuple[Rule, ...]]:
-    return {f"plug-in {name}": rules for name, rules in _load_group(RULES, as_rules).items()}
+def installed_rules() -> list[tuple[str, tuple[Rule, ...]]]:
+    """Each plug-in's name and rules. An entry point may be a module, a rule, or a list of rules."""
+    return _load_group(RULES, lambda loaded: rules_in(loaded) if isinstance(loaded, ModuleType) else as_rules(loaded))

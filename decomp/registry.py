@@ -1,11 +1,11 @@
 """Finding an op by its name."""
 
-import difflib
 from collections.abc import Iterable
 
 import decomp.ops  # noqa: F401  (defining the ops registers them)
 from decomp.autodiff.backpropagation import derived_op
 from decomp.composite import COMPOSITES, Composite
+from decomp.files.text import did_you_mean
 from decomp.plugins import import_installed_ops
 from primitives.op import PRIMITIVES, Op
 from shape_infer import DecompError, UnsupportedOpError
@@ -21,8 +21,7 @@ def find_op(name: str) -> Op:
         import_installed_ops()
         found = _lookup(name, _MAX_DERIVATIONS)
     if found is None:
-        close = difflib.get_close_matches(name[:200], [*PRIMITIVES, *COMPOSITES], n=1)
-        raise UnsupportedOpError(f"There is no op called {name}." + (f" Did you mean {close[0]}?" if close else ""))
+        raise UnsupportedOpError(f"There is no op called {name}.{did_you_mean(name, [*PRIMITIVES, *COMPOSITES])}")
     return found
 
 

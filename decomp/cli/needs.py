@@ -10,6 +10,7 @@ from decomp.cli.models import MODEL_HELP, model_argument
 from decomp.cli.options import json_option, keep_option, rules_option, target_option
 from decomp.rewrite.decomposition import rulebook
 from decomp.rewrite.rules import Rule
+from decomp.targets import TargetLike
 from decomp.targets.needs import Need
 from decomp.targets.needs import needs as find_needs
 from primitives import Graph
@@ -24,7 +25,7 @@ _MAX_PATHS = 4
 @keep_option
 @rules_option
 @json_option
-def needs(graph: Graph, target: str | None, keep: Sequence[str], rules: Sequence[Rule], as_json: bool) -> None:
+def needs(graph: Graph, target: TargetLike, keep: Sequence[str], rules: Sequence[Rule], as_json: bool) -> None:
     """List the ops that a target lacks for MODEL, and the rules that lead to each.
 
     The exit status is 0 whether or not anything is lacking.

@@ -26,8 +26,10 @@ class Explanation(NamedTuple):
     #: The first of them that fired, and one result of it as it is written. None where the op stays.
     winner: str | None
     result: Graph | None
-    #: The whole graph, decomposed as far as it goes.
-    decomposed: Graph
+    #: The ops that this result decomposes into.
+    leads_to: dict[str, int]
+    #: How many nodes of the op are left that the target refuses.
+    refused: int
 
 
 def explain(graph: Graph, op: Op, book: Rulebook) -> Explanation:
@@ -43,8 +45,8 @@ def explain(graph: Graph, op: Op, book: Rulebook) -> Explanation:
             attempts[attempt.rule] = attempt
 
     decomposed = rewrite(graph, book, observe)
-    stays = op.name in decomposed.op_counts()
-    if not stays and op.name not in graph.op_counts() and all(each.node.op is not op for each in attempts.values()):
+    left = [node for node in decomposed.nodes if node.op is op]
+    if not left and op.name not in graph.op_counts() and all(each.node.op is not op for each in attempts.values()):
         raise DecompError(f"The graph has no {op.name}, before or during its decomposition.")
     fired = [rule for rule in candidates if rule in attempts and not attempts[rule].obstacle]
     verdicts = [
@@ -55,8 +57,12 @@ def explain(graph: Graph, op: Op, book: Rulebook) -> Explanation:
         )
         for rule in candidates
     ]
+    refused = sum(not book.is_legal(node) for node in left)
     replacement = attempts[fired[0]].replacement if fired else None
-    return Explanation(verdicts, _name(fired[0], op) if fired else None, replacement and replacement(), decomposed)
+    if replacement is None:
+        return Explanation(verdicts, None, None, {}, refused)
+    result = replacement()
+    return Explanation(verdicts, _name(fired[0], op), result, rewrite(result, book).op_counts(), refused)
 
 
 def _name(rule: Rule | None, op: Op) -> str:

@@ -43,10 +43,11 @@ class Lowerer:
         return []
 
     def _apply(self, rule: Rule, node: Node, facts: Facts) -> Expansion | None:
-        observe = ignore if self._path else self._observe
+        # Within another rule's result, a failure says more about the search than about the graph.
+        report_failure = ignore if self._path else self._observe
         match = rule.match(node)
         if isinstance(match, str):
-            observe(Attempt(node, rule, match))
+            report_failure(Attempt(node, rule, match))
             return None
         application = Application(rule, match, facts)
         key = application.key
@@ -61,8 +62,8 @@ class Lowerer:
             finally:
                 self._path.pop()
         if key in self._lowered:
-            observe(Attempt(node, rule, replacement=application.as_written))
+            self._observe(Attempt(node, rule, replacement=application.as_written))
             return application.expansion(self._lowered[key])
         lacking = frozenset(each.op.name for each in self._traced[key].nodes if not self._book.is_legal(each))
-        observe(Attempt(node, rule, f"the target lacks {', '.join(sorted(lacking))}", lacking=lacking))
+        report_failure(Attempt(node, rule, f"the target lacks {', '.join(sorted(lacking))}", lacking=lacking))
         return None

@@ -17,7 +17,7 @@ from primitives import Node, Value
 from primitives.builder import Builder
 from primitives.checks import same_shape
 from primitives.op import Op, Primitive
-from shape_infer import DecompError
+from shape_infer import DecompError, normalize_axis
 from shape_infer.size import broadcast_size
 
 _COMMUTATIVE = frozenset[Op]({p.add, p.mul, p.equal})
@@ -154,7 +154,7 @@ def has_attribute(node: Node, name: str, wanted: Any) -> bool:
     if _agrees(wanted, node.attrs[name]):
         return True
     if not isinstance(node.op, Primitive):
-        return False
+        return name == "axis" and _names_same_axes(node, wanted)
     with Builder() as scratch:
         inputs = [scratch.input(str(at), value.type) for at, value in enumerate(node.inputs)]
         try:
@@ -162,3 +162,19 @@ def has_attribute(node: Node, name: str, wanted: Any) -> bool:
         except DecompError:
             return False
     return rebuilt is not None and rebuilt.op is node.op and rebuilt.attrs.key == node.attrs.key
+
+
+def _names_same_axes(node: Node, wanted: Any) -> bool:
+    """A composite op keeps `axis=-1` as it was written. Axes count in its first input, unless the op adds some."""
+    ranks = [value.ndim for value in (*node.inputs, *node.outputs) if value is not None]
+    try:
+        return ranks[0] == max(ranks) and _axes(wanted, ranks[0]) == _axes(node.attrs["axis"], ranks[0])
+    except DecompError:
+        return False
+
+
+def _axes(axis: Any, rank: int) -> list[int] | None:
+    """None and the order are kept, since an op may give them a meaning."""
+    return (
+        None if axis is None else [normalize_axis(each, rank) for each in (axis if isinstance(axis, tuple) else [axis])]
+    )

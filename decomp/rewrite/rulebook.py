@@ -8,7 +8,7 @@ from decomp.composite import Composite
 from decomp.plugins import installed_rules
 from decomp.rewrite.rules import STANDING_RULES, Rule
 from decomp.targets import Target
-from decomp.targets.lowerings import LOWERINGS
+from decomp.targets.lowerings import LOWERINGS, TO_COMPOSITES
 from primitives import Graph, Node
 from primitives.op import Op
 
@@ -47,12 +47,13 @@ class Rulebook:
         self.lowerings: dict[Op, list[Rule]] = defaultdict(list)
         for rule in rules:
             self._add(rule, "given", eager=True)
-        for source, offered in ((f"target {target.name}", target.rules), *installed_rules().items()):
+        for source, offered in ((f"target {target.name}", target.rules), *installed_rules()):
             for rule in offered:
                 self._add(rule, source, eager=rule.spans_nodes)
         self._overridden = {rule.root for rule in self.sources}
         self._ours = frozenset(STANDING_RULES) - self.sources.keys()
-        for rule in (*STANDING_RULES, *LOWERINGS):
+        to_composites = [rule for name, rule in TO_COMPOSITES.items() if name in target.ops or name in keep]
+        for rule in (*STANDING_RULES, *to_composites, *LOWERINGS):
             self._add(rule, "built in", eager=False)
 
     def _add(self, rule: Rule, source: str, *, eager: bool) -> None:
@@ -63,7 +64,8 @@ class Rulebook:
 
     def in_order(self) -> list[Rule]:
         """Every rule, in the order that those for one op are tried."""
-        return [rule for index in (self.eager, self.fallbacks, self.lowerings) for each in index.values() for rule in each]
+        indexes = self.eager, self.fallbacks, self.lowerings
+        return [rule for index in indexes for rules in index.values() for rule in rules]
 
     def is_legal(self, node: Node) -> bool:
         return node.op.name in self.keep or self.target.accepts(node)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from types import ModuleType
 from typing import Any
 
 from decomp.rewrite.matching import Match, Matcher, has_attribute, result_of
@@ -106,7 +107,8 @@ class Rule:
             return f"its condition cannot be decided: {error}"
         if isinstance(answer, Condition):
             return "" if known(answer) else f"its condition, {answer}, is not known to hold"
-        return "" if answer else "its condition does not hold"
+        named = f", {self.when.name.strip('_')}," if self.when.name.isidentifier() else ""
+        return "" if answer else f"its condition{named} does not hold"
 
     def _ignored_argument(self, node: Node) -> str:
         """A replacement that does not take an optional argument is right only where that has its default."""
@@ -131,10 +133,18 @@ def rule(
     return lambda replacement: Rule(pattern, replacement, when)
 
 
-def as_rules(given: Rule | Iterable[Rule] | None, what: str = "rules") -> tuple[Rule, ...]:
+def as_rules(given: Rule | Iterable[Rule] | None) -> tuple[Rule, ...]:
     rules = () if given is None else tuple(given) if isinstance(given, Iterable) else (given,)
     if strangers := [each for each in rules if not isinstance(each, Rule)]:
-        raise DecompError(f"{what} should hold rules made with @decomp.rule, but has {strangers[0]!r}.")
+        raise DecompError(f"Expected rules made with @decomp.rule, but got {strangers[0]!r}.")
+    return rules
+
+
+def rules_in(module: ModuleType) -> tuple[Rule, ...]:
+    """The rules that a module defines or imports, in that order."""
+    rules = tuple(each for each in vars(module).values() if isinstance(each, Rule))
+    if not rules:
+        raise DecompError(f"{getattr(module, '__file__', module)} defines no rule. Make one with @decomp.rule.")
     return rules
 
 

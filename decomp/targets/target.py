@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from decomp import plugins
+from decomp.files.text import did_you_mean
 from decomp.registry import op_names
 from decomp.rewrite.rules import Rule, as_rules
 from primitives import NAMES, Node
@@ -29,9 +30,11 @@ class Target:
     def __init__(
         self, name: str, ops: Iterable[str], *, when: Mapping[str, Test] | None = None, rules: Iterable[Rule] = ()
     ) -> None:
+        if not isinstance(name, str) or not isinstance(when, Mapping | None):
+            raise DecompError('A target takes a name, its ops and a dict: Target("npu", ["add"], when={"add": test}).')
         self.name = name
         self.ops = op_names(ops)
-        self.when = dict(when or {})
+        self.when = {str(op): test for op, test in (when or {}).items()}
         self.rules = as_rules(rules)
         for narrowed, test in self.when.items():
             if narrowed not in self.ops or not callable(test):
@@ -54,7 +57,7 @@ class Target:
         if target is None:
             return TARGET
         if isinstance(target, os.PathLike) or (isinstance(target, str) and target.lower().endswith(".toml")):
-            from decomp.targets.toml import read_target
+            from decomp.targets.reader import read_target
 
             return read_target(target)
         if isinstance(target, str):
@@ -69,12 +72,10 @@ TARGET = Target("primitives", NAMES)
 
 def named_target(name: str) -> Target:
     """A built-in target, or one that a plug-in offers."""
-    from decomp.files.text import did_you_mean
-
     found: Target
     if name in _BUILT_IN:
         found = importlib.import_module(_BUILT_IN[name]).TARGET
-    elif name in (installed := plugins.entry_points(plugins.TARGETS)):
+    elif name in (installed := {entry.name: entry for entry in plugins.entry_points(plugins.TARGETS)}):
         found = plugins.load(installed[name], _expect_target)
     else:
         known = [*_BUILT_IN, *installed]

@@ -1,155 +1,85 @@
-"""Reading a target from a TOML file."""
+"""TOML as people type it, and the places of their mistakes."""
 
 import re
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from decomp.files.paths import PathLike, as_path
-from decomp.files.text import did_you_mean, error_at, read_text
-from decomp.registry import find_op
-from decomp.rewrite.matching import has_attribute
-from decomp.targets.target import Target, Test, named_target
-from primitives import DType, Node
-from primitives.node import freeze
-from shape_infer import DecompError, FormatError
+from decomp.files.text import error_at, read_text
+from shape_infer import FormatError
 
-_KEYS = ("name", "extends", "ops", "without", "dtypes", "when")
-_LIMITS = ("dtypes", "ranks", "static")
-_STRING = r""""(?:[^"\\\n]++|\\.)*+"?|'[^'\n]*+'?"""
+_STRING = r'''"""[\s\S]*?(?:"""|\Z)|"(?:[^"\\\n]++|\\.)*+"?|'[^'\n]*+'?'''
 _COMMENT = re.compile(rf"{_STRING}|(#[^\n]*)")
-#: TOML forbids a comma before `}`, though not before `]`.
-_TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+\}})")
+_TOKEN = re.compile(rf"{_STRING}|\w+|[\[\]{{}},\s]")
+#: What follows a comma that is one too many, outside any bracket and inside a table.
+_AFTER_SPARE_COMMA = {"": re.compile(r"[^\S\n]*+$", re.MULTILINE), "{": re.compile(r"\s*+\}")}
+_CURLY_QUOTES = "\u2018\u2019\u201c\u201d"
 
 
-def read_target(path: PathLike) -> Target:
-    return _Reader(as_path(path), read_text(path)).target()
+class TomlFile:
+    def __init__(self, path: PathLike) -> None:
+        self.path, self._text = as_path(path), read_text(path)
+        self._strict = _made_strict(self._text)
 
-
-@dataclass(frozen=True)
-class _Limits:
-    """What a node of an op has to satisfy. None allows anything."""
-
-    inherited: Test | None
-    dtypes: Sequence[DType] | None
-    ranks: Sequence[int] | None = None
-    static: bool = False
-    attributes: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-
-    def __call__(self, node: Node) -> bool:
-        tensors = [value for value in (*node.inputs, *node.outputs) if value is not None]
-        # Only floats are limited where only floats are listed: masks and indices are needed by any backend.
-        limited = [x for x in tensors if x.dtype.is_float or not all(each.is_float for each in self.dtypes or ())]
-        return (
-            (self.inherited is None or self.inherited(node))
-            and (self.dtypes is None or all(x.dtype in self.dtypes for x in limited))
-            and (self.ranks is None or tensors[0].ndim in self.ranks)
-            and (not self.static or all(isinstance(size, int) for x in tensors for size in x.shape))
-            and all(any(has_attribute(node, name, each) for each in ok) for name, ok in self.attributes.items())
-        )
-
-
-class _Reader:
-    def __init__(self, path: Path, text: str) -> None:
-        self._path, self._text = path, text
-        self._bare = _blank(_TRAILING_COMMA, _blank(_COMMENT, text))
-
-    def target(self) -> Target:
-        table = self._parse()
-        self._check_keys(table, _KEYS)
-        name = self._one(table.get("name", self._path.stem), str, "name")
-        if "extends" in table:
-            base = self._look_up(named_target, self._one(table["extends"], str, "extends"), "extends")
-        elif "ops" in table:
-            base = Target(name, ())
-        else:
-            self._fail('A target needs ops = ["add", ...], or extends = "primitives".')
-        ops = (base.ops | self._ops(table, "ops")) - self._ops(table, "without")
-        dtypes = self._dtypes(table)
-        when = {op: test for op, test in base.when.items() if op in ops}
-        inherited = dict(when)
-        if dtypes is not None:
-            when |= {op: _Limits(inherited.get(op), dtypes) for op in ops - {"cast"}}
-        for op, limits in self._one(table.get("when", {}), dict, "when").items():
-            if self._look_up(find_op, op, "when").name not in ops:
-                self._fail(f"{op} is not among the target's ops. Add it to ops.", "when", op)
-            when[op] = self._limits(op, self._one(limits, dict, "when", op), inherited.get(op), dtypes)
-        return Target(name, ops, when=when, rules=base.rules)
-
-    def _parse(self) -> dict[str, Any]:
+    def parse(self) -> dict[str, Any]:
         try:
-            return tomllib.loads(self._bare)
+            return tomllib.loads(self._strict)
         except tomllib.TOMLDecodeError as error:
             problem, _, place = str(error).rpartition(" (at ")
-            position, advice = len(self._text.rstrip()), "The file seems to be cut short."
+            position = len(self._strict.rstrip())
             if numbers := re.findall(r"\d+", place):
                 line, column = map(int, numbers)
-                position = sum(len(each) + 1 for each in self._text.split("\n")[: line - 1]) + column - 1
-                advice = 'A setting looks like ops = ["add", "mul"], with plain quotes.'
-            raise error_at(self._path, self._text, position, f"This is not valid TOML ({problem}). {advice}") from None
+                position = sum(len(each) + 1 for each in self._strict.split("\n")[: line - 1]) + column - 1
+            message = f"This is not valid TOML ({problem}). {_advice(problem, self._strict[position:])}"
+            raise error_at(self.path, self._text, position, message) from None
         except (RecursionError, ValueError):
-            raise FormatError(f"{self._path} is nested too deeply, or holds a number that is too long.") from None
+            raise FormatError(f"{self.path} is nested too deeply, or holds a number that is too long.") from None
 
-    def _limits(self, op: str, table: dict[str, Any], inherited: Test | None, dtypes: list[DType] | None) -> _Limits:
-        path = "when", op
-        attribute_names = [name for name in find_op(op).attribute_names if op != "constant"]
-        self._check_keys(table, [*_LIMITS, *attribute_names], *path)
-        return _Limits(
-            inherited,
-            self._dtypes(table, *path) if "dtypes" in table else dtypes,
-            self._several(table["ranks"], int, *path, "ranks") if "ranks" in table else None,
-            self._one(table.get("static", False), bool, *path, "static"),
-            {name: self._choices(table[name], *path, name) for name in attribute_names if name in table},
-        )
-
-    def _ops(self, table: dict[str, Any], key: str) -> set[str]:
-        return {self._look_up(find_op, name, key).name for name in self._several(table.get(key, []), str, key)}
-
-    def _dtypes(self, table: dict[str, Any], *path: str) -> list[DType] | None:
-        if "dtypes" not in table:
-            return None
-        names = self._several(table["dtypes"], str, *path, "dtypes")
-        return [self._look_up(DType.of, name, *path, "dtypes") for name in names]
-
-    def _choices(self, given: Any, *path: str) -> Sequence[Any]:
-        try:
-            choices: Sequence[Any] = freeze(given if isinstance(given, list) else [given])
-        except DecompError:
-            self._fail(f"{path[-1]} should list the values that are accepted.", *path)
-        return choices
-
-    def _look_up(self, find: Any, name: str, *path: str) -> Any:
-        try:
-            return find(name)
-        except DecompError as error:
-            self._fail(str(error), *path, name)
-
-    def _several(self, given: Any, kind: type, *path: str) -> list[Any]:
-        return [self._one(each, kind, *path) for each in (given if isinstance(given, list) else [given])]
-
-    def _one(self, given: Any, kind: type, *path: str) -> Any:
-        if type(given) is not kind:
-            wanted = {str: "text in quotes", int: "whole numbers", bool: "true or false", dict: "a table"}[kind]
-            self._fail(f"{path[-1]} should hold {wanted}, but has {str(given)[:60]}.", *path)
-        return given
-
-    def _check_keys(self, table: Iterable[str], known: Sequence[str], *path: str) -> None:
-        for key in table:
-            if key not in known:
-                advice = did_you_mean(key, known) or f" There are: {', '.join(known)}."
-                self._fail(f"There is no setting called {key}.{advice}", *path, key)
-
-    def _fail(self, message: str, *path: str) -> NoReturn:
-        """tomllib keeps no positions, so the place is found by looking for each word of `path` after the last."""
+    def error(self, message: str, *words: str) -> FormatError:
+        """tomllib keeps no positions, so the place is found from a top-level key and the words that follow it."""
         position = end = 0
-        for word in path:
-            if found := re.compile(rf"(?<![\w-]){re.escape(word)}(?![\w-])").search(self._bare, end):
-                position, end = found.span()
-        raise error_at(self._path, self._text, position, message) from None
+        for at, word in enumerate(words):
+            before = r"(?<![\w-])" if at else r"""^[ \t\["']*+"""
+            if found := re.compile(rf"{before}({re.escape(word)})(?![\w-])", re.MULTILINE).search(self._strict, end):
+                position, end = found.span(1)
+        return error_at(self.path, self._text, position, message)
 
 
-def _blank(pattern: re.Pattern[str], text: str) -> str:
-    """Spaces in place of the pattern's group, so that every position stays."""
-    return pattern.sub(lambda match: match[0] if match[1] is None else " " * len(match[0]), text)
+def _made_strict(text: str) -> str:
+    """The text without what TOML forbids though its meaning is plain. Every character keeps its position.
+
+    That is a comma at the end of a line or table, a line break in `{ }`, an unusual space, and `True` or `False`.
+    """
+    brackets: list[str] = []
+
+    def strict(match: re.Match[str]) -> str:
+        token, inside = match[0], "".join(brackets[-1:])
+        if token in "[{":
+            brackets.append(token)
+        elif token in "]}":
+            del brackets[-1:]
+        elif token == "," and inside != "[" and _AFTER_SPARE_COMMA[inside].match(match.string, match.end()):
+            return " "
+        elif token.isspace():
+            return token if token == "\n" and inside != "{" else " "
+        return token.lower() if token.lower() in ("true", "false") else token
+
+    without_comments = _COMMENT.sub(lambda match: match[0] if match[1] is None else " " * len(match[0]), text)
+    return _TOKEN.sub(strict, without_comments)
+
+
+def _advice(problem: str, rest: str) -> str:
+    """`rest` is the text from the mistake on."""
+    if problem.startswith("Cannot"):
+        return "Give each setting only once."
+    if not rest.strip():
+        return "The file seems to be cut short."
+    if rest[0] in _CURLY_QUOTES:
+        return 'Use plain quotes, ", and not curly ones.'
+    if problem == "Invalid value" and (word := re.match(r"[^\W\d]\w{0,60}", rest)):
+        return f'Put text in quotes: "{word[0]}".'
+    if problem.startswith("Unclosed"):
+        return "A comma or a closing bracket is missing before this."
+    if problem.startswith(("Illegal character", "Found invalid character")) and rest[0] == "\n":
+        return "A closing quote is missing."
+    return 'A setting looks like ops = ["add", "mul"].'

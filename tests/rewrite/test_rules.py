@@ -124,6 +124,8 @@ def test_a_rule_that_ignores_an_attribute_fires_only_at_its_default():
         (lambda x: x.astype("f64"), lambda x: x.astype("f16"), False),
         (lambda x: p.reduce_sum(x, -1), lambda x: p.reduce_sum(x, 1), True),
         (lambda x: p.reduce_sum(x, -1), lambda x: p.reduce_sum(x, 0), False),
+        (lambda x: ops.softmax(x), lambda x: ops.softmax(x, axis=1), True),
+        (lambda x: ops.softmax(x), lambda x: ops.softmax(x, axis=-2), False),
         (lambda x: p.reduce_sum(x, 5), lambda x: p.reduce_sum(x, 0), False),
         (lambda x: p.exp(x) / p.reduce_sum(p.exp(x)), lambda x: p.exp(x) / p.reduce_sum(p.exp(x)), True),
         (

@@ -11,7 +11,7 @@ from decomp.rewrite.rules import rule
 from primitives import DType, Value, where
 
 
-def _is_wide(x: Value) -> bool:
+def _is_f32_or_f64(x: Value) -> bool:
     return x.dtype in (DType.F32, DType.F64)
 
 
@@ -51,7 +51,7 @@ def sub_by_add(x: Value, y: Value) -> Value:
     return x + y * (-1 if x.dtype.lowest < 0 else x.dtype.highest)
 
 
-@rule(p.floor, when=_is_wide)
+@rule(p.floor, when=_is_f32_or_f64)
 def floor_by_cast(x: Value) -> Value:
     """Truncate, and step down where that went up. From 2**52 on, every float is whole."""
     small = _magnitude(x) < 2.0**52
@@ -59,13 +59,13 @@ def floor_by_cast(x: Value) -> Value:
     return where(small, where(truncated == x, x, where(x < truncated, truncated - 1, truncated)), x)
 
 
-@rule(p.sqrt, when=_is_wide)
+@rule(p.sqrt, when=_is_f32_or_f64)
 def sqrt_by_pow(x: Value) -> Value:
     """x ** 0.5, but for -0.0 and -inf, where the two differ."""
     return where(x == 0, x, where(x < 0, math.nan, x**0.5))
 
 
-@rule(p.pow, when=_is_wide)
+@rule(p.pow, when=_is_f32_or_f64)
 def pow_by_exp(x: Value, y: Value) -> Value:
     """exp(y * log|x|), with the signs and special cases of C."""
     size = where((_magnitude(x) == 1) | (y == 0), 1, p.exp(y * p.log(_magnitude(x))))
@@ -75,14 +75,14 @@ def pow_by_exp(x: Value, y: Value) -> Value:
     return where((x < 0) & (x > -math.inf) & ~whole, math.nan, signed)
 
 
-@rule(p.cos, when=_is_wide)
+@rule(p.cos, when=_is_f32_or_f64)
 def cos_by_sin(x: Value) -> Value:
     """1 - 2*sin(x/2)**2. Unlike a shift by a quarter turn, halving is exact for a large x."""
     half = p.sin(x * 0.5)
     return 1 - 2 * half * half
 
 
-@rule(p.tanh, when=_is_wide)
+@rule(p.tanh, when=_is_f32_or_f64)
 def tanh_by_exp(x: Value) -> Value:
     """From exp(-2|x|), which cannot overflow; near 0, where that cancels, Lambert's continued fraction."""
     near = _magnitude(x) < 0.5
@@ -100,7 +100,7 @@ def _atan_ratio(t: float) -> float:
     return math.atan(x) / x
 
 
-@rule(p.atan, when=_is_wide)
+@rule(p.atan, when=_is_f32_or_f64)
 def atan_by_polynomial(x: Value) -> Value:
     """A polynomial within [-1, 1], and a quarter turn less that of 1/x outside."""
     far = _magnitude(x) > 1
@@ -119,7 +119,7 @@ def _scaled_erfc(t: float) -> float:
     return math.erfc(x) * math.exp(x * x)
 
 
-@rule(p.erf, when=_is_wide)
+@rule(p.erf, when=_is_f32_or_f64)
 def erf_by_polynomial(x: Value) -> Value:
     """A polynomial within [-1, 1]. Outside, 1 - exp(-x*x) times another, up to where erf rounds to 1."""
     near = _magnitude(x) < 1

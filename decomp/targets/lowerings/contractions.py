@@ -3,6 +3,7 @@
 from typing import Any
 
 import primitives as p
+from decomp.ops import conv
 from decomp.rewrite.rules import rule
 from decomp.targets.lowerings.precision import is_narrow
 from primitives import DType, Value
@@ -24,6 +25,17 @@ def _spaced_and_padded(x: Value, padding: Pairs, input_dilation: Steps) -> Value
 
 def _pads_its_input(padding: Pairs, input_dilation: Steps) -> bool:
     return any(pair != (0, 0) for pair in padding) or max(input_dilation) > 1
+
+
+@rule(p.convolve)
+def convolve_by_conv(x: Value, weight: Value, **attrs: Any) -> Value:
+    """Call the target's own `conv`. Padding that is dynamic or negative, and spacing, are done first."""
+    shape = p.convolve(x, weight, **attrs).shape
+    padding, input_dilation = attrs.pop("padding"), attrs.pop("input_dilation")
+    is_plain = all(isinstance(amount, int) and amount >= 0 for pair in padding for amount in pair)
+    if max(input_dilation) > 1 or not is_plain:
+        x, padding = _spaced_and_padded(x, padding, input_dilation), 0
+    return p.reshape(conv(x, weight, padding=padding, **attrs), shape)
 
 
 @rule(p.convolve, when=_pads_its_input)

@@ -17,7 +17,10 @@ def _widening(op: Op) -> Rule:
     def tensors(arguments: dict[str, Any]) -> list[Value]:
         return [*(arguments[name] for name in op.input_names), *arguments.get(op.variadic or "", ())]
 
-    @rule(op, when=lambda **arguments: any(map(is_narrow, tensors(arguments))))
+    def has_half_precision(**arguments: Any) -> bool:
+        return any(map(is_narrow, tensors(arguments)))
+
+    @rule(op, when=has_half_precision)
     def through_f32(**arguments: Any) -> Value:
         """Compute in f32, and round once."""
         inputs = tensors(arguments)

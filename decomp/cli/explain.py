@@ -1,0 +1,98 @@
+"""`decomp explain`: which rule takes an op's place, and why the others do not."""
+
+from collections.abc import Mapping, Sequence
+from textwrap import indent
+
+import click
+
+from decomp.cli.console import console, print_json, table, working
+from decomp.cli.models import MODEL_HELP, backward_option, load_model, types_option
+from decomp.cli.options import import_option, json_option, keep_option, rules_option, target_option
+from decomp.registry import find_op
+from decomp.rewrite import explaining
+from decomp.rewrite.decomposition import rulebook
+from decomp.rewrite.rulebook import Rulebook
+from decomp.rewrite.rules import Rule
+from decomp.targets import TargetLike
+from decomp.verification.examples import examples_of
+from decomp.verification.round_trips import round_trip_of_example
+from primitives import Graph
+from primitives.op import Op
+from shape_infer import DecompError
+
+
+@click.command(epilog=MODEL_HELP)
+@click.argument("name", metavar="OP")
+@click.argument("model", required=False)
+@backward_option
+@types_option
+@import_option
+@target_option
+@keep_option
+@rules_option
+@json_option
+def explain(
+    name: str,
+    model: str | None,
+    backward: bool,
+    types: Mapping[str, str],
+    target: TargetLike,
+    keep: Sequence[str],
+    rules: Sequence[Rule],
+    as_json: bool,
+) -> None:
+    """Show the rule that wins for OP, its result, and why the others do not fire.
+
+    The op is taken as MODEL uses it, or else from one of its own examples.
+
+    \b
+    Examples:
+      decomp explain amax_grad
+      decomp explain convolve --target npu.toml
+      decomp explain log_softmax_grad step.dg --rules mine.py
+    """
+    if model is None and (types or backward):
+        raise click.UsageError("--input and --backward go with a MODEL.")
+    graph = None if model is None else load_model(model, types, backward)  # first, as it may define the op
+    op, book = find_op(name), rulebook(keep, target, rules)
+    with working("Decomposing"):
+        found = explaining.explain(graph or _example_of(op), op, book)
+    if as_json:
+        verdicts = [each._asdict() for each in found.verdicts]
+        result = found.result and str(found.result)
+        print_json({"op": op.name, **found._asdict(), "verdicts": verdicts, "result": result})
+        return
+    screen = console()
+    screen.print(f"{op.name}({op.parameter_list()})\n")
+    if found.verdicts:
+        rows = [(rule, source, _outcome(rule, obstacle, found.winner)) for rule, source, obstacle in found.verdicts]
+        screen.print(table(["rule", "source", "outcome"], rows), "")
+    screen.print("\n\n".join(_conclusions(found, op, book)))
+
+
+def _example_of(op: Op) -> Graph:
+    """A gradient op's examples are those of its forward op, differentiated."""
+    forward = getattr(op, "forward", None)
+    for example in examples_of(forward or op):
+        graph = round_trip_of_example(forward or op, example, slice(None if forward else 0)).graph
+        if op.name in graph.op_counts():
+            return graph
+    raise DecompError(f"{op.name} has no example. Give a model that uses it: decomp explain {op.name} MODEL")
+
+
+def _outcome(rule: str, obstacle: str, winner: str | None) -> str:
+    if obstacle:
+        return f"does not fire: {obstacle}"
+    return "wins" if rule == winner else f"fires where {winner} does not"
+
+
+def _conclusions(found: explaining.Explanation, op: Op, book: Rulebook) -> list[str]:
+    paragraphs = []
+    if found.result is not None:
+        counts = ", ".join(f"{count} {name}" for name, count in found.leads_to.items())
+        steps = "\n".join(filter(None, str(found.result).splitlines()[1:-1]))  # no version line, and no `end`
+        paragraphs += [f"{found.winner} gives:", indent(steps, "  "), f"That decomposes into {counts or 'nothing'}."]
+    if found.refused:
+        nodes = f"{found.refused} node{'s' * (found.refused > 1)}"
+        paragraphs.append(f"No rule leads from {nodes} of {op.name} to ops that {book.target.name} accepts.")
+    return paragraphs or [f"No rule replaces {op.name}, so it stays."]
