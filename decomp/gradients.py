@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 from decomp.autodiff.backpropagation import pull_back_body
 from decomp.composite import Composite, forget_templates, register
 from primitives import Value
+from primitives.checks import check
 from primitives.replay import as_results
 from shape_infer import DecompError
 
@@ -102,7 +103,9 @@ def _has_no_body(function: Callable[..., Any]) -> bool:
 def _derived_body(forward: Composite[..., Any], gradient: WrittenGradient) -> Callable[..., Any]:
     def body(*tensors: Value | None, **attrs: Any) -> Any:
         given = dict(zip(gradient.op.input_names, tensors))
-        mask = dict(zip(gradient.wrt, attrs.get(MASK, [True] * len(gradient.wrt))))
+        flags = attrs.get(MASK, [True] * len(gradient.wrt))
+        check(len(flags) == len(gradient.wrt), f"{MASK} should have {len(gradient.wrt)} flags, but is {flags}.")
+        mask = dict(zip(gradient.wrt, flags))
         results = pull_back_body(
             forward,
             [given.get(name) for name in forward.input_names],

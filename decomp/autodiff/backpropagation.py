@@ -12,7 +12,7 @@ from decomp.composite import COMPOSITES, Composite, signature_of
 from primitives import Node, Value, reshape
 from primitives.arrays import zeros_like
 from primitives.builder import current_builder, record
-from primitives.checks import expect_shape
+from primitives.checks import expect_dtype, expect_shape
 from primitives.node import Attributes
 from primitives.op import Primitive
 
@@ -109,6 +109,7 @@ def pull_back_body(
     seeds = []
     for at, value in graph.outputs.items():
         if int(at) < len(out_grads) and (gradient := out_grads[int(at)]) is not None:
+            expect_dtype(gradient, value.dtype, "out_grad")
             expect_shape(gradient, value.shape, "out_grad", "the forward result")
             seeds.append((values[value], gradient))
     wrt = [value for value, on in zip(aliases, wanted) if on and value is not None and value.dtype.is_float]
