@@ -34,7 +34,7 @@ from decomp.ops.adaptive_pooling import (
     fractional_max_pool_indices,
     max_unpool,
 )
-from decomp.ops.bessel import bessel_i
+from decomp.ops.bessel import bessel_i, bessel_i_grad
 from decomp.ops.bits import bitwise_and, bitwise_not, bitwise_or, bitwise_xor, shift_left, shift_right
 from decomp.ops.classification import (
     cross_entropy,

@@ -10,7 +10,7 @@ from decomp.ops.formulas import UNARY, expect_like, expect_option
 from decomp.ops.smooth_activations import sigmoid, sigmoid_grad, tanh_grad
 from decomp.spec import checked
 from primitives import Value, broadcast, tanh, where
-from primitives.arrays import along, larger, smaller, sum_to
+from primitives.arrays import along, isnan, larger, smaller, sum_to
 from primitives.checks import check, expect_dtype, expect_float, require
 from shape_infer import eq
 
@@ -51,7 +51,7 @@ def threshold_grad(x: Value, out_grad: Value, *, limit: float) -> Value:
     UNARY,
     dict(UNARY, low=-2.0, high=0.5),
     reference=lambda torch, x, low, high: torch.nn.functional.hardtanh(x, low, high),
-    conventions="The gradient is 0 at the bounds, unlike clamp's, and at NaN.",
+    conventions="The gradient is 0 at the bounds, unlike clamp's, and passes at NaN.",
 )
 @op
 def hardtanh(x: Value, *, low: float = -1, high: float = 1) -> Value:
@@ -63,7 +63,7 @@ def hardtanh(x: Value, *, low: float = -1, high: float = 1) -> Value:
 def hardtanh_grad(x: Value, out_grad: Value, *, low: float = -1, high: float = 1) -> Value:
     """Pass the gradient strictly between the bounds. The forward result serves as x too."""
     expect_like(out_grad, x)
-    return where((x > low) & (x < high), out_grad, 0)
+    return where((x > low) & (x < high) | isnan(x), out_grad, 0)
 
 
 @checked(
@@ -124,7 +124,7 @@ def prelu_grad(x: Value, weight: Value, out_grad: Value) -> tuple[Value, Value]:
     UNARY,
     dict(UNARY, slope=0.25, offset=0.75),
     reference=lambda torch, x, slope, offset: torch.nn.functional.hardtanh(slope * x + offset, 0, 1),
-    conventions="The gradient is 0 at both corners. PyTorch's slope is 1/6, and ONNX's is 0.2.",
+    conventions="The gradient is 0 at both corners, and at NaN. PyTorch's slope is 1/6, and ONNX's is 0.2.",
 )
 @op
 def hardsigmoid(x: Value, *, slope: float = 1 / 6, offset: float = 0.5) -> Value:
@@ -136,7 +136,8 @@ def hardsigmoid(x: Value, *, slope: float = 1 / 6, offset: float = 0.5) -> Value
 def hardsigmoid_grad(x: Value, out_grad: Value, *, slope: float = 1 / 6, offset: float = 0.5) -> Value:
     """The slope, strictly between the corners."""
     low, high = sorted((-offset / slope, (1 - offset) / slope)) if slope else (0, 0)
-    return hardtanh_grad(x, slope * out_grad, low=low, high=high)
+    expect_like(out_grad, x)
+    return where((x > low) & (x < high), slope * out_grad, 0)
 
 
 @checked(
@@ -157,12 +158,12 @@ def hardswish_grad(x: Value, out_grad: Value) -> Value:
     return where(x <= -3, 0, where(x >= 3, out_grad, out_grad * (x * (1 / 3) + 0.5)))
 
 
-_SHRINKING = "The gradient is 0 at both limits, and at NaN."
+_SHRINKING = "The gradient is 0 at both limits, and passes at NaN."
 
 
 def _beyond(x: Value, limit: float, out_grad: Value) -> Value:
     expect_like(out_grad, x)
-    return where((x < -limit) | (x > limit), out_grad, 0)
+    return where((x >= -limit) & (x <= limit), 0, out_grad)
 
 
 @checked(UNARY, reference=lambda torch, x, limit: x.hardshrink(limit), conventions=_SHRINKING)
@@ -178,18 +179,22 @@ def hardshrink_grad(x: Value, out_grad: Value, *, limit: float = 0.5) -> Value:
     return _beyond(x, limit, out_grad)
 
 
+def _not_negative(limit: float) -> float:
+    check(limit >= 0, f"limit cannot be negative, but is {limit}.")
+    return limit
+
+
 @checked(UNARY, reference=lambda torch, x, limit: torch.nn.functional.softshrink(x, limit), conventions=_SHRINKING)
 @op
 def softshrink(x: Value, *, limit: float = 0.5) -> Value:
     """x, moved toward 0 by `limit`, and no further than 0."""
-    check(limit >= 0, f"limit cannot be negative, but is {limit}.")
-    return x - smaller(larger(x, -limit), limit)
+    return x - smaller(larger(x, -_not_negative(limit)), limit)
 
 
 @gradient_of(softshrink)
 def softshrink_grad(x: Value, out_grad: Value, *, limit: float = 0.5) -> Value:
     """Pass the gradient beyond the limits."""
-    return _beyond(x, limit, out_grad)
+    return _beyond(x, _not_negative(limit), out_grad)
 
 
 #: For each kind, the activation, and its gradient from the result.
@@ -210,7 +215,7 @@ def _activation_in_torch(torch: Any, x: Any, kind: str) -> Any:
 @checked(
     *(dict(UNARY, kind=kind) for kind in _KINDS),
     reference=_activation_in_torch,
-    conventions="relu1 clamps to [-1, 1]. The gradient is 0 at a clamp's bounds.",
+    conventions="relu1 clamps to [-1, 1]. The gradient of a clamp is 0 at its bounds, and passes at NaN.",
 )
 @op(widen=False)
 def activation(x: Value, *, kind: str) -> Value:

@@ -4,7 +4,9 @@ import math
 from typing import Any
 
 from decomp.composite import op
-from decomp.ops.formulas import UNARY, isinf, polynomial
+from decomp.gradients import gradient_of
+from decomp.ops.formulas import UNARY, expect_like, isinf, polynomial
+from decomp.ops.rounding import sign
 from decomp.spec import checked
 from primitives import DType, Value, exp, sqrt, where
 from primitives.arrays import larger, smaller
@@ -49,3 +51,13 @@ def bessel_i(x: Value, *, order: int = 0, scaled: bool = False) -> Value:
     else:
         outer = where(isinf(x), math.inf, outer * exp(0.5 * far) * exp(0.5 * far))
     return where(abs(x) < boundary, inner, where(x < 0, -outer, outer) if order else outer)
+
+
+@gradient_of(bessel_i)
+def bessel_i_grad(x: Value, out_grad: Value, *, order: int = 0, scaled: bool = False) -> Value:
+    """Order 0 has the slope `I1`, and order 1 the slope `I0 - I1/x`."""
+    expect_like(out_grad, x)
+    out, slope = (bessel_i(x, order=each, scaled=scaled) for each in (order, 1 - order))
+    if order:
+        slope = slope - where(x == 0, 0.5, where(isinf(out), 0, out) / where(x == 0, 1, x))
+    return out_grad * (slope - sign(x) * out if scaled else slope)

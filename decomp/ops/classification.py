@@ -9,8 +9,8 @@ from decomp.ops.losses import REDUCTIONS, grad_of_each, reduce_losses, reduced_i
 from decomp.ops.softmaxes import log_softmax, log_softmax_grad
 from decomp.rewrite.rules import rule, standing
 from decomp.spec import checked
-from primitives import DType, Value, cumsum, exp, gather, reduce_sum, scatter_add, where
-from primitives.arrays import along, expand_dims, full, positions, squeeze, zeros
+from primitives import DType, Value, argsort, cumsum, exp, gather, reduce_sum, scatter_add, where
+from primitives.arrays import along, expand_dims, full, isnan, pad_axis, positions, squeeze, zeros
 from primitives.checks import check, expect_dtype, expect_float, expect_shape
 from primitives.movement import with_size
 from shape_infer import Size
@@ -177,9 +177,8 @@ def cross_entropy(
 
 def _shortfalls(x: Value, labels: Labels, p: int, margin: float) -> Value:
     """How far the own class's lead over each other class falls short of the margin."""
-    check(
-        x.ndim <= 2 and p in (1, 2), f"x should have one axis or two, and p be 1 or 2, but they are {x.type} and {p}."
-    )
+    check(x.ndim <= 2, f"x should have one axis or two, but is {x.type}.")
+    check(p in (1, 2), f"p should be 1 or 2, but is {p}.")
     shortfall = margin - labels.spread(labels.pick(x)) + x
     return where((shortfall > 0) & ~labels.is_own(), shortfall, 0)
 
@@ -198,7 +197,7 @@ def _multi_margin_in_torch(torch: Any, x: Any, target: Any, weight: Any, p: int,
 )
 @op
 def multi_margin_loss(
-    x: Value, target: Value, weight: Value | None = None, *, p: int = 1, margin: float = 1, reduction: str = "mean"
+    x: Value, target: Value, weight: Value | None = None, *, p: float = 1, margin: float = 1, reduction: str = "mean"
 ) -> Value:
     """The mean over classes of `max(0, margin - x[target] + x) ** p`, leaving out the target itself."""
     labels = Labels.of(x, target)
@@ -214,7 +213,7 @@ def multi_margin_loss_grad(
     weight: Value | None,
     out_grad: Value,
     *,
-    p: int = 1,
+    p: float = 1,
     margin: float = 1,
     reduction: str = "mean",
 ) -> Value:
@@ -236,10 +235,23 @@ def label_counts(x: Value, target: Value) -> Value:
     return scatter_add(zeros(x.shape, x.dtype), where(listed, target, 0), listed.astype(x.dtype), -1)
 
 
-def _pair_shortfalls(x: Value, counts: Value) -> Value:
-    """`[..., i, j]` is how far the lead of a listed class i over an unlisted class j falls short of 1."""
-    shortfall = 1 - x[..., :, None] + x[..., None, :]
-    return where((counts[..., :, None] > 0) & (counts[..., None, :] == 0) & (shortfall > 0), shortfall, 0)
+class _Margins:
+    """The scores of the unlisted classes, and the bars 1 below the listed ones, in one rising row.
+
+    Each score above a bar costs its distance from it. Sorting counts those pairs without forming them.
+    """
+
+    def __init__(self, x: Value, target: Value) -> None:
+        counts = label_counts(x, target)
+        marks = where(counts > 0, x - 1, x)
+        # The sort is stable, so with the scores first, one that equals a bar is not above it.
+        by_kind = argsort(counts, -1)
+        self.order = gather(by_kind, argsort(gather(marks, by_kind, -1), -1), -1)
+        self.marks, counts = gather(marks, self.order, -1), gather(counts, self.order, -1)
+        self.bars = where(isnan(self.marks), 0, counts)
+        self.scores = (~isnan(self.marks) & (counts == 0)).astype(x.dtype)
+        self.bars_so_far = cumsum(self.bars, -1)
+        self.scores_to_come = reduce_sum(self.scores, -1)[..., None] - cumsum(self.scores, -1)
 
 
 @checked(
@@ -254,15 +266,17 @@ def _pair_shortfalls(x: Value, counts: Value) -> Value:
 @op
 def multilabel_margin_loss(x: Value, target: Value, *, reduction: str = "mean") -> Value:
     """The sum of `max(0, 1 - x[i] + x[j])`, for listed classes i and unlisted ones j, over the number of classes."""
-    counts = label_counts(x, target)
-    totals = reduce_sum(counts * reduce_sum(_pair_shortfalls(x, counts), -1), -1)
+    row = _Margins(x, target)
+    following, pairs_across = pad_axis(row.marks, -1, -1, 1), row.bars_so_far * row.scores_to_come
+    gaps = following - row.marks
+    totals = reduce_sum(where((pairs_across > 0) & ~isnan(gaps), gaps, 0) * pairs_across, -1)
     return reduce_losses(totals / x.shape[-1], reduction)
 
 
 @gradient_of(multilabel_margin_loss, wrt="x")
 def multilabel_margin_loss_grad(x: Value, target: Value, out_grad: Value, *, reduction: str = "mean") -> Value:
     """Each pair within the margin pushes its listed class up, and its unlisted class down."""
-    counts = label_counts(x, target)
-    pairs = where(_pair_shortfalls(x, counts) > 0, counts[..., :, None], 0)
+    row = _Margins(x, target)
+    pushes = row.scores * row.bars_so_far - row.bars * row.scores_to_come
     share = grad_of_each(out_grad, x.shape[:-1], reduction) / x.shape[-1]
-    return (reduce_sum(pairs, -2) - reduce_sum(pairs, -1)) * share[..., None]
+    return scatter_add(zeros(x.shape, x.dtype), row.order, pushes, -1) * share[..., None]

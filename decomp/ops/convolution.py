@@ -87,7 +87,7 @@ def conv(
     dilation: PerAxis = 1,
     groups: int = 1,
     transposed: bool = False,
-    output_padding: Any = 0,
+    output_padding: PerAxis = 0,
 ) -> Value:
     """Convolve `[N, C, ...]` images. `padding` is one amount, or an amount or a (low, high) pair for each axis."""
     attrs, shape = _geometry(x, weight, stride, padding, dilation, groups, transposed, output_padding)
@@ -109,7 +109,7 @@ def conv_grad(
     dilation: PerAxis = 1,
     groups: int = 1,
     transposed: bool = False,
-    output_padding: Any = 0,
+    output_padding: PerAxis = 0,
     output_mask: tuple[bool, bool, bool] = (True, True, True),
 ) -> tuple[Value | None, Value | None, Value | None]:
     """The gradients of x, weight and bias; None where `output_mask` is false."""

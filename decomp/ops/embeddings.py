@@ -6,7 +6,8 @@ from typing import Any
 
 from decomp.composite import op
 from decomp.gradients import gradient_of
-from decomp.ops.indexing import expect_index, index_select
+from decomp.ops.formulas import expect_index, expect_option
+from decomp.ops.indexing import index_select
 from decomp.ops.resampling import count_at, spread_index, sum_into_rows, take_rows
 from decomp.ops.scattering import largest_writers, written_by
 from decomp.ops.segments import bounds_passed, draw_offsets
@@ -134,7 +135,7 @@ def _bags(
 
 
 def _check_mode(mode: str, indices: Value, per_sample_weights: Value | None) -> None:
-    check(mode in ("sum", "mean", "max"), f"mode should be sum, mean or max, but is {mode!r}.")
+    expect_option(mode, ("sum", "mean", "max"), "mode")
     if per_sample_weights is not None:
         check(mode == "sum", f"per_sample_weights needs mode='sum', but it is {mode!r}.")
         expect_shape(per_sample_weights, indices.shape, "per_sample_weights", "one for each index")

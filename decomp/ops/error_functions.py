@@ -103,9 +103,10 @@ def erfinv(x: Value) -> Value:
 
 
 @gradient_of(erfinv)
-def erfinv_grad(out: Value, out_grad: Value) -> Value:
+def erfinv_grad(x: Value, out_grad: Value) -> Value:
     """The gradient over erf's slope at the result."""
-    expect_like(out_grad, out)
+    expect_like(out_grad, x)
+    out = erfinv(x)
     return out_grad * exp(out * out) * (0.5 * _ROOT_PI)
 
 
@@ -119,7 +120,8 @@ def ndtri(x: Value) -> Value:
 
 
 @gradient_of(ndtri)
-def ndtri_grad(out: Value, out_grad: Value) -> Value:
+def ndtri_grad(x: Value, out_grad: Value) -> Value:
     """The gradient over the normal density at the result."""
-    expect_like(out_grad, out)
+    expect_like(out_grad, x)
+    out = ndtri(x)
     return out_grad * exp(0.5 * out * out) * math.sqrt(2 * math.pi)

@@ -2,8 +2,6 @@
 
 import math
 
-import ml_dtypes
-
 from decomp.composite import op
 from decomp.ops.formulas import BINARY, UNARY, isfinite, isinf, signbit
 from decomp.ops.rounding import sign, trunc
@@ -17,6 +15,8 @@ from primitives.checks import expect_dtype, expect_float
 @op
 def copysign(x: Value, y: Value) -> Value:
     """The size of x, with the sign of y."""
+    expect_float(x)
+    expect_dtype(y, x.dtype, "y")
     return where(signbit(y), -abs(x), abs(x))
 
 
@@ -29,7 +29,7 @@ def copysign(x: Value, y: Value) -> Value:
 def ldexp(x: Value, exponent: Value) -> Value:
     """`x * 2**exponent`, although the power alone may overflow."""
     expect_float(x)
-    limit = 3 * (ml_dtypes.finfo(x.dtype.numpy).maxexp - 4)  # takes any x out of range, in three finite factors
+    limit = 3 * (x.dtype.finfo.maxexp - 4)  # takes any x out of range, in three finite factors
     exponent = smaller(larger(exponent.astype(x.dtype), -limit), limit)
     third = trunc(exponent / 3)
     return x * 2**third * 2**third * 2 ** (exponent - 2 * third)
@@ -52,7 +52,7 @@ def nextafter(x: Value, y: Value) -> Value:
     """The number next to x, in its dtype, on the side of y."""
     expect_float(x)
     expect_dtype(y, x.dtype, "y")
-    dtype, limits = x.dtype, ml_dtypes.finfo(x.dtype.numpy)
+    dtype, limits = x.dtype, x.dtype.finfo
     x, y = x.astype(dtype.compute), stop_gradient(y.astype(dtype.compute))
     mantissa, exponent = frexp(stop_gradient(x))
     # Just inside a power of two, the numbers lie twice as densely.

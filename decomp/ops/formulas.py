@@ -22,6 +22,10 @@ def expect_like(value: Value, model: Value, name: str = "out_grad") -> None:
     expect_shape(value, model.shape, name)
 
 
+def expect_index(index: Value, name: str = "index") -> None:
+    check(index.dtype in (DType.I32, DType.I64), f"{name} should be i64 or i32, but is {index.type}.")
+
+
 def expect_option(given: str, options: Collection[str], name: str) -> None:
     check(given in options, f"{name} should be one of {', '.join(options)}, but is {given!r}.")
 

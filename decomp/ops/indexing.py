@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from decomp.composite import op
 from decomp.gradients import gradient_of
+from decomp.ops.formulas import expect_index
 from decomp.ops.planes import plane_position
 from decomp.ops.resampling import spread_index, sum_into_rows, take_rows
 from decomp.ops.scattering import last_writers
@@ -14,12 +15,8 @@ from primitives.arrays import along, pad_axis
 from primitives.checks import as_shape, check, expect_dtype, expect_shape
 from primitives.movement import with_size
 from primitives.operands import broadcast_shapes
-from primitives.types import BOOL, I32, I64
+from primitives.types import BOOL, I64
 from shape_infer import Shape, Size, normalize_axes, normalize_axis, product
-
-
-def expect_index(index: Value, name: str = "index") -> None:
-    check(index.dtype in (I32, I64), f"{name} should be i64 or i32, but is {index.type}.")
 
 
 def wrap_negative(index: Value, extent: Size) -> Value:

@@ -168,6 +168,12 @@ def _spatial_rank(x: Value, name: str) -> int:
     return x.ndim - 2
 
 
+def _spatial_shape(sizes: Size | Sequence[Size], rank: int, name: str) -> Shape:
+    shape = as_shape(sizes if isinstance(sizes, Sequence) else [sizes] * rank, name)
+    check(len(shape) == rank, f"{name} should be one size, or one for each of {rank} spatial axes, but is {sizes}.")
+    return shape
+
+
 def _in_torch(torch: Any, x: Any, size: Any, scales: Any, mode: str, align_corners: bool, antialias: bool) -> Any:
     mode = {"linear": ("linear", "bilinear", "trilinear")[x.ndim - 3], "cubic": "bicubic"}.get(mode, mode)
     corners = None if mode.startswith("nearest") else align_corners
@@ -222,17 +228,9 @@ def interpolate(
         factors = [each for each in _scales(scales, rank) if each is not None]
         check(len(factors) == rank, "Give size, or a scale for each spatial axis.")
         size = list(map(floor_scale, x.shape[2:], factors))
-    method = _Method(
-        _ALIASES.get(mode, mode),
-        align_corners,
-        antialias,
-        coordinates,
-        rounding,
-        cubic_coefficient,
-        exclude_outside,
-        shortcut,
-    )
-    return resample(x, method.maps(x, x.shape[2:], as_shape(per_axis(size, rank, "size"), "size"), scales))
+    conventions = coordinates, rounding, cubic_coefficient, exclude_outside, shortcut
+    method = _Method(_ALIASES.get(mode, mode), align_corners, antialias, *conventions)
+    return resample(x, method.maps(x, x.shape[2:], _spatial_shape(size, rank, "size"), scales))
 
 
 @gradient_of(interpolate, input_size=lambda x: x.shape[2:])
@@ -252,15 +250,7 @@ def interpolate_grad(
 ) -> Value:
     """Hand each output's gradient to the elements that it was mixed from. `input_size` has the spatial sizes."""
     expect_float(out_grad, "out_grad")
-    extents = as_shape(per_axis(input_size, _spatial_rank(out_grad, "out_grad"), "input_size"), "input_size")
-    method = _Method(
-        _ALIASES.get(mode, mode),
-        align_corners,
-        antialias,
-        coordinates,
-        rounding,
-        cubic_coefficient,
-        exclude_outside,
-        shortcut,
-    )
+    extents = _spatial_shape(input_size, _spatial_rank(out_grad, "out_grad"), "input_size")
+    conventions = coordinates, rounding, cubic_coefficient, exclude_outside, shortcut
+    method = _Method(_ALIASES.get(mode, mode), align_corners, antialias, *conventions)
     return resample_adjoint(out_grad, method.maps(out_grad, extents, out_grad.shape[2:], scales), extents)

@@ -28,8 +28,8 @@ _ALL = True, True, True
 
 def _standardize(x: Value, layout: Layout, weight: Value | None, bias: Value | None, eps: float) -> tuple[Value, ...]:
     norm = Standardizer(x, layout)
-    mean = norm.mean()
-    rstd = inverse_deviation(norm.mean_square(mean), eps)
+    mean, variance = norm.moments()
+    rstd = inverse_deviation(variance, eps)
     return norm.apply(mean, rstd, weight, bias), mean, rstd
 
 
@@ -87,7 +87,7 @@ def _rms_norm_in_torch(torch: Any, x: Any, weight: Any, axis: Any, eps: float) -
 def rms_norm(x: Value, weight: Value | None = None, *, axis: Axes = -1, eps: float = 1e-5) -> tuple[Value, Value]:
     """Divide by the root mean square along `axis`, whose sizes the weight has. Returns out and rstd."""
     norm = Standardizer(x, _layers(x, axis))
-    rstd = inverse_deviation(norm.mean_square(None), eps)
+    rstd = inverse_deviation(norm.mean_square(), eps)
     return norm.apply(None, rstd, weight, None), rstd
 
 
@@ -224,8 +224,10 @@ def batch_norm(
         new = where(lift(norm.count) == 0, old, (1 - momentum) * old + momentum * observed) if training else old
         return stop_gradient(new).astype(running.dtype)
 
-    mean = norm.mean() if training else widened(running_mean, "running_mean")
-    variance = norm.mean_square(mean) if training else widened(running_var, "running_var")
+    if training:
+        mean, variance = norm.moments()
+    else:
+        mean, variance = widened(running_mean, "running_mean"), widened(running_var, "running_var")
     rstd = inverse_deviation(variance, eps)
     new_mean = updated(running_mean, "running_mean", mean)
     new_var = updated(running_var, "running_var", variance * norm.count / (norm.count - correction))

@@ -11,7 +11,7 @@ from primitives.arrays import move_axis
 from primitives.checks import as_shape, check, expect_shape, per_axis, positive_per_axis, require
 from primitives.movement import with_size
 from primitives.windows import PerAxis
-from shape_infer import Shape, Size, le, normalize_axis, product, window_count
+from shape_infer import Shape, Size, le, maximum, normalize_axis, product, window_count
 
 
 def _unfolded_shape(shape: Shape, axis: int, size: Size, step: int) -> Shape:
@@ -76,7 +76,9 @@ def col2im(
     """The adjoint of `im2col`: sum the columns into images of spatial size `output_size`."""
     check(x.ndim >= 2, f"x should be [..., C*taps, windows], but is {x.type}.")
     extents = as_shape(output_size, "output_size")
-    taps = per_axis(kernel_size, len(extents), "kernel_size")
-    windows = Windows((*x.shape[:-2], x.shape[-2] // product(taps), *extents), taps, stride, padding, dilation)
+    taps = as_shape(per_axis(kernel_size, len(extents), "kernel_size"), "kernel_size")
+    windows = Windows(
+        (*x.shape[:-2], x.shape[-2] // maximum(product(taps), 1), *extents), taps, stride, padding, dilation
+    )
     expect_shape(x, _columns_shape(windows), "x", f"the windows of output_size={output_size}")
     return windows.folded(reshape(x, windows.shape))

@@ -100,6 +100,7 @@ def rrelu(
 ) -> tuple[Value, Value]:
     """`leaky_relu`, with a slope between `low` and `high` drawn for each element. Returns out and each one's slope."""
     expect_float(x)
+    check(low <= high, f"low should not be above high, but they are {low} and {high}.")
     assert seed is not None
     slopes = where(x <= 0, low + (high - low) * uniform(seed, x.shape, stream).astype(x.dtype), 1)
     return x * slopes, slopes

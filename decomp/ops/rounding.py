@@ -112,6 +112,7 @@ def floor_divide(x: Value, y: Value) -> Value:
     """The exact quotient rounded down, as in Python: 1 by 0.1 is 9."""
     if not x.dtype.is_float:
         return x // y
+    x, y = stop_gradient(x), stop_gradient(y)
     rest = fmod(x, y)
     toward_zero = round((x - rest) / y)
     exact = where(_points_away(rest, y), toward_zero - 1, toward_zero)
@@ -122,4 +123,4 @@ def floor_divide(x: Value, y: Value) -> Value:
 @op
 def trunc_divide(x: Value, y: Value) -> Value:
     """The quotient rounded toward 0, as in C."""
-    return trunc(x / y) if x.dtype.is_float else (x - fmod(x, y)) // y
+    return trunc(stop_gradient(x / y)) if x.dtype.is_float else (x - fmod(x, y)) // y

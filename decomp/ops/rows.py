@@ -1,7 +1,7 @@
 """Reducing along axes, in formulas that go on to broadcast the result."""
 
 from decomp.ops.extrema import reduced_shape, reduction_axes
-from primitives import Value, reduce_max, reduce_sum, transpose
+from primitives import Value, reduce_max, reduce_sum, stop_gradient, transpose
 from primitives.checks import expect_dtype, expect_float, expect_shape
 from shape_infer import Axes, product
 
@@ -22,7 +22,13 @@ class Rows:
         return reduce_max(values, self.axes).reshape(reduced_shape(values, self.axes, keepdim=True))
 
     def mean(self, values: Value) -> Value:
+        expect_float(values)
         return self.sum(values) / self.length
+
+    def centered(self, values: Value) -> Value:
+        """Less the row's mean. The rounding error of that mean is taken off too, so a constant row gives zeros."""
+        rough = values - self.mean(values)
+        return rough - stop_gradient(self.mean(rough))
 
     def finish(self, per_row: Value) -> Value:
         """One number for each row, in the shape that `keepdim` asks for."""

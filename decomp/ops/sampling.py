@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 from decomp.composite import op
 from decomp.gradients import gradient_of
 from decomp.ops.filters import RADIUS, filter_weight
+from decomp.ops.formulas import expect_option
 from decomp.ops.planes import crossed, plane_position, read_plane, require_small_plane
+from decomp.ops.rounding import round
 from decomp.spec import checked
 from primitives import DType, Value, broadcast, concat, floor, iota, reduce_sum, reshape, where
 from primitives.arrays import full
@@ -47,18 +49,13 @@ def _fold_inside(point: Value, last: Value, padding_mode: str, align_corners: bo
     return where(point > 0, where(point < last, point, last), 0)
 
 
-def _round_half_even(x: Value) -> Value:
-    below = floor(x)
-    return where((x - below > 0.5) | ((x - below == 0.5) & (below % 2 == 1)), below + 1, below)
-
-
 def _axis_taps(coordinate: Value, extent: Size, mode: str, padding_mode: str, align_corners: bool) -> _AxisTaps:
     last = lift(extent - 1, coordinate.dtype)
     point = (coordinate + 1) * (last / 2) if align_corners else (coordinate + 1) * ((last + 1) / 2) - 0.5
     if mode != "cubic":
         point = _fold_inside(point, last, padding_mode, align_corners)
     if mode == "nearest":
-        position, weight = _round_half_even(point), full(point.shape, 1, point.dtype)
+        position, weight = round(point), full(point.shape, 1, point.dtype)
     else:
         offset = iota(2 * RADIUS[mode]).astype(point.dtype)[:, None] - (RADIUS[mode] - 1)
         position, fraction = floor(point) + offset, point - floor(point)
@@ -99,8 +96,8 @@ def grid_sample(
 
     `mode` is nearest, linear or cubic. Outside the image there are "zeros", its "border", or its "reflection".
     """
-    check(mode in _MODES, f"mode should be nearest, linear or cubic, but is {mode!r}.")
-    check(padding_mode in _PADDING_MODES, f"padding_mode should be one of {_PADDING_MODES}, but is {padding_mode!r}.")
+    expect_option(mode, _MODES, "mode")
+    expect_option(padding_mode, _PADDING_MODES, "padding_mode")
     check(x.ndim >= 3 and grid.ndim >= 2, f"x should be [N, C, ...] and grid [N, ..., axes]: {x.type} and {grid.type}.")
     expect_float(x)
     expect_dtype(grid, x.dtype, "grid")

@@ -10,6 +10,7 @@ from decomp.composite import op
 from decomp.gradients import gradient_of
 from decomp.ops.cumulative import LookBack, scan
 from decomp.ops.extrema import reverse_order
+from decomp.ops.formulas import expect_index, expect_like, expect_option
 from decomp.ops.resampling import count_at
 from decomp.ops.sorting import ends_run, falling_order
 from decomp.spec import checked
@@ -17,7 +18,7 @@ from primitives import Value, argsort, cumprod, div, gather, scatter_add, where
 from primitives.arrays import flip, full, isnan, larger, move_axis, pad_axis, positions, smaller, zeros
 from primitives.checks import check, expect_dtype, expect_shape
 from primitives.movement import with_size
-from primitives.types import BOOL, I32, I64
+from primitives.types import BOOL, I64
 from shape_infer import Size, normalize_axis
 
 REDUCTIONS = ("sum", "prod", "mean", "max", "min")
@@ -63,7 +64,7 @@ def _products(index: Value, updates: Value, axis: int, extent: Size) -> Value:
 
 def _check_operands(x: Value, index: Value, updates: Value, axis: int) -> int:
     axis = normalize_axis(axis, x.ndim)
-    check(index.dtype in (I32, I64), f"index should be i64 or i32, but is {index.type}.")
+    expect_index(index)
     check(index.ndim == x.ndim, f"index should have the rank of x, {x.type}, but is {index.type}.")
     expect_shape(index, with_size(x.shape, axis, index.shape[axis]), "index", f"to match x off axis {axis}")
     expect_dtype(updates, x.dtype, "updates")
@@ -124,7 +125,7 @@ def scatter_reduce(
     x: Value, index: Value, updates: Value, *, axis: int, reduce: str, include_self: bool = True
 ) -> Value:
     """Combine the updates that point at each element of x, by sum, prod, mean, max or min. The other elements stay."""
-    check(reduce in REDUCTIONS, f"reduce should be one of {REDUCTIONS}, but is {reduce!r}.")
+    expect_option(reduce, REDUCTIONS, "reduce")
     axis = _check_operands(x, index, updates, axis)
     extent = x.shape[axis]
     if reduce in ("max", "min"):
@@ -152,13 +153,13 @@ def scatter_reduce_grad(
     include_self: bool = True,
 ) -> tuple[Value | None, Value | None]:
     """The gradients of x and updates."""
+    for name, value in (("out", out), ("out_grad", out_grad)):
+        expect_like(value, x, name)
     if reduce not in ("max", "min"):
         attrs = scatter_reduce.attributes(dict(axis=axis, reduce=reduce, include_self=include_self))
         x_grad, _, updates_grad = pull_back_body(scatter_reduce, [x, index, updates], attrs, [out_grad], [True] * 3)
         return x_grad, updates_grad
     axis = _check_operands(x, index, updates, axis)
-    for name, value in (("out", out), ("out_grad", out_grad)):
-        expect_shape(value, x.shape, name, "the forward result")
     update_wins = (updates == gather(out, index, axis)) | isnan(updates)
     count = count_at(index, update_wins, axis, x.shape[axis])
     x_wins = (x == out) | isnan(x) if include_self else count == 0

@@ -6,6 +6,7 @@ from typing import Any
 
 from decomp.composite import op
 from decomp.gradients import gradient_of
+from decomp.ops.formulas import expect_option
 from decomp.ops.resampling import count_at
 from decomp.ops.scattering import REDUCTIONS, scatter_reduce
 from decomp.spec import checked
@@ -61,7 +62,7 @@ def segment_reduce(x: Value, offsets: Value, *, reduce: str, initial: float | No
 
     The rising `offsets` run along their last axis, and x is reduced along that same axis.
     """
-    check(reduce in REDUCTIONS, f"reduce should be one of {REDUCTIONS}, but is {reduce!r}.")
+    expect_option(reduce, REDUCTIONS, "reduce")
     check(1 <= offsets.ndim <= x.ndim, f"offsets should have between 1 and {x.ndim} axes, but is {offsets.type}.")
     expect_float(x)
     axis, bounds = offsets.ndim - 1, offsets.shape[-1]

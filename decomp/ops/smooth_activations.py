@@ -10,7 +10,7 @@ from decomp.spec import checked
 from primitives import Value, concat, erf, exp, log, tanh, where
 from primitives.arrays import larger, narrow, smaller
 from primitives.checks import check, require
-from shape_infer import eq, normalize_axis
+from shape_infer import ShapeError, eq, normalize_axis
 
 
 @checked(UNARY, reference=lambda torch, x: x.sigmoid())
@@ -180,7 +180,7 @@ def elu_grad(
     """The gradient from x; or, where that is None, from `out`, which is less exact in the tail."""
     known = out if x is None else x
     if known is None:
-        raise TypeError("it needs x or out")
+        raise ShapeError("x or out should be a tensor, but both are None.")
     expect_like(out_grad, known)
     curve = known + scale * alpha if x is None else scale * alpha * exp(input_scale * smaller(x, 0))
     return out_grad * where(known > 0, scale, input_scale * curve)

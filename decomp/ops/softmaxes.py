@@ -63,6 +63,11 @@ def log_softmax_grad(out: Value, out_grad: Value, *, axis: Axes = -1) -> Value:
     return out_grad - exp(out) * Rows(out, axis).sum(out_grad)
 
 
+def _finite_peak(x: Value, rows: Rows) -> Value:
+    peak = stop_gradient(rows.max(x))
+    return where(isinf(peak), 0, peak)
+
+
 @checked(
     dict(x="f32[N, C]", axis=1),
     dict(x="f32[N, C, H]", axis=(0, -1), keepdim=True),
@@ -73,13 +78,13 @@ def log_softmax_grad(out: Value, out_grad: Value, *, axis: Axes = -1) -> Value:
 def logsumexp(x: Value, *, axis: Axes = None, keepdim: bool = False) -> Value:
     """`log(sum(exp(x)))` along `axis`, without overflow."""
     rows = Rows(x, axis, keepdim)
-    peak = stop_gradient(rows.max(x))
-    shift = where(isinf(peak), 0, peak)
+    shift = _finite_peak(x, rows)
     return rows.finish(shift + log(rows.sum(exp(x - shift))))
 
 
 @gradient_of(logsumexp)
-def logsumexp_grad(x: Value, out: Value, out_grad: Value, *, axis: Axes = None, keepdim: bool = False) -> Value:
-    """The softmax of x, times the gradient."""
+def logsumexp_grad(x: Value, out_grad: Value, *, axis: Axes = None, keepdim: bool = False) -> Value:
+    """The softmax of x, times the gradient. It does not read the result, which has lost digits where x is large."""
     rows = Rows(x, axis, keepdim)
-    return rows.restore(out_grad) * exp(x - rows.restore(out, "out"))
+    powers = exp(x - _finite_peak(x, rows))
+    return powers * (rows.restore(out_grad) / rows.sum(powers))

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from decomp.ops.formulas import expect_like, times
 from decomp.ops.rows import Rows
-from primitives import DType, Value, sqrt
-from primitives.arrays import sum_to
+from primitives import DType, Value, sqrt, stop_gradient, where
+from primitives.arrays import isnan, larger, sum_to
 from primitives.checks import check, expect_float, expect_shape
 from shape_infer import Shape, maximum
 
@@ -38,12 +38,16 @@ class Standardizer:
         # With nothing to average, statistics of 0 keep NaN out of the parameters' gradients.
         self._divisor = maximum(self.count, 1)
 
-    def mean(self) -> Value:
-        return self._average(self._x)
+    def moments(self) -> tuple[Value, Value]:
+        """The mean and the variance. The second pass finds the first's rounding error, so a constant row is exact."""
+        rough = self._average(self._x)
+        centered = self._centered(rough)
+        error = stop_gradient(self._average(centered))
+        error = where(isnan(error), 0, error)
+        return rough + error, larger(self._average(centered * centered) - error * error, 0)
 
-    def mean_square(self, center: Value | None) -> Value:
-        centered = self._centered(center)
-        return self._average(centered * centered)
+    def mean_square(self) -> Value:
+        return self._average(self._x * self._x)
 
     def apply(self, mean: Value | None, rstd: Value, weight: Value | None, bias: Value | None) -> Value:
         """`(x - mean) * rstd * weight + bias`."""

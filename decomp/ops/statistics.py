@@ -11,7 +11,7 @@ from decomp.ops.rows import Rows
 from decomp.spec import checked
 from primitives import Value, sqrt, stop_gradient, where
 from primitives.arrays import larger
-from primitives.checks import expect_float
+from primitives.checks import check, expect_float
 from primitives.operands import lift
 from primitives.reductions import share_among_ties
 from shape_infer import Axes
@@ -40,7 +40,7 @@ def _length(x: Value, rows: Rows) -> Value:
 def var(x: Value, *, axis: Axes = None, correction: float = 1, keepdim: bool = False) -> Value:
     """The sum of squared distances from the mean, over the row's length less `correction`."""
     rows = Rows(x, axis, keepdim)
-    centered = x - rows.mean(x)
+    centered = rows.centered(x)
     return rows.finish(rows.sum(centered * centered) / _degrees_of_freedom(x, rows, correction))
 
 
@@ -48,7 +48,7 @@ def var(x: Value, *, axis: Axes = None, correction: float = 1, keepdim: bool = F
 def var_grad(x: Value, out_grad: Value, *, axis: Axes = None, correction: float = 1, keepdim: bool = False) -> Value:
     """Twice the distance from the mean, over the degrees of freedom, times the gradient."""
     rows = Rows(x, axis, keepdim)
-    return (x - rows.mean(x)) * (2 * rows.restore(out_grad) / _degrees_of_freedom(x, rows, correction))
+    return rows.centered(x) * (2 * rows.restore(out_grad) / _degrees_of_freedom(x, rows, correction))
 
 
 @checked(
@@ -60,7 +60,7 @@ def var_grad(x: Value, out_grad: Value, *, axis: Axes = None, correction: float 
 def std(x: Value, *, axis: Axes = None, correction: float = 1, keepdim: bool = False) -> Value:
     """The square root of `var`, even where that is too small or too large for the dtype."""
     rows = Rows(x, axis, keepdim)
-    return rows.finish(_length(x - rows.mean(x), rows) / sqrt(_degrees_of_freedom(x, rows, correction)))
+    return rows.finish(_length(rows.centered(x), rows) / sqrt(_degrees_of_freedom(x, rows, correction)))
 
 
 @gradient_of(std)
@@ -70,7 +70,7 @@ def std_grad(
     """The distance from the mean in deviations, over the degrees of freedom, times the gradient."""
     rows = Rows(x, axis, keepdim)
     out, share = rows.restore(out, "out"), rows.restore(out_grad) / _degrees_of_freedom(x, rows, correction)
-    return (x - rows.mean(x)) / where(out == 0, 1, out) * where(out == 0, 0, share)
+    return rows.centered(x) / where(out == 0, 1, out) * where(out == 0, 0, share)
 
 
 @checked(
@@ -83,6 +83,7 @@ def std_grad(
 def vector_norm(x: Value, *, p: float = 2, axis: Axes = None, keepdim: bool = False) -> Value:
     """`sum(abs(x)**p) ** (1/p)` along `axis`, and its limits: a count for p = 0, and an extreme for an infinite p."""
     expect_float(x)
+    check(p == p, "p should not be NaN.")
     rows = Rows(x, axis, keepdim)
     if p in (0, 1, 2):
         return rows.finish(_length(x, rows) if p == 2 else rows.sum(abs(x) if p else (x != 0).astype(x.dtype)))

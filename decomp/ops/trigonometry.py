@@ -9,6 +9,7 @@ from decomp.ops.rounding import sign
 from decomp.spec import checked
 from primitives import Value, atan, cos, sin, sqrt, where
 from primitives.arrays import larger, sum_to
+from primitives.checks import expect_float
 
 
 @checked(UNARY, reference=lambda torch, x: x.tan(), domain=dict(x=(-1.5, 1.5)))
@@ -49,6 +50,7 @@ def acos_grad(x: Value, out_grad: Value) -> Value:
 @op
 def hypot(x: Value, y: Value) -> Value:
     """`sqrt(x**2 + y**2)`, although the squares may overflow or vanish."""
+    expect_float(x)
     scale = squaring_scale(larger(abs(x), abs(y)))
     a, b = x * scale, y * scale
     return where(isinf(x) | isinf(y), math.inf, sqrt(a * a + b * b) / scale)

@@ -1,4 +1,4 @@
-"""Comparing an op's result, gradient and second derivative with PyTorch's autograd in float64."""
+"""Comparing an op's results, gradient and second derivative with PyTorch's autograd in float64."""
 
 import inspect
 
@@ -6,77 +6,61 @@ import numpy as np
 import torch
 
 import decomp
-from decomp import ops
 from primitives import TensorType, reduce_sum
-from primitives.replay import replay
-from shape_infer import evaluate as size_at
-
+from primitives.replay import as_results, replay
 from tests.ops.comparing import assert_equal_arrays
 
-EXAMPLE_SIZES = dict(N=3, C=4, H=2, W=3, T=2, B=2, L=3, S=4, E=2, V=3, M=2)
 
-
-def _first(result):
-    return result[0] if isinstance(result, tuple) else result
-
-
-def assert_derivatives_match(ours, theirs, arrays, *, types=None, order=2, backend="numpy", tolerance=1e-9):
-    """Both functions take `arrays` by name. Our gradients are taken before decomposing, and again after."""
-    types = types or {name: TensorType.of(x) for name, x in arrays.items()}
-    floats = [name for name, x in arrays.items() if x.dtype == np.float64]
-    leaves = {name: torch.tensor(x, requires_grad=name in floats) for name, x in arrays.items()}
-    graph = decomp.trace(lambda **values: _first(ours(**values)), **types)
-    expected, rng = [_first(theirs(**leaves))], np.random.default_rng(1)
-    assert_equal_arrays(decomp.compile(graph, backend)(**arrays)[0], expected[0].numpy(force=True), tolerance)
-    graphs = [graph, decomp.decompose(graph)]
-    for level in range(order if expected[0].requires_grad else 0):
-        weights = {f"weight{level}_{at}": rng.standard_normal(y.shape) for at, y in enumerate(expected)}
-        arrays = arrays | weights
-        total = sum((y * torch.tensor(weight)).sum() for y, weight in zip(expected, weights.values()))
-        total = total + sum(leaves[name].sum() * 0 for name in floats)  # the last gradient may be a constant
-        expected = torch.autograd.grad(total, [leaves[name] for name in floats], create_graph=True)
-        graphs = [_weighted_gradient(each, list(weights), floats) for each in graphs]
-        for each in graphs:
-            for actual, wanted in zip(decomp.compile(each, backend)(**arrays)[1:], expected, strict=True):
-                assert_equal_arrays(actual, wanted.numpy(force=True), tolerance)
-
-
-def _weighted_gradient(graph, weights, wrt):
-    """The sum of the graph's last outputs, each times a new input, and the gradient of that."""
-    outputs = list(graph.outputs.values())[-len(weights) :]
-
-    def total(**values):
-        results = replay(graph, [values[name] for name in graph.inputs])[-len(weights) :]
-        return sum(reduce_sum(y * values[name]) for y, name in zip(results, weights))
-
-    types = {name: x.type for name, x in (*graph.inputs.items(), *zip(weights, outputs))}
-    return decomp.grad(decomp.trace(total, **types), wrt=wrt)
-
-
-def examples_of(*modules):
-    """(op, example) for every example of the modules' ops that have a reference."""
-    found = [getattr(ops, name) for name in ops.__all__]
-    return [
-        (op, example)
-        for op in found
-        if op.body.__module__ in [f"decomp.ops.{module}" for module in modules] and op.spec and op.spec.reference
-        for example in op.spec.examples
-    ]
-
-
-def assert_example_matches(op, example, sizes=EXAMPLE_SIZES, **options):
-    """Trace the example in float64 with its sizes dynamic, and compare it with the op's reference."""
-    rng = np.random.default_rng(0)
-    types = {name: TensorType.of(example[name].replace("f32", "f64")) for name in op.input_names if name in example}
-    attrs = {name: example[name] for name in op.attribute_names if name in example}
-    arrays = {}
-    for name, type in types.items():
-        low, high = op.spec.domain.get(name, (-3, 3) if type.dtype.is_float else (0, 2 + (name != "target")))
-        numbers = rng.uniform(max(low, -4), min(high, 4), [size_at(size, sizes) for size in type.shape])
-        arrays[name] = np.array(numbers, "i8" if not type.dtype.is_float else None).astype(type.dtype.numpy)
+def reference_of(op, **attrs):
+    """The op's PyTorch reference, as a function of tensors by name."""
 
     def reference(**tensors):
         known = op.defaults | attrs | tensors | dict(torch=torch)
         return op.spec.reference(*map(known.get, inspect.signature(op.spec.reference).parameters))
 
-    assert_derivatives_match(lambda **values: op(**values, **attrs), reference, arrays, types=types, **options)
+    return reference
+
+
+class Derivatives:
+    """A function traced once, with the gradients of its first result: taken before decomposing, and again after."""
+
+    def __init__(self, function, types, order=2, backend="numpy"):
+        types = {name: TensorType.of(type) for name, type in types.items()}
+        self._wrt = [name for name, type in types.items() if type.dtype.is_float]
+        graph = decomp.trace(function, **types)
+        self.run, self._levels = decomp.compile(graph, backend), []
+        graphs, chosen = [graph, decomp.decompose(graph)], slice(1)
+        for level in range(order if next(iter(graph.outputs.values())).dtype.is_float else 0):
+            graphs = [_weighted_gradient(each, chosen, f"weight{level}_", self._wrt) for each in graphs]
+            self._levels.append([decomp.compile(each, backend) for each in graphs])
+            chosen = slice(1, None)
+
+    def assert_match(self, theirs, tolerance=1e-9, order=2, **arrays):
+        leaves = {name: torch.tensor(x, requires_grad=name in self._wrt) for name, x in arrays.items()}
+        expected = [result for result in as_results(theirs(**leaves)) if result is not None]
+        _assert_all_equal(self.run(**arrays)[: len(expected)], expected, tolerance)
+        expected, inputs, rng = expected[:1], [leaves[name] for name in self._wrt], np.random.default_rng(1)
+        for level, programs in enumerate(self._levels[:order]):
+            weights = [rng.standard_normal(y.shape) for y in expected]
+            arrays = arrays | {f"weight{level}_{at}": weight for at, weight in enumerate(weights)}
+            total = sum((y * torch.tensor(weight)).sum() for y, weight in zip(expected, weights))
+            total = total + sum(x.sum() * 0 for x in inputs)  # the rest may not depend on every input
+            expected = torch.autograd.grad(total, inputs, create_graph=True)
+            for program in programs:
+                _assert_all_equal(program(**arrays)[1:], expected, tolerance)
+
+
+def _assert_all_equal(arrays, tensors, tolerance):
+    for array, tensor in zip(arrays, tensors, strict=True):
+        assert_equal_arrays(array, tensor.numpy(force=True), tolerance)
+
+
+def _weighted_gradient(graph, chosen, prefix, wrt):
+    """The sum of the graph's `chosen` outputs, each times a new input, and the gradient of that."""
+    weights = {f"{prefix}{at}": y.type for at, y in enumerate(list(graph.outputs.values())[chosen])}
+
+    def total(**values):
+        results = replay(graph, [values[name] for name in graph.inputs])[chosen]
+        return sum(reduce_sum(y * values[name]) for y, name in zip(results, weights))
+
+    return decomp.grad(decomp.trace(total, **{name: x.type for name, x in graph.inputs.items()}, **weights), wrt=wrt)

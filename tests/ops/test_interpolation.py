@@ -146,7 +146,7 @@ def test_onnx_conventions_match_its_reference(coordinates):
     [
         (dict(size=3, mode="quintic"), "mode should be one of"),
         (dict(mode="linear"), "Give size"),
-        (dict(size=(3, 3, 3), mode="linear"), "one entry or 2"),
+        (dict(size=(3, 3, 3), mode="linear"), "one for each of 2 spatial axes"),
         (dict(size=-1, mode="linear"), "negative"),
         (dict(scales=(2, 0), mode="linear"), "positive"),
         (dict(scales=float("nan"), mode="linear"), "positive"),
