@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from decomp.runtime.native.c_arguments import Arguments
 from decomp.runtime.native.c_operations import SCALAR, SLIM, WIDE, Form
-from decomp.runtime.native.c_text import HELD_AS, STORED_AS, block, literal
+from decomp.runtime.native.c_text import HELD_AS, STORED_AS, block, indented, literal
 from decomp.runtime.native.expressions import (
     Access,
     Apply,
+    Bound,
     Buffer,
     Expression,
     Guard,
@@ -21,9 +23,13 @@ from decomp.runtime.native.expressions import (
     Position,
 )
 from decomp.runtime.native.indices import Atom, Index, Loop, Quotient
-from decomp.runtime.native.nests import Level
+from decomp.runtime.native.nests import Level, summed_depth
 from decomp.runtime.native.stages import Stage
+from decomp.runtime.native.widths import before_widening, compared_ramp, has_64_bit_lanes
 from primitives import DType
+
+#: A longer loop gains too little from a second copy to be worth the compiler's time.
+_MAX_COPIED_LINES = 160
 
 
 class Term(NamedTuple):
@@ -44,7 +50,7 @@ class NestWriter:
             self._counters.update({run[-1]: Term(f"i{depth}", depth + 1) for run in level.runs.values()})
         self._vector_depth = next((depth + 1 for depth, level in enumerate(levels) if level.is_vector), 0)
         self._lane_loops = {run[-1] for level in levels if level.is_vector for run in level.runs.values()}
-        self._vectors = SLIM if any(map(self._needs_64_bit_lanes, stages)) else WIDE
+        self._vectors = SLIM if any(has_64_bit_lanes(stage, self._lane_loops) for stage in stages) else WIDE
         #: Nothing is computed outside this depth, where a loop further in might turn out to be empty.
         self._floor = next((depth for stage in stages if (depth := self._summed_depth(stage)) is not None), 0)
         self._statements: list[list[str]] = [[] for _ in range(len(levels) + 1)]
@@ -52,25 +58,30 @@ class NestWriter:
         self._after: list[str] = []
         self._defined: dict[tuple[str, str], Term] = {}
         self._computed: dict[Expression | Buffer, Term] = {}
+        #: The counts at which the vector loop enters and leaves the region where no padding is met.
+        self._entries: dict[str, None] = {}
+        self._exits: dict[str, None] = {}
 
     def write(self, tile: tuple[int, str, str] | None, unstored: set[Buffer]) -> list[str]:
         """`tile` narrows the loop at one depth to a range. The `unstored` buffers are read in this nest alone."""
         for stage in self._stages:
             for lookup in stage.reader.lookups:
                 self._atom(lookup)
-            value = self._value(stage.value)
-            if stage.is_plain:
+            result = before_widening(stage) if self._lane_loops and self._vectors is WIDE else stage.value
+            value = self._value(result)
+            if stage.is_plain and result is stage.value:
                 self._computed[stage.target.buffer] = value
             if self._summed_depth(stage) is not None:
                 self._reduce(stage, value)
             elif stage.target.buffer not in unstored:
-                self._store(stage, value, stage.value.dtype, self._statements[-1])
+                self._store(stage, value, result.dtype, self._statements[-1])
         lines: list[str] = []
         for depth in range(len(self._levels), -1, -1):
             lines = self._statements[depth] + (self._loop(depth, lines, tile) if depth < len(self._levels) else [])
             if depth == self._floor:
-                tests = [f"{self._arguments.size(level.extent)} > 0" for level in self._levels[depth:]]
-                if any(self._statements[depth:-1]):
+                extents = [level.extent for level in self._levels[depth:]]
+                tests = [f"{self._arguments.size(n)} > 0" for n in extents if not (isinstance(n, int) and n > 0)]
+                if tests and any(self._statements[depth:-1]):
                     lines = block(f"if ({' && '.join(dict.fromkeys(tests))})", lines)
                 lines = self._before + lines + self._after
         return lines
@@ -78,30 +89,20 @@ class NestWriter:
     def _loop(self, depth: int, body: list[str], tile: tuple[int, str, str] | None) -> list[str]:
         counter, level = f"i{depth}", self._levels[depth]
         start, stop = tile[1:] if tile and tile[0] == depth else ("0", self._arguments.size(level.extent))
-        if level.is_vector:
-            body = [f"const pd_lanes live = pd_first({stop} - {counter}, {self._vectors.lanes});", *body]
-        step = f"{counter} += {self._vectors.lanes}" if level.is_vector else f"{counter}++"
-        return block(f"for (i64 {counter} = {start}; {counter} < {stop}; {step})", body)
+        if not level.is_vector:
+            return block(f"for (i64 {counter} = {start}; {counter} < {stop}; {counter}++)", body)
+        heading = f"PD_FOR_VECTORS({self._vectors.lanes}, {counter}, {start}, {stop},"
+        if self._vectors is WIDE and len(body) <= _MAX_COPIED_LINES:
+            low = reduce("i64_max({}, {})".format, self._entries or [start])
+            high = reduce("i64_min({}, {})".format, self._exits, stop)
+            heading = f"PD_FOR_VECTORS_INSIDE({self._vectors.lanes}, {counter}, {start}, {stop}, {low}, {high},"
+        return [heading, *indented(body), ")"]
 
     def _summed_depth(self, stage: Stage) -> int | None:
-        depth = len(self._levels)
-        while depth and self._levels[depth - 1].runs[stage][-1] in stage.reduced:
-            depth -= 1
-        return depth if depth < len(self._levels) else None
+        return summed_depth(stage, [level.runs[stage][-1] for level in self._levels])
 
     def _sums_lanes(self, stage: Stage) -> bool:
         return stage.vector in stage.reduced and stage.vector in self._lane_loops
-
-    def _running_dtype(self, stage: Stage) -> DType:
-        """Sums and products of f32 are kept in f64, so their error does not grow with their length."""
-        return (
-            DType.F64 if stage.reduced and stage.value.dtype.is_float and stage.combine != "max" else stage.value.dtype
-        )
-
-    def _needs_64_bit_lanes(self, stage: Stage) -> bool:
-        dtypes = [each.dtype for each in stage.reader.expressions if not self._lane_loops.isdisjoint(each.loops)]
-        dtypes.append(stage.value.dtype if self._sums_lanes(stage) else self._running_dtype(stage))
-        return any(HELD_AS[dtype].endswith("64") for dtype in dtypes)
 
     def _form(self, term: Term) -> Form:
         return self._vectors if term.is_vector else SCALAR
@@ -149,14 +150,25 @@ class NestWriter:
         """A scalar truth, or with `is_vector`, a set of lanes. Its text is empty where there is nothing to test."""
         scalars, lanes = [], [Term(among, self._vector_depth)] if among else []
         for bound in guard:
-            first, limit = self._index(bound.position), self._arguments.size(bound.limit)
-            if step := self._lane_step(bound.position):
-                text = f"pd_within({first.text}, {step}, {limit}, {self._vectors.lanes})"
-                lanes.append(self._define("pd_lanes", text, [first]))
+            if self._lane_step(bound.position):
+                lanes.append(self._lanes_within(bound))
             else:
+                first, limit = self._index(bound.position), self._arguments.size(bound.limit)
                 scalars.append(self._define("int", f"(u64)({first.text}) < (u64){limit}", [first]))
         parts = [term.text for term in lanes] + [f"-(pd_lanes){t.text}" if lanes else t.text for t in scalars]
         return Term(" & ".join(parts), max((term.depth for term in scalars + lanes), default=0), bool(lanes))
+
+    def _lanes_within(self, bound: Bound) -> Term:
+        position, lanes = bound.position, self._vectors.lanes
+        first, step, limit = self._index(position), self._lane_step(position) or "", self._arguments.size(bound.limit)
+        text = f"pd_within({first.text}, {step}, {limit}, {lanes})"
+        others = {atom: size for atom, size in position.terms.items() if atom not in self._lane_loops}
+        at_start = self._index(Index(others, position.offset))
+        if step.isdigit() and at_start.depth < self._vector_depth:
+            self._entries[f"pd_steps_to({at_start.text}, {step}, 0)"] = None
+            self._exits[f"pd_steps_to({at_start.text}, {step}, {limit})"] = None
+            text = f"inside ? live : {text}"
+        return self._define("pd_lanes", text, [first])
 
     # Values
 
@@ -173,7 +185,8 @@ class NestWriter:
                 term = self._padded(expression)
             else:
                 assert isinstance(expression, Apply)
-                term = self._apply(expression)
+                ramp = compared_ramp(expression, self._lane_loops)
+                term = self._apply(expression) if ramp is None else self._compare_ramp(expression, ramp)
             self._computed[expression] = term
         return self._computed[expression]
 
@@ -230,24 +243,39 @@ class NestWriter:
             text = form.apply(apply.name, [term.text for term in operands], last)
         return self._define(form.type(apply.dtype), text, operands, is_vector)
 
+    def _compare_ramp(self, comparison: Apply, ramp: Position) -> Term:
+        """Both sides are taken from the ramp's first lane, so that they fit 32 bits."""
+        first, type = self._index(ramp.index), self._vectors.type(DType.I32)
+        shared = self._value(next(each for each in comparison.operands if each is not ramp))
+        steps = f"{type}_ramp(0, {self._lane_step(ramp.index)})"
+        distance = f"{type}_splat(pd_distance({first.text}, {shared.text}))"
+        sides = [steps if each is ramp else distance for each in comparison.operands]
+        return self._define(type, self._vectors.apply(comparison.name, sides, DType.I32), [first, shared], True)
+
     # Results
 
     def _store(self, stage: Stage, value: Term, dtype: DType, lines: list[str]) -> None:
+        pointer, first, step = self._place(stage.target)
+        if step is None:
+            line = f"{pointer}[{first.text}] = {self._for_memory(stage, SCALAR, value.text, dtype)};"
+        else:
+            form, stored, text = self._vectors, stage.target.buffer.dtype, self._as_vector(value, dtype).text
+            if form is WIDE and stored.numpy.itemsize == 8:
+                function = f"{form.type(dtype)}_{'add' if stage.accumulates else 'store'}_widened"
+            else:
+                function, text = f"{form.prefix}{STORED_AS[stored]}_store", self._for_memory(stage, form, text, dtype)
+            line = f"{function}({pointer} + ({first.text}), {step}, live, {text});"
+        lines.append(f"if ({allowed}) {line}" if (allowed := self._holds(stage.target.guard).text) else line)
+
+    def _for_memory(self, stage: Stage, form: Form, text: str, dtype: DType) -> str:
         target, stored = stage.target, stage.target.buffer.dtype
-        pointer, first, step = self._place(target)
-        form = self._vectors if step else SCALAR
-        text = form.cast((self._as_vector(value, dtype) if step else value).text, dtype, stored)
+        text = form.cast(text, dtype, stored)
         if stage.accumulates:
             text = form.apply(stage.combine, [self._fetch(Access(target.buffer, target.indices)).text, text], stored)
-        text = form.to_memory(text, stored)
-        if step:
-            line = f"{form.prefix}{STORED_AS[stored]}_store({pointer} + ({first.text}), {step}, live, {text});"
-        else:
-            line = f"{pointer}[{first.text}] = {text};"
-        lines.append(f"if ({allowed}) {line}" if (allowed := self._holds(target.guard).text) else line)
+        return form.to_memory(text, stored)
 
     def _reduce(self, stage: Stage, value: Term) -> None:
-        dtype, running = stage.value.dtype, self._running_dtype(stage)
+        dtype, running = stage.value.dtype, stage.running_dtype
         identity = {"add": 0, "mul": 1, "max": dtype.lowest}[stage.combine]
         form = self._vectors if self._lane_loops else SCALAR
         text = (self._as_vector(value, dtype) if self._lane_loops else value).text

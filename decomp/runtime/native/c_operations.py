@@ -66,6 +66,8 @@ class Form:
             return self._compare("equal", f"({self._compare('equal', text, '0', source)})", "0", target)
         if source is DType.BOOL and self.prefix:
             text = f"{self.type(target)}_select({text}, {self.filled(1, target)}, {self.filled(0, target)})"
+        elif self.prefix and (HELD_AS[source], HELD_AS[target]) in (("f32", "f64"), ("i32", "i64")):
+            text = f"{self.type(source)}_widen({text})"
         elif HELD_AS[source] != HELD_AS[target]:
             text = self._convert(text, HELD_AS[target])
         if source is DType.BOOL or target.numpy.itemsize > 2:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from decomp.runtime.native.expressions import Access, Buffer
 from decomp.runtime.native.indices import Loop, count_through, flatten
 from decomp.runtime.native.nests import share_loops
-from decomp.runtime.native.stages import LibraryCall, Stage
+from decomp.runtime.native.stages import LibraryCall, Stage, are_too_few
 from shape_infer import Size, product
 
 _MAX_STAGES = 24
@@ -81,9 +81,10 @@ def _ways_to_cut(stage: Stage) -> Iterator[Rows]:
     loops = _row_loops(stage)
     choices = [loops[:count] for count in range(len(loops), min(len(loops), 2) - 1, -1) if count]
     for chosen in choices + ([loops[1:2]] if len(loops) > 1 else []):
-        rows = Rows(product(loop.extent for loop in chosen), {}, {}).including(stage, chosen, set())
-        assert rows is not None
-        yield rows
+        if not are_too_few(count := product(loop.extent for loop in chosen)):
+            rows = Rows(count, {}, {}).including(stage, chosen, set())
+            assert rows is not None
+            yield rows
 
 
 class Kernel:

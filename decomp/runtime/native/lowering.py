@@ -10,7 +10,7 @@ from decomp.runtime.native.contractions import Contraction, contractions_of
 from decomp.runtime.native.expressions import Access, Buffer, Expression, Literal, Load
 from decomp.runtime.native.indices import Index, Loop, Space, within_loops
 from decomp.runtime.native.reading import Indices, Reader, window_source
-from decomp.runtime.native.stages import PIECE, LibraryCall, Stage
+from decomp.runtime.native.stages import PIECE, LibraryCall, Stage, are_too_few
 from decomp.runtime.native.storing import MAX_UNROLLED_TERMS, behind_reshapes, choose_stored
 from primitives import DType, Graph, Node, Value
 from primitives.op import Array
@@ -269,16 +269,17 @@ def _contiguous_loop(stage: Stage) -> Loop | None:
 
 
 def _arrange_reduction(stage: Stage, may_cut: bool) -> Stage:
-    """Order the loops. A long reduction with no rows of its own to share among threads is cut into pieces."""
+    """Order the loops. A long reduction with too few rows of its own to share among threads is cut into pieces."""
     vector = stage.vector = _contiguous_loop(stage)
     in_order = sorted(stage.loops, key=lambda loop: loop is vector)
     kept = [loop for loop in in_order if loop not in stage.reduced]
     reduced = [loop for loop in in_order if loop in stage.reduced]
     terms = product(loop.extent for loop in reduced)
-    per_piece = _ROWS_PER_PIECE if kept else _ELEMENTS_PER_PIECE
-    is_short = isinstance(terms, int) and terms <= max(2 * per_piece, MAX_UNROLLED_TERMS)
     sums_columns = vector in kept and in_order[0] in reduced
-    if not may_cut or is_short or (kept and not sums_columns):
+    per_piece = _ROWS_PER_PIECE if sums_columns else _ELEMENTS_PER_PIECE
+    is_short = isinstance(terms, int) and terms <= max(2 * per_piece, MAX_UNROLLED_TERMS)
+    has_rows = not are_too_few(product(loop.extent for loop in kept))
+    if not may_cut or is_short or (has_rows and not sums_columns):
         stage.loops, stage.serial = [*kept, *reduced], stage.reduced
         return stage
     stage.loops, stage.accumulates = in_order, True

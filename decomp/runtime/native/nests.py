@@ -60,13 +60,20 @@ Nest = dict[Stage, Sequence[Loop]]
 
 
 def share_loops(stages: Iterable[Stage], outside: Mapping[Stage, Sequence[Loop]]) -> list[Nest]:
-    """Put neighbouring stages in one nest where they can be. `outside` has the loops that the kernel runs."""
+    """Put each stage in the latest nest that can take it. `outside` has the loops that the kernel runs."""
     nests: list[Nest] = []
     for stage in stages:
         loops = [loop for loop in stage.loops if loop not in outside.get(stage, ())]
-        if not nests or not all(_fits(stage, loops, *member) for member in nests[-1].items()):
-            nests.append({})
-        nests[-1][stage] = loops
+        touched = {access.buffer for access in stage.accesses}
+        for nest in reversed(nests):
+            if all(_fits(stage, loops, *member) for member in nest.items()):
+                nest[stage] = loops
+                break
+            if any(member.target.buffer in touched for member in nest):
+                nests.append({stage: loops})
+                break
+        else:
+            nests.append({stage: loops})
     return nests
 
 

@@ -9,11 +9,17 @@ from functools import cached_property
 from decomp.runtime.native.expressions import Access, Buffer, Expression, Load
 from decomp.runtime.native.indices import Index, Loop, Quotient
 from decomp.runtime.native.reading import Reader
-from primitives import Node
+from primitives import DType, Node
 from shape_infer import Size
 
 #: Counts the pieces that a long sum is cut into. Each piece has its own partial result.
 PIECE = Loop(0)
+_ENOUGH_ROWS = 8
+
+
+def are_too_few(rows: Size) -> bool:
+    """Whether this many rows are known not to keep a few threads evenly busy."""
+    return isinstance(rows, int) and rows < _ENOUGH_ROWS
 
 
 @dataclass(eq=False)
@@ -59,6 +65,12 @@ class Stage:
 
     def may_vectorize(self, loop: Loop) -> bool:
         return not any(loop in index.irregular_loops for index in self.indices)
+
+    @property
+    def running_dtype(self) -> DType:
+        """Sums and products of f32 are kept in f64, so their error does not grow with their length."""
+        dtype = self.value.dtype
+        return DType.F64 if self.reduced and dtype.is_float and self.combine != "max" else dtype
 
     @property
     def is_plain(self) -> bool:

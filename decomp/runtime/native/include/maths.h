@@ -8,7 +8,7 @@
 #include "vectors.h"
 
 PD_INLINE wide_f32 pd_fma(wide_f32 a, wide_f32 b, wide_f32 c) {
-#if defined(PD_MASKED_MOVES)
+#if defined(PD_MASK_REGISTERS)
     return __builtin_ia32_vfmaddps512_mask(a, b, c, 0xffff, 4);
 #elif defined(__AVX2__) && defined(__FMA__)
     return __builtin_ia32_vfmaddps256(a, b, c);
@@ -17,15 +17,27 @@ PD_INLINE wide_f32 pd_fma(wide_f32 a, wide_f32 b, wide_f32 c) {
 #endif
 }
 
-/* The coefficients are in rising order. */
+/* The coefficients are in rising order. They are taken in pairs, which halves the chain of dependent steps. */
 PD_INLINE wide_f32 pd_polynomial(wide_f32 x, const f32 *coefficients, int count) {
+    const wide_f32 square = x * x;
     wide_f32 sum = wide_f32_splat(coefficients[count - 1]);
-    PD_UNROLL for (int at = count - 2; at >= 0; at--) sum = pd_fma(sum, x, wide_f32_splat(coefficients[at]));
+    if (count % 2 == 0) sum = pd_fma(sum, x, wide_f32_splat(coefficients[count - 2]));
+    PD_UNROLL for (int at = (count - 1) / 2 * 2 - 2; at >= 0; at -= 2)
+        sum = pd_fma(sum, square, pd_fma(wide_f32_splat(coefficients[at + 1]), x, wide_f32_splat(coefficients[at])));
     return sum;
 }
 
+/* NaN stays. */
+PD_INLINE wide_f32 pd_at_most(wide_f32 x, f32 limit) {
+#ifdef __AVX2__
+    __asm__("vminps %2, %1, %0" : "=v"(x) : "v"(wide_f32_splat(limit)), "v"(x));
+    return x;
+#else
+    return wide_f32_select(x > limit, wide_f32_splat(limit), x);
+#endif
+}
+
 PD_INLINE wide_f32 pd_magnitude(wide_f32 x) { return (wide_f32)((wide_i32)x & INT32_MAX); }
-PD_INLINE wide_f32 pd_at_most(wide_f32 x, f32 limit) { return wide_f32_select(x > limit, wide_f32_splat(limit), x); }
 PD_INLINE wide_f32 pd_two_to_the(wide_i32 power) { return (wide_f32)(((wide_u32)power + 127) << 23); }
 
 PD_INLINE wide_f32 pd_with_sign_of(wide_f32 x, wide_f32 source) {
@@ -132,9 +144,9 @@ PD_INLINE wide_f32 wide_f32_uniform(u64 key, wide_i32 position) {
 
 #define PD_NARROWER_FORMS(result, name, argument, parameters, ...)                         \
     PD_INLINE slim_##result slim_f32_##name parameters(slim_##argument x) {                \
-        const union { slim_##argument halves[2]; wide_##argument whole; } in = {{x, x}};   \
-        const union { wide_##result whole; slim_##result halves[2]; } out = {wide_f32_##name(__VA_ARGS__ in.whole)}; \
-        return out.halves[0];                                                              \
+        const wide_##argument twice = {PD_SLIM_ELEMENTS(x, 0), PD_SLIM_ELEMENTS(x, 0)};    \
+        const wide_##result whole = wide_f32_##name(__VA_ARGS__ twice);                    \
+        return PD_LOW_HALF(whole, slim_##result);                                          \
     }                                                                                      \
     PD_OUTLINE __attribute__((const)) result f32_##name parameters(argument x) {           \
         return wide_f32_##name(__VA_ARGS__ wide_##argument##_splat(x))[0];                 \

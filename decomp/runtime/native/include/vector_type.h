@@ -3,49 +3,8 @@
 
 #define PD_VECTOR PD_TYPE(PD_SCALAR)
 #define PD_NAME(suffix) PD_JOIN(PD_VECTOR, suffix)
-
-PD_OUTLINE PD_VECTOR PD_NAME(_load_lanes)(const PD_SCALAR *from, i64 step, pd_lanes lanes) {
-    PD_VECTOR x = {0};
-    if (lanes == pd_first(PD_LANES, PD_LANES)) {
-        PD_UNROLL for (int lane = 0; lane < PD_LANES; lane++) x[lane] = from[step * lane];
-        return x;
-    }
-    for (; lanes; lanes &= lanes - 1) x[__builtin_ctz(lanes)] = from[step * __builtin_ctz(lanes)];
-    return x;
-}
-
-PD_OUTLINE void PD_NAME(_store_lanes)(PD_SCALAR *to, i64 step, pd_lanes lanes, PD_VECTOR x) {
-    for (; lanes; lanes &= lanes - 1) to[step * __builtin_ctz(lanes)] = x[__builtin_ctz(lanes)];
-}
-
-#ifdef PD_MASKED_MOVES
-/* Assembly, because the header of intrinsics takes longer to read than most graphs take to build. */
-typedef struct { PD_SCALAR elements[PD_LANES]; } PD_NAME(_memory);
-
-PD_INLINE PD_VECTOR PD_NAME(_load_adjacent)(const PD_SCALAR *from, pd_lanes lanes) {
-    PD_VECTOR x;
-    __asm__("vmovdqu" PD_BITS " %1, %0%{%2%}%{z%}" : "=v"(x) : "m"(*(const PD_NAME(_memory) *)from), "Yk"((u16)lanes));
-    return x;
-}
-
-PD_INLINE void PD_NAME(_store_adjacent)(PD_SCALAR *to, pd_lanes lanes, PD_VECTOR x) {
-    __asm__("vmovdqu" PD_BITS " %1, %0%{%2%}" : "+m"(*(PD_NAME(_memory) *)to) : "v"(x), "Yk"((u16)lanes));
-}
-#else
-PD_INLINE PD_VECTOR PD_NAME(_load_adjacent)(const PD_SCALAR *from, pd_lanes lanes) {
-    if (__builtin_expect(lanes != pd_first(PD_LANES, PD_LANES), 0)) return PD_NAME(_load_lanes)(from, 1, lanes);
-    PD_VECTOR x;
-    __builtin_memcpy(&x, from, sizeof x);
-    return x;
-}
-
-PD_INLINE void PD_NAME(_store_adjacent)(PD_SCALAR *to, pd_lanes lanes, PD_VECTOR x) {
-    if (__builtin_expect(lanes != pd_first(PD_LANES, PD_LANES), 0))
-        PD_NAME(_store_lanes)(to, 1, lanes, x);
-    else
-        __builtin_memcpy(to, &x, sizeof x);
-}
-#endif
+#define PD_ALL pd_first(PD_LANES, PD_LANES)
+#define PD_KNOWN_ALL(lanes) (__builtin_constant_p(lanes) && (lanes) == PD_ALL)
 
 #ifdef PD_INTEGER
 #define PD_MASK PD_TYPE(PD_INTEGER)
@@ -71,12 +30,18 @@ PD_INLINE PD_VECTOR PD_NAME(_select)(PD_TYPE(i32) condition, PD_VECTOR a, PD_VEC
     return PD_NAME(_blend)(PD_CONVERT(condition, PD_MASK), a, b);
 }
 
+PD_INLINE PD_MASK PD_NAME(_mask)(pd_lanes lanes) {
+    const PD_MASK bits = 1 << PD_NAME(_numbers)();
+    return (PD_MASK)(((PD_INTEGER)lanes & bits) == bits);
+}
+
 PD_INLINE PD_VECTOR PD_NAME(_choose)(pd_lanes lanes, PD_VECTOR a, PD_VECTOR b) {
-#ifdef PD_MASKED_MOVES
+    if (PD_KNOWN_ALL(lanes)) return a;
+#ifdef PD_MASK_REGISTERS
     __asm__("vmovdqa" PD_BITS " %1, %0%{%2%}" : "+v"(b) : "v"(a), "Yk"((u16)lanes));
     return b;
 #else
-    return PD_NAME(_blend)((PD_MASK)(((PD_INTEGER)(lanes & 0xffff) & (1 << PD_NAME(_numbers)())) != 0), a, b);
+    return PD_NAME(_blend)(PD_NAME(_mask)(lanes), a, b);
 #endif
 }
 
@@ -98,38 +63,13 @@ PD_INLINE PD_SCALAR PD_NAME(_max_lanes)(PD_VECTOR x) {
 }
 #endif
 
-/* The elements `from[step*lane]` in the given lanes, and 0 in the others, whose memory is not touched. */
-PD_INLINE PD_VECTOR PD_NAME(_load)(const PD_SCALAR *from, i64 step, pd_lanes lanes) {
-    if (step == 1) return PD_NAME(_load_adjacent)(from, lanes);
-#if defined(PD_INTEGER) && defined(PD_MASKED_MOVES)
-    if (__builtin_constant_p(step) && step == 2) {
-        const PD_MASK numbers = PD_NAME(_numbers)(), even = 2 * numbers & (PD_LANES - 1);
-        const PD_VECTOR low = PD_NAME(_load_adjacent)(from, pd_spread(lanes));
-        const PD_VECTOR high = PD_NAME(_load_adjacent)(from + PD_LANES, pd_spread(lanes >> PD_LANES / 2));
-        return PD_PERMUTE(PD_NAME(_blend)((PD_MASK)((numbers & 1) == 0), low, PD_PERMUTE(high, numbers & ~1)),
-                          even - (PD_MASK)(numbers >= PD_LANES / 2));
-    }
-#endif
-    return PD_NAME(_load_lanes)(from, step, lanes);
-}
-
-PD_INLINE void PD_NAME(_store)(PD_SCALAR *to, i64 step, pd_lanes lanes, PD_VECTOR x) {
-    if (step == 1) {
-        PD_NAME(_store_adjacent)(to, lanes, x);
-#if defined(PD_INTEGER) && defined(PD_MASKED_MOVES)
-    } else if (__builtin_constant_p(step) && step == 2) {
-        const PD_MASK pairs = PD_NAME(_numbers)() >> 1;
-        PD_NAME(_store_adjacent)(to, pd_spread(lanes), PD_PERMUTE(x, pairs));
-        PD_NAME(_store_adjacent)(to + PD_LANES, pd_spread(lanes >> PD_LANES / 2), PD_PERMUTE(x, pairs + PD_LANES / 2));
-#endif
-    } else {
-        PD_NAME(_store_lanes)(to, step, lanes, x);
-    }
-}
+#include "vector_moves.h"
 
 #undef PD_VECTOR
 #undef PD_NAME
 #undef PD_MASK
+#undef PD_ALL
+#undef PD_KNOWN_ALL
 #undef PD_SCALAR
 #undef PD_BITS
 #undef PD_INTEGER

@@ -6,9 +6,10 @@
 #define PD_VECTORS_H
 
 #include "scalars.h"
+#include "team.h"
 
 #if defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512VL__) && defined(__AVX512DQ__)
-#define PD_MASKED_MOVES 1
+#define PD_MASK_REGISTERS 1
 #define PD_WIDE_LANES 16
 #define PD_SLIM_LANES 8
 #elif defined(__AVX2__)
@@ -19,8 +20,37 @@
 #define PD_SLIM_LANES 2
 #endif
 
+/* AddressSanitizer does not see the lanes of a masked move, so it is given them one by one. */
+#if defined(__AVX2__) && !defined(__SANITIZE_ADDRESS__)
+#define PD_MASKED_MOVES 1
+#endif
+
 /* A set of lanes, one bit each. */
 typedef u32 pd_lanes;
+
+/* Runs the statements for `i` from `start` to `stop`, a vector at a time. `live` has the lanes before `stop`. */
+#define PD_FOR_VECTORS(lanes, i, start, stop, ...)                  \
+    for (i64 i = (start); i < (stop); i += lanes) {                 \
+        const pd_lanes live PD_UNUSED = pd_first((stop) - i, lanes);          \
+        const int inside PD_UNUSED = 0;                             \
+        __VA_ARGS__                                                 \
+    }
+
+/* The same, with a second copy of the statements for the vectors that lie wholly between `low` and `high`.
+ * There `inside` is true and all lanes are live, so the masks fold away. */
+#define PD_FOR_VECTORS_INSIDE(lanes, i, start, stop, low, high, ...)                               \
+    for (i64 i = (start), first_inside = (low), last_inside = (high) - lanes;; i += lanes) {       \
+        if (i >= first_inside)                                                                     \
+            for (; i <= last_inside; i += lanes) {                                                 \
+                const pd_lanes live PD_UNUSED = pd_first(lanes, lanes);                                      \
+                const int inside PD_UNUSED = 1;                                                    \
+                __VA_ARGS__                                                                        \
+            }                                                                                      \
+        if (i >= (stop)) break;                                                                    \
+        const pd_lanes live PD_UNUSED = pd_first((stop) - i, lanes);                                         \
+        const int inside PD_UNUSED = 0;                                                            \
+        __VA_ARGS__                                                                                \
+    }
 
 PD_INLINE pd_lanes pd_first(i64 count, int lanes) { return ((pd_lanes)1 << i64_min(count, lanes)) - 1; }
 
@@ -30,12 +60,19 @@ PD_OUTLINE pd_lanes pd_within_any_step(i64 first, i64 step, i64 limit, int lanes
     return found;
 }
 
+/* The least count of positive steps that takes `first` to `limit`. */
+PD_INLINE i64 pd_steps_to(i64 first, i64 step, i64 limit) { return (i64)((u64)(i64_max(limit - first, 0) + step - 1) / (u64)step); }
+
 /* The lanes in which 0 <= first + step*lane < limit. */
 PD_INLINE pd_lanes pd_within(i64 first, i64 step, i64 limit, int lanes) {
     if (!__builtin_constant_p(step) || step < 1) return pd_within_any_step(first, step, limit, lanes);
-    const u64 start = (u64)(i64_max(-first, 0) + step - 1) / (u64)step;
-    const u64 stop = (u64)(i64_max(limit - first, 0) + step - 1) / (u64)step;
-    return pd_first((i64)stop, lanes) & ~pd_first((i64)start, lanes);
+    return pd_first(pd_steps_to(first, step, limit), lanes) & ~pd_first(pd_steps_to(first, step, 0), lanes);
+}
+
+/* `to - from`, cut off far beyond where a vector's lanes reach. It lets positions be compared in 32 bits. */
+PD_INLINE i32 pd_distance(i64 from, i64 to) {
+    const i64 far = 1 << 30;
+    return (i32)(i64_min(i64_max(to, from - far), from + far) - from);
 }
 
 /* Moves each of the low 8 bits to twice its position. */
@@ -84,14 +121,33 @@ PD_INLINE pd_lanes pd_spread(pd_lanes bits) {
 #undef PD_FORM
 #undef PD_LANES
 
-typedef union {
-    wide_f32 whole;
-    slim_f32 halves[2];
-} pd_halves;
+/* Element lists, from which gcc makes better conversions than from PD_CONVERT. */
+#define PD_ELEMENTS_2(x, at) (x)[at], (x)[at + 1]
+#define PD_ELEMENTS_4(x, at) PD_ELEMENTS_2(x, at), PD_ELEMENTS_2(x, at + 2)
+#define PD_ELEMENTS_8(x, at) PD_ELEMENTS_4(x, at), PD_ELEMENTS_4(x, at + 4)
+#define PD_SLIM_ELEMENTS PD_JOIN(PD_ELEMENTS_, PD_SLIM_LANES)
+#define PD_LOW_HALF(x, type) (type){PD_SLIM_ELEMENTS(x, 0)}
+#define PD_HIGH_HALF(x, type) (type){PD_SLIM_ELEMENTS(x, PD_SLIM_LANES)}
 
-PD_INLINE slim_f32 wide_f32_add_halves(wide_f32 x) {
-    const pd_halves parts = {x};
-    return parts.halves[0] + parts.halves[1];
+PD_INLINE slim_f64 slim_f32_widen(slim_f32 x) { return PD_LOW_HALF(x, slim_f64); }
+PD_INLINE slim_i64 slim_i32_widen(slim_i32 x) { return PD_LOW_HALF(x, slim_i64); }
+
+PD_INLINE slim_f32 wide_f32_add_halves(wide_f32 x) { return PD_LOW_HALF(x, slim_f32) + PD_HIGH_HALF(x, slim_f32); }
+
+/* Wide vectors go to 64-bit memory in two halves, so that the loop around them can stay wide. */
+
+PD_INLINE void wide_i32_store_widened(i64 *to, i64 step, pd_lanes lanes, wide_i32 x) {
+    slim_i64_store(to, step, lanes & pd_first(PD_SLIM_LANES, PD_SLIM_LANES), slim_i32_widen(PD_LOW_HALF(x, slim_i32)));
+    slim_i64_store(to + step * PD_SLIM_LANES, step, lanes >> PD_SLIM_LANES, slim_i32_widen(PD_HIGH_HALF(x, slim_i32)));
+}
+
+PD_INLINE void slim_f32_add_widened(f64 *to, i64 step, pd_lanes lanes, slim_f32 x) {
+    slim_f64_store(to, step, lanes, slim_f64_load(to, step, lanes) + slim_f32_widen(x));
+}
+
+PD_INLINE void wide_f32_add_widened(f64 *to, i64 step, pd_lanes lanes, wide_f32 x) {
+    slim_f32_add_widened(to, step, lanes & pd_first(PD_SLIM_LANES, PD_SLIM_LANES), PD_LOW_HALF(x, slim_f32));
+    slim_f32_add_widened(to + step * PD_SLIM_LANES, step, lanes >> PD_SLIM_LANES, PD_HIGH_HALF(x, slim_f32));
 }
 
 #endif
