@@ -312,6 +312,12 @@ def primitive_graph(name, seed=0, dtypes=ALL, uses=9):
     return _graph(seed, dtypes, 0, [(name, allowed[use % len(allowed)]) for use in range(uses)])
 
 
+def every_primitive_graph(seed=0):
+    """One independent use of each primitive, in a random dtype."""
+    chooser = random.Random(f"dtypes {seed}")
+    return _graph(seed, ALL, 0, [(name, chooser.choice(dtypes)) for name, dtypes in DTYPES.items()])
+
+
 def random_sizes(graph, seed, choices=(0, 1, 1, 2, 3, 4, 5, 7)):
     chooser = random.Random(f"sizes {seed}")
     sizes = {name: chooser.choice(choices) for name in graph.size_names}

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from decomp.runtime.machine import expect_memory
 from primitives import DType, Graph, TensorType
 from primitives.op import Array
 from primitives.signature import arguments_by_name
@@ -17,14 +18,16 @@ def gather_inputs(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) 
     """An array for each input, in order: dense, aligned, in native byte order, and of the right dtype."""
     given = arguments_by_name(graph, args, kwargs)
     return [
-        _as_input(name, given[name], value.type) if name in given else graph.stored[name]
+        as_input(name, given[name] if name in given else graph.stored[name], value.type)
         for name, value in graph.inputs.items()
     ]
 
 
-def _as_input(name: str, given: Any, type: TensorType) -> Array:
+def as_input(name: str, given: Any, type: TensorType) -> Array:
     """Python numbers and lists have no dtype of their own, so take the input's if they are of its kind."""
     wanted = type.dtype.numpy
+    if given.__class__ is np.ndarray and given.dtype == wanted and given.flags.c_contiguous and given.flags.aligned:
+        return given  # type: ignore[no-any-return]
     try:
         array = np.asarray(given)
         if isinstance(given, int | float | list | tuple) and not isinstance(given, np.generic):
@@ -33,8 +36,9 @@ def _as_input(name: str, given: Any, type: TensorType) -> Array:
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise ShapeError(f"Input {name} should be a {type} array, but cannot be read as one: {error}") from None
     if array.dtype.newbyteorder("=") != wanted or isinstance(given, np.ma.MaskedArray):
-        actual = "a masked array" if isinstance(given, np.ma.MaskedArray) else f"has dtype {array.dtype}"
+        actual = "is a masked array" if isinstance(given, np.ma.MaskedArray) else f"has dtype {array.dtype}"
         raise ShapeError(f"Input {name} should be {type}, but {actual}. Convert it to a {wanted} array first.")
+    expect_memory(0 if array.flags.c_contiguous else array.nbytes)
     try:
         return np.require(array, wanted, "CA")
     except (MemoryError, ValueError) as error:

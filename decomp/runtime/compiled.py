@@ -35,7 +35,7 @@ class Compiled:
         return f"<Compiled on {self.backend}: {self.graph!r}>"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Results[Array]:
-        outputs = None if kwargs or self._native is None else self._native.run_again(args)
+        outputs = None if self._native is None else self._native.run_again(args, kwargs)
         return self._results(outputs or self._run(gather_inputs(self.graph, args, kwargs)))
 
 
@@ -62,4 +62,6 @@ def _thread_count(threads: int | None) -> int:
 
 @cache
 def _warn_once(cause: str) -> None:
-    warnings.warn(f"Running on NumPy, which is much slower than native code. {cause}", RuntimeWarning, stacklevel=3)
+    advice = 'Ask for backend="native" to see the whole error, or for "numpy" to see no warning.'
+    message = f"Running on NumPy, which is much slower than native code. {cause} {advice}"
+    warnings.warn(message, RuntimeWarning, stacklevel=3)

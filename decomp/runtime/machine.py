@@ -12,9 +12,10 @@ from shape_infer import DecompError
 
 #: Smaller amounts are not worth the time that it takes to ask.
 _CHECKED_FROM_BYTES = 64 * 2**20
+_CONTROL_GROUPS = Path("/sys/fs/cgroup")
 
 
-def _read(path: str) -> str:
+def _read(path: str | Path) -> str:
     with contextlib.suppress(OSError):
         return Path(path).read_text()
     return ""
@@ -28,20 +29,36 @@ def processor_identity() -> str:
     return "\n".join([platform.system(), platform.machine(), *(described or [platform.node()])])
 
 
+@cache
+def _control_groups(controller: str) -> list[Path]:
+    """The folders of the Linux control groups that limit this process, in both versions' layouts."""
+    folders = []
+    for controllers, path in re.findall(r"^\d+:([^:]*):/(.*)$", _read("/proc/self/cgroup"), re.MULTILINE):
+        if not controllers or controller in controllers.split(","):
+            folders += [_CONTROL_GROUPS / controllers / part for part in (Path(path), *Path(path).parents)]
+    return [folder for folder in folders if os.path.isdir(folder)]
+
+
 def usable_cores() -> int:
     """The cores that the process may run on, or fewer where a container has a smaller quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = re.fullmatch(r"(\d+) (\d+)\s*", _read("/sys/fs/cgroup/cpu.max"))
-    return min(cores, math.ceil(int(quota[1]) / int(quota[2]))) if quota else cores
+    for group in _control_groups("cpu"):
+        setting = _read(group / "cpu.max") or _read(group / "cpu.cfs_quota_us") + _read(group / "cpu.cfs_period_us")
+        if quota := re.fullmatch(r"(\d+)\s(\d+)\s*", setting):
+            cores = min(cores, math.ceil(int(quota[1]) / int(quota[2])))
+    return cores
 
 
 def available_bytes() -> float:
     """The memory that can still be filled. The system grants more than that, and then kills the process."""
     kibibytes = re.findall(r"^(?:MemAvailable|SwapFree):\s*(\d+)", _read("/proc/meminfo"), re.MULTILINE)
     free = 1024 * sum(map(int, kibibytes)) if kibibytes else math.inf
-    limit = _read("/sys/fs/cgroup/memory.max").strip()
-    held = re.search(r"^anon (\d+)", _read("/sys/fs/cgroup/memory.stat"), re.MULTILINE)
-    return min(free, int(limit) - int(held[1])) if limit.isdigit() and held else free
+    for group in _control_groups("memory"):
+        limit = (_read(group / "memory.max") or _read(group / "memory.limit_in_bytes")).strip()
+        held = re.search(r"^(?:anon|total_rss) (\d+)", _read(group / "memory.stat"), re.MULTILINE)
+        if limit.isdigit() and held:
+            free = min(free, int(limit) - int(held[1]))
+    return free
 
 
 def expect_memory(needed: int) -> None:

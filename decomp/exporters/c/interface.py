@@ -10,12 +10,13 @@ from typing import NamedTuple
 from decomp.exporters.c.literals import array_definition, string
 from decomp.exporters.c.names import argument_names, in_ascii, library_name
 from decomp.exporters.c.runtime import runtime_for
+from decomp.runtime.calling import as_input
 from decomp.runtime.native.c_program import Program
 from decomp.runtime.native.c_sizes import SizeWriter
 from decomp.runtime.native.c_text import comment, indented
 from primitives import DType, Graph, TensorType, Value
 from primitives.op import Array
-from shape_infer import Condition, FormatError
+from shape_infer import Condition, FormatError, ShapeError
 
 _ELEMENTS = {
     DType.BOOL: "uint8_t", DType.I8: "int8_t", DType.U8: "uint8_t", DType.I32: "int32_t", DType.I64: "int64_t",
@@ -138,6 +139,10 @@ class Interface:
 
 def _arguments(prefix: str, values: Mapping[str, Value], stored: Mapping[str, Array]) -> list[_Argument]:
     identifiers = argument_names(prefix, values)
+    stored = {name: as_input(name, array, values[name].type) for name, array in stored.items()}
+    for name, array in stored.items():
+        if array.ndim != values[name].ndim:
+            raise ShapeError(f"Input {name} is {values[name].type}, but its stored value is {TensorType.of(array)}.")
     return [_Argument(name, spelled, values[name].type, stored.get(name)) for name, spelled in zip(values, identifiers)]
 
 

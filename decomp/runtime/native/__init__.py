@@ -5,5 +5,6 @@ storing      chooses the values that get memory; the others are recomputed where
 lowering     turns each stored value into stages: loops around one scalar expression
 grouping     gathers stages that work on the same rows into kernels
 c_program    writes the kernels, and the tables that `include/program.h` runs
-executable   builds that, through the cache, and calls it
+libraries    builds that and the fixed C, with the toolchain and through the cache
+executable   plans memory for each set of shapes, and calls the libraries
 """

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from decomp.runtime.machine import expect_memory
 from primitives.op import Array
 
 _ALIGNMENT = 64
@@ -15,10 +16,18 @@ _RECYCLED_FROM_BYTES = 64 * 1024
 _SPARE_BLOCKS = 2
 
 
-def aligned_block(size: int) -> tuple[Array, int]:
-    """Memory, and an address in it from which `size` bytes are free to use."""
-    block = np.empty(size + _ALIGNMENT, np.uint8)
-    return block, -(-block.ctypes.data // _ALIGNMENT) * _ALIGNMENT
+class Block(NamedTuple):
+    """`size` bytes at an aligned `address`, which last as long as `owner`."""
+
+    owner: Array
+    address: int
+    size: int
+
+    @staticmethod
+    def of(size: int) -> "Block":
+        expect_memory(size)
+        owner = np.empty(size + _ALIGNMENT, np.uint8)
+        return Block(owner, -(-owner.ctypes.data // _ALIGNMENT) * _ALIGNMENT, size)
 
 
 class _Lease:
@@ -26,23 +35,40 @@ class _Lease:
 
     __slots__ = ("__array_interface__", "_block", "_spares")
 
-    def __init__(self, spares: list[tuple[Array, int]], size: int) -> None:
-        try:
-            block = spares.pop()
-        except IndexError:
-            block = aligned_block(size)
+    def __init__(self, block: Block, size: int, spares: list[Block]) -> None:
         self._block, self._spares = block, spares
-        self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (size,), "data": (block[1], False)}
+        self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (size,), "data": (block.address, False)}
 
     def __del__(self) -> None:
-        if hasattr(self, "_spares") and len(self._spares) < _SPARE_BLOCKS:
+        if len(self._spares) < _SPARE_BLOCKS:
             self._spares.append(self._block)
 
 
-def allocator(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], Array]:
-    """A function that gives an uninitialised array, which nothing else refers to, at each call."""
-    size = math.prod(shape) * dtype.itemsize
-    if size < _RECYCLED_FROM_BYTES:
-        return partial(np.empty, shape, dtype)
-    spares: list[tuple[Array, int]] = []
-    return lambda: np.asarray(_Lease(spares, size)).view(dtype).reshape(shape)
+class OutputMemory:
+    """For one output of a graph, at all its sizes."""
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self._dtype = dtype
+        self._spares: list[Block] = []
+
+    def allocator(self, shape: tuple[int, ...]) -> Callable[[], Array]:
+        """A function that gives an uninitialised array, which nothing else refers to, at each call."""
+        size = self.bytes_for(shape)
+        return (
+            partial(np.empty, shape, self._dtype) if size < _RECYCLED_FROM_BYTES else partial(self._lend, shape, size)
+        )
+
+    def bytes_for(self, shape: tuple[int, ...]) -> int:
+        return math.prod(shape) * self._dtype.itemsize
+
+    def _lend(self, shape: tuple[int, ...], size: int) -> Array:
+        lease = _Lease(self._spare(size) or Block.of(size), size, self._spares)
+        return np.asarray(lease).view(self._dtype).reshape(shape)
+
+    def _spare(self, size: int) -> Block | None:
+        """One that does not fit is freed. Another thread may take the last one at any moment."""
+        try:
+            block = self._spares.pop()
+        except IndexError:
+            return None
+        return block if size <= block.size <= 2 * size else None

@@ -1,4 +1,4 @@
-"""Finding the C compiler, and building shared libraries with it through the cache."""
+"""Finding the C compiler, building shared libraries with it, and loading them."""
 
 import ctypes
 import hashlib
@@ -7,15 +7,18 @@ import platform
 import shlex
 import shutil
 import subprocess
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from decomp.runtime.machine import processor_identity, usable_cores
-from decomp.runtime.native.cache import building, cache_folder, is_whole, temporary_folder
+from decomp.runtime.native.cache import cache_folder, fetch, store
 from shape_infer import DecompError
+
+T = TypeVar("T")
 
 INCLUDE = Path(__file__).parent / "include"
 #: With no contraction of a*b + c, a value has the same bits in every kernel that recomputes it.
@@ -38,60 +41,75 @@ class CompilerError(DecompError):
 
 class Toolchain(NamedTuple):
     command: tuple[str, ...]
+    #: Changes when one of the command's programs is replaced.
+    versions: tuple[tuple[int, int], ...]
 
     @staticmethod
     def find() -> "Toolchain":
         """`$CC`, or the first of cc, gcc and clang. `$DECOMP_CFLAGS` replaces the flags that choose the processor."""
+        if os.name != "posix":
+            raise CompilerError("The native backend needs Linux, macOS or another POSIX system.")
         try:
             chosen, machine = (shlex.split(os.environ.get(name, "")) for name in ("CC", "DECOMP_CFLAGS"))
         except ValueError as error:
             raise CompilerError(f"CC or DECOMP_CFLAGS cannot be read: {error}.") from None
         names = chosen[:1] or ["cc", "gcc", "clang"]
         path = next(filter(None, map(shutil.which, names)), None)
-        if path is None or os.name != "posix":
+        if path is None:
             raise CompilerError(f"There is no C compiler: {' or '.join(names)} is not installed. Set CC to one.")
         if not machine and platform.machine() in ("x86_64", "AMD64"):
             machine = list(_X86_FLAGS)
-        return Toolchain((os.path.abspath(path), *chosen[1:], *_FLAGS, *machine))
+        programs = map(os.stat, [path, *filter(None, map(shutil.which, chosen[1:]))])  # as in `ccache gcc`
+        versions = tuple((program.st_size, program.st_mtime_ns) for program in programs)
+        return Toolchain((os.path.abspath(path), *chosen[1:], *_FLAGS, *machine), versions)
 
     def load(self, sources: Sequence[str]) -> ctypes.CDLL:
         """The library that these translation units link to, built unless the cache has it."""
-        name = f"{self._key(sources)}.so"
-        try:
-            return self._load_from(cache_folder() / name, sources)
-        except OSError:  # the cache is read-only, full, or on a disk that runs nothing
-            try:
-                return self._load_from(temporary_folder(os.getpid()) / name, sources)
-            except OSError as error:
-                raise CompilerError(f"Native code cannot be built or loaded: {error}.") from None
+        key = hashlib.sha256(repr((self, processor_identity(), _headers_digest(), sources)).encode()).hexdigest()[:40]
+        cached = fetch(key)
+        library = cached or _in_workshop("built", partial(self._build, sources))
+        loaded = _in_workshop("loaded", partial(_load_copy, library))
+        if cached is None:
+            store(key, library)
+        return loaded
 
-    def _key(self, sources: Sequence[str]) -> str:
-        compiler = os.stat(self.command[0])
-        parts = self.command, compiler.st_size, compiler.st_mtime_ns, processor_identity(), _headers_digest(), sources
-        return hashlib.sha256(repr(parts).encode()).hexdigest()[:40]
-
-    def _load_from(self, library: Path, sources: Sequence[str]) -> ctypes.CDLL:
-        if not is_whole(library):
-            with building(library) as draft:
-                self._build(sources, draft)
-        return ctypes.CDLL(str(library))
-
-    def _build(self, sources: Sequence[str], library: Path) -> None:
-        units = [library.with_name(f"unit{number}.c") for number in range(len(sources))]
+    def _build(self, sources: Sequence[str], folder: Path) -> bytes:
+        units = [folder / f"unit{number}.c" for number in range(len(sources))]
         for unit, source in zip(units, sources):
             unit.write_text(source, encoding="utf-8")
         if len(units) > 1:
             with ThreadPoolExecutor(usable_cores()) as pool:
-                list(pool.map(lambda unit: self._run("-c", unit, "-o", unit.with_suffix(".o")), units))
+                list(pool.map(lambda unit: self._run(folder, "-c", unit, "-o", unit.with_suffix(".o")), units))
             units = [unit.with_suffix(".o") for unit in units]
-        self._run("-shared", *units, "-o", library, "-lm", "-pthread")
+        library = folder / "library.so"
+        self._run(folder, "-shared", *units, "-o", library, "-lm", "-pthread")
+        return library.read_bytes()
 
-    def _run(self, *arguments: str | Path) -> None:
+    def _run(self, folder: Path, *arguments: str | Path) -> None:
         command = [*self.command, "-I", INCLUDE, *arguments]
         finished = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
         if finished.returncode:
-            complaint = finished.stderr.strip()[:2000] or f"exit status {finished.returncode}"
-            raise CompilerError(f"The C compiler {self.command[0]} failed: {complaint}")
+            complaint = finished.stderr.replace(f"{folder}/", "").strip()[:2000] or f"exit status {finished.returncode}"
+            raise CompilerError(f"The C compiler {self.command[0]} failed.\n{complaint}")
+
+
+def _load_copy(library: bytes, folder: Path) -> ctypes.CDLL:
+    """The copy is gone once it is loaded, so nothing that happens to the cache can reach the running code."""
+    path = folder / f"{hashlib.sha256(library).hexdigest()[:16]}.so"  # the loader knows libraries by their paths
+    path.write_bytes(library)
+    return ctypes.CDLL(str(path))
+
+
+def _in_workshop(goal: str, work: Callable[[Path], T]) -> T:
+    """Work in a private temporary folder; in the cache's, where the system's is full or lets nothing run."""
+    failures = []
+    for parent in (tempfile.gettempdir, cache_folder):
+        try:
+            with tempfile.TemporaryDirectory(prefix="primdecomp-", dir=parent(), ignore_cleanup_errors=True) as folder:
+                return work(Path(folder))
+        except OSError as error:
+            failures.append(error)
+    raise CompilerError(f"Native code cannot be {goal}.\n{failures[0]}")
 
 
 @cache

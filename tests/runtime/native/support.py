@@ -1,11 +1,17 @@
+import os
 import random
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 import decomp
+from primitives.types import BOOL, F32, I64
 from shape_infer import evaluate
-from tests.random_graphs import assert_same, random_arrays, random_sizes
+from tests.random_graphs import assert_same, random_arrays, random_graph, random_sizes
 
+ROOT = Path(__file__).parents[3]
 #: On each side of every vector width.
 PAST_A_VECTOR = (1, 3, 8, 9, 15, 16, 17, 33)
 #: One size long enough for tiles, blocked sums and threads.
@@ -19,6 +25,40 @@ def sweep(*values):
 
 def seeds(default, in_a_sweep):
     return [*range(default), *map(sweep, range(default, in_a_sweep))]
+
+
+def run(*command, **options):
+    """The output of a program that should succeed."""
+    finished = subprocess.run(command, capture_output=True, text=True, timeout=900, check=False, **options)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    return finished.stdout
+
+
+def run_python(code, **environment):
+    return run(sys.executable, "-c", code, cwd=ROOT, env=os.environ | environment)
+
+
+def fused_graph(seed):
+    """Of what training steps mostly consist of, and so what the compiler works hardest to fuse."""
+    arithmetic = ("add", "sub", "mul", "div", "exp", "less", "where", "reduce_sum", "reduce_sum", "reduce_max")
+    movement = (
+        "broadcast",
+        "reshape",
+        "transpose",
+        "slice",
+        "pad",
+        "concat",
+        "window",
+        "fold",
+        "gather",
+        "scatter_add",
+    )
+    return random_graph(seed, steps=16, ops=arithmetic + movement, dtypes=(F32, F32, F32, I64, BOOL))
+
+
+def contracting_graph(seed):
+    ops = ("matmul", "convolve", "transpose", "reshape", "slice", "pad", "add", "reduce_sum")
+    return random_graph(seed, steps=10, ops=ops, dtypes=(F32,))
 
 
 def largest_value(graph, sizes):
@@ -39,14 +79,14 @@ def trial_sizes(graph, seed):
         yield from [sizes for sizes in stretched if largest_value(graph, sizes) <= MOST_ELEMENTS][-1:]
 
 
-def check_against_reference(graph, seed, run=None):
-    """`run` takes the arrays by name, and is the native backend unless given."""
-    run = run or decomp.compile(graph, backend="native", threads=2)
+def check_against_reference(graph, seed, runner=None):
+    """`runner` takes the arrays by name, and is the native backend unless given."""
+    runner = runner or decomp.compile(graph, backend="native", threads=2)
     reference = decomp.compile(graph, backend="numpy")
     for trial, sizes in enumerate(trial_sizes(graph, seed)):
         arrays = random_arrays(graph, sizes, trial)
         try:
-            assert_same(graph, run(**arrays), reference(**arrays))
+            assert_same(graph, runner(**arrays), reference(**arrays))
         except AssertionError as failure:
             failure.add_note(f"At the sizes {sizes}, in\n{graph}")
             raise

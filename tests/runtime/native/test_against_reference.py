@@ -3,16 +3,8 @@
 import pytest
 
 import primitives
-from primitives.types import BOOL, F32, I64
 from tests.random_graphs import primitive_graph, random_graph
-from tests.runtime.native.support import check_against_reference, seeds
-
-#: What training steps mostly consist of, and so what the compiler works hardest to fuse.
-FUSED_OPS = (
-    *("add", "sub", "mul", "div", "exp", "less", "where", "reduce_sum", "reduce_sum", "reduce_max", "broadcast"),
-    *("reshape", "transpose", "slice", "pad", "concat", "window", "fold", "gather", "scatter_add"),
-)
-CONTRACTING_OPS = ("matmul", "convolve", "transpose", "reshape", "slice", "pad", "add", "reduce_sum")
+from tests.runtime.native.support import check_against_reference, contracting_graph, fused_graph, seeds
 
 
 @pytest.mark.parametrize("seed", seeds(1, 6))
@@ -28,9 +20,9 @@ def test_random_graphs_are_right(seed):
 
 @pytest.mark.parametrize("seed", seeds(8, 200))
 def test_random_fused_graphs_are_right(seed):
-    check_against_reference(random_graph(seed, steps=16, ops=FUSED_OPS, dtypes=(F32, F32, F32, I64, BOOL)), seed)
+    check_against_reference(fused_graph(seed), seed)
 
 
 @pytest.mark.parametrize("seed", seeds(4, 100))
 def test_random_contractions_are_right(seed):
-    check_against_reference(random_graph(seed, steps=10, ops=CONTRACTING_OPS, dtypes=(F32,)), seed)
+    check_against_reference(contracting_graph(seed), seed)

@@ -1,13 +1,14 @@
 """The fixed C under matmul and convolve, driven by the C programs beside this file."""
 
 import platform
-import subprocess
 from pathlib import Path
 
 import pytest
 
+from decomp.runtime.native.toolchain import INCLUDE
+from tests.runtime.native.support import run
+
 HERE = Path(__file__).parent
-INCLUDE = HERE.parents[2] / "decomp" / "runtime" / "native" / "include"
 STRICT = ["-std=c11", "-O2", "-Wall", "-Wextra", "-pedantic", "-Werror", f"-I{INCLUDE}"]
 SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
@@ -16,15 +17,11 @@ if platform.machine() == "x86_64":
     INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma"]
 
 
-def run(*command):
-    result = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
 def build_contract_check(folder, compiler, *flags):
     program = folder / "contract_check"
-    sources = [HERE / "contract_check.c", INCLUDE / "runtime.c"]
+    library = folder / "library.c"
+    library.write_text('#define _POSIX_C_SOURCE 200809L\n#include "pool.h"\n#include "contract_impl.h"\n')
+    sources = [HERE / "contract_check.c", library]
     run(compiler, *STRICT, *flags, *sources, "-pthread", "-lm", "-o", program)
     return program
 
@@ -74,32 +71,6 @@ def test_every_build_is_clean_under_sanitizers(tmp_path, compiler, instructions)
     assert run(program, "threads", "1000") == "ok\n"
 
 
-def test_serial_build_is_private_and_needs_no_threads(tmp_path):
-    source, program = tmp_path / "standalone.c", tmp_path / "standalone"
-    source.write_text(
-        """
-        #define PD_API static
-        #define PD_SERIAL
-        #include "runtime.c"
-
-        int main(void) {
-            static _Alignas(64) char scratch[PD_CONTRACT_SCRATCH];
-            static float ramp[1000], total;
-            for (int i = 0; i < 1000; i++) ramp[i] = (float)(i % 10);
-            const pd_loop loop = {PD_SUM, 1000, 1, 1, 0};
-            pd_contract_f32(&(pd_team){1, scratch, sizeof scratch}, 1, &loop, ramp, ramp, &total);
-            return total != 28500;
-        }
-        """
-    )
-    run("gcc", *STRICT, source, "-o", program)
-    run(program)
-    symbols = run("nm", "--extern-only", program)
-    assert not [name for name in ("pthread", "alloc", "pd_", "pdc_") if name in symbols]
-
-
-@pytest.mark.parametrize(
-    "check", ["coverage", "laziness", "sleep", "callers", "nesting", "fork", "refusal"]
-)
+@pytest.mark.parametrize("check", ["coverage", "laziness", "sleep", "callers", "nesting", "fork", "refusal"])
 def test_pool(pool_check, check):
     assert run(pool_check, check) == "ok\n"

@@ -1,6 +1,6 @@
 /* Running a program on tuples of NumPy arrays, in one foreign call and with no Python headers.
  *
- * The objects are only read, and the caller holds them. executable.py checks these layouts before relying on them. */
+ * The objects are only read, and the caller holds them. libraries.py checks these layouts before relying on them. */
 #ifndef PD_NUMPY_CALL_H
 #define PD_NUMPY_CALL_H
 
@@ -13,14 +13,24 @@ typedef struct {
 
 typedef struct {
     pd_object object;
+    const void *scalar_type;
+    char kind, code, byte_order;
+} pd_dtype;
+
+typedef struct {
+    pd_object object;
     void *data;
     int rank;
     const intptr_t *shape, *strides;
-    const void *base, *dtype;
+    const void *base;
+    const pd_dtype *dtype;
     int flags;
 } pd_array;
 
-enum { PD_DENSE_AND_ALIGNED = 0x0001 | 0x0100 };
+enum {
+    PD_DENSE_AND_ALIGNED = 0x0001 | 0x0100,
+    PD_SWAPPED = __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? '>' : '<',
+};
 
 /* All that one thread needs for runs at one set of sizes. */
 typedef struct {
@@ -29,7 +39,7 @@ typedef struct {
     char *arena;
     void **externals;
     const i32 *numbers; /* of the buffer that each input is */
-    const intptr_t *expected; /* for each input: its dtype object, rank and shape */
+    const intptr_t *expected; /* for each input: its dtype's scalar type, rank and shape */
     const void *array_type;
     i64 tuple_header_bytes, threads, input_count;
     pd_fault fault;
@@ -57,8 +67,9 @@ PD_API int pd_run_arrays_if_alike(pd_session *session, const pd_object *inputs, 
     const intptr_t *expected = session->expected;
     for (i64 at = 0; at < session->input_count; at++) {
         const pd_array *const array = pd_items(session, inputs)[at];
-        if (array->object.type != session->array_type || (intptr_t)array->dtype != *expected++ ||
-            array->rank != *expected++ || (array->flags & PD_DENSE_AND_ALIGNED) != PD_DENSE_AND_ALIGNED)
+        if (array->object.type != session->array_type || (intptr_t)array->dtype->scalar_type != *expected++ ||
+            array->dtype->byte_order == PD_SWAPPED || array->rank != *expected++ ||
+            (array->flags & PD_DENSE_AND_ALIGNED) != PD_DENSE_AND_ALIGNED)
             return PD_OTHER_INPUTS;
         for (int axis = 0; axis < array->rank; axis++)
             if (array->shape[axis] != *expected++) return PD_OTHER_INPUTS;

@@ -5,6 +5,14 @@
 #include "program.h"
 #include "sorting.h"
 
+#if defined(__SANITIZE_ADDRESS__)
+#define PD_SANITIZED
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define PD_SANITIZED
+#endif
+#endif
+
 enum {
     PD_ALIGNMENT = 64,
     PD_LEAST_SHARED_WORK = 16384, /* the elements that are worth handing to another thread */
@@ -113,6 +121,27 @@ static void pd_run_step(const pd_team *team, const pd_step *step, pd_call *call)
     }
 }
 
+/* To AddressSanitizer the arena is one array. So under it, each step is allowed only its own temporaries' elements. */
+#ifdef PD_SANITIZED
+void __asan_poison_memory_region(const volatile void *start, size_t bytes);
+void __asan_unpoison_memory_region(const volatile void *start, size_t bytes);
+
+static void pd_allow_only(const pd_program *program, const i64 *plan, char *arena, const pd_step *step) {
+    const pd_place *const places = (const pd_place *)(plan + program->size_count);
+    for (const pd_place *place = places; place < places + program->temporary_count; place++)
+        (step ? __asan_poison_memory_region : __asan_unpoison_memory_region)(arena + place->offset, (size_t)place->bytes);
+    for (int at = 0; step && at < step->buffer_count; at++) {
+        const i32 number = program->operands[step->first_operand + at] - program->external_count;
+        if (number < 0) continue;
+        const i64 exact = plan[program->temporaries[number].elements] * program->temporaries[number].element_bytes;
+        for (i64 start = 0; start < places[number].bytes; start += places[number].bytes_per_thread)
+            __asan_unpoison_memory_region(arena + places[number].offset + start, (size_t)exact);
+    }
+}
+#else
+#define pd_allow_only(program, plan, arena, step) ((void)0)
+#endif
+
 /* `arena` is aligned to PD_ALIGNMENT. Stops after a step that sets `fault`, which starts as zeros. */
 PD_API void pd_run(const pd_program *program, const i64 *plan, int threads, char *arena, void *const *externals,
                    pd_fault *fault) {
@@ -129,9 +158,11 @@ PD_API void pd_run(const pd_program *program, const i64 *plan, int threads, char
         }
         for (int at = 0; at < step->size_count; at++) sizes[at] = plan[operands[step->buffer_count + at]];
         pd_call call = {buffers, sizes, fault};
+        pd_allow_only(program, plan, arena, step);
         pd_run_step(&team, step, &call);
-        if (fault->happened) return;
+        if (fault->happened) break;
     }
+    pd_allow_only(program, plan, arena, NULL);
 }
 
 #endif

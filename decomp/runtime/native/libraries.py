@@ -1,0 +1,106 @@
+"""The shared libraries behind one graph: its own kernels, and the fixed code that all graphs share."""
+
+import ctypes
+import math
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import numpy as np
+
+import primitives as p
+from decomp.runtime.native.c_program import Function, Program
+from decomp.runtime.native.toolchain import CompilerError, Toolchain
+from primitives import DType, Graph
+
+_HEADERS = '#include "maths.h"\n#include "program.h"\n\n'
+#: Below this many lines, starting a second compiler costs more than it saves.
+_LEAST_SHARED_LINES = 200
+_MOST_LINES_PER_UNIT = 800
+_RUNTIME = '#include "runtime.c"\n'
+#: The slowest part to build, so each is built only for graphs that use it.
+_CONTRACTIONS = {
+    f"PD_CONTRACT_{type.upper()}": f'#define PD_CONTRACTION pd_contract_{type}\n#include "contraction.c"\n'
+    for type in ("f32", "f64")
+}
+
+#: Loaded once and kept, since the pool's threads run until the process ends.
+_shared: dict[tuple[Toolchain, str], ctypes.CDLL] = {}
+
+
+class Libraries:
+    """Builds them all side by side, the shared ones while the graph's C is still being written."""
+
+    def __init__(self, graph: Graph) -> None:
+        toolchain = Toolchain.find()
+        _check_object_layouts()
+        with ThreadPoolExecutor() as pool:
+            sources = [*map(_CONTRACTIONS.__getitem__, _likely_contractions(graph)), _RUNTIME]
+            started = [pool.submit(_load_shared, toolchain, source) for source in sources]
+            self.program = Program(graph)
+            kernels = toolchain.load(translation_units(self.program))
+        *_, self.runtime = (future.result() for future in started)
+        _declare_functions(self.runtime)
+        for kind in self.program.library_kinds & _CONTRACTIONS.keys():
+            slot = ctypes.c_void_p.in_dll(self.runtime, f"pd_linked_{kind[-3:].lower()}")
+            _load_shared(toolchain, _CONTRACTIONS[kind]).pd_link(self.runtime.pd_parallel, ctypes.byref(slot))
+        #: The address of the `pd_program`.
+        self.tables = ctypes.addressof(ctypes.c_char.in_dll(kernels, "pd_graph"))
+        # A process can map only so many libraries.
+        weakref.finalize(self, ctypes.CDLL(None).dlclose, ctypes.c_void_p(kernels._handle)).atexit = False
+
+
+def translation_units(program: Program) -> list[str]:
+    """An even number of about equal length, to compile side by side; or one for a small program."""
+    functions, tables = list(program.functions.values()), program.tables(linkage="")
+    lines = sum(map(_length, functions))
+    if lines < _LEAST_SHARED_LINES:
+        return [_HEADERS + "\n".join([*map(str, functions), tables])]
+    units: list[list[str]] = [[] for _ in range(2 * math.ceil(lines / (2 * _MOST_LINES_PER_UNIT)))]
+    lengths = [0] * len(units)
+    for function in sorted(functions, key=_length, reverse=True):
+        shortest = lengths.index(min(lengths))
+        units[shortest].append(str(function))
+        lengths[shortest] += _length(function)
+    units[lengths.index(min(lengths))] += [*(f"{function.signature};" for function in functions), tables]
+    return [_HEADERS + "\n".join(unit) for unit in units if unit]
+
+
+def _length(function: Function) -> int:
+    return len(function.lines)
+
+
+def _likely_contractions(graph: Graph) -> set[str]:
+    dtypes = {node.output.dtype.compute for node in graph.nodes if node.op is p.matmul or node.op is p.convolve}
+    return {f"PD_CONTRACT_{dtype.name}" for dtype in dtypes & {DType.F32, DType.F64}}
+
+
+def _load_shared(toolchain: Toolchain, source: str) -> ctypes.CDLL:
+    """Of threads that load one at the same time, all use the first."""
+    return _shared.get((toolchain, source)) or _shared.setdefault((toolchain, source), toolchain.load([source]))
+
+
+@cache
+def _declare_functions(runtime: ctypes.CDLL) -> None:
+    address = ctypes.c_void_p
+    runtime.pd_plan_length.argtypes = [address]
+    runtime.pd_plan.argtypes = [address, address, ctypes.c_int, address]
+    runtime.pd_plan_length.restype = runtime.pd_plan.restype = ctypes.c_int64
+    for function in (runtime.pd_run_arrays, runtime.pd_run_arrays_if_alike):
+        function.argtypes = [address, ctypes.py_object, ctypes.py_object]
+
+
+@cache
+def _check_object_layouts() -> None:
+    """numpy_call.h reads tuples and arrays as the standard CPython lays them out."""
+    word, array = ctypes.sizeof(ctypes.c_void_p), np.zeros(3)
+    pair = (array, None)
+    fields = (ctypes.c_void_p * 8).from_address(id(array)) if object.__basicsize__ == 2 * word else None
+    if (
+        fields is None
+        or (fields[1], fields[2], fields[7]) != (id(np.ndarray), array.ctypes.data, id(array.dtype))
+        or ctypes.c_void_p.from_address(id(array.dtype) + 2 * word).value != id(np.float64)
+        or ctypes.string_at(id(array.dtype) + 3 * word, 3) != b"fd="
+        or ctypes.c_void_p.from_address(id(pair) + tuple.__basicsize__).value != id(array)
+    ):
+        raise CompilerError("The native backend does not know how this build of Python lays out its objects.")
