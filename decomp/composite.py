@@ -178,6 +178,8 @@ def op(body: Any = None, /, *, outputs: Sequence[str] = ("out",), widen: bool = 
     """
 
     def define(function: Callable[P, R]) -> Composite[P, R]:
+        if not callable(function) or not hasattr(function, "__name__"):
+            raise DecompError(f"@op goes above a function, and takes its options by keyword, but got {function!r}.")
         return register(Composite(function, outputs, widen))
 
     return define if body is None else define(body)

@@ -1,6 +1,7 @@
 """From a Python function of symbolic values to a graph."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -9,13 +10,18 @@ from primitives.builder import Builder
 from primitives.operands import lift
 from shape_infer import DecompError
 
+#: What to do instead, by the class that Python, NumPy or PyTorch names when it refuses a symbolic operand.
+_ADVICE = {
+    "Value": "A symbolic tensor has operators, .shape and .dtype. For the rest, use decomp.ops and primitives.",
+    "Sym": "A dynamic size takes integer arithmetic. For more, make it a tensor: primitives.dim(size).astype(dtype).",
+}
+
 
 def trace(fn: Callable[..., Any], /, **types: str | TensorType) -> Graph:
     """The graph of `fn`, whose inputs have these types, in keyword order: `trace(fn, x="f32[N, 3, 2*H]")`."""
     _check_parameters(fn, types)
     with Builder() as builder:
-        returned = fn(**{name: builder.input(name, type) for name, type in types.items()})
-        outputs = _name_outputs(returned)
+        outputs = _name_outputs(_call(fn, {name: builder.input(name, type) for name, type in types.items()}))
     graph = builder.finish(outputs)
     graph.binder  # noqa: B018  (raises now if the inputs do not determine every named size)
     return graph
@@ -32,6 +38,15 @@ def _check_parameters(fn: Callable[..., Any], types: Mapping[str, Any]) -> None:
     except (TypeError, ValueError) as error:
         name = getattr(fn, "__name__", type(fn).__name__)
         raise DecompError(f"{name} cannot be called with the inputs ({', '.join(types)}): {error}.") from None
+
+
+def _call(fn: Callable[..., Any], inputs: Mapping[str, Value]) -> Any:
+    try:
+        return fn(**inputs)
+    except (TypeError, AttributeError) as error:
+        if symbolic := re.search(r"(?:'|not |type )(Value|Sym)\b", str(error)):
+            raise DecompError(f"This cannot be traced: {error}. {_ADVICE[symbolic[1]]}") from error
+        raise
 
 
 def _name_outputs(returned: Any) -> dict[str, Value]:

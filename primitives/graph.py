@@ -120,6 +120,9 @@ class Graph:
     def __repr__(self) -> str:
         return f"<Graph: {len(self.inputs)} inputs, {len(self.nodes)} nodes, {len(self.outputs)} outputs>"
 
+    def __deepcopy__(self, _memo: object) -> Graph:
+        return self  # nothing in it can be changed
+
     def _repr_svg_(self) -> str | None:
         return Graph.painter(self) if Graph.painter else None
 

@@ -11,6 +11,7 @@ from primitives.types import TensorType
 from primitives.value import Value
 from shape_infer import ShapeError, Size, substitute
 from shape_infer.size import is_size
+from shape_infer.text import MAX_SIZE
 
 
 def as_results(result: Any) -> tuple[Any, ...]:
@@ -36,8 +37,8 @@ def fix_sizes(graph: Graph, sizes: Mapping[str, int]) -> Graph:
     for name, size in sizes.items():
         if name not in graph.size_names:
             raise ShapeError(f"The graph has no size called {name}. Its sizes are: {', '.join(graph.size_names)}.")
-        if not is_size(size) or size < 0:
-            raise ShapeError(f"The size {name} should be an integer, 0 or more, but is {size!r}.")
+        if not is_size(size) or not 0 <= size <= MAX_SIZE:
+            raise ShapeError(f"The size {name} should be an integer, 0 or more and below 2**63, but is {size!r}.")
     fixed = {name: int(size) for name, size in sizes.items()}
 
     def fix(size: Size) -> Size:

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class UnknownOutputError(DecompError, KeyError):
-    pass
+    __str__ = Exception.__str__  # KeyError's own puts the message in quotes
 
 
 class Results(tuple[T, ...]):

@@ -6,8 +6,9 @@ import numpy as np
 
 from primitives import movement
 from primitives.checks import as_size, check, known, require, simplified
+from primitives.types import DType
 from primitives.value import Value
-from shape_infer import Size, Sym, ceil_divide, ge, le, lt, maximum, minimum
+from shape_infer import Size, Sym, UnsupportedOpError, ceil_divide, ge, le, lt, maximum, minimum
 
 
 def from_either_end(position: Size, extent: Size) -> Size:
@@ -39,6 +40,8 @@ def slice_range(start: Size | None, stop: Size | None, step: int, extent: Size) 
 
 def subscript(x: Value, index: Any) -> Value:
     items = list(index) if isinstance(index, tuple) else [index]
+    if any(isinstance(item, Value) and item.dtype is DType.BOOL for item in items):
+        raise UnsupportedOpError("The size of what a mask selects depends on data. Use where, which keeps the size.")
     has_tensor = any(isinstance(item, Value | np.ndarray | list) for item in items)
     check(not has_tensor, "Index with a tensor through gather, not [].")
     spare = x.ndim - sum(item is not None and item is not ... for item in items)

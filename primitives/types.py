@@ -28,6 +28,12 @@ class DType(Enum):
 
     __hash__ = object.__hash__  # Enum's own is Python code, and dtypes are in every cache key
 
+    def __eq__(self, other: object) -> bool:
+        """`x.dtype == "f32"` and `x.dtype == np.float32` mean what they seem to."""
+        if type(other) is DType or not isinstance(other, str | type | np.dtype):
+            return self is other
+        return self is DTYPE_WORDS.get(other if isinstance(other, str) else getattr(other, "__name__", str(other)))
+
     def __repr__(self) -> str:
         return self.value
 

@@ -1,6 +1,25 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
 
 @pytest.fixture(params=["numpy", "native"])
 def backend(request):
     return request.param
+
+
+@pytest.fixture
+def in_python(tmp_path, pytestconfig):
+    """Runs Python with these arguments and variables in a process of its own, in an empty folder. It must succeed."""
+
+    def run(*arguments, **variables):
+        path = os.pathsep.join(filter(None, [str(pytestconfig.rootpath), os.environ.get("PYTHONPATH")]))
+        environment = {**os.environ, "PYTHONPATH": path, **variables}
+        command = [sys.executable, *arguments]
+        finished = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert finished.returncode == 0, finished.stdout + finished.stderr
+        return finished
+
+    return run

@@ -4,6 +4,7 @@ The weights file is named after a digest of its bytes. New weights therefore nev
 text, which is atomic, switches both at once.
 """
 
+import copyreg
 import hashlib
 import os
 import re
@@ -63,6 +64,15 @@ def load_dg(path: Path) -> Graph:
     source = Source(str(path), read_text(path))
     program = parse(source)
     return build_graph(source, program, _read_weights(path, program.weights.text) if program.weights else None)
+
+
+def _from_text(text: str, arrays: dict[str, Array]) -> Graph:
+    source = Source("A pickled graph", text)
+    return build_graph(source, parse(source), arrays)
+
+
+# As text, a graph can go to another process however long it is. Pickling its nodes would recurse along them.
+copyreg.pickle(Graph, lambda graph: (_from_text, (format_graph(graph), stored_arrays(graph))))
 
 
 def _digest(data: bytes) -> str:

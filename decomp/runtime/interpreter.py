@@ -1,13 +1,18 @@
 """The reference executor: each primitive's NumPy meaning, one node at a time."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from decomp.runtime.machine import expect_memory
 from primitives import Graph, Node, Value
 from primitives.op import Array, IndexOutOfRange, Primitive
 from shape_infer import DecompError, ShapeError, Size, evaluate
+
+#: Their results take no memory of their own.
+_VIEWS = frozenset({"broadcast", "slice", "transpose", "window"})
 
 
 class Interpreter:
@@ -34,11 +39,15 @@ class Interpreter:
         memo: dict[Size, Size] = {}
         for node in self.graph.nodes:
             attrs = node.attrs.map_sizes(lambda size: evaluate(size, sizes, memo))
+            if node.op.name not in _VIEWS:
+                elements = math.prod([evaluate(size, sizes, memo) for size in node.output.shape])
+                expect_memory(elements * node.output.dtype.compute.numpy.itemsize)
             result = values[node.output] = self._evaluate(node, [values[value] for value in node.inputs], attrs)
             if observe is not None:
                 observe(node, result)
             for value in self._dying[node]:
                 del values[value]
+        expect_memory(sum(values[value].nbytes for value in self.graph.outputs.values()))
         try:
             return [np.array(values[value], order="C") for value in self.graph.outputs.values()]
         except (MemoryError, ValueError) as error:
