@@ -1,9 +1,6 @@
 """The manual's code runs, and its generated page and its links are current."""
 
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -25,23 +22,21 @@ def python_in(page):
     return "\n".join(lines)
 
 
-def assert_runs(program, folder):
-    """In a process of its own, since the ops that a program defines are global."""
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])}
-    finished = subprocess.run([sys.executable, program], cwd=folder, env=environment, capture_output=True, text=True)
-    assert finished.returncode == 0, finished.stdout + finished.stderr
-
-
 @pytest.mark.parametrize("page", [page for page in PAGES if python_in(page)], ids=lambda page: page.name)
-def test_the_code_of_each_page_runs(page, tmp_path):
+def test_the_code_of_each_page_runs(page, tmp_path, in_python):
+    """In a process of its own, since the ops that a program defines are global."""
     program = tmp_path / f"{page.stem}_md.py"
     program.write_text(python_in(page), encoding="utf-8")
-    assert_runs(program, tmp_path)
+    in_python(program)
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda example: example.name)
-def test_each_example_runs(example, tmp_path):
-    assert_runs(example, tmp_path)
+def test_each_example_runs(example, in_python):
+    in_python(example)
+
+
+def test_an_op_with_its_gradient_verified_and_exported_takes_under_30_lines():
+    assert len((ROOT / "examples/new_op.py").read_text(encoding="utf-8").splitlines()) < 30
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,7 +1,9 @@
 """The `decomp` command. Each subcommand is the function of its name, in the module of its name."""
 
 import importlib
+import io
 import os
+import sys
 import warnings
 from typing import Any
 
@@ -33,6 +35,8 @@ class Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be in a script that the terminal's encoding lacks
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
@@ -59,4 +63,5 @@ def main() -> None:
       decomp show step.dg -o step.svg
 
     The exit status is 0 for success, 1 for bad input or a failed check, and 2 for a wrong command line.
+    Set DECOMP_TRACEBACK=1 to see where an error was raised.
     """

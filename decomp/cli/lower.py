@@ -59,7 +59,7 @@ def lower(
         with working(f"Verifying {subject}"):
             report = decomp.verify(low, against)
         screen.print(f"\nVerifying {subject}\n{report}")
-        reports.append({"subject": subject, "ok": report.ok, "report": str(report)})
+        reports.append(report.as_dict() | {"subject": subject})
         return report.ok
 
     written = outputs if not verify or passes(None) else ()

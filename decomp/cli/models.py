@@ -77,7 +77,8 @@ def _from_script(script: str, name: str, types: Mapping[str, str], backward: boo
         raise DecompError(f"{script} defines nothing called {name}.{advice}")
     found = getattr(module, name)
     with running(script):
-        if callable(found) and not _is_torch(found, "nn", "Module") and not _is_exported(found):
+        is_model_itself = isinstance(found, Graph) or _is_torch(found, "nn", "Module") or _is_exported(found)
+        if callable(found) and not is_model_itself:
             found = _call(found, name, types)
         return _as_graph(found, backward)
 

@@ -8,6 +8,7 @@ import click
 
 import decomp
 from decomp.cli.console import working
+from decomp.extras import import_extra
 from decomp.files.text import did_you_mean
 from primitives import Graph
 
@@ -25,6 +26,8 @@ def output_option(purpose: str, suffixes: Sequence[str] = GRAPHS) -> Any:
                 raise click.BadParameter(f"The suffix of {path} is not one of {', '.join(suffixes)}.{advice}")
             if not path.expanduser().parent.is_dir():
                 raise click.BadParameter(f"The folder {path.parent} does not exist.")
+            if path.suffix.lower() == ".onnx":
+                import_extra("onnx", "Writing ONNX")
         return paths
 
     return click.option(

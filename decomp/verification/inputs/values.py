@@ -4,7 +4,6 @@ import math
 from enum import Enum
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.random import Generator
 
@@ -110,7 +109,7 @@ def _hard_floats(
                 np.random.default_rng(shared).permutation(grid)[: 1 if style is Style.CONSTANT else 3], shape
             )
             last_places = rng.integers(0, 3 if style is Style.NEAR_TIES else 1, shape)
-            return tied * (1 + last_places * float(ml_dtypes.finfo(dtype.numpy).eps)), 1
+            return tied * (1 + last_places * float(dtype.finfo.eps)), 1
         kinks = [*palette.kinks, *filter(math.isfinite, (palette.low, palette.high))]
         if style is Style.KINKS and kinks:
             return _each_of(rng, np.add.outer(kinks, [0, 0, 0, -1 / 64, 1 / 64, -0.75, 0.75]).ravel(), shape), 0.9
