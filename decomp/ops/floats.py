@@ -46,7 +46,11 @@ def frexp(x: Value) -> tuple[Value, Value]:
     return ldexp(x, -exponent), exponent.astype(DType.I32)
 
 
-@checked(*BINARY, reference=lambda torch, x, y: x.nextafter(y), conventions="The gradient is 0 where x equals y.")
+@checked(
+    *BINARY,
+    reference=lambda torch, x, y: x.where(x.isfinite(), x.detach()).nextafter(y),
+    conventions="The gradient is 0 where x equals y. Unlike PyTorch's, it is 0 at infinity too.",
+)
 @op(widen=False)
 def nextafter(x: Value, y: Value) -> Value:
     """The number next to x, in its dtype, on the side of y."""

@@ -73,7 +73,10 @@ def _cotangent_derivative(cotangent: Value, order: int) -> Value:
 
 @checked(
     *(dict(UNARY, order=order) for order in (0, 1, 2)),
-    reference=lambda torch, x, order: x.polygamma(order),
+    # PyTorch's trigamma has only nine digits below 10, so the recurrence brings it down from above.
+    reference=lambda torch, x, order: (
+        (x + 16).polygamma(order) + math.factorial(order) * sum((-x - step) ** -(order + 1) for step in range(16))
+    ),
     domain=dict(x=(0.1, 20)),
     conventions="At a negative whole number digamma is NaN, and the others are infinite.",
 )

@@ -37,4 +37,5 @@ def constant_from_f32(value: Any) -> Value:
     return p.constant(value, DType.F32).astype(DType.of(value.dtype))
 
 
-RULES = (constant_from_f32, *(_widening(op) for op in PRIMITIVES.values() if op not in (p.cast, p.constant)))
+_NEVER_WIDENED = (p.cast, p.constant, p.iota, p.dim, p.uniform)
+RULES = (constant_from_f32, *(_widening(op) for op in PRIMITIVES.values() if op not in _NEVER_WIDENED))
