@@ -143,7 +143,7 @@ def hardsigmoid_grad(x: Value, out_grad: Value, *, slope: float = 1 / 6, offset:
 @checked(
     UNARY,
     reference=lambda torch, x: torch.nn.functional.hardswish(x),
-    conventions="The gradient is 0 at -3, and 1 at 3.",
+    conventions="The gradient is 0 at -3, and 1 at 3. -inf gives NaN.",
 )
 @op
 def hardswish(x: Value) -> Value:

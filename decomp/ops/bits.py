@@ -12,6 +12,7 @@ from primitives.checks import check, expect_dtype
 
 _PAIRS = dict(x="i32[N, C]", y="i32[C]"), dict(x="u8[N]", y="u8[N]"), dict(x="bool[N]", y="bool[N]")
 _SHIFTS = dict(x="i64[N, C]", count="i64[C]"), dict(x="i8[N]", count="i8[N]"), dict(x="u8[N]", count="u8[N]")
+_SIGN_BIT = "The sign bit counts as any other."
 _OUT_OF_RANGE = "A count that is negative, or not below the width, shifts every bit out."
 
 
@@ -32,28 +33,28 @@ def _bit_by_bit(x: Value, y: Value, combine: Callable[[Value, Value], Value]) ->
     return reduce_sum(where(combine(bits(x), bits(y)), worths, 0), -1)
 
 
-@checked(*_PAIRS, reference=lambda torch, x, y: x & y)
+@checked(*_PAIRS, reference=lambda torch, x, y: x & y, conventions=_SIGN_BIT)
 @op
 def bitwise_and(x: Value, y: Value) -> Value:
     """The bits that both have."""
     return _bit_by_bit(x, y, lambda a, b: a & b)
 
 
-@checked(*_PAIRS, reference=lambda torch, x, y: x | y)
+@checked(*_PAIRS, reference=lambda torch, x, y: x | y, conventions=_SIGN_BIT)
 @op
 def bitwise_or(x: Value, y: Value) -> Value:
     """The bits that either has."""
     return _bit_by_bit(x, y, lambda a, b: a | b)
 
 
-@checked(*_PAIRS, reference=lambda torch, x, y: x ^ y)
+@checked(*_PAIRS, reference=lambda torch, x, y: x ^ y, conventions=_SIGN_BIT)
 @op
 def bitwise_xor(x: Value, y: Value) -> Value:
     """The bits that just one has."""
     return _bit_by_bit(x, y, lambda a, b: a ^ b)
 
 
-@checked(dict(x="i32[N]"), dict(x="u8[N]"), dict(x="bool[N]"), reference=lambda torch, x: ~x)
+@checked(dict(x="i32[N]"), dict(x="u8[N]"), dict(x="bool[N]"), reference=lambda torch, x: ~x, conventions=_SIGN_BIT)
 @op
 def bitwise_not(x: Value) -> Value:
     """Every bit flipped."""

@@ -37,11 +37,7 @@ def cdist(x: Value, y: Value, *, p: float = 2) -> Value:
     return vector_norm(_differences(x, y, p), p=p, axis=-1)
 
 
-@gradient_of(cdist)
-def cdist_grad(
-    x: Value, y: Value, out: Value, out_grad: Value, *, p: float = 2, output_mask: tuple[bool, ...] = (True, True)
-) -> tuple[Value | None, ...]:
-    """The gradients of x and y; None where `output_mask` is false."""
+def _pulls_on_rows(x: Value, y: Value, out: Value, out_grad: Value, p: float) -> Value:
     differences = _differences(x, y, p)
     if p == math.inf:
         rows = Rows(differences, -1, keepdim=False)
@@ -49,7 +45,17 @@ def cdist_grad(
         pulls = where(is_farthest, sign(differences) * rows.restore(out_grad), 0)
     else:
         pulls = vector_norm_grad(differences, out, out_grad, p=p, axis=-1)
-    return masked(output_mask, sum_to(reduce_sum(pulls, -2), x.shape), -sum_to(reduce_sum(pulls, -3), y.shape))
+    return sum_to(reduce_sum(pulls, -2), x.shape)
+
+
+@gradient_of(cdist)
+def cdist_grad(
+    x: Value, y: Value, out: Value, out_grad: Value, *, p: float = 2, output_mask: tuple[bool, ...] = (True, True)
+) -> tuple[Value | None, ...]:
+    """The gradients of x and y; None where `output_mask` is false."""
+    # Each side has terms of its own. Shared ones would have to be stored, for every pair and column.
+    x_grad = _pulls_on_rows(x, y, out, out_grad, p)
+    return masked(output_mask, x_grad, _pulls_on_rows(y, x, out.mT, out_grad.mT, p))
 
 
 def _pairs(x: Value) -> tuple[Size, Value, Value]:

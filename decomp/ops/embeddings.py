@@ -261,7 +261,13 @@ def _weights_grad_in_torch(torch: Any, weight: Any, indices: Any, offsets: Any, 
     return (torch.nn.functional.pad(out_grad, (0, 0, 1, 0))[bag] * weight[indices]).sum(1)
 
 
-@checked(dict(_BAGS, out_grad="f32[B, D]"), reference=_weights_grad_in_torch, draw=_DRAW, domain=_FACTS["domain"])
+@checked(
+    dict(_BAGS, out_grad="f32[B, D]"),
+    reference=_weights_grad_in_torch,
+    draw=_DRAW,
+    domain=_FACTS["domain"],
+    conventions="An index that is `padding_idx`, or in no bag, gets 0.",
+)
 @op
 def embedding_bag_weights_grad(
     weight: Value,

@@ -44,7 +44,12 @@ def _scaled_tail(x: Value) -> Value:
     return polynomial(1 - 2 * _KNEE / (x + _KNEE), _erfcx_coefficients(x.dtype)) / (x + 0.5)
 
 
-@checked(UNARY, reference=lambda torch, x: torch.special.erfcx(x), domain=dict(x=(-3, math.inf)))
+@checked(
+    UNARY,
+    reference=lambda torch, x: torch.special.erfcx(x),
+    domain=dict(x=(-3, math.inf)),
+    conventions="inf gives 0. It overflows for x far below 0, as the result does.",
+)
 @op
 def erfcx(x: Value) -> Value:
     """`exp(x**2) * erfc(x)`, which neither overflows nor vanishes for large x."""
@@ -52,7 +57,7 @@ def erfcx(x: Value) -> Value:
     return where(x < 0, 2 * exp(negative * negative) - tail, tail)
 
 
-@checked(UNARY, reference=lambda torch, x: x.erfc())
+@checked(UNARY, reference=lambda torch, x: x.erfc(), conventions="The tail keeps its digits until it underflows.")
 @op
 def erfc(x: Value) -> Value:
     """`1 - erf(x)`, exact for large x."""
@@ -66,7 +71,11 @@ def erfc_grad(x: Value, out_grad: Value) -> Value:
     return out_grad * exp(-x * x) * (-2 / _ROOT_PI)
 
 
-@checked(UNARY, reference=lambda torch, x: torch.special.log_ndtr(x))
+@checked(
+    UNARY,
+    reference=lambda torch, x: torch.special.log_ndtr(x),
+    conventions="Both tails keep their digits, and so does the gradient.",
+)
 @op
 def log_ndtr(x: Value) -> Value:
     """The logarithm of the normal distribution function."""
@@ -94,7 +103,12 @@ def _solve_erf(target: Value, complement: Value) -> Value:
     return where(complement == 0, math.inf, where(isnan(target) | (complement < 0), math.nan, x))
 
 
-@checked(UNARY, reference=lambda torch, x: x.erfinv(), domain=dict(x=(-1, 1)))
+@checked(
+    UNARY,
+    reference=lambda torch, x: x.erfinv(),
+    domain=dict(x=(-1, 1)),
+    conventions="-1 and 1 give infinities, and anything beyond them NaN.",
+)
 @op
 def erfinv(x: Value) -> Value:
     """The inverse of erf."""
@@ -110,7 +124,12 @@ def erfinv_grad(x: Value, out_grad: Value) -> Value:
     return out_grad * exp(out * out) * (0.5 * _ROOT_PI)
 
 
-@checked(UNARY, reference=lambda torch, x: torch.special.ndtri(x), domain=dict(x=(0, 1)))
+@checked(
+    UNARY,
+    reference=lambda torch, x: torch.special.ndtri(x),
+    domain=dict(x=(0, 1)),
+    conventions="0 and 1 give infinities, and anything beyond them NaN.",
+)
 @op
 def ndtri(x: Value) -> Value:
     """The inverse of the normal distribution function."""

@@ -13,7 +13,12 @@ from primitives.arrays import isnan, smaller
 _LARGE = 2.0**28
 
 
-@checked(UNARY, reference=lambda torch, x: x.log1p(), domain=dict(x=(-1, math.inf)))
+@checked(
+    UNARY,
+    reference=lambda torch, x: x.log1p(),
+    domain=dict(x=(-1, math.inf)),
+    conventions="-1 gives -inf, and anything lower NaN.",
+)
 @op
 def log1p(x: Value) -> Value:
     """`log(1 + x)`, exact for small x."""
@@ -22,7 +27,11 @@ def log1p(x: Value) -> Value:
     return log(rounded) + where(isnan(correction), 0, correction)
 
 
-@checked(UNARY, reference=lambda torch, x: x.expm1())
+@checked(
+    UNARY,
+    reference=lambda torch, x: x.expm1(),
+    conventions="-inf gives -1. The gradient keeps its digits in that tail.",
+)
 @op
 def expm1(x: Value) -> Value:
     """`exp(x) - 1`, exact for small x."""
@@ -37,7 +46,11 @@ def expm1_grad(x: Value, out_grad: Value) -> Value:
     return out_grad * exp(x)
 
 
-@checked(*BINARY, reference=lambda torch, x, y: x.logaddexp(y))
+@checked(
+    *BINARY,
+    reference=lambda torch, x, y: x.logaddexp(y),
+    conventions="A tie shares the gradient evenly. Two equal infinities give that infinity, and NaN wins.",
+)
 @op
 def logaddexp(x: Value, y: Value) -> Value:
     """`log(exp(x) + exp(y))`, without overflow."""
@@ -45,7 +58,7 @@ def logaddexp(x: Value, y: Value) -> Value:
     return high + log1p(exp(where(isinf(x) & (x == y), 0, low - high)))
 
 
-@checked(UNARY, reference=lambda torch, x: x.cosh())
+@checked(UNARY, reference=lambda torch, x: x.cosh(), conventions="It overflows only where the result does.")
 @op
 def cosh(x: Value) -> Value:
     """The hyperbolic cosine."""
@@ -60,7 +73,11 @@ def cosh_grad(x: Value, out_grad: Value) -> Value:
     return out_grad * sinh(x)
 
 
-@checked(UNARY, reference=lambda torch, x: x.sinh())
+@checked(
+    UNARY,
+    reference=lambda torch, x: x.sinh(),
+    conventions="It is exact near 0, and overflows only where the result does.",
+)
 @op
 def sinh(x: Value) -> Value:
     """The hyperbolic sine."""
@@ -74,7 +91,7 @@ def sinh_grad(x: Value, out_grad: Value) -> Value:
     return out_grad * cosh(x)
 
 
-@checked(UNARY, reference=lambda torch, x: x.asinh())
+@checked(UNARY, reference=lambda torch, x: x.asinh(), conventions="It is exact near 0, and finite for every finite x.")
 @op
 def asinh(x: Value) -> Value:
     """The inverse hyperbolic sine."""
@@ -84,7 +101,12 @@ def asinh(x: Value) -> Value:
     return where(x < 0, -out, out)
 
 
-@checked(UNARY, reference=lambda torch, x: x.acosh(), domain=dict(x=(1, math.inf)))
+@checked(
+    UNARY,
+    reference=lambda torch, x: x.acosh(),
+    domain=dict(x=(1, math.inf)),
+    conventions="Below 1 it is NaN, and so is its gradient.",
+)
 @op
 def acosh(x: Value) -> Value:
     """The inverse hyperbolic cosine."""
@@ -92,7 +114,12 @@ def acosh(x: Value) -> Value:
     return where(x > _LARGE, log(x) + math.log(2), log1p(near - 1 + sqrt(near - 1) * sqrt(near + 1)))
 
 
-@checked(UNARY, reference=lambda torch, x: x.atanh(), domain=dict(x=(-1, 1)))
+@checked(
+    UNARY,
+    reference=lambda torch, x: x.atanh(),
+    domain=dict(x=(-1, 1)),
+    conventions="-1 and 1 give infinities, and anything beyond them NaN.",
+)
 @op
 def atanh(x: Value) -> Value:
     """The inverse hyperbolic tangent."""

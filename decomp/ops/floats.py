@@ -11,7 +11,11 @@ from primitives.arrays import isnan, larger, smaller
 from primitives.checks import expect_dtype, expect_float
 
 
-@checked(*BINARY, reference=lambda torch, x, y: x.copysign(y), conventions="A NaN in y counts as positive.")
+@checked(
+    *BINARY,
+    reference=lambda torch, x, y: x.copysign(y),
+    conventions="-0.0 in y counts as negative, and NaN as positive. The gradient is 0 where x is 0.",
+)
 @op
 def copysign(x: Value, y: Value) -> Value:
     """The size of x, with the sign of y."""
@@ -24,6 +28,7 @@ def copysign(x: Value, y: Value) -> Value:
     dict(UNARY, exponent="i32[C]"),
     reference=lambda torch, x, exponent: x * 2 ** exponent.double(),
     domain=dict(exponent=(-8, 8)),
+    conventions="A zero or an infinity stays as it is, whatever the exponent.",
 )
 @op
 def ldexp(x: Value, exponent: Value) -> Value:
@@ -35,7 +40,12 @@ def ldexp(x: Value, exponent: Value) -> Value:
     return x * 2**third * 2**third * 2 ** (exponent - 2 * third)
 
 
-@checked(UNARY, reference=lambda torch, x: tuple(x.frexp()), kinks=dict(x=(-2.0, -1.0, 0.0, 0.25, 0.5, 1.0, 4.0)))
+@checked(
+    UNARY,
+    reference=lambda torch, x: tuple(x.frexp()),
+    kinks=dict(x=(-2.0, -1.0, 0.0, 0.25, 0.5, 1.0, 4.0)),
+    conventions="At a power of 2 the mantissa is 0.5.",
+)
 @op(outputs=("mantissa", "exponent"))
 def frexp(x: Value) -> tuple[Value, Value]:
     """A mantissa whose size is in [0.5, 1), and an i32 exponent of 2. Zero, infinity and NaN have the exponent 0."""

@@ -30,7 +30,13 @@ def _angle(x: Value) -> Value:
     return math.pi * (x - round(x))
 
 
-@checked(UNARY, reference=lambda torch, x: x.lgamma(), domain=dict(x=(-0.9, 20)), kinks=dict(x=(0.0,)))
+@checked(
+    UNARY,
+    reference=lambda torch, x: x.lgamma(),
+    domain=dict(x=(-0.9, 20)),
+    kinks=dict(x=(0.0,)),
+    conventions="0, a negative whole number and either infinity give inf.",
+)
 @op
 def lgamma(x: Value) -> Value:
     """`log(abs(gamma(x)))`."""

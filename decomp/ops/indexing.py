@@ -43,6 +43,7 @@ _IN_RANGE = dict(index=lambda x, axis: (0, x.shape[axis]))
         with_size(x.shape, axis, *index.shape)
     ),
     domain=_IN_RANGE,
+    conventions="A negative index is an error. The gradients of a repeated index add up.",
 )
 @op(widen=False)
 def index_select(x: Value, index: Value, *, axis: int) -> Value:
@@ -64,7 +65,10 @@ _UPDATES = (
 
 
 @checked(
-    *_UPDATES, reference=lambda torch, x, index, updates, axis: x.index_add(axis, index, updates), domain=_IN_RANGE
+    *_UPDATES,
+    reference=lambda torch, x, index, updates, axis: x.index_add(axis, index, updates),
+    domain=_IN_RANGE,
+    conventions="A negative index is an error. The updates for a repeated index add up.",
 )
 @op
 def index_add(x: Value, index: Value, updates: Value, *, axis: int) -> Value:

@@ -15,6 +15,8 @@ from primitives.checks import check, expect_float, expect_shape
 from shape_infer import Shape, product
 
 REDUCTIONS = "none", "mean", "sum"
+_EMPTY = "The mean of no losses is NaN."
+_NO_OVERFLOW = f"A finite x gives a finite loss and gradient, however large it is. {_EMPTY}"
 
 
 def reduce_losses(losses: Value, reduction: str, divisor: Value | None = None) -> Value:
@@ -54,6 +56,7 @@ def _fitted(weight: Value | None, x: Value) -> Value | None:
 @checked(
     *_examples(),
     reference=lambda torch, x, target, reduction: torch.nn.functional.mse_loss(x, target, reduction=reduction),
+    conventions=_EMPTY,
 )
 @op
 def mse_loss(x: Value, target: Value, *, reduction: str = "mean") -> Value:
@@ -76,6 +79,7 @@ def _held_within(error: Value, delta: float) -> Value:
 @checked(
     *_examples(delta=0.5),
     reference=lambda torch, x, target, delta, reduction: torch.nn.functional.huber_loss(x, target, reduction, delta),
+    conventions=f"An error of exactly `delta` has the second derivative of the curve. {_EMPTY}",
 )
 @op
 def huber_loss(x: Value, target: Value, *, delta: float = 1, reduction: str = "mean") -> Value:
@@ -122,6 +126,7 @@ def smooth_l1_loss_grad(x: Value, target: Value, out_grad: Value, *, beta: float
     reference=lambda torch, x, target, reduction: reduced_in_torch(
         torch.logaddexp(torch.zeros_like(x), -target * x), reduction
     ),
+    conventions=_NO_OVERFLOW,
 )
 @op
 def soft_margin_loss(x: Value, target: Value, *, reduction: str = "mean") -> Value:
@@ -151,7 +156,8 @@ def _binary_cross_entropy_in_torch(torch: Any, x: Any, target: Any, weight: Any,
     dict(x="f32[N]", target="f32[N]"),
     reference=_binary_cross_entropy_in_torch,
     domain=dict(x=(0, 1), target=(0, 1)),
-    conventions="Logarithms are held above -100, and the gradient's divisor above 1e-12, as in PyTorch.",
+    conventions="Logarithms are held above -100, and the gradient's divisor above 1e-12, as in PyTorch. An x outside "
+    "[0, 1] gives NaN.",
 )
 @op
 def binary_cross_entropy(x: Value, target: Value, weight: Value | None = None, *, reduction: str = "mean") -> Value:
@@ -182,6 +188,7 @@ def _with_logits_in_torch(torch: Any, x: Any, target: Any, weight: Any, positive
     dict(x="f32[N]", target="f32[N]"),
     reference=_with_logits_in_torch,
     domain=dict(target=(0, 1)),
+    conventions=_NO_OVERFLOW,
 )
 @op
 def binary_cross_entropy_with_logits(

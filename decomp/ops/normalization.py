@@ -24,6 +24,7 @@ Gradients = tuple[Value | None, ...]
 
 _RESULTS = "out", "mean", "rstd"
 _ALL = True, True, True
+_EXACT = "The variance has no correction. A constant row gives exactly the bias. NaN spoils its own row only."
 
 
 def _standardize(x: Value, layout: Layout, weight: Value | None, bias: Value | None, eps: float) -> tuple[Value, ...]:
@@ -49,6 +50,7 @@ def _layer_norm_in_torch(torch: Any, x: Any, weight: Any, bias: Any, axis: Any, 
     dict(x="f32[N, C + 1, 3]", weight="f32[C + 1, 3]", axis=(1, 2), eps=0.25),
     dict(x="f32[N, T, C + 1]", eps=0.01),
     reference=_layer_norm_in_torch,
+    conventions=_EXACT,
 )
 @op(outputs=_RESULTS, widen=False)
 def layer_norm(
@@ -82,6 +84,7 @@ def _rms_norm_in_torch(torch: Any, x: Any, weight: Any, axis: Any, eps: float) -
     dict(x="f32[N, C + 1]", weight="f32[C + 1]"),
     dict(x="f32[N, C + 1, 3]", axis=(1, 2), eps=0.25),
     reference=_rms_norm_in_torch,
+    conventions="eps is added to the mean square. A NaN spoils its own row only.",
 )
 @op(outputs=("out", "rstd"), widen=False)
 def rms_norm(x: Value, weight: Value | None = None, *, axis: Axes = -1, eps: float = 1e-5) -> tuple[Value, Value]:
@@ -122,6 +125,7 @@ def _group_norm_in_torch(torch: Any, x: Any, weight: Any, bias: Any, groups: int
     dict(x="f32[N, 6, H + 1]", weight="f32[6]", bias="f32[6]", groups=2),
     dict(x="f32[N, 3*C + 3]", groups=3, eps=0.25),
     reference=_group_norm_in_torch,
+    conventions=_EXACT,
 )
 @op(outputs=_RESULTS, widen=False)
 def group_norm(
@@ -143,6 +147,7 @@ def group_norm_grad(
     dict(x="f32[N, C + 1, H + 1, 2]", weight="f32[C + 1]", bias="f32[C + 1]"),
     dict(x="f32[N, 3, H + 1]", eps=0.25),
     reference=lambda torch, x, weight, bias, eps: _group_norm_in_torch(torch, x, weight, bias, x.shape[1], eps),
+    conventions=_EXACT,
 )
 @op(outputs=_RESULTS, widen=False)
 def instance_norm(
@@ -265,6 +270,7 @@ def _weight_norm_in_torch(torch: Any, x: Any, gain: Any, axis: int) -> Any:
     dict(x="f32[N + 1, C + 1, 2]", gain="f32[N + 1, 1, 1]"),
     dict(x="f32[N + 1, C + 1]", gain="f32[1, C + 1]", axis=1),
     reference=_weight_norm_in_torch,
+    conventions="A slice of zeros gives NaN. The squares of tiny or huge elements do not reach the result.",
 )
 @op(outputs=("out", "norm"))
 def weight_norm(x: Value, gain: Value, *, axis: int = 0) -> tuple[Value, Value]:

@@ -61,7 +61,9 @@ def reflection_pad_grad(x: Value, out_grad: Value, *, padding: Any) -> Value:
     """Sum the gradients of each element's copies. Only x's shape matters."""
 
 
-@checked(*_EXAMPLES, reference=partial(_in_torch, "replicate"))
+@checked(
+    *_EXAMPLES, reference=partial(_in_torch, "replicate"), conventions="The edge gets the gradients of all its copies."
+)
 @op(widen=False)
 def replication_pad(x: Value, *, padding: Any) -> Value:
     """Pad with the edge: `a a | a b c | c c`."""

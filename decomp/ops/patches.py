@@ -25,6 +25,7 @@ def _unfolded_shape(shape: Shape, axis: int, size: Size, step: int) -> Shape:
     dict(x="f32[N, L, C]", axis=1, size=2, step=3),
     dict(x="f32[L, C]", axis=0, size=2),
     reference=lambda torch, x, axis, size, step: x.unfold(axis, size, step),
+    conventions="Elements past the last whole slice are left out, and get the gradient 0.",
 )
 @op(widen=False)
 def unfold(x: Value, *, axis: int, size: Size, step: int = 1) -> Value:
@@ -54,6 +55,7 @@ def _columns_shape(windows: Windows) -> Shape:
     reference=lambda torch, x, kernel_size, stride, padding, dilation: torch.nn.functional.unfold(
         x, kernel_size, dilation, padding, stride
     ),
+    conventions="Padding is zeros.",
 )
 @op(widen=False)
 def im2col(x: Value, *, kernel_size: Sizes, stride: PerAxis = 1, padding: Any = 0, dilation: PerAxis = 1) -> Value:
@@ -68,6 +70,7 @@ def im2col(x: Value, *, kernel_size: Sizes, stride: PerAxis = 1, padding: Any = 
     reference=lambda torch, x, output_size, kernel_size, stride, padding, dilation: torch.nn.functional.fold(
         x, output_size, kernel_size, dilation, padding, stride
     ),
+    conventions="Overlapping windows add up. What falls in the padding is dropped.",
 )
 @op
 def col2im(

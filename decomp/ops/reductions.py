@@ -22,7 +22,12 @@ def _countable(x: Value) -> Value:
     return x.astype(DType.I64) if x.dtype is DType.BOOL else x
 
 
-@checked(*EXAMPLES, dict(x="bool[N, C]", axis=0), reference=lambda torch, x, axis, keepdim: x.sum(axis, keepdim))
+@checked(
+    *EXAMPLES,
+    dict(x="bool[N, C]", axis=0),
+    reference=lambda torch, x, axis, keepdim: x.sum(axis, keepdim),
+    conventions="An empty row gives 0. Integers keep their dtype, and wrap. An empty tuple of axes reduces nothing.",
+)
 @op
 def sum(x: Value, *, axis: Axes = None, keepdim: bool = False) -> Value:
     """The sum along `axis`. Bools are counted, as i64."""
@@ -87,7 +92,11 @@ def prod_grad(x: Value, out_grad: Value, *, axis: Axes = None, keepdim: bool = F
 _TRUTHS = dict(x="bool[N, C]", axis=1), dict(x="f32[N, C, 2]", axis=(0, -1), keepdim=True)
 
 
-@checked(*_TRUTHS, reference=lambda torch, x, axis, keepdim: x.any(axis, keepdim))
+@checked(
+    *_TRUTHS,
+    reference=lambda torch, x, axis, keepdim: x.any(axis, keepdim),
+    conventions="NaN counts as true. An empty row gives False.",
+)
 @op(widen=False)
 def any(x: Value, *, axis: Axes = None, keepdim: bool = False) -> Value:
     """Whether some element along `axis` is not 0."""
@@ -95,7 +104,11 @@ def any(x: Value, *, axis: Axes = None, keepdim: bool = False) -> Value:
     return rows.finish(rows.max(x.astype(DType.BOOL)))
 
 
-@checked(*_TRUTHS, reference=lambda torch, x, axis, keepdim: x.all(axis, keepdim))
+@checked(
+    *_TRUTHS,
+    reference=lambda torch, x, axis, keepdim: x.all(axis, keepdim),
+    conventions="NaN counts as true. An empty row gives True.",
+)
 @op(widen=False)
 def all(x: Value, *, axis: Axes = None, keepdim: bool = False) -> Value:
     """Whether no element along `axis` is 0."""

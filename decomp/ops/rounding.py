@@ -16,28 +16,51 @@ _STEPS = dict(x=(-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5, 2.5))
 _DIVISORS = dict(y=(1, 8))
 
 
-@checked(UNARY, _WHOLE, reference=lambda torch, x: x.sign(), conventions="The sign of NaN is 0.")
+@checked(
+    UNARY,
+    _WHOLE,
+    reference=lambda torch, x: x.sign(),
+    conventions="The sign of NaN is 0. The gradient is 0 everywhere.",
+)
 @op(widen=False)
 def sign(x: Value) -> Value:
     """-1, 0 or 1."""
     return x if x.dtype is DType.BOOL else (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
 
 
-@checked(UNARY, _WHOLE, reference=lambda torch, x: x.ceil(), kinks=_STEPS)
+@checked(
+    UNARY,
+    _WHOLE,
+    reference=lambda torch, x: x.ceil(),
+    kinks=_STEPS,
+    conventions="The gradient is 0 everywhere. NaN and infinities stay.",
+)
 @op(widen=False)
 def ceil(x: Value) -> Value:
     """The smallest whole number that is not below x."""
     return -floor(-x) if x.dtype.is_float else x
 
 
-@checked(UNARY, _WHOLE, reference=lambda torch, x: x.trunc(), kinks=_STEPS)
+@checked(
+    UNARY,
+    _WHOLE,
+    reference=lambda torch, x: x.trunc(),
+    kinks=_STEPS,
+    conventions="The gradient is 0 everywhere. NaN and infinities stay.",
+)
 @op(widen=False)
 def trunc(x: Value) -> Value:
     """The nearest whole number toward 0."""
     return where(x < 0, ceil(x), floor(x)) if x.dtype.is_float else x
 
 
-@checked(UNARY, _WHOLE, reference=lambda torch, x: x.round(), kinks=_STEPS, conventions="Halves go to the even side.")
+@checked(
+    UNARY,
+    _WHOLE,
+    reference=lambda torch, x: x.round(),
+    kinks=_STEPS,
+    conventions="Halves go to the even side. The gradient is 0 everywhere. NaN and infinities stay.",
+)
 @op
 def round(x: Value) -> Value:
     """The nearest whole number."""
@@ -106,7 +129,12 @@ def remainder(x: Value, y: Value) -> Value:
     return where(_points_away(rest, y), rest + y, rest)
 
 
-@checked(*_PAIRS, reference=lambda torch, x, y: x.div(y, rounding_mode="floor"), domain=_DIVISORS)
+@checked(
+    *_PAIRS,
+    reference=lambda torch, x, y: x.div(y, rounding_mode="floor"),
+    domain=_DIVISORS,
+    conventions="The gradient is 0 everywhere. An integer divided by 0 gives 0.",
+)
 @op
 def floor_divide(x: Value, y: Value) -> Value:
     """The exact quotient rounded down, as in Python: 1 by 0.1 is 9."""
@@ -119,7 +147,13 @@ def floor_divide(x: Value, y: Value) -> Value:
     return where((y == 0) | (isfinite(x) & (abs(x / y) > 2.0**54)), floor(x / y), exact)
 
 
-@checked(*_PAIRS, reference=lambda torch, x, y: x.div(y, rounding_mode="trunc"), domain=_DIVISORS)
+@checked(
+    *_PAIRS,
+    reference=lambda torch, x, y: x.div(y, rounding_mode="trunc"),
+    domain=_DIVISORS,
+    conventions="It truncates the rounded quotient: 1 by 0.1 is 10. The gradient is 0. An integer divided by 0 gives "
+    "0.",
+)
 @op
 def trunc_divide(x: Value, y: Value) -> Value:
     """The quotient rounded toward 0, as in C."""

@@ -146,6 +146,7 @@ def _centres(count: Size, dtype: DType, align_corners: bool) -> Value:
     reference=lambda torch, theta, size, align_corners: torch.affine_grid_generator(
         theta, (len(theta), 1, *size), align_corners
     ),
+    conventions="An axis of one element lies at 0.",
 )
 @op
 def affine_grid(theta: Value, *, size: Shape, align_corners: bool = False) -> Value:

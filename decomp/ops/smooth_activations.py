@@ -13,7 +13,12 @@ from primitives.checks import check, require
 from shape_infer import ShapeError, eq, normalize_axis
 
 
-@checked(UNARY, reference=lambda torch, x: x.sigmoid())
+@checked(
+    UNARY,
+    reference=lambda torch, x: x.sigmoid(),
+    conventions="The tails reach 0 and 1 without overflow. The gradient reads the result, so it is 0 once that rounds"
+    " to 1.",
+)
 @op
 def sigmoid(x: Value) -> Value:
     """`1 / (1 + exp(-x))`."""
@@ -32,6 +37,7 @@ def sigmoid_grad(out: Value, out_grad: Value) -> Value:
     dict(out="f32[N, C]", out_grad="f32[N, C]"),
     reference=lambda torch, out, out_grad: torch.ops.aten.tanh_backward(out_grad, out),
     domain=dict(out=(-1, 1)),
+    conventions="It is 0 where the result has rounded to -1 or 1.",
 )
 @op
 def tanh_grad(out: Value, out_grad: Value) -> Value:
@@ -62,7 +68,11 @@ def logit_grad(x: Value, out_grad: Value, *, eps: float | None = None) -> Value:
     return where((x < margin) | (x > 1 - margin), outside, out_grad / (x * (1 - x)))
 
 
-@checked(UNARY, reference=lambda torch, x: torch.nn.functional.logsigmoid(x))
+@checked(
+    UNARY,
+    reference=lambda torch, x: torch.nn.functional.logsigmoid(x),
+    conventions="Both tails keep their digits. The gradient is 0.5 at 0.",
+)
 @op
 def log_sigmoid(x: Value) -> Value:
     """`log(sigmoid(x))`."""
@@ -80,6 +90,7 @@ def log_sigmoid_grad(x: Value, out_grad: Value) -> Value:
     UNARY,
     dict(UNARY, beta=2.0, threshold=1.0),
     reference=lambda torch, x, beta, threshold: torch.nn.functional.softplus(x, beta, threshold),
+    conventions="It does not overflow, whatever the threshold. Right on the threshold it is still the curve.",
 )
 @op
 def softplus(x: Value, *, beta: float = 1, threshold: float = 20) -> Value:
@@ -94,7 +105,11 @@ def softplus_grad(x: Value, out_grad: Value, *, beta: float = 1, threshold: floa
     return where(beta * x > threshold, out_grad, out_grad * sigmoid(beta * x))
 
 
-@checked(UNARY, reference=lambda torch, x: torch.nn.functional.silu(x))
+@checked(
+    UNARY,
+    reference=lambda torch, x: torch.nn.functional.silu(x),
+    conventions="Finite input never overflows. -inf gives NaN, as in PyTorch.",
+)
 @op
 def silu(x: Value) -> Value:
     """`x * sigmoid(x)`, also called swish."""
@@ -109,7 +124,11 @@ def silu_grad(x: Value, out_grad: Value) -> Value:
     return out_grad * (gate * (1 + x * (1 - gate)))
 
 
-@checked(UNARY, reference=lambda torch, x: torch.nn.functional.mish(x))
+@checked(
+    UNARY,
+    reference=lambda torch, x: torch.nn.functional.mish(x),
+    conventions="Finite input never overflows. -inf gives NaN, as in PyTorch.",
+)
 @op
 def mish(x: Value) -> Value:
     """`x * tanh(softplus(x))`."""
@@ -145,6 +164,7 @@ def _gelu_gate(x: Value, approximate: str) -> tuple[Value, Value]:
     UNARY,
     dict(UNARY, approximate="tanh"),
     reference=lambda torch, x, approximate: torch.nn.functional.gelu(x, approximate=approximate),
+    conventions="Finite input never overflows. -inf gives NaN, as in PyTorch.",
 )
 @op
 def gelu(x: Value, *, approximate: str = "none") -> Value:
@@ -165,7 +185,7 @@ def gelu_grad(x: Value, out_grad: Value, *, approximate: str = "none") -> Value:
     UNARY,
     dict(UNARY, alpha=1.5, scale=2.0, input_scale=0.5),
     reference=lambda torch, x, alpha, scale, input_scale: torch.ops.aten.elu(x, alpha, scale, input_scale),
-    conventions="At 0 the gradient is that of the negative side.",
+    conventions="At 0 the gradient is that of the negative side. At NaN it is NaN.",
 )
 @op
 def elu(x: Value, *, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
@@ -197,6 +217,7 @@ def _halves(x: Value, axis: int) -> tuple[Value, Value]:
     dict(x="f32[N, 2*C]"),
     dict(x="f32[2*N, C]", axis=0),
     reference=lambda torch, x, axis: torch.nn.functional.glu(x, axis),
+    conventions="The gate does not overflow. An axis of odd size is an error.",
 )
 @op
 def glu(x: Value, *, axis: int = -1) -> Value:

@@ -23,7 +23,8 @@ def _softmax_in_torch(torch: Any, x: Any, axis: int, safe: bool) -> Any:
     dict(x="f32[N, C]", safe=True),
     reference=_softmax_in_torch,
     kinks=dict(x=(-math.inf,)),
-    conventions="A row that is all -inf gives NaN; with safe=True it gives zeros, and a zero gradient.",
+    conventions="A row that is all -inf gives NaN; with safe=True it gives zeros, and a zero gradient. One NaN or "
+    "+inf makes its whole row NaN.",
 )
 @op
 def softmax(x: Value, *, axis: Axes = -1, safe: bool = False) -> Value:
@@ -46,7 +47,7 @@ def softmax_grad(out: Value, out_grad: Value, *, axis: Axes = -1) -> Value:
 @checked(
     *_EXAMPLES,
     reference=lambda torch, x, axis: x.log_softmax(axis),
-    conventions="A row that is all -inf gives NaN.",
+    conventions="A row that is all -inf, or holds NaN or +inf, gives NaN.",
 )
 @op
 def log_softmax(x: Value, *, axis: Axes = -1) -> Value:

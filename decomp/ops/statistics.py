@@ -34,7 +34,7 @@ def _length(x: Value, rows: Rows) -> Value:
 @checked(
     *_SPREADS,
     reference=lambda torch, x, axis, correction, keepdim: x.var(axis, correction=correction, keepdim=keepdim),
-    conventions="A row of no more than `correction` elements gives NaN or infinity.",
+    conventions="A constant row gives exactly 0. A row of no more than `correction` elements gives NaN or infinity.",
 )
 @op
 def var(x: Value, *, axis: Axes = None, correction: float = 1, keepdim: bool = False) -> Value:
@@ -54,7 +54,7 @@ def var_grad(x: Value, out_grad: Value, *, axis: Axes = None, correction: float 
 @checked(
     *_SPREADS,
     reference=lambda torch, x, axis, correction, keepdim: x.std(axis, correction=correction, keepdim=keepdim),
-    conventions="A constant row has the gradient 0.",
+    conventions="A constant row gives exactly 0, and has the gradient 0. A row with NaN or an infinity gives NaN.",
 )
 @op
 def std(x: Value, *, axis: Axes = None, correction: float = 1, keepdim: bool = False) -> Value:

@@ -23,6 +23,7 @@ def _range(axis: int, start: int, length: int, step: int) -> tuple[slice, ...]:
     dict(x="f32[N, C]", axis=1, start=1, length=2),
     dict(x="f32[N, C]", axis=0, start=0, length=2, step=3),
     reference=lambda torch, x, axis, start, length, step: x[_range(axis, start, length, step)],
+    conventions="Nothing is clamped: a range that leaves the axis is an error.",
 )
 @op(widen=False)
 def narrow(x: Value, *, axis: int, start: Size, length: Size, step: int = 1) -> Value:
@@ -47,6 +48,7 @@ def narrow_grad(
     reference=lambda torch, x, part, axis, start, length, step: x.slice_scatter(
         part, axis, start, start + length * step, step
     ),
+    conventions="The replaced elements get the gradient 0.",
 )
 @op(widen=False)
 def narrow_update(x: Value, part: Value, *, axis: int, start: Size, length: Size, step: int = 1) -> Value:
@@ -75,6 +77,7 @@ def _diagonal_square(rows: Size, columns: Size, offset: Size) -> tuple[Size, Siz
     dict(x="f32[N, M]"),
     dict(x="f32[N, C, M]", offset=-1, axes=(2, 0)),
     reference=lambda torch, x, offset, axes: x.diagonal(offset, *axes),
+    conventions="An offset beyond the matrix gives no elements.",
 )
 @op(widen=False)
 def diagonal(x: Value, *, offset: Size = 0, axes: Plane = (0, 1)) -> Value:
@@ -104,6 +107,7 @@ def diagonal_grad(out_grad: Value, *, input_shape: Sequence[Size], offset: Size 
     dict(x="f32[N, N]", part="f32[N]"),
     dict(x="f32[3, C, 4]", part="f32[C, 2]", offset=1, axes=(2, 0)),
     reference=lambda torch, x, part, offset, axes: x.diagonal_scatter(part, offset, *axes),
+    conventions="The replaced elements get the gradient 0.",
 )
 @op(widen=False)
 def diagonal_update(x: Value, part: Value, *, offset: Size = 0, axes: Plane = (0, 1)) -> Value:
@@ -118,17 +122,18 @@ def _offsets(x: Value, axes: Plane = (-2, -1)) -> Value:
     return positions(x.shape, axes[1]) - positions(x.shape, axes[0])
 
 
+_CLEARED = "A cleared element is 0 even if it was NaN, and gets the gradient 0."
 _TRIANGLES = dict(x="f32[N, M]"), dict(x="f32[B, N, M]", offset=-1)
 
 
-@checked(*_TRIANGLES, reference=lambda torch, x, offset: x.tril(offset))
+@checked(*_TRIANGLES, reference=lambda torch, x, offset: x.tril(offset), conventions=_CLEARED)
 @op(widen=False)
 def tril(x: Value, *, offset: Size = 0) -> Value:
     """The last two axes, with zeros above the diagonal at `offset`."""
     return where(_offsets(x) > offset, 0, x)
 
 
-@checked(*_TRIANGLES, reference=lambda torch, x, offset: x.triu(offset))
+@checked(*_TRIANGLES, reference=lambda torch, x, offset: x.triu(offset), conventions=_CLEARED)
 @op(widen=False)
 def triu(x: Value, *, offset: Size = 0) -> Value:
     """The last two axes, with zeros below the diagonal at `offset`."""
@@ -139,6 +144,7 @@ def triu(x: Value, *, offset: Size = 0) -> Value:
     dict(x="f32[N, C]", shift=1, axis=0),
     dict(x="f32[N, C]", shift=-5, axis=-1),
     reference=lambda torch, x, shift, axis: x.roll(shift, axis),
+    conventions="A shift may be negative, or longer than the axis.",
 )
 @op(widen=False)
 def roll(x: Value, *, shift: Size, axis: int) -> Value:
@@ -150,7 +156,11 @@ def roll(x: Value, *, shift: Size, axis: int) -> Value:
     return joined.reshape(x.shape)
 
 
-@checked(dict(x="f32[N, C, 2]", counts=(2, 1, 3)), reference=lambda torch, x, counts: x.repeat(counts))
+@checked(
+    dict(x="f32[N, C, 2]", counts=(2, 1, 3)),
+    reference=lambda torch, x, counts: x.repeat(counts),
+    conventions="A count of 0 gives an empty axis.",
+)
 @op(widen=False)
 def tile(x: Value, *, counts: Sequence[Size]) -> Value:
     """Repeat the whole of each axis, `counts[axis]` times."""

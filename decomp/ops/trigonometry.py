@@ -11,15 +11,17 @@ from primitives import Value, atan, cos, sin, sqrt, where
 from primitives.arrays import larger, sum_to
 from primitives.checks import expect_float
 
+_WITHIN_ONE = "Outside [-1, 1] it is NaN. At -1 and 1 the gradient is infinite."
 
-@checked(UNARY, reference=lambda torch, x: x.tan(), domain=dict(x=(-1.5, 1.5)))
+
+@checked(UNARY, reference=lambda torch, x: x.tan(), domain=dict(x=(-1.5, 1.5)), conventions="An infinity gives NaN.")
 @op
 def tan(x: Value) -> Value:
     """The tangent of radians."""
     return sin(x) / cos(x)
 
 
-@checked(UNARY, reference=lambda torch, x: x.asin(), domain=dict(x=(-1, 1)))
+@checked(UNARY, reference=lambda torch, x: x.asin(), domain=dict(x=(-1, 1)), conventions=_WITHIN_ONE)
 @op
 def asin(x: Value) -> Value:
     """The inverse sine."""
@@ -33,7 +35,7 @@ def asin_grad(x: Value, out_grad: Value) -> Value:
     return out_grad / sqrt((1 - x) * (1 + x))
 
 
-@checked(UNARY, reference=lambda torch, x: x.acos(), domain=dict(x=(-1, 1)))
+@checked(UNARY, reference=lambda torch, x: x.acos(), domain=dict(x=(-1, 1)), conventions=_WITHIN_ONE)
 @op
 def acos(x: Value) -> Value:
     """The inverse cosine."""
@@ -46,7 +48,11 @@ def acos_grad(x: Value, out_grad: Value) -> Value:
     return -asin_grad(x, out_grad)
 
 
-@checked(*BINARY, reference=lambda torch, x, y: x.hypot(y), conventions="The gradient is NaN at the origin.")
+@checked(
+    *BINARY,
+    reference=lambda torch, x, y: x.hypot(y),
+    conventions="An infinity wins, even over NaN. The gradient is NaN at the origin.",
+)
 @op
 def hypot(x: Value, y: Value) -> Value:
     """`sqrt(x**2 + y**2)`, although the squares may overflow or vanish."""

@@ -57,7 +57,7 @@ def test_prelu_takes_the_slope_at_zero_and_keeps_an_infinite_gradient_from_a_wei
 
 
 def test_a_wrong_number_of_slopes_is_refused_when_the_graph_runs(backend):
-    with pytest.raises(ShapeError, match="(?s)prelu.*one for each channel.*W = 2"):
+    with pytest.raises(ShapeError, match=r"(?s)prelu.*one for each channel.*W = 2"):
         prelu_step(2, backend)(np.ones((2, 3)), np.ones(2), np.ones((2, 3)))
 
 

@@ -65,10 +65,10 @@ def test_what_no_op_could_mean_is_refused(op):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda x: ops.amax(x, axis=2), "amax\n  Axis 2 is out of range for rank 2.\n  The call was amax(x=f16[N, 3], axis=2)."),
+        (lambda x: ops.amax(x, axis=2), "out of range for rank 2.\n  The call was amax(x=f16[N, 3], axis=2)."),
         (lambda x: ops.softmax(x, safe="no"), "safe should be True or False, but is 'no'."),
         (lambda x: ops.leaky_relu(x, slope=None), "slope should be a number, but is None."),
-        (lambda x: ops.sum(x, axis=(0, 1.0)), "axis should be an integer or a sequence (each entry an integer) or None"),
+        (lambda x: ops.sum(x, axis=(0, 1.0)), "axis should be an integer or a sequence (each entry an integer)"),
         (lambda x: ops.prelu(x, None), "weight should be a tensor, but is None."),
         (lambda x: ops.activation(x, kind="gelu"), "kind should be one of none, relu, relu1, relu6, tanh, sigmoid"),
     ],

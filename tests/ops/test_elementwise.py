@@ -54,9 +54,8 @@ def test_narrow_dtypes_do_not_overflow_on_the_way(dtype):
 
 def test_infinities_and_nan_give_what_pytorch_gives(backend):
     x, cases = np.float32([-INF, INF, NAN]), [case for case in UNARY if case[0] not in (ops.bessel_i, ops.frexp)]
-    for (op, attrs), result in zip(
-        cases, evaluate(lambda x: [op(x, **attrs) for op, attrs in cases], x, backend=backend)
-    ):
+    results = evaluate(lambda x: [op(x, **attrs) for op, attrs in cases], x, backend=backend)
+    for (op, attrs), result in zip(cases, results):
         assert_allclose(result, reference_of(op, **attrs)(x=torch.tensor(x).double()), 1e-6, err_msg=op.name)
 
 
@@ -125,7 +124,8 @@ def _clamp(x, low, high):
 @pytest.mark.parametrize("dtype", [np.int8, np.int64])
 def test_integer_division_matches_pytorch_for_every_pair_of_signs(backend, dtype):
     x, y = pairs(-128, -7, -2, 1, 2, 6, 127, dtype=dtype).values()
-    for op, result in zip(DIVISIONS, evaluate(lambda x, y: [op(x, y) for op in DIVISIONS], x, y, backend=backend)):
+    results = evaluate(lambda x, y: [op(x, y) for op in DIVISIONS], x, y, backend=backend)
+    for op, result in zip(DIVISIONS, results):
         assert_array_equal(result, reference_of(op)(x=torch.tensor(x), y=torch.tensor(y)), strict=True)
 
 

@@ -84,7 +84,7 @@ def test_a_class_out_of_range_is_an_error(loss, label):
 
 
 def test_a_class_out_of_range_is_an_error_in_the_gradient_alone(backend):
-    with pytest.raises(decomp.ShapeError, match="Index 3.*out of range"):
+    with pytest.raises(decomp.ShapeError, match=r"Index 3.*out of range"):
         evaluate(lambda target, g: ops.nll_loss_grad(target, None, g, classes=3), [0, 3], 1.0, backend=backend)
 
 

@@ -69,7 +69,8 @@ def test_infinities_and_nan_reach_the_result_as_in_pytorch():
         (op, {}) for op in (ops.sum, ops.mean, ops.prod, ops.var, ops.std, ops.argmax, ops.argmin, ops.any, ops.all)
     ]
     cases += [(ops.vector_norm, dict(p=p)) for p in (*POWERS, 0, -1.5, -INF)]
-    for (op, attrs), result in zip(cases, evaluate(lambda x: [op(x, axis=1, **attrs) for op, attrs in cases], x)):
+    results = evaluate(lambda x: [op(x, axis=1, **attrs) for op, attrs in cases], x)
+    for (op, attrs), result in zip(cases, results):
         expected = Call(op, axis=1, **attrs).theirs(x=torch.tensor(x))
         np.testing.assert_allclose(result, expected, 1e-14, err_msg=f"{op} {attrs}")
 

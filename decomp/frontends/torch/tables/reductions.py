@@ -6,7 +6,7 @@ from typing import Any
 from decomp import ops
 from decomp.frontends.torch.table import aten
 from decomp.ops.rows import Rows
-from primitives import DType, Value, broadcast, gather, where
+from primitives import DType, Value, broadcast, gather, sqrt, where
 from primitives.arrays import isnan
 from shape_infer import normalize_axis
 
@@ -108,7 +108,14 @@ def renorm(x: Value, p: float, axis: int, limit: float) -> Value:
     return x * where(lengths > limit, limit / (lengths + 1e-7), 1)
 
 
-aten("_euclidean_dist")(ops.cdist)
+@aten("_euclidean_dist", promote=2)
+def euclidean_distances(x: Value, y: Value) -> Value:
+    """The form of cdist that trades the digits of small distances for the speed of a matrix product."""
+    x_squares, y_squares = (ops.sum(each * each, axis=-1, keepdim=True) for each in (x, y))
+    squares = x_squares + y_squares.mT - 2 * (x @ y.mT)
+    return where(squares <= 0, 0, sqrt(where(squares <= 0, 1, squares)))
+
+
 aten("_cdist_forward")(lambda x, y, p, method: ops.cdist(x, y, p=p))
 aten("_pdist_forward")(lambda x, p: ops.pdist(x, p=p))
 aten("_pdist_backward")(lambda grad, x, p, out: ops.pdist_grad(x, out, grad, p=p))
