@@ -24,7 +24,7 @@ from primitives.replay import as_results
 from primitives.types import I64
 from shape_infer import Sym, maximum
 
-_MOVERS = (p.reshape, p.transpose, p.broadcast, p.slice, p.concat, p.gather, p.stop_gradient)
+_MOVERS = (p.reshape, p.transpose, p.broadcast, p.slice, p.pad, p.concat, p.gather, p.stop_gradient)
 
 
 class Contents:
@@ -108,6 +108,9 @@ def _moved(op: Primitive[...], arrays: list[Array], attrs: Mapping[str, Any], dt
     for array in data:
         numbered.append(np.arange(array.size).reshape(array.shape) + len(elements))
         elements += _elements(array)
+    if op is p.pad:
+        elements.append(attrs["value"] if dtype.is_float else int(attrs["value"]))
+        attrs = {**attrs, "value": len(elements) - 1}
     numbers = op.evaluate([*numbered, *indices], attrs, I64)
     return _packed([elements[number] for number in numbers.flat], numbers.shape, dtype)
 

@@ -15,6 +15,7 @@ from primitives.graph import Provenance
 from primitives.node import Origin
 from primitives.op import Array
 from shape_infer import DecompError, FormatError, Size, UnsupportedOpError, symbol
+from shape_infer.size import symbols_in
 
 #: What Python raises on reading a program whose parts are missing or of the wrong kind.
 _MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError, MemoryError)
@@ -52,19 +53,18 @@ class Importer(Builder):
         self._of_constants, self._of_stored = Contents({}), Contents(self._stored_arrays)
         self._traced: set[Value] = set()
         self._refusals: dict[tuple[str, str], list[str]] = {}
-        self._steps = 0
+        #: How many ops have been translated.
+        self.steps = 0
 
-    def data(self, name: str, dtype: DType, dims: Sequence[int | str | None]) -> Value:
-        """An input that the caller fills. Each dim is static, named, or anonymous."""
+    def data(self, name: str, dtype: DType, dims: Sequence[Size | None]) -> Value:
+        """An input that the caller fills. A dim of None is anonymous."""
         shape: list[Size] = []
         for axis, dim in enumerate(dims):
             if dim is None:
                 self._anonymous.append(label := f"{name}_dim{axis}")
                 shape.append(self._sizes.get(label, symbol(label)))
-            elif isinstance(dim, str):
-                self._named.append(dim)
-                shape.append(symbol(dim))
             else:
+                self._named += sorted(symbols_in(dim))
                 shape.append(dim)
         return self.input(name, TensorType(dtype, tuple(shape)))
 
@@ -106,19 +106,21 @@ class Importer(Builder):
                     pending += value.node.inputs
         return {name for name, each in self.inputs.items() if each in leaves} if leaves else set()
 
-    def step(self, origin: Origin, translate: Callable[[], Any]) -> Any:
-        """Translate one op. If that is refused, note why, and return `Refused`."""
-        self._steps = within(MAX_OPS, self._steps + 1, "ops")
+    def step(self, origin: Origin, translate: Callable[[], Any], locate: Callable[[], str] | None = None) -> Any:
+        """Translate one op. If that is refused, note why, and return `Refused`. `locate` finds the op in its file."""
+        self.steps = within(MAX_OPS, self.steps + 1, "ops")
         try:
             with self.at(origin), well_formed("The op"):
                 return translate()
         except Refused:
             return Refused
-        except UnsupportedOpError as error:
-            self._refusals.setdefault((origin.op, error.args[0]), []).append(origin.place)
-            return Refused
         except DecompError as error:
-            error.where = error.where or f"{origin.op} ({origin.place})"
+            place = f"{origin.place}, {locate()}" if locate else origin.place
+            if isinstance(error, UnsupportedOpError):
+                self._refusals.setdefault((origin.op, error.args[0]), []).append(place)
+                return Refused
+            if locate or not error.where:
+                error.where = f"{origin.op} ({place})"
             raise
 
     @property
@@ -133,7 +135,7 @@ class Importer(Builder):
         lines = []
         for (op, reason), places in self._refusals.items():
             more = f" and {len(places) - _PLACES_SHOWN} more" if len(places) > _PLACES_SHOWN else ""
-            lines.append(f"  {op} (at {', '.join(places[:_PLACES_SHOWN])}{more}): {reason}")
+            lines.append(f"  {op} (at {'; '.join(places[:_PLACES_SHOWN])}{more}): {reason}")
         if lines:
             raise UnsupportedOpError("\n".join([f"{source} holds ops that cannot be translated:", *lines]))
 

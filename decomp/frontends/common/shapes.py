@@ -10,23 +10,19 @@ from decomp.frontends.common.limits import MAX_REPEATS, within
 from decomp.frontends.common.table import Ints, Sizes, read_as, supported
 from primitives import DType, Value, concat, constant, iota, reshape, transpose
 from primitives.arrays import expand_dims, narrow, squeeze
-from primitives.checks import check, require, same_size, simplified
+from primitives.checks import check, require, simplified
 from primitives.operands import lift
 from primitives.subscripts import slice_range
 from primitives.types import F64, I64
 from shape_infer import (
-    Condition,
     Size,
     ceil_divide,
     eq,
     floor_scale,
-    interpret,
-    le,
     maximum,
     normalize_axis,
     window_span,
 )
-from shape_infer.algebra import Substitution
 
 #: Programs write "to the end" as the largest i32 or i64.
 _ENDLESS = 2**31 - 1
@@ -75,36 +71,6 @@ def same_padding(extents: Sizes, taps: Sizes, stride: Ints, dilation: Ints) -> l
     return [(total // 2, total - total // 2) for total in totals]
 
 
-class _Unclamped(Substitution):
-    """Reads `min(T, 512)` as `T`, and notes what that takes."""
-
-    def __init__(self) -> None:
-        super().__init__({})
-        self.needs: list[Condition] = []
-
-    def minimum(self, a: Size, b: Size) -> Size:  # type: ignore[override]
-        for size, limit in ((a, b), (b, a)):
-            if isinstance(limit, int) and limit > 1 and not isinstance(size, int):
-                self.needs.append(le(size, limit))
-                return size
-        return super().minimum(a, b)
-
-
-def expect_full_slices(*operands: Value) -> None:
-    """Where `table[:T]` meets a tensor of length T, require that the table is long enough.
-
-    Broadcasting needs that anyway, but would leave two sizes where there is one.
-    """
-    for position, first in enumerate(operands):
-        for second in operands[:position]:
-            for a, b in zip(first.shape[::-1], second.shape[::-1]):
-                if not (isinstance(a, int) or isinstance(b, int) or same_size(a, b)):
-                    unclamped = _Unclamped()
-                    if interpret(simplified(a), unclamped) == interpret(simplified(b), unclamped):
-                        for condition in unclamped.needs:
-                            require(condition, f"{first.type} and {second.type} should broadcast together.")
-
-
 def scaled_size(size: Size, scale: float) -> Size:
     """`floor(size * scale)` for an f32 scale: 10 times 0.7 is 7, although the nearest f32 is a little under 0.7."""
     if 0 < scale < 2**31:
@@ -123,7 +89,7 @@ def progression(start: Value, end: Value, step: Value) -> Value:
 
 
 def depth_to_space(x: Value, block: int, *, channel_first: bool = True) -> Value:
-    """Spread `[N, C*block*block, H, W]` over `[N, C, H*block, W*block]`. The channel is the outer part, or the inner."""
+    """Spread `[N, C*block*block, H, W]` over `[N, C, H*block, W*block]`. The channel is the outer or inner part."""
     batch, depth, height, width = x.shape
     channels = depth // (block * block)
     parts, order = (

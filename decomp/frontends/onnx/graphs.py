@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import zip_longest
@@ -18,11 +19,11 @@ from decomp.frontends.common.table import supported
 from decomp.frontends.onnx import schemas
 from decomp.frontends.onnx.model import Model, domain_of, in_running_order, opsets_of, subgraphs
 from decomp.frontends.onnx.reference import InOnnxRuntime
-from decomp.frontends.onnx.table import dtype_of, onnx_op
-from primitives import DType, Graph, Value, constant
+from decomp.frontends.onnx.table import REFUSED, Unsigned32, constant_of, dtype_of, onnx_op
+from primitives import Graph, Value
 from primitives.checks import check
 from primitives.node import Origin
-from shape_infer import FormatError, UnsupportedOpError
+from shape_infer import FormatError, Size, UnsupportedOpError, parse_size, symbol
 
 #: An integer initializer above this many elements is data, such as quantized weights, and not a setting.
 _LARGEST_SETTING = 4096
@@ -46,7 +47,7 @@ def _translate_main_graph(model: Model) -> dict[str, Value]:
         if name in initializers:
             read = partial(_initializer, model, initializers[name], overridable=name in declared)
         else:
-            read = partial(_data, declared[name])
+            read = partial(_data, model, declared[name])
         frame.values[name] = importer().step(Origin("input", _text(name)), read)
     frame.run(graph.node)
     return {
@@ -61,24 +62,32 @@ def _text(name: str | bytes) -> str:
     return name
 
 
-def _data(info: ValueInfoProto) -> Value:
+def _data(model: Model, info: ValueInfoProto) -> Value:
     supported(info.type.HasField("tensor_type"), "An input that is not a tensor")
     tensor = info.type.tensor_type
     supported(tensor.HasField("shape"), "An input of unknown rank")
-    return importer().data(info.name, dtype_of(tensor.elem_type), [_dim(each) for each in tensor.shape.dim])
+    return importer().data(info.name, dtype_of(tensor.elem_type), [_dim(model, each) for each in tensor.shape.dim])
 
 
-def _dim(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
+def _dim(model: Model, dim: onnx.TensorShapeProto.Dimension) -> Size | None:
     if dim.HasField("dim_value"):
         return dim.dim_value if dim.dim_value >= 0 else None
-    return None if dim.dim_param in _ANONYMOUS else _text(dim.dim_param)
+    if dim.dim_param in _ANONYMOUS:
+        return None
+    # To the standard, `past + 1` is only a name, and some exporters give it to an axis of any size.
+    if model.is_ours:
+        with suppress(FormatError):
+            if str(size := parse_size(_text(dim.dim_param))) == dim.dim_param:
+                return size
+    return symbol(_text(dim.dim_param))
 
 
-def _initializer(model: Model, tensor: TensorProto, *, overridable: bool) -> Value:
+def _initializer(model: Model, tensor: TensorProto, *, overridable: bool) -> Value | Unsigned32:
     array = model.array(tensor)
-    is_float = DType.of(array.dtype).is_float
-    if not overridable and (array.size == 0 or (not is_float and array.size <= _LARGEST_SETTING)):
-        return constant(array)
+    is_setting = array.size == 0 or (array.dtype.kind in "biu" and array.size <= _LARGEST_SETTING)
+    if not overridable and (is_setting or model.is_ours):  # we declare every weight as an input
+        return constant_of(array)
+    dtype_of(tensor.data_type)  # refuses uint32
     # Exporters store a formula's literals, and masks of infinities, as they do weights.
     is_literal = (array.ndim == 0 and not overridable) or not np.isfinite(array).all()
     return importer().parameter(tensor.name, array, frozen=is_literal)
@@ -122,6 +131,8 @@ class Frame:
             op = f"{domain_of(node.domain) or 'onnx'}.{node.op_type}"
             origin = self.origin or Origin(op, " > ".join((*self.path, place)))
             results = importer().step(origin, partial(self._translate, node, place))
+            if taken := next((name for name in node.output if name and name in self.values.maps[0]), None):
+                raise FormatError(f"{op} computes a value, but the name {taken} already exists.")
             self.values.update(zip(node.output, [Refused] * len(node.output) if results is Refused else results))
 
     def _translate(self, node: NodeProto, place: str) -> list[Any]:
@@ -145,12 +156,13 @@ class Frame:
     def _translate_standard(self, node: NodeProto, operands: list[Any], given: dict[str, AttributeProto]) -> list[Any]:
         schema = schemas.schema_of(node, self.opsets)
         entry = None if schema.domain else onnx_op.entries.get(schema.name)
-        if entry is None and not schemas.has_body(schema):
-            raise UnsupportedOpError("It has no translation.")
+        if entry is None and (schema.name in REFUSED or not schemas.has_body(schema)):
+            raise UnsupportedOpError(REFUSED.get(schema.name, "It has no translation."))
         schemas.check_node(schema, node, given)
         if any(operand is Refused for operand in operands):
             for graph in subgraphs(node):  # for what else is refused in there
-                self._run_subgraph(graph, *[Refused] * len(graph.input))
+                with suppress(Refused):
+                    self._run_subgraph(graph, *[Refused] * len(graph.input))
             raise Refused
         defaults = schemas.default_attributes(schema)
         if entry is None:
@@ -204,7 +216,7 @@ class Frame:
     def _run_subgraph(self, graph: GraphProto, *operands: Any) -> list[Any]:
         if len(operands) != len(graph.input):
             raise FormatError(f"Its subgraph should have {len(operands)} inputs, but has {len(graph.input)}.")
-        local = {tensor.name: constant(self.model.array(tensor)) for tensor in graph.initializer}
+        local = {tensor.name: constant_of(self.model.array(tensor)) for tensor in graph.initializer}
         local.update(zip((info.name for info in graph.input), operands))
         frame = replace(self, values=self.values.new_child(local))
         frame.run(graph.node)

@@ -10,7 +10,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
-from decomp.files.paths import companion_file
+from decomp.files.paths import companion_file, read_bytes
 from decomp.frontends.common.importer import well_formed
 from decomp.frontends.common.limits import MAX_NESTING, MAX_OPS, within
 from decomp.frontends.onnx.table import dtype_of
@@ -26,6 +26,7 @@ class Model:
         self.path = path
         self.proto = proto
         self.functions = {(each.domain, each.name, each.overload): each for each in proto.functions}
+        self.is_ours = proto.producer_name == "primdecomp"
         self._function_sizes: dict[FunctionKey, int] = {}
 
     def function_of(self, node: NodeProto) -> FunctionProto | None:
@@ -46,7 +47,8 @@ class Model:
         return within(MAX_OPS, count, "ops")
 
     def array(self, tensor: TensorProto) -> Array:
-        dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
+        dtype = np.dtype(np.uint32) if tensor.data_type == TensorProto.UINT32 else dtype_of(tensor.data_type).numpy
+        shape = tuple(tensor.dims)
         within(MAX_RANK, len(shape), f"axes of the tensor {tensor.name}")
         if any(size < 0 for size in shape):
             raise FormatError(f"{self.path}: the tensor {tensor.name} has a negative size, in {list(shape)}.")
@@ -54,8 +56,8 @@ class Model:
             if tensor.data_location != TensorProto.EXTERNAL:
                 array = onnx.numpy_helper.to_array(tensor)
             else:
-                data = self._external_bytes(tensor, math.prod(shape) * dtype.numpy.itemsize)
-                array = np.frombuffer(data, dtype.numpy).reshape(shape)
+                data = self._external_bytes(tensor, math.prod(shape) * dtype.itemsize)
+                array = np.frombuffer(data, dtype).reshape(shape)
         return np.asarray(array.view(np.uint8) != 0 if array.dtype == bool else array)
 
     def _external_bytes(self, tensor: TensorProto, length: int) -> bytes:
@@ -71,9 +73,11 @@ class Model:
 
 
 def read_model(path: Path) -> Model:
-    data = path.read_bytes()
+    data = read_bytes(path)
     if not data:
         raise FormatError(f"{path} is empty.")
+    if data.startswith(b"version https://git-lfs"):
+        raise FormatError(f"{path} is not a model, but a Git LFS pointer to one. Run `git lfs pull`.")
     try:
         proto = ModelProto.FromString(data)
     except (DecodeError, UnicodeDecodeError) as error:

@@ -2,14 +2,15 @@
 
 import functools
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-from onnx import ModelProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, helper, numpy_helper
 
+from decomp.exporters.onnx.writer import ELEMENT_TYPES
 from decomp.exporters.runtimes import Runner, load_exported
 from decomp.frontends.onnx.model import Model
-from decomp.frontends.onnx.table import ELEMENT_TYPES
 from primitives import Graph
 from primitives.op import Array
 
@@ -23,13 +24,15 @@ class InOnnxRuntime:
         for name, array in graph.stored.items():
             inputs.append(helper.make_tensor_value_info(name, ELEMENT_TYPES[graph.inputs[name].dtype], array.shape))
         constants = [tensor for tensor in source.graph.initializer if tensor.name not in graph.inputs]
-        inlined = [numpy_helper.from_array(model.array(tensor), tensor.name) for tensor in constants]
-        self._serialized = ModelProto(
+        alone = ModelProto(
             ir_version=max(source.ir_version, 4),
             opset_import=source.opset_import,
             functions=source.functions,
-            graph=helper.make_graph(source.graph.node, "source", inputs, source.graph.output, inlined),
-        ).SerializeToString()
+            graph=helper.make_graph(source.graph.node, "source", inputs, source.graph.output, constants),
+        )
+        for tensor in _external_tensors(alone):
+            tensor.CopyFrom(numpy_helper.from_array(model.array(tensor), tensor.name))
+        self._serialized = alone.SerializeToString()
 
     @functools.cached_property
     def _run(self) -> Runner:
@@ -40,3 +43,13 @@ class InOnnxRuntime:
 
     def __call__(self, arrays: Mapping[str, Array]) -> list[Array]:
         return self._run(arrays)
+
+
+def _external_tensors(message: Any) -> Iterator[TensorProto]:
+    if isinstance(message, TensorProto):
+        yield from [message] if message.data_location == TensorProto.EXTERNAL else []
+        return
+    for field, content in message.ListFields():
+        if field.message_type is not None:
+            for part in [content] if hasattr(content, "ListFields") else content:
+                yield from _external_tensors(part)

@@ -7,9 +7,9 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs
 
+from decomp.exporters.onnx.writer import ELEMENT_TYPES
 from decomp.frontends.common.table import supported
 from decomp.frontends.onnx.model import domain_of
-from decomp.frontends.onnx.table import ELEMENT_TYPES
 from primitives import Value
 from shape_infer import FormatError, UnsupportedOpError
 

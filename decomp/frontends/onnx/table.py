@@ -1,26 +1,43 @@
 """The table from ONNX ops to ours. Its entries are in `tables/`; an op without one uses its schema's function body.
 
 An entry gets the schema's default for each attribute that the node leaves out. It may also declare the keywords
-`version`, the opset in which the op last changed, and `outputs`, how many results the node takes. It returns a tuple for
-several results, and a list for one sequence.
+`version`, the opset in which the op last changed, and `outputs`, how many results the node takes. It returns a tuple
+for several results, and a list for one sequence.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
 
+import numpy as np
+
+from decomp.exporters.onnx.writer import ELEMENT_TYPES
 from decomp.frontends.common.table import Table, supported
-from primitives import DType
+from primitives import DType, Value, constant
+from primitives.op import Array
 
 onnx_op = Table(f"{__package__}.tables")
 
 #: A graph attribute, such as a branch: a function from its inputs to its outputs.
 Subgraph: TypeAlias = Callable[..., list[Any]]
 
-_DTYPES = {
-    1: DType.F32, 2: DType.U8, 3: DType.I8, 6: DType.I32, 7: DType.I64, 9: DType.BOOL, 10: DType.F16, 11: DType.F64,
-    16: DType.BF16,
-}  # fmt: skip
-ELEMENT_TYPES = {dtype: number for number, dtype in _DTYPES.items()}
+#: Ops that will never have an entry, and why.
+REFUSED = {
+    **dict.fromkeys(("Compress", "NonMaxSuppression", "NonZero", "Unique"), "The size of its result depends on data."),
+    "Bernoulli": "The standard's text draws 1 with the given chance, and its function body draws 0. Use RandomUniform.",
+}
+_DTYPES = {number: dtype for dtype, number in ELEMENT_TYPES.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Unsigned32:
+    """A uint32 tensor on its way through Cast and BitShift, which is how ONNX spells a logical shift of an i32."""
+
+    wide: Value
+
+    @classmethod
+    def of(cls, x: Value) -> Self:
+        return cls(x.astype(DType.I64) % 2**32)
 
 
 def dtype_of(element_type: int) -> DType:
@@ -31,3 +48,7 @@ def dtype_of(element_type: int) -> DType:
         names = {number: name.lower() for name, number in TensorProto.DataType.items()}
         supported(False, f"The element type {names.get(element_type, element_type)}")
     return _DTYPES[element_type]
+
+
+def constant_of(array: Array) -> Value | Unsigned32:
+    return Unsigned32(constant(array, DType.I64)) if array.dtype == np.uint32 else constant(array)

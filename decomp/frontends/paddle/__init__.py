@@ -2,7 +2,7 @@
 
 from decomp.files.paths import PathLike, existing_file
 from decomp.frontends.paddle.graphs import translate_program
-from decomp.frontends.paddle.program import read_program
+from decomp.frontends.paddle.program import Program
 from decomp.frontends.paddle.table import paddle_op
 from decomp.frontends.paddle.weights import read_weights
 from primitives import Graph
@@ -12,7 +12,7 @@ __all__ = ["foreign_names", "load_paddle"]
 
 def load_paddle(path: PathLike) -> Graph:
     """The graph of a saved program, with the values from the `.pdiparams` or `.pdparams` file beside it."""
-    program = read_program(existing_file(path))
+    program = Program(existing_file(path))
     return translate_program(program, read_weights(program))
 
 

@@ -1,7 +1,8 @@
 """Walking a Paddle program."""
 
 from collections.abc import Mapping
-from functools import partial
+from difflib import get_close_matches
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,11 @@ from shape_infer import FormatError, UnsupportedOpError, eq
 
 #: Attributes that say where or how a kernel runs, or only repeat the dtype of its result.
 _IMMATERIAL = frozenset({
-    "chunk_id", "dtype", "exhaustive_search", "is_distributed", "is_parameter", "mkldnn_data_type", "need_clip", "op_callstack",
-    "op_role", "persistable", "place", "stop_gradient", "sym_shape_str", "trainable", "use_cudnn", "use_mkldnn",
-    "use_onednn",
+    "chunk_id", "dtype", "exhaustive_search", "is_distributed", "is_parameter", "mkldnn_data_type", "need_clip",
+    "op_callstack", "op_role", "persistable", "place", "stop_gradient", "sym_shape_str", "trainable", "use_cudnn",
+    "use_mkldnn", "use_onednn",
 })  # fmt: skip
+_OPTIMIZERS = ("sgd", "momentum", "adam", "adamw")
 _OUTPUT_MARKS = {FETCH: "name", "builtin.shadow_output": "output_name"}
 
 
@@ -31,12 +33,13 @@ def translate_program(program: Program, weights: Mapping[str, Array]) -> Graph:
         can_run = any(operation.name == FETCH for operation in program.operations) and is_installed("paddle")
         return partial(run_in_paddle, program) if can_run else None
 
-    return import_program(program.path, lambda: _Walk(program.operations, weights).run(), "Paddle", in_framework)
+    return import_program(program.path, lambda: _Walk(program, weights).run(), "Paddle", in_framework)
 
 
 class _Walk:
-    def __init__(self, operations: list[Operation], weights: Mapping[str, Array]) -> None:
-        self._operations = operations
+    def __init__(self, program: Program, weights: Mapping[str, Array]) -> None:
+        self._operations = program.operations
+        self._locate = program.locate
         self._weights = weights
         self._values: dict[int, Any] = {OMITTED: None}
         #: For the result of an in-place op, the id of the tensor that it overwrote.
@@ -63,9 +66,8 @@ class _Walk:
             outputs |= {f"{each.attributes['name']}.new": self._read(each.results[0].id) for each in changed}
         return outputs | (importer().next_seed() if any(map(_is_gradient, self._operations)) else {})
 
-    @staticmethod
-    def _step(operation: Operation, translate: Any) -> Any:
-        return importer().step(Origin(operation.name, operation.place), translate)
+    def _step(self, operation: Operation, translate: Any) -> Any:
+        return importer().step(Origin(operation.name, operation.place), translate, partial(self._locate, operation))
 
     def _read(self, id: int) -> Any:
         return self._values[self._storage.get(id, id)]
@@ -99,7 +101,7 @@ class _Walk:
         name = _table_name(operation)
         entry, gradient = paddle_op.entries.get(name), paddle_op.gradients.get(name)
         if entry is None and gradient is None:
-            raise UnsupportedOpError("It has no translation.")
+            raise UnsupportedOpError(f"It has no translation.{_suggestion(name)}")
         if any(operand is Refused for operand in operands):
             raise Refused
         attributes = {key: each for key, each in operation.attributes.items() if key not in _IMMATERIAL}
@@ -120,6 +122,13 @@ class _Walk:
             if position is not None and (target := operation.operands[position]) != OMITTED:
                 self._storage[result.id] = self._storage.get(target, target)
             self._values[self._storage.get(result.id, result.id)] = results[at] if at < len(results) else None
+
+
+@lru_cache(maxsize=256)
+def _suggestion(name: str) -> str:
+    """Only for what looks like a slip of a key or two: most unknown names are ops that we lack."""
+    nearest = get_close_matches(name[:200], [*paddle_op.entries, *paddle_op.gradients], n=1, cutoff=0.82)
+    return f" Is it a slip for {nearest[0]}?" if nearest else ""
 
 
 def _stated(entry: Entry, types: list[Any]) -> dict[str, Any]:
@@ -186,9 +195,6 @@ def _outputs(operations: list[Operation]) -> dict[str, tuple[Operation, int]]:
         for result in _principal_results(operation, read)
     ]
     return {f"out{number}": output for number, output in enumerate(unread)}
-
-
-_OPTIMIZERS = ("sgd", "momentum", "adam", "adamw")
 
 
 def _principal_results(operation: Operation, read: set[int]) -> list[Any]:

@@ -20,6 +20,8 @@ _HARMLESS = {"numpy ndarray", "numpy dtype", "_codecs encode", "builtins tuple",
     for name in ("multiarray _reconstruct", "multiarray scalar", "numeric _frombuffer")
 }
 _ORDERED_DICT = "collections OrderedDict"
+#: In a layer's saved `state_dict`, this entry maps each key to the parameter's name in a program.
+_NAME_TABLE = "StructuredToParameterName@@"
 _DTYPES = {"b1", "i1", "u1", "i2", "u2", "i4", "i8", "f2", "f4", "f8"}
 
 
@@ -37,7 +39,8 @@ def pickled_arrays(data: bytes) -> dict[str, Array]:
     entries = _Machine().run(data)
     if not isinstance(entries, dict):
         raise ValueError("it does not hold a dict")
-    arrays = ((name, _array(entry)) for name, entry in entries.items())
+    names = entries.get(_NAME_TABLE, {})
+    arrays = ((names.get(name, name), _array(entry)) for name, entry in entries.items())
     return {name: array for name, array in arrays if array is not None}
 
 

@@ -1,11 +1,14 @@
 """The JSON form of a Paddle program (PIR), as plain records."""
 
+from functools import cached_property, reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from decomp.files.text import read_json
+from decomp.files.text import error_at, parse_json, read_text
 from decomp.frontends.common.importer import well_formed
 from decomp.frontends.common.limits import MAX_OPS, within
+from decomp.frontends.paddle.positions import element_positions
 from primitives.types import MAX_RANK
 from shape_infer import FormatError
 
@@ -13,6 +16,7 @@ NEWEST_VERSION = 4
 #: The operand that stands for an omitted one.
 OMITTED = 0
 PARAMETER, DATA, FETCH = "builtin.parameter", "pd_op.data", "pd_op.fetch"
+_OPS = ("program", "regions", 0, "blocks", 0, "ops")
 _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "dist_op"}
 
 
@@ -31,6 +35,7 @@ class Result(NamedTuple):
 
 class Operation(NamedTuple):
     name: str
+    number: int
     place: str
     operands: tuple[int, ...]
     results: tuple[Result, ...]
@@ -44,35 +49,67 @@ class Operation(NamedTuple):
         return self.name == PARAMETER
 
 
-class Program(NamedTuple):
-    path: Path
-    operations: list[Operation]
-    document: dict[str, Any]
+class Program:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._text = read_text(path)
+        self.document = parse_json(self._text, str(path))
+        self.operations: list[Operation] = []
+        for number, record in enumerate(self._records()):
+            try:
+                with well_formed(f"Op {number}"):
+                    self.operations.append(_operation(record, number))
+            except FormatError as error:
+                raise self._error(number, str(error)) from error
+        self._check_order()
 
+    def locate(self, operation: Operation) -> str:
+        position = self._positions[operation.number]
+        line, line_start = self._text.count("\n", 0, position) + 1, self._text.rfind("\n", 0, position)
+        return f"line {line}, column {position - line_start}"
 
-def read_program(path: Path) -> Program:
-    document = read_json(path)
-    header = document.get("base_code") if isinstance(document, dict) else None
-    if not isinstance(header, dict) or header.get("magic") != "pir":
-        raise FormatError(f'{path} is JSON, but not a Paddle program: it has no "base_code" whose "magic" is "pir".')
-    with well_formed(path):
-        if header["version"] > NEWEST_VERSION:
-            raise FormatError(f"{path} has version {header['version']}, and the newest we read is {NEWEST_VERSION}.")
-        records = document["program"]["regions"][0]["blocks"][0]["ops"]
+    @cached_property
+    def _positions(self) -> list[int]:
+        """Where each op starts in the text. Only an error needs to know."""
+        return element_positions(self._text, _OPS)
+
+    def _error(self, number: int, message: str) -> FormatError:
+        return error_at(self.path, self._text, self._positions[number], message)
+
+    def _records(self) -> list[Any]:
+        header = self.document.get("base_code") if isinstance(self.document, dict) else None
+        if not isinstance(header, dict) or header.get("magic") != "pir":
+            raise FormatError(
+                f'{self.path} is JSON, but not a Paddle program: it has no "magic": "pir" in "base_code".'
+            )
+        with well_formed(self.path):
+            if (version := _expect(int, header["version"])) > NEWEST_VERSION:
+                raise FormatError(f"{self.path} has version {version}, and the newest we read is {NEWEST_VERSION}.")
+            records: list[Any] = _expect(list, reduce(getitem, _OPS, self.document))
         within(MAX_OPS, len(records), "ops")
-        operations = []
-        for number, record in enumerate(records):
-            with well_formed(f"Op {number} of {path}"):
-                operations.append(_operation(record, f"op {number}"))
-    _check_order(path, operations)
-    return Program(path, operations, document)
+        return records
+
+    def _check_order(self) -> None:
+        """Paddle runs ops in the order of the file, so each value is made once, before it is read."""
+        everything = {result.id for operation in self.operations for result in operation.results}
+        made = {OMITTED}
+        for each in self.operations:
+            for id in each.operands:
+                if id not in made:
+                    cause = "before it is computed. Is there a cycle?" if id in everything else "which no op computes."
+                    raise self._error(each.number, f"{each.name} reads the value %{id}, {cause}")
+            for id, _ in each.results:
+                if id in made:
+                    raise self._error(each.number, f"{each.name} computes the value %{id}, which already exists.")
+                made.add(id)
 
 
-def _operation(record: dict[str, Any], place: str) -> Operation:
+def _operation(record: dict[str, Any], number: int) -> Operation:
+    place = f"op {number}"
     if record["#"] == "p":
         _, stops_gradient, *_ = record.get("OA", (True, False))
         name = {"name": _expect(str, record["A"][3])}
-        return Operation(PARAMETER, place, (), (_result(record["O"]),), name, True, not stops_gradient)
+        return Operation(PARAMETER, number, place, (), (_result(record["O"]),), name, True, not stops_gradient)
     dialect, _, name = record["#"].partition(".")
     attributes, of_results = (_attributes(record.get(key, ())) for key in ("A", "OA"))
     if layer := attributes.pop("struct_name", "").strip("/"):
@@ -80,6 +117,7 @@ def _operation(record: dict[str, Any], place: str) -> Operation:
     name = f"{_DIALECTS.get(dialect, dialect)}.{name}"
     return Operation(
         DATA if name == "pd_op.feed" else name,
+        number,
         place,
         tuple(_expect(int, operand["%"]) for operand in record["I"]),
         tuple(map(_result, record["O"])),
@@ -120,19 +158,3 @@ def _type(record: dict[str, Any]) -> Declared | list[Any] | None:
     dtype, dims, *_ = record["D"]
     within(MAX_RANK, len(dims), "axes of a tensor")
     return Declared(dtype["#"].removeprefix("0.t_"), tuple(_expect(int, size) for size in dims))
-
-
-def _check_order(path: Path, operations: list[Operation]) -> None:
-    """Paddle runs ops in the order of the file, so each value is made once, before it is read."""
-    everything = {result.id for operation in operations for result in operation.results}
-    made = {OMITTED}
-    for operation in operations:
-        where = f"{path}: {operation.name} ({operation.place})"
-        for operand in operation.operands:
-            if operand not in made:
-                cause = "before it is computed. Is there a cycle?" if operand in everything else "which no op computes."
-                raise FormatError(f"{where} reads the value %{operand}, {cause}")
-        for result in operation.results:
-            if result.id in made:
-                raise FormatError(f"{where} computes the value %{result.id}, which already exists.")
-            made.add(result.id)

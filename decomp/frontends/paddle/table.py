@@ -3,12 +3,13 @@
     @paddle_op("conv2d", grad="x weight g")
     def conv(x: Value, weight: Value, *, strides: Ints, ...) -> Value: ...
 
-`grad` lists the operands of Paddle's `conv2d_grad` by the entry's names, with `g` for the gradient of the result and `_`
+`grad` lists the operands of Paddle's `conv2d_grad` by the entry's names, with `g` for the result's gradient and `_`
 for one that is not needed. That op is then translated by differentiating the entry, which records our own `conv_grad`.
 A gradient op that is not given the forward op's inputs has an entry of its own.
 
-An entry may declare the keywords `result` and `result_rank`, the dtype and rank that the program states for its first result. It returns a tuple for
-several results, with None for those that only Paddle's gradient kernels read, and a list for one list of tensors.
+An entry may declare the keywords `result` and `result_rank`, the dtype and rank that the program states for its first
+result. It returns a tuple for several results, with None for those that only Paddle's gradient kernels read, and a list
+for one list of tensors.
 """
 
 from collections.abc import Callable, Mapping, Sequence

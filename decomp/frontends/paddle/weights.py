@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from decomp.files.paths import companion_file
+from decomp.files.paths import companion_file, read_bytes
 from decomp.frontends.common.importer import well_formed
 from decomp.frontends.paddle.pickles import pickled_arrays
 from decomp.frontends.paddle.program import Program
@@ -53,13 +53,13 @@ def _beside(path: Path, suffix: str) -> Path | None:
 
 def _read_pickle(file: Path) -> dict[str, Array]:
     with well_formed(file):
-        return pickled_arrays(file.read_bytes())
+        return pickled_arrays(read_bytes(file))
 
 
 def _read_combined(file: Path, candidates: Sequence[Sequence[str]]) -> dict[str, Array]:
     """The file has no names: its tensors follow in the order of theirs."""
     with well_formed(file):
-        arrays = list(_tensors(file.read_bytes()))
+        arrays = list(_tensors(read_bytes(file)))
     for names in candidates:
         if len(names) == len(arrays):
             return dict(zip(names, arrays))

@@ -1,4 +1,4 @@
-"""Runs the node tests of the installed `onnx` package. `python -m tests.frontends.onnx.node_cases [REGEX]` lists them."""
+"""The node tests of the installed `onnx` package. `python -m tests.frontends.onnx.node_cases [REGEX]` counts them."""
 
 import collections
 import functools
@@ -14,61 +14,73 @@ from onnx.backend.test.loader import load_model_tests
 
 import decomp
 
-#: Their expected values are draws from NumPy's generator.
-RANDOM = re.compile(r"test_bernoulli|test_training_dropout(?!_zero_ratio)")
+#: How a case's inputs are given. Most pass axes and shapes as data, where a real model stores them.
+FORMS = ("as they come", "stored", "dynamic")
 
 
 @functools.cache
 def node_cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return [case for case in load_model_tests(kind="node") if not RANDOM.match(case.name)]
+        return [case for case in load_model_tests(kind="node") if "_expanded" not in case.name]
 
 
 def as_array(given):
     return onnx.numpy_helper.to_array(given) if isinstance(given, onnx.TensorProto) else np.asarray(given)
 
 
-def outcome(case, folder, stored=False):
-    """ "right", or why the case is refused; a wrong result raises. `stored` turns the inputs into initializers."""
-    model = onnx.ModelProto()
+def in_form(case, form, inputs):
+    """The model, and the inputs that are left. "dynamic" stores the integers, and hides every size of the rest."""
+    model, fed = onnx.ModelProto(), []
     model.CopyFrom(case.model)
+    if form == "as they come" or not all(each.type.HasField("tensor_type") for each in model.graph.input):
+        return model, inputs
+    for array, info in zip(map(as_array, inputs), model.graph.input):
+        if form == "stored" or array.dtype.kind in "iu" or info.name in ("scales", "roi"):
+            model.graph.initializer.append(onnx.numpy_helper.from_array(array, info.name))
+        else:
+            fed.append(array)
+            for dim in info.type.tensor_type.shape.dim:
+                dim.Clear()
+    return model, fed
+
+
+def refusal(case, folder, form, backend="numpy"):
+    """None if the case gives the right results, else the DecompError. A wrong result raises."""
     ((inputs, expected), *_) = case.data_sets
-    if stored and all(each.type.HasField("tensor_type") for each in model.graph.input):
-        pairs = zip(inputs, model.graph.input)
-        model.graph.initializer.extend(onnx.numpy_helper.from_array(as_array(x), info.name) for x, info in pairs)
-        inputs = []
+    model, inputs = in_form(case, form, inputs)
     onnx.save(model, folder / "case.onnx")
     try:
-        graph = decomp.load(folder / "case.onnx")
-    except decomp.UnsupportedOpError as error:
-        return str(error).partition("\n")[2].strip()
-    results = decomp.compile(graph, backend="numpy")(*map(as_array, inputs))
+        results = decomp.compile(decomp.load(folder / "case.onnx"), backend=backend)(*map(as_array, inputs))
+    except decomp.DecompError as error:
+        if form != "dynamic" and not isinstance(error, decomp.UnsupportedOpError):
+            raise  # only a hidden size can make a valid case break a requirement
+        return error
     for result, wanted in zip(results, map(as_array, expected), strict=True):
-        assert (result.dtype, result.shape) == (wanted.dtype, wanted.shape)
+        assert (result.dtype, result.shape) == (wanted.dtype, wanted.shape), case.name
         if result.dtype.kind in "biu":
-            np.testing.assert_array_equal(result, wanted)
+            np.testing.assert_array_equal(result, wanted, case.name)
         else:
             # As in ONNX's own runner, bf16 is compared to two units in its last place.
             rtol = max(case.rtol, 2**-6) if result.dtype.name == "bfloat16" else case.rtol
-            np.testing.assert_allclose(result.astype(np.float64), wanted.astype(np.float64), rtol, case.atol)
-    return "right"
+            result, wanted = result.astype(np.float64), wanted.astype(np.float64)
+            np.testing.assert_allclose(result, wanted, rtol, case.atol, err_msg=case.name)
+    return None
 
 
-def main(pattern="."):
-    for stored in (False, True):
-        counts = collections.Counter()
+def main(pattern=".", *forms):
+    for form in forms or FORMS:
+        counts = collections.Counter(right=0, refused=0, wrong=0)
         with tempfile.TemporaryDirectory() as folder:
-            for case in node_cases():
-                if re.search(pattern, case.name) and "_expanded" not in case.name:
-                    try:
-                        result = outcome(case, Path(folder), stored)
-                    except Exception as error:
-                        result = f"WRONG {type(error).__name__}: {error}"
-                    counts["right" if result == "right" else "wrong" if result[:5] == "WRONG" else "refused"] += 1
-                    if result != "right":
-                        print(case.name, "(stored)" * stored, " ".join(result.split())[:400])
-        print(f"Inputs as {'initializers' if stored else 'they come'}: {dict(counts)}")
+            for case in (case for case in node_cases() if re.search(pattern, case.name)):
+                try:
+                    verdict = "refused" if (error := refusal(case, Path(folder), form)) else "right"
+                except Exception as failure:
+                    verdict, error = "wrong", failure
+                counts[verdict] += 1
+                if error:
+                    print(verdict, case.name, type(error).__name__, " ".join(str(error).split())[:400])
+        print(f"Inputs {form}: {dict(counts)}")
 
 
 if __name__ == "__main__":

@@ -71,7 +71,9 @@ def with_gradients(function, feed, shapes):
             inputs[-1].stop_gradient = array.dtype.kind != "f" or name.startswith("fixed")
         results = function(*inputs)
         results = list(results) if isinstance(results, list | tuple) else [results]
-        terms = [(each * _weights(each)).sum() for each in results if each.is_floating_point() and not each.stop_gradient]
+        terms = [
+            (each * _weights(each)).sum() for each in results if each.is_floating_point() and not each.stop_gradient
+        ]
         gradients = (
             grad(paddle.add_n(terms), [x for x in inputs if not x.stop_gradient], allow_unused=True) if terms else []
         )

@@ -160,4 +160,6 @@ def test_a_model_from_save_inference_model_loads(tmp_path):
         executor.run(startup)
         (expected,) = executor.run(feed={"x": x}, fetch_list=[out])
         paddle.static.save_inference_model(str(tmp_path / "model"), [data], [out], executor)
-    np.testing.assert_allclose(decomp.compile(decomp.load(tmp_path / "model.json"), backend="numpy")(x)[0], expected, 1e-6)
+    np.testing.assert_allclose(
+        decomp.compile(decomp.load(tmp_path / "model.json"), backend="numpy")(x)[0], expected, 1e-6
+    )

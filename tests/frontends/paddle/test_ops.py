@@ -43,7 +43,9 @@ def unary(name, *settings, owner=F, draw=normal, **keywords):
 
 
 def extremes():
-    for name, (axis, keepdim) in itertools.product(("amax", "amin", "max", "min"), [(None, False), ([0, -1], True), (1, False)]):
+    for name, (axis, keepdim) in itertools.product(
+        ("amax", "amin", "max", "min"), [(None, False), ([0, -1], True), (1, False)]
+    ):
         function = getattr(paddle, name)
         yield case(f"{name}-{axis}", lambda x, f=function, a=axis, k=keepdim: f(x, a, k), "N 3 H W", draw=on_kinks)
 
@@ -53,7 +55,9 @@ def prelus():
     yield case("prelu-channel", F.prelu, "N 3 H W", "3", draw=on_kinks)
     yield case("prelu-rows", F.prelu, "N 3", "3", draw=on_kinks)
     yield case("prelu-last", lambda x, y: F.prelu(x, y, "NHWC"), "N H W 3", "3", draw=on_kinks)
-    yield case("prelu-element", lambda x, y: paddle._C_ops.prelu(x, y, "NCHW", "element"), "N 3 2", "1 3 2", draw=on_kinks)
+    yield case(
+        "prelu-element", lambda x, y: paddle._C_ops.prelu(x, y, "NCHW", "element"), "N 3 2", "1 3 2", draw=on_kinks
+    )
 
 
 def convolutions():
@@ -93,9 +97,13 @@ def interpolations():
 
         shape = " ".join(["N 2", *"DHW"[-rank:]])
         yield case(f"{mode}-{rank}d-{corners}-{align_mode}", resized, shape, draw=single)
-    yield case("bilinear-last", lambda x: F.interpolate(x, [5, 9], mode="bilinear", data_format="NHWC"), "N H W 2", draw=single)
+    yield case(
+        "bilinear-last", lambda x: F.interpolate(x, [5, 9], mode="bilinear", data_format="NHWC"), "N H W 2", draw=single
+    )
     yield case("nearest-sized", lambda x: F.interpolate(x, paddle.shape(x)[2:] * 2 + 1), "N 2 H W")
-    yield case("bilinear-listed", lambda x: F.interpolate(x, [paddle.shape(x)[3], 5], mode="bilinear"), "N 2 H W", draw=single)
+    yield case(
+        "bilinear-listed", lambda x: F.interpolate(x, [paddle.shape(x)[3], 5], mode="bilinear"), "N 2 H W", draw=single
+    )
     yield case("area", lambda x: F.interpolate(x, [3, 2], mode="area"), "N 2 H W")
 
 
@@ -151,7 +159,9 @@ def elementwise():
         yield case(name, getattr(paddle, name), "N 3 W", "N 3 W" if name == "atan2" else "3 1", draw=chances)
     for name in ("maximum", "minimum", "equal", "less_than", "greater_equal", "not_equal"):
         yield case(name, getattr(paddle, name), "N 3 W", "W", draw=on_kinks)
-    yield case("logic", lambda x: [(x > 0) & (x < 1), ~(x > 0), paddle.logical_xor(x > 0, x < 1), paddle.isnan(x)], "N W")
+    yield case(
+        "logic", lambda x: [(x > 0) & (x < 1), ~(x > 0), paddle.logical_xor(x > 0, x < 1), paddle.isnan(x)], "N W"
+    )
     yield case("integers", lambda i: [(i - 1) // 2, (i - 1) % 2, i * 3 + 1, i.astype("float32")], i=(classes, "N W"))
     yield case("where", lambda x, y: paddle.where(x > y, x, 2 * y), "N W", "N W")
     yield case("masked_fill", lambda x: paddle.masked_fill(x, x > 0, 2.0), "N W")
@@ -165,7 +175,11 @@ def reductions():
         function = getattr(paddle, name)
         yield case(name, lambda x, f=function: [f(x), f(x, [0, 2]), f(x, -1, keepdim=True)], "N 3 W")
     yield case("argmax", lambda x: [x.argmax(), x.argmax(1, True), x.argmin(-1), (x > 0).any(1), (x > 0).all()], "N W")
-    yield case("norm", lambda x: [paddle.norm(x), paddle.norm(x, 1, 1), paddle.norm(x, 3, -1), paddle.norm(x, "fro", [0, 1])], "N W")
+    yield case(
+        "norm",
+        lambda x: [paddle.norm(x), paddle.norm(x, 1, 1), paddle.norm(x, 3, -1), paddle.norm(x, "fro", [0, 1])],
+        "N W",
+    )
     yield case("dist", paddle.dist, "N W", "N W")
     yield case("cumsum", lambda x: [x.cumsum(), x.cumsum(1), paddle.cumprod(x, 0)], "N W")
     yield case("topk", lambda x: [*x.topk(2), *x.topk(1, 0, False), x.sort(1, True), x.argsort(0)], "N W")
@@ -186,31 +200,54 @@ def rearrangements():
         return case(name, function, "N 4 H W")
 
     yield moved("reshape", lambda x: [x.reshape([0, -1, 2]), x.reshape([paddle.shape(x)[2], -1]), x.flatten(1, 2)])
-    yield moved("squeeze", lambda x: [x.unsqueeze([0, -1]).squeeze([0, 2]), x[:, :1].squeeze(1), x.transpose([2, 0, 3, 1])])
+    yield moved(
+        "squeeze", lambda x: [x.unsqueeze([0, -1]).squeeze([0, 2]), x[:, :1].squeeze(1), x.transpose([2, 0, 3, 1])]
+    )
     yield moved("slice", lambda x: [x[0], x[..., -1], x[:, 1:-1, 2:], x[:, ::-1, 1::2], x[:, 1, None, -3:100]])
     yield moved("slice-sized", lambda x: x[:, :, : paddle.shape(x)[2] // 2])
     yield moved("split", lambda x: [*paddle.split(x, [1, -1], 1), paddle.chunk(x, 2, 1)[1], x.unbind(1)[2]])
     yield moved("join", lambda x: [paddle.concat([x, 2 * x, x], 2), paddle.stack([x, x * x], -1)])
     yield moved("repeat", lambda x: [x[:, :1].expand([2, -1, 3, -1, -1]), x.tile([2, 1, 3]), x.repeat_interleave(2, 1)])
     yield moved("expand_as", lambda x: x[:, :1].expand_as(x))
-    yield moved("turn", lambda x: [x.flip([0, 3]), x.roll([1, -2], [1, 2]), x.roll(3), x.tril(1), x.triu(), x.diagonal(1, 2, 3)])
+    yield moved(
+        "turn", lambda x: [x.flip([0, 3]), x.roll([1, -2], [1, 2]), x.roll(3), x.tril(1), x.triu(), x.diagonal(1, 2, 3)]
+    )
     yield moved("assign", lambda x: paddle.static.setitem(x * 2, (slice(None), 1, slice(1, None, 2)), x[:, 0, :1] * 3))
-    yield moved("fill", lambda x: [x + paddle.ones_like(x), paddle.zeros([paddle.shape(x)[0], 2]), paddle.to_tensor([1.0, -np.inf])])
-    yield case("ranges", lambda x: [paddle.arange(1, paddle.shape(x)[1], 2), paddle.linspace(0, 1, 5), paddle.eye(2, 3), x], "N W")
+    yield moved(
+        "fill",
+        lambda x: [x + paddle.ones_like(x), paddle.zeros([paddle.shape(x)[0], 2]), paddle.to_tensor([1.0, -np.inf])],
+    )
+    yield case(
+        "ranges",
+        lambda x: [paddle.arange(1, paddle.shape(x)[1], 2), paddle.linspace(0, 1, 5), paddle.eye(2, 3), x],
+        "N W",
+    )
 
 
 def indexing():
-    yield case("gather", lambda x, i: [paddle.gather(x, i, 1), paddle.index_select(x, i, -1)], "N H W", i=(classes, "D"))
+    yield case(
+        "gather", lambda x, i: [paddle.gather(x, i, 1), paddle.index_select(x, i, -1)], "N H W", i=(classes, "D")
+    )
     yield case("gather_nd", paddle.gather_nd, "H W 2", i=(classes, "N 2"))
     yield case("subscript", lambda x, i: x[i], "H W", i=(classes, "N"))
     yield case("take_along_axis", lambda x, i: paddle.take_along_axis(x, i, 1), "2 5", i=(classes, "2 4"))
     yield case("index_sample", paddle.index_sample, "N W", i=(classes, "N 2"))
-    yield case("put_along_axis", lambda x, y, i: paddle.put_along_axis(x, i, y, 1, "add"), "2 5", "2 4", i=(classes, "2 4"))
-    yield case("scatter", lambda x, y, i: [paddle.scatter(x, i, y, each) for each in (True, False)], "H 2", "D 2", i=(classes, "D"))
+    yield case(
+        "put_along_axis", lambda x, y, i: paddle.put_along_axis(x, i, y, 1, "add"), "2 5", "2 4", i=(classes, "2 4")
+    )
+    yield case(
+        "scatter",
+        lambda x, y, i: [paddle.scatter(x, i, y, each) for each in (True, False)],
+        "H 2",
+        "D 2",
+        i=(classes, "D"),
+    )
     yield case("scatter_nd_add", lambda x, y, i: paddle.scatter_nd_add(x, i, y), "H 2", "D 2", i=(classes, "D 1"))
     yield case("index_add", lambda x, y, i: paddle.index_add(x, i, 0, y), "H 2", "D 2", i=(classes, "D"))
     yield case("index_put", lambda x, y, i: paddle.index_put(x, (i,), y, True), "H 2", "D 2", i=(classes, "D"))
-    yield case("embedding", lambda x, i: [F.embedding(i, x), F.embedding(i, x, 1), F.one_hot(i, 4)], "5 3", i=(classes, "N W"))
+    yield case(
+        "embedding", lambda x, i: [F.embedding(i, x), F.embedding(i, x, 1), F.one_hot(i, 4)], "5 3", i=(classes, "N W")
+    )
 
 
 def normalizations():
@@ -224,22 +261,58 @@ def normalizations():
         ("rows", "H 3", dict(training=True, data_format="NC")),
         ("frozen", "N 3 H W", dict(training=False)),
     ):
-        yield case(f"batch_norm-{name}", lambda *inputs, s=settings: batch_norm(*inputs, **s), shape, "3", "3", **statistics)
+        yield case(
+            f"batch_norm-{name}", lambda *inputs, s=settings: batch_norm(*inputs, **s), shape, "3", "3", **statistics
+        )
     yield case("layer_norm", lambda x, y, z: [F.layer_norm(x, [3, 2], y, z), F.layer_norm(x, 2)], "N 3 2", "6", "6")
     yield case("group_norm", lambda x, y, z: F.group_norm(x, 2, 1e-3, y, z), "N 4 H W", "4", "4")
     yield case("instance_norm", lambda x, y, z: F.instance_norm(x, weight=y, bias=z), "N 3 H W", "3", "3")
-    yield case("dropout-off", lambda x: [F.dropout(x, 0.3, training=False), F.dropout(x, 0.3, training=False, mode="downscale_in_infer")], "N W")
+    yield case(
+        "dropout-off",
+        lambda x: [F.dropout(x, 0.3, training=False), F.dropout(x, 0.3, training=False, mode="downscale_in_infer")],
+        "N W",
+    )
 
 
 def losses():
-    yield case("cross_entropy", lambda x, i: [F.cross_entropy(x, i), F.cross_entropy(x, i, ignore_index=1)], "H 4", i=(classes, "H"))
-    yield case("cross_entropy-axis", lambda x, i: F.cross_entropy(x, i, axis=1, reduction="none"), "N 4 W", i=(classes, "N 1 W"))
-    yield case("cross_entropy-weighted", lambda x, i, w: F.cross_entropy(x, i, w), "H 4", i=(classes, "H 1"), fixed=(chances, "4"))
+    yield case(
+        "cross_entropy",
+        lambda x, i: [F.cross_entropy(x, i), F.cross_entropy(x, i, ignore_index=1)],
+        "H 4",
+        i=(classes, "H"),
+    )
+    yield case(
+        "cross_entropy-axis",
+        lambda x, i: F.cross_entropy(x, i, axis=1, reduction="none"),
+        "N 4 W",
+        i=(classes, "N 1 W"),
+    )
+    yield case(
+        "cross_entropy-weighted",
+        lambda x, i, w: F.cross_entropy(x, i, w),
+        "H 4",
+        i=(classes, "H 1"),
+        fixed=(chances, "4"),
+    )
     yield case("cross_entropy-soft", lambda x, t: F.cross_entropy(x, t, soft_label=True), "H 4", fixed=(chances, "H 4"))
-    yield case("cross_entropy-chances", lambda x, i: F.cross_entropy(x, i, use_softmax=False), "H 4", draw=chances, i=(classes, "H 1"))
-    yield case("nll_loss", lambda x, i: F.nll_loss(x, i, ignore_index=1), "H 4", i=(classes, "H"))
+    yield case(
+        "cross_entropy-chances",
+        lambda x, i: F.cross_entropy(x, i, use_softmax=False),
+        "H 4",
+        draw=chances,
+        i=(classes, "H 1"),
+    )
+    # In f64, Paddle's kernel writes past the end of a buffer.
+    yield case("nll_loss", lambda x, i: F.nll_loss(x, i, ignore_index=1), "H 4", draw=single, i=(classes, "H"))
     yield case("label_smooth", F.label_smooth, "N 4")
-    for name in ("mse_loss", "l1_loss", "smooth_l1_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits", "kl_div"):
+    for name in (
+        "mse_loss",
+        "l1_loss",
+        "smooth_l1_loss",
+        "binary_cross_entropy",
+        "binary_cross_entropy_with_logits",
+        "kl_div",
+    ):
         yield case(name, getattr(F, name), "N W", draw=chances, fixed=(chances, "N W"))
 
 
@@ -249,14 +322,24 @@ FAMILIES = (
 )  # fmt: skip
 
 
-@pytest.mark.parametrize(("function", "inputs"), [each for family in FAMILIES for each in family()])
-def test_results_and_gradients_are_paddles(tmp_path, function, inputs):
+CASES = [each for family in FAMILIES for each in family()]
+
+
+def saved_case(folder, function, inputs):
+    """The saved program, and arrays for it at each of SIZES."""
     rng = np.random.default_rng(0)
     feeds = [
         {name: draw(rng, [int(sizes.get(dim, dim)) for dim in shape.split()]) for name, (draw, shape) in inputs.items()}
         for sizes in SIZES
     ]
-    shapes = {name: [-1 if dim in SIZES[0] else int(dim) for dim in shape.split()] for name, (_, shape) in inputs.items()}
-    saved = save_program(tmp_path, with_gradients(function, feeds[0], shapes))
+    shapes = {
+        name: [-1 if dim in SIZES[0] else int(dim) for dim in shape.split()] for name, (_, shape) in inputs.items()
+    }
+    return save_program(folder, with_gradients(function, feeds[0], shapes)), feeds
+
+
+@pytest.mark.parametrize(("function", "inputs"), CASES)
+def test_results_and_gradients_are_paddles(tmp_path, function, inputs):
+    saved, feeds = saved_case(tmp_path, function, inputs)
     # Paddle keeps most attributes as f32, and works out some factors of an f64 kernel in f32.
     assert_matches_paddle(saved, feeds, 2e-5 if any(draw is single for draw, _ in inputs.values()) else 1e-6)

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from decomp.frontends.common.importer import importer
+from decomp.frontends.common.importer import Refused, importer
+from decomp.frontends.common.limits import MAX_OPS, within
 from decomp.frontends.common.shapes import split, stack, static_count, unstack
 from decomp.frontends.common.table import Ints, Sizes, read_as, supported
 from decomp.frontends.onnx.table import Subgraph, onnx_op
@@ -18,7 +19,12 @@ def if_(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> tu
     settled = importer().peek(condition)
     if settled is not None and settled.dtype != object:
         return tuple((then_branch if settled.item() else else_branch)())
-    pairs = list(zip(then_branch(), else_branch(), strict=True))
+    try:
+        if_true = then_branch()
+    except Refused:
+        else_branch()  # for what else is refused in there
+        raise
+    pairs = list(zip(if_true, else_branch(), strict=True))
     alike = (isinstance(a, Value) and isinstance(b, Value) and same_shape(a.shape, b.shape) for a, b in pairs)
     supported(all(alike), "A run-time choice between branches of different shapes")
     return tuple(where(condition.reshape(), a, b) for a, b in pairs)
@@ -26,12 +32,18 @@ def if_(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> tu
 
 @onnx_op("Loop")
 def loop(limit: int | None, going: Value | None, *state: Any, body: Subgraph) -> tuple[Any, ...]:
+    if going is None:
+        supported(limit is not None, "A loop without end")
+        static_count(limit or 0, "steps")
     carried, rows, proceed = list(state), [], constant(True) if going is None else going
+    start = importer().steps
     while (limit is None or len(rows) < limit) and (going is None or read_as(bool, proceed, "cond")):
         static_count(len(rows) + 1, "steps")
         proceed, *results = body(constant(len(rows), I64), proceed, *carried)
         carried, row = results[: len(state)], results[len(state) :]
         rows.append(row)
+        if going is None and len(rows) == 1:  # the first step tells how many ops the rest will be
+            within(MAX_OPS, (importer().steps - start) * (limit or 0), "ops")
     return (*carried, *map(stack, zip(*rows)))
 
 

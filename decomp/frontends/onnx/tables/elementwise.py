@@ -8,47 +8,32 @@ from typing import Any
 
 import primitives as p
 from decomp import ops
+from decomp.exporters.onnx.writer import UINT32
+from decomp.frontends.common.elementwise import divide, expect_full_slices
 from decomp.frontends.common.importer import importer
-from decomp.frontends.common.shapes import expect_full_slices
-from decomp.frontends.common.table import choose
-from decomp.frontends.onnx.table import dtype_of, onnx_op
-from primitives import Value, constant, where
+from decomp.frontends.common.table import choose, read_as
+from decomp.frontends.onnx.table import Unsigned32, dtype_of, onnx_op
+from primitives import Value, where
 from primitives.arrays import isnan
-from primitives.types import F64, I64, U8
+from primitives.types import F64, I64
 
 _UNARY: dict[str, Callable[[Value], Value]] = {
     "Abs": abs, "Acos": ops.acos, "Acosh": ops.acosh, "Asin": ops.asin, "Asinh": ops.asinh, "Atan": p.atan,
-    "Atanh": ops.atanh, "Ceil": ops.ceil, "Cos": p.cos, "Cosh": ops.cosh, "Erf": p.erf, "Exp": p.exp, "Expm1": ops.expm1,
-    "Floor": p.floor, "HardSwish": ops.hardswish, "IsNaN": isnan, "Log": p.log, "Log1p": ops.log1p, "Mish": ops.mish,
-    "Neg": operator.neg, "Not": operator.invert, "Reciprocal": partial(operator.truediv, 1), "Relu": ops.relu,
-    "Round": ops.round, "Sigmoid": ops.sigmoid, "Sin": p.sin, "Sinh": ops.sinh,
-    "Softplus": partial(ops.softplus, threshold=math.inf), "Sqrt": p.sqrt, "Tan": ops.tan, "Tanh": p.tanh,
+    "Atanh": ops.atanh, "BitwiseNot": ops.bitwise_not, "Ceil": ops.ceil, "Cos": p.cos, "Cosh": ops.cosh, "Erf": p.erf,
+    "Exp": p.exp, "Expm1": ops.expm1, "Floor": p.floor, "HardSwish": ops.hardswish, "IsNaN": isnan, "Log": p.log,
+    "Log1p": ops.log1p, "Mish": ops.mish, "Neg": operator.neg, "Not": operator.invert,
+    "Reciprocal": partial(operator.truediv, 1), "Relu": ops.relu, "Round": ops.round, "Sigmoid": ops.sigmoid,
+    "Sin": p.sin, "Sinh": ops.sinh, "Softplus": partial(ops.softplus, threshold=math.inf), "Sqrt": p.sqrt,
+    "Tan": ops.tan, "Tanh": p.tanh,
 }  # fmt: skip
-
-
-def _divide(x: Value, y: Value) -> Value:
-    return x / y if x.dtype.is_float else ops.trunc_divide(x, y)
-
-
-def _bitwise(combine: Callable[[Value, Value], Value], x: Value, y: Value) -> Value:
-    """Each bit is combined as a bool, along a new last axis. The weight of a sign bit is negative."""
-    bits = 8 * x.dtype.numpy.itemsize
-    weights = constant([2**bit for bit in range(bits - 1)] + [x.dtype.lowest or 128], x.dtype)
-
-    def is_set(each: Value) -> Value:
-        return where(weights < 0, each[..., None] < 0, each[..., None] // weights % 2 == 1)
-
-    return p.reduce_sum(where(combine(is_set(x), is_set(y)), weights, 0), -1)
 
 
 #: Those of these that ONNX gives more than two operands are folded from the left.
 _BINARY: dict[str, Callable[[Value, Value], Value]] = {
-    "Add": p.add, "Sum": p.add, "Sub": p.sub, "Mul": p.mul, "Div": _divide,
-    "Max": lambda x, y: ops.maximum(x, y), "Min": lambda x, y: ops.minimum(x, y),
+    "Add": p.add, "Sum": p.add, "Sub": p.sub, "Mul": p.mul, "Div": divide, "Max": ops.maximum, "Min": ops.minimum,
     "Equal": p.equal, "Less": operator.lt, "LessOrEqual": operator.le, "Greater": operator.gt,
     "GreaterOrEqual": operator.ge, "And": operator.and_, "Or": operator.or_, "Xor": operator.xor,
-    "BitwiseAnd": partial(_bitwise, operator.and_), "BitwiseOr": partial(_bitwise, operator.or_),
-    "BitwiseXor": partial(_bitwise, operator.xor),
+    "BitwiseAnd": ops.bitwise_and, "BitwiseOr": ops.bitwise_or, "BitwiseXor": ops.bitwise_xor,
 }  # fmt: skip
 
 
@@ -98,19 +83,12 @@ def mod(x: Value, y: Value, *, fmod: bool) -> Value:
     return ops.fmod(x, y) if fmod else ops.remainder(x, y)
 
 
-@onnx_op("BitwiseNot")
-def bitwise_not(x: Value) -> Value:
-    return (255 if x.dtype is U8 else -1) - x
-
-
 @onnx_op("BitShift")
-def shift(x: Value, count: Value, *, direction: str) -> Value:
-    """A count that is negative, or not below the number of bits, shifts every bit out."""
-    bits, places = 8 * x.dtype.numpy.itemsize, count.astype(I64)
-    places = where((places < 0) | (places > bits), bits, places)
-    half = places // 2  # in two steps, since 2**64 is not an i64
-    step = choose({"LEFT": p.mul, "RIGHT": p.div}, direction, "direction")
-    return step(step(x.astype(I64), 2**half), 2 ** (places - half)).astype(x.dtype)
+def shift(x: Any, count: Any, *, direction: str) -> Value | Unsigned32:
+    step = choose({"LEFT": ops.shift_left, "RIGHT": ops.shift_right}, direction, "direction")
+    if isinstance(x, Unsigned32):
+        return Unsigned32.of(step(x.wide, count.wide))
+    return step(read_as(Value, x, "X"), read_as(Value, count, "Y"))
 
 
 @onnx_op("IsInf")
@@ -125,8 +103,9 @@ def where_(condition: Value, x: Value, y: Value) -> Value:
 
 
 @onnx_op("Cast")
-def cast(x: Value, *, to: int, saturate: Any = True) -> Value:
-    return x.astype(dtype_of(to))
+def cast(x: Any, *, to: int, saturate: Any = True) -> Value | Unsigned32:
+    value: Value = x.wide if isinstance(x, Unsigned32) else read_as(Value, x, "input")
+    return Unsigned32.of(value) if to == UINT32 else value.astype(dtype_of(to))
 
 
 @onnx_op("CastLike")

@@ -12,11 +12,12 @@ from decomp.frontends.onnx.tables.matrices import explicit_padding
 from decomp.ops.indexing import wrap_negative
 from primitives import Value, broadcast, cumprod, cumsum, gather, iota, pad, scatter_add, slice, where
 from primitives.arrays import along, expand_dims, full, narrow, positions, squeeze
-from primitives.checks import expect_shape, same_shape
+from primitives.checks import expect_shape, require, same_shape
 from primitives.movement import with_size
 from primitives.operands import lift
+from primitives.subscripts import from_either_end
 from primitives.types import BOOL, I64
-from shape_infer import Size, maximum, minimum, normalize_axis, product
+from shape_infer import Size, ge, lt, maximum, minimum, normalize_axis, product
 
 _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "max", "min": "min", "mean": "mean"}
 
@@ -24,11 +25,14 @@ _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "max", "min": "min", "mean": 
 @onnx_op("Gather")
 def gather_(x: Value, index: Value, *, axis: int) -> Value:
     axis = normalize_axis(axis, x.ndim)
-    settled = importer().peek(index) if index.ndim == 0 else None
-    if settled is not None and settled.dtype != object:
-        at = int(settled)
-        return squeeze(narrow(x, axis, at + x.shape[axis] if at < 0 else at, 1), axis)
-    return ops.index_select(x, wrap_negative(index, x.shape[axis]), axis=axis)
+    extent, settled = x.shape[axis], importer().peek(index) if index.size == 1 else None
+    if settled is not None and settled.dtype == object:
+        # ONNX has no assertion, so exporters write one as a Gather that nothing reads.
+        for condition in (ge(settled.item(), -extent), lt(settled.item(), extent)):
+            require(condition, f"Its index should lie within axis {axis} of {x.type}.")
+    elif settled is not None and index.ndim == 0:
+        return squeeze(narrow(x, axis, from_either_end(int(settled), extent), 1), axis)
+    return ops.index_select(x, wrap_negative(index, extent), axis=axis)
 
 
 def _reachable(x: Value, index: Value, axis: int) -> Value:

@@ -94,7 +94,7 @@ def _hardmax(x: Value, axis: int) -> Value:
 
 
 def _log_softmax(x: Value, axis: int) -> Value:
-    """ONNX wants the logarithm of a chance near 1 to be exact too, so that one is taken again from the other chances."""
+    """ONNX wants the logarithm of a chance near 1 to be exact too, so it is taken again from the other chances."""
     out = ops.log_softmax(x, axis=axis)
     is_near_one = out > -0.01
     others = ops.sum(where(is_near_one, 0, exp(out)), axis=axis, keepdim=True)

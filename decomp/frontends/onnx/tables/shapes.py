@@ -8,8 +8,8 @@ from decomp import ops
 from decomp.frontends.common import shapes
 from decomp.frontends.common.importer import importer
 from decomp.frontends.common.limits import MAX_REPEATS, within
-from decomp.frontends.common.table import Ints, Sizes, supported
-from decomp.frontends.onnx.table import dtype_of, onnx_op
+from decomp.frontends.common.table import Ints, Sizes, choose, supported
+from decomp.frontends.onnx.table import Unsigned32, constant_of, dtype_of, onnx_op
 from primitives import Value, broadcast, concat, constant, dim, iota, reshape, transpose, where
 from primitives.arrays import expand_dims, positions, squeeze, zeros, zeros_like
 from primitives.checks import check, known, require, simplified
@@ -19,11 +19,11 @@ from shape_infer import Size, ceil_divide, eq, maximum, ne, normalize_axes, norm
 
 
 @onnx_op("Constant")
-def constant_(**attributes: Any) -> Value:
+def constant_(**attributes: Any) -> Value | Unsigned32:
+    check(len(attributes) == 1, f"It should have one attribute, but has {len(attributes)}.")
     ((kind, value),) = attributes.items()
-    dtypes = {"value": None, "value_int": I64, "value_ints": I64, "value_float": F32, "value_floats": F32}
-    supported(kind in dtypes, f"Its attribute {kind}")
-    return constant(value, dtypes[kind])
+    dtypes = {"value_int": I64, "value_ints": I64, "value_float": F32, "value_floats": F32}
+    return constant_of(value) if kind == "value" else constant(value, choose(dtypes, kind, "attribute"))
 
 
 @onnx_op("ConstantOfShape")

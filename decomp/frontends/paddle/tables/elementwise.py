@@ -8,7 +8,7 @@ from typing import Any
 
 import primitives as p
 from decomp import ops
-from decomp.frontends.common.shapes import expect_full_slices
+from decomp.frontends.common.elementwise import divide, expect_full_slices
 from decomp.frontends.common.table import supported
 from decomp.frontends.paddle.table import paddle_op
 from decomp.ops.formulas import isfinite, isinf
@@ -41,17 +41,8 @@ _STEPS: dict[str, Unary] = {"ceil": ops.ceil, "floor": lambda x: x // 1, "trunc"
 _TESTS: dict[str, Unary] = {"isfinite": isfinite, "isinf": isinf, "isnan": isnan, "logical_not": lambda x: x == 0}
 
 
-def _divide(x: Value, y: Value) -> Value:
-    return x / y if x.dtype.is_float else ops.trunc_divide(x, y)
-
-
 def _logical(combine: Binary, x: Value, y: Value) -> Value:
     return combine(x.astype(DType.BOOL), y.astype(DType.BOOL))
-
-
-def _of_bools(combine: Binary, x: Value, y: Value) -> Value:
-    supported(x.dtype is DType.BOOL, f"The type {x.dtype}")
-    return combine(x, y)
 
 
 _BINARY: dict[str, Binary] = {
@@ -62,7 +53,7 @@ _BINARY_STEPS: dict[str, Binary] = {
     "floor_divide": ops.floor_divide, "equal": operator.eq, "not_equal": operator.ne, "less_than": operator.lt,
     "less_equal": operator.le, "greater_than": operator.gt, "greater_equal": operator.ge,
     **{f"logical_{name}": partial(_logical, getattr(operator, f"__{name}__")) for name in ("and", "or", "xor")},
-    **{f"bitwise_{name}": partial(_of_bools, getattr(operator, f"__{name}__")) for name in ("and", "or", "xor")},
+    "bitwise_and": ops.bitwise_and, "bitwise_or": ops.bitwise_or, "bitwise_xor": ops.bitwise_xor,
 }  # fmt: skip
 
 
@@ -93,7 +84,7 @@ for _name, _combine in _BINARY.items():
     paddle_op(_name, grad="x y g")(_binary(_combine))
 for _name, _combine in _BINARY_STEPS.items():
     paddle_op(_name)(_binary(_combine))
-paddle_op("divide", grad="x y _ g")(_binary(_divide))
+paddle_op("divide", grad="x y _ g")(_binary(divide))
 
 
 @paddle_op("sign")
@@ -113,7 +104,7 @@ def step_grad(*operands: Value) -> Value:
 
 @paddle_op("bitwise_not")
 def bitwise_not(x: Value) -> Value:
-    return ~x if x.dtype is DType.BOOL else (x.dtype.lowest + x.dtype.highest) - x
+    return ops.bitwise_not(x)
 
 
 def _scalar(given: Any, dtype: DType) -> Value:

@@ -1,9 +1,8 @@
 """Resizing images."""
 
 import math
-from typing import Any
-
 from collections.abc import Sequence
+from typing import Any
 
 from decomp import ops
 from decomp.frontends.common.table import Floats, Sizes, choose

@@ -1,0 +1,16 @@
+"""Each of the standard's node tests is right or refused."""
+
+import pytest
+
+from tests.frontends.onnx.node_cases import node_cases, refusal
+
+
+@pytest.mark.parametrize(("form", "least"), [("as they come", 950), ("stored", 1150), ("dynamic", 1000)])
+def test_most_cases_are_right_and_none_is_wrong(form, least, tmp_path):
+    assert sum(refusal(case, tmp_path, form) is None for case in node_cases()) >= least
+
+
+@pytest.mark.parametrize("every", [150, pytest.param(1, marks=pytest.mark.sweep)])
+def test_the_cases_are_right_natively(every, tmp_path):
+    refusals = [refusal(case, tmp_path, "stored", backend="native") for case in node_cases()[::every]]
+    assert refusals.count(None) > len(refusals) / 2
