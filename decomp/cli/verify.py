@@ -1,5 +1,6 @@
 """`decomp verify`: check ops, rules, models and backends."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
@@ -66,7 +67,7 @@ def verify(
         raise click.UsageError("--against, --backward and --input need a MODEL.")
     named = [each for word in subjects if word not in models for each in _ops_and_rules(word)]
     named += [*checkable_ops(), *checkable_rules()] if everything else []
-    oracle = _defined_in(against) if against and _is_script(against.rpartition(":")[0]) else against
+    oracle = _defined_in(against) if against and ":" in against and not os.path.exists(against) else against
     screen, reports = console(quiet=as_json), []
     for model in models:
         graph = load_model(model, types, backward)

@@ -27,6 +27,8 @@ def bounds_passed(bounds: Value, extent: Size) -> Value:
 
 def _in_torch(torch: Any, x: Any, offsets: Any, reduce: str, initial: float | None) -> Any:
     """One segment at a time, since PyTorch's own kernel shares the gradient of a tie only where it is positive."""
+    if offsets.numel() > 300:
+        raise NotImplementedError("This loop is too slow for so many segments.")
     if offsets.ndim > 1:
         rows = [_in_torch(torch, *row, reduce, initial) for row in zip(x, offsets)]
         return torch.stack(rows) if rows else x.new_zeros(0, offsets.shape[1] - 1, *x.shape[2:])

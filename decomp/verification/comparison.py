@@ -11,7 +11,7 @@ from decomp.verification.inputs.sampler import Case
 from decomp.verification.inputs.values import Style
 from decomp.verification.oracles import Oracle, consult
 from decomp.verification.reproducer import element_assertion
-from decomp.verification.rounding import MARGIN, NAN_AT_A_BRANCH, NONFINITE_PRODUCT, TIES_IN_A_SORT, UNIT
+from decomp.verification.rounding import MARGIN, MASKED_ROW, NAN_AT_A_BRANCH, NONFINITE_PRODUCT, TIES_IN_A_SORT, UNIT
 from decomp.verification.subject import Subject
 from primitives import DType
 from primitives.op import Array, IndexOutOfRange
@@ -158,8 +158,9 @@ class Comparison:
             return [
                 (either & (not finite_inputs and "convolve" in self._subject.trusted.op_counts()), NONFINITE_PRODUCT)
             ]
+        is_overflow = case.style is Style.TAILS and self._oracle.second_run is not None
         return [
-            (TIES_IN_A_SORT in met, TIES_IN_A_SORT),
+            *((each in met, each) for each in (TIES_IN_A_SORT, MASKED_ROW)),
             ((NAN_AT_A_BRANCH in met) & (either | (not finite_inputs)), NAN_AT_A_BRANCH),
             (~theirs_finite & (not finite_inputs), NONFINITE_PRODUCT),
             (either & (not finite_inputs and NONFINITE_PRODUCT in met), NONFINITE_PRODUCT),
@@ -167,6 +168,7 @@ class Comparison:
                 ~theirs_finite & (~ours_finite | self._oracle.is_framework),
                 f"{self._oracle.name} gives no finite number",
             ),
+            (~theirs_finite & is_overflow, "only one side overflows"),
             (either & case.work.has_empty, "a tensor is empty"),
         ]
 

@@ -22,7 +22,7 @@ from shape_infer import DecompError, UnsupportedOpError
 Compiler: TypeAlias = Callable[[Graph], Callable[..., Sequence[Array]]]
 
 #: Enough cases to reach each style of values, empty tensors, and a size that takes threads.
-_IN_F32 = Effort(cost=12_000_000, at_most=40)
+_IN_F32 = Effort(cost=24_000_000, at_most=40)
 _WHOLE_STEP = "a training step"
 
 
@@ -50,7 +50,7 @@ def backend_checks(backend: Any, target: TargetLike, dtypes: Iterable[DType | st
         yield (check := _check_primitive(op, compiler, accepted, wanted, seed))
         is_right &= not check.failure
     if is_right and DType.F32 in wanted:
-        yield _check_graph(_WHOLE_STEP, Trial.of(training_step(), seed, Effort(at_most=4)), compiler, accepted)
+        yield _check_graph(_WHOLE_STEP, training_step(), compiler, accepted, seed, Effort(at_most=4))
     else:
         yield Check.skipped(_WHOLE_STEP, "It needs f32, and every primitive to be right.")
 
@@ -79,8 +79,8 @@ def _check_primitive(op: Op, compiler: Compiler, target: Target, dtypes: Sequenc
     graphs = in_every_dtype(op, dtypes)
     for graph in graphs:
         dtype = _dtype_of(graph)
-        trial = Trial.of(graph, seed, _IN_F32 if dtype is DType.F32 and op.name != "cast" else BRIEF, unrestricted=True)
-        check = _check_graph(op.name, trial, compiler, target)
+        effort = _IN_F32 if dtype is DType.F32 and op.name != "cast" else BRIEF
+        check = _check_graph(op.name, graph, compiler, target, seed, effort)
         if check.failure:
             return replace(check, notes=(f"Wrong in {dtype}.",))
         checks.append(check)
@@ -100,9 +100,9 @@ def _dtype_of(graph: Graph) -> DType:
     return node.inputs[0].dtype if node.op.name in ("cast", "less", "equal", "argsort") else node.output.dtype
 
 
-def _check_graph(name: str, trial: Trial, compiler: Compiler, target: Target) -> Check:
+def _check_graph(name: str, graph: Graph, compiler: Compiler, target: Target, seed: int, effort: Effort) -> Check:
     try:
-        lowered = decompose(trial.subject.graph, target=target)
+        lowered = decompose(graph, target=target)
     except UnsupportedOpError:
         return Check.skipped(name, "No rule leads from it to the ops that the backend has.")
     compiled = cache(lambda: compiler(lowered))
@@ -114,4 +114,5 @@ def _check_graph(name: str, trial: Trial, compiler: Compiler, target: Target) ->
             raise DecompError(f"It changed its input {changed[0]}.")
         return results
 
+    trial = Trial.of(graph, seed, effort, rewritten=decompose(lowered), unrestricted=True)
     return check_executor(trial, name, "the backend", run)

@@ -15,7 +15,7 @@ from numpy.random import Generator
 
 from decomp.verification.examination import Fault, Judge, Unsettled, Verdict
 from decomp.verification.inputs.sampler import Case
-from decomp.verification.inputs.values import Style
+from decomp.verification.inputs.values import NONFINITE, Style
 from decomp.verification.reproducer import element_assertion
 from decomp.verification.subgraphs import restricted
 from decomp.verification.widened import Widened, widen
@@ -31,7 +31,7 @@ _NOISE = 2.0**-48
 _MOST_DIRECTIONS, _JOINT_PROBES = 6, 3
 _MOST_ELEMENTS = 50_000
 #: A step is lost in these, or crosses a kink that is nearer than it is long.
-_NOT_DIFFERENCED = (Style.NAN, Style.INFINITE, Style.OFFSET, Style.NEAR_TIES)
+_NOT_DIFFERENCED = (*NONFINITE, Style.OFFSET, Style.NEAR_TIES)
 _AT_A_KINK = Unsettled("Points with no derivative were left out.")
 
 

@@ -32,7 +32,7 @@ _PRIMITIVES: dict[str, Sequence[Example]] = {
     **dict.fromkeys(("reduce_sum", "reduce_max"), _REDUCTIONS),
     **dict.fromkeys(("cumsum", "cumprod", "argsort"), _EACH_AXIS),
     "constant": [dict(value=np.array([[0.0, 1, 2], [7, 0, 1]]), dtype="f32"), dict(value=1, dtype="f32")],
-    "iota": [dict(size=N), dict(size=2 * N + 3)],
+    "iota": [dict(size=N), dict(size=2 * N + 3), dict(size=5)],
     "dim": [dict(size=N), dict(size=(N - 4) // 3 * C)],
     "uniform": [dict(seed="i64[]", shape=(N, C), stream=3), dict(seed="i64[]", shape=(), stream=2**31)],
     "cast": [dict(x=_X, dtype=dtype) for dtype in reversed(DType)],

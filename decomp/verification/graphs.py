@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from decomp.rewrite.decomposition import decompose
 from decomp.runtime.compiled import compile
 from decomp.verification.comparison import Comparison
 from decomp.verification.examination import Judge, examine
@@ -81,5 +82,6 @@ def _examine_whole(
     subject: Subject, seed: int, judges: Sequence[Judge], conditions: Sequence[Condition] = ()
 ) -> list[Check]:
     own = [each.condition for each in subject.graph.requirements]
-    sampler = Sampler(subject.composite, subject.trusted, seed, [*own, *conditions])
+    rewritten = decompose(subject.graph) if is_rewritten(subject.graph, subject.trusted) else None
+    sampler = Sampler(subject.composite, subject.trusted, seed, [*own, *conditions], rewritten=rewritten)
     return examine(subject.graph, sampler, sampler.cases(Effort()), judges)

@@ -1,9 +1,11 @@
 """Checking ops with no test written for them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from decomp.composite import COMPOSITES
@@ -14,7 +16,7 @@ from decomp.verification import references
 from decomp.verification.comparison import Comparison
 from decomp.verification.examination import Judge, examine
 from decomp.verification.examples import checked_through, examples_of, in_dtype, in_every_dtype
-from decomp.verification.executors import Trial, check_natively
+from decomp.verification.executors import Recording, Trial, check_natively, run_natively
 from decomp.verification.forward_calls import spec_of
 from decomp.verification.gradient_checks import SURROGATE, derivative_judges
 from decomp.verification.inputs.sampler import BRIEF, THOROUGH, Effort
@@ -52,16 +54,27 @@ def checkable_ops() -> list[Op]:
 def verify_ops(ops: Sequence[Op], seed: int = 0, backend: str = "auto") -> Iterator[Report]:
     """A report for each op, in order. The NumPy executor always runs; the native one too, unless `backend` is NumPy."""
     is_native = compile(Builder().finish({}), backend).backend == "native"
-    waiting: list[_Findings] = []
-    for position, op in enumerate(ops, 1):
-        waiting.append(_examine_op(checked_through(op), seed, is_native))
-        if not is_native or position == len(ops) or sum(len(each.trials) for each in waiting) >= _GRAPHS_PER_BUILD:
-            native = iter(check_natively([trial for each in waiting for trial in each.trials]))
-            for forward, checks, trials in waiting:
+    batches = _in_batches(_examine_op(checked_through(op), seed, is_native) for op in ops)
+    with ThreadPoolExecutor(1) as pool:  # one batch is built and run natively while the next is examined
+        started = ((batch, pool.submit(run_natively, [x for each in batch for x in each.trials])) for batch in batches)
+        for (batch, native), _ in pairwise(chain(started, [([], Future[Recording]())])):
+            for op, checks, trials in batch:
                 # A primitive is written once for each executor. A composite op's rule is the same on both.
-                checks += [replace(next(native), is_independent=isinstance(forward, Primitive)) for _ in trials]
-                yield Report(merged(checks), seed, _title(forward))
-            waiting = []
+                for trial in trials:
+                    checks.append(
+                        replace(check_natively(trial, native.result()), is_independent=isinstance(op, Primitive))
+                    )
+                yield Report(merged(checks), seed, _title(op))
+
+
+def _in_batches(findings: Iterable[_Findings]) -> Iterator[list[_Findings]]:
+    batch: list[_Findings] = []
+    for each in findings:
+        batch.append(each)
+        if not 0 < sum(len(waiting.trials) for waiting in batch) < _GRAPHS_PER_BUILD:
+            yield batch
+            batch = []
+    yield batch
 
 
 def calls_of(op: Op, seed: int) -> Iterator[Call]:

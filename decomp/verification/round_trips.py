@@ -86,11 +86,11 @@ def _operands(
     for at, (name, result) in enumerate(zip(written.op.forward.output_names, results)):  # type: ignore[union-attr]
         known |= {name: result, f"{name}_grad": out_grads.get(at)}
     filled = written.arguments(known)
-    for name, given in node.arguments.items():
-        default = node.op.defaults.get(name)
-        if name not in filled and given is not default and (name not in node.attrs or given != default):
+    for name, given in node.attrs.items():
+        if name not in filled and given != node.op.defaults.get(name):
             raise DecompError(f"The forward op has nothing like its {name}.")
-    return [None if value is None else filled[name] for name, value in zip(node.op.input_names, node.inputs)]
+    # An optional tensor that the forward op does not fill, such as a saved total, is left for the op to compute.
+    return [None if value is None else filled.get(name) for name, value in zip(node.op.input_names, node.inputs)]
 
 
 def _in_float64(tensor: Value | TensorType) -> TensorType:

@@ -30,6 +30,8 @@ _HUGE = 1e200
 NAN_AT_A_BRANCH = "a NaN meets a comparison"
 NONFINITE_PRODUCT = "a NaN or an infinity may be masked, or multiplied by zero"
 TIES_IN_A_SORT = "a sort meets equal elements"
+MASKED_ROW = "a whole row is masked by a huge negative number"
+_MASKED = -1e30
 
 
 class Analysis(NamedTuple):
@@ -67,6 +69,8 @@ def analyse(widened: Widened, case: Case, coarsest: DType = DType.F64) -> Analys
         is_varying, dtype = node.output in widened.varying, node.output.dtype
         if is_varying:
             conventions.update(_conventions_met(node, attrs, operands))
+            if node.op is p.reduce_max and ((result < _MASKED) & np.isfinite(result)).any():
+                conventions.add(MASKED_ROW)
         rounds = dtype.is_float and node.op in _ROUNDING
         # A decision that depends on sizes alone is part of the meaning, so it is certain.
         may_differ = is_varying or (dtype.is_float and node.op is not p.floor)

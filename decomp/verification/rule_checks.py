@@ -73,7 +73,7 @@ def _fires(rule: Rule, graph: Graph) -> bool:
 
 def check_rewrite(name: str, subject: Subject, seed: int, effort: Effort, culprit: Culprit | None = None) -> Check:
     """Compare a decomposed graph with `subject.trusted`."""
-    sampler = Sampler(subject.composite, subject.trusted, seed, [each.condition for each in subject.graph.requirements])
+    sampler = Sampler(subject.composite, subject.trusted, seed, rewritten=decompose(subject.graph))
     comparison = Comparison(subject, subject.runner(compile(subject.graph, "numpy")), subject.reference(BUILT_IN_RULES))
     return examine(subject.graph, sampler, sampler.cases(effort), [Judge(name, comparison, locate=lambda _: culprit)])[
         0

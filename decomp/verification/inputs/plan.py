@@ -7,7 +7,7 @@ from typing import NamedTuple
 from numpy.random import Generator
 
 from decomp.verification.inputs.sizes import Sizes, SizeSpace
-from decomp.verification.inputs.values import Style
+from decomp.verification.inputs.values import NONFINITE, Style
 
 _SMALL = (3, 5, 7, 2, 4, 6)
 #: One past each common vector or block width, and one whole multiple of them.
@@ -15,7 +15,7 @@ _PAST_A_VECTOR, _WHOLE_VECTORS = (9, 17, 35, 67, 131, 259), 64
 _LONG_SUM = 4099
 #: Enough elements or products for a backend to use its threads.
 _LARGE_TENSOR, _LARGE_PRODUCTS = 2**17, 2**22
-_HARD_STYLES = (Style.TIES, Style.KINKS, Style.ZEROS, Style.TAILS, Style.NAN, Style.INFINITE, Style.CONSTANT)
+_HARD_STYLES = (Style.TIES, Style.KINKS, Style.ZEROS, Style.TAILS, *NONFINITE, Style.CONSTANT)
 
 
 class Step(NamedTuple):

@@ -20,7 +20,7 @@ from decomp.verification.inputs.plan import plan
 from decomp.verification.inputs.roles import concrete, find_roles
 from decomp.verification.inputs.saved import with_forward_ops
 from decomp.verification.inputs.sizes import Sizes, SizeSpace, Work
-from decomp.verification.inputs.values import Palette, Style, draw, integer_range
+from decomp.verification.inputs.values import NONFINITE, Palette, Style, draw, integer_range
 from decomp.verification.subgraphs import restricted
 from primitives import Graph, Node
 from primitives.op import Array, IndexOutOfRange
@@ -65,18 +65,26 @@ THOROUGH, BRIEF = Effort(cost=12_000_000, at_most=32), Effort(cost=2_000_000, at
 class Sampler:
     """Draws inputs for `graph`, which `lowered` is by the built-in rules. The sizes also meet `conditions`.
 
+    `rewritten` is another form of the graph that is to be run, whose requirements and cost count too.
     `unrestricted` inputs also take the values that give NaN or overflow, on which only an executor has to be exact.
     """
 
     def __init__(
-        self, graph: Graph, lowered: Graph, seed: int, conditions: Iterable[Condition] = (), unrestricted: bool = False
+        self,
+        graph: Graph,
+        lowered: Graph,
+        seed: int,
+        conditions: Iterable[Condition] = (),
+        *,
+        rewritten: Graph | None = None,
+        unrestricted: bool = False,
     ) -> None:
         self.seed = seed
         self._avoids_nan = not unrestricted
         self._graph = graph
         closed, self._computed = with_forward_ops(graph)
         self._lowered = lowered if closed is graph else decompose(closed)
-        self.space = SizeSpace(closed, self._lowered, conditions)
+        self.space = SizeSpace(closed, [self._lowered, *([rewritten] if rewritten else [])], conditions)
         roles = find_roles(closed, self._lowered, graph.provenance.examples)
         #: The inputs that are drawn. One that a spec draws may look at the others, so it comes last.
         self.roles = {name: role for name, role in roles.items() if name not in self._computed}
@@ -155,7 +163,7 @@ class Sampler:
                 so_far = {self.roles[each].value: array for each, array in arrays.items()}
                 arrays[name] = np.resize(use.ask(use.spec.draw, sizes, so_far, rng=rng), shape).astype(dtype.numpy)
             else:
-                is_spared = style in (Style.NAN, Style.INFINITE) and name not in (spoiled, *floats[:1])
+                is_spared = style in NONFINITE and name not in (spoiled, *floats[:1])
                 arrays[name] = draw(rng, shape, dtype, Style.ORDINARY if is_spared else style, palettes[name], shared)
         return arrays
 

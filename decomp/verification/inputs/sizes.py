@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
@@ -35,19 +35,20 @@ class Work(NamedTuple):
 class SizeSpace:
     """Every choice of a graph's named sizes that meets its requirements, and any further `conditions`."""
 
-    def __init__(self, graph: Graph, lowered: Graph, conditions: Iterable[Condition] = ()) -> None:
+    def __init__(self, graph: Graph, lowered: Sequence[Graph], conditions: Iterable[Condition] = ()) -> None:
         self.names = graph.size_names
-        self._conditions = [*(each.condition for each in (*graph.requirements, *lowered.requirements)), *conditions]
+        self._conditions = [*(each.condition for form in (graph, *lowered) for each in form.requirements), *conditions]
+        steps = [node for form in lowered for node in form.nodes]
         values = [
             *graph.inputs.values(),
             *(value for node in graph.nodes for value in node.outputs if value is not None),
         ]
         self._extents = list(dict.fromkeys(size for value in values for size in value.shape))
-        self._node_count = len(lowered.nodes)
-        self._shapes = Counter(value.shape for value in (*graph.inputs.values(), *(n.output for n in lowered.nodes)))
+        self._node_count = len(steps)
+        self._shapes = Counter(value.shape for value in (*graph.inputs.values(), *(n.output for n in steps)))
         self._products = Counter(
             node.output.shape + (node.inputs[0].shape[-1:] if node.op is p.matmul else node.inputs[1].shape[1:])
-            for node in lowered.nodes
+            for node in steps
             if node.op in (p.matmul, p.convolve)
         )
 

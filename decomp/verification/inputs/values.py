@@ -24,7 +24,12 @@ class Style(Enum):
     NEGATIVE = "negative values"
     OFFSET = "values with a large mean"
     NAN = "NaN"
-    INFINITE = "infinities"
+    INFINITY = "infinity"
+    MINUS_INFINITY = "minus infinity"
+
+
+#: The styles that are not finite, and their values.
+NONFINITE = {Style.NAN: math.nan, Style.INFINITY: math.inf, Style.MINUS_INFINITY: -math.inf}
 
 
 class Palette(NamedTuple):
@@ -96,9 +101,8 @@ def _hard_floats(
     """Hard values, and the share of the elements that take them."""
     if style in (Style.POSITIVE, Style.NEGATIVE):
         return rng.uniform(*_SAME_SIGN, shape) * (1 if style is Style.POSITIVE or palette.is_gradient else -1), 1
-    if style in (Style.NAN, Style.INFINITE):
-        choices = [np.nan] if style is Style.NAN else [np.inf, -np.inf]
-        return rng.choice(choices, shape), 0.05 * (not palette.is_gradient or shared % 2)
+    if style in NONFINITE:
+        return np.full(shape, NONFINITE[style]), 0.05 * (not palette.is_gradient or shared % 2)
     if not palette.is_gradient:
         if style is Style.OFFSET:
             return rng.standard_normal(shape) + _OFFSETS.get(dtype, 0), 1
