@@ -1,21 +1,26 @@
 """Placing the blocks of an acyclic graph in layers from top to bottom, in time close to linear.
 
-This is Sugiyama's method, with one change. A training step has as many long wires as layers, so a wire that would pass
-more than a few layers is left out, and a tag above its user names the value.
+This is Sugiyama's method, with one change. A training step has as many long wires as layers, so a wire that would run
+a long way is left out, and a tag above its user names the value.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 Point = tuple[float, float]
+#: A block's position in its list, and a value that enters it.
+Use = tuple[int, Any]
 
 _GAP_ACROSS = 14
 _GAP_DOWN = 26
 _ORDERING_ROUNDS = 3
-_STRAIGHTENING_ROUNDS = 6
+_STRAIGHTENING_ROUNDS = 10
+#: How much more a bend matters in a wire that passes a layer than in one that ends at a block.
+_TRUNK_PULL = 16
 #: A weak pull to the middle, against one of 1 for each link, keeps a long graph from drifting sideways.
 _CENTRING = 0.03
 
@@ -31,6 +36,8 @@ class Block:
     #: What to draw in it. With None, it is a point that a wire passes.
     content: Any = None
     pinned: Literal["top", "bottom", ""] = ""
+    #: Whether its content has the tags for its distant values.
+    has_own_tags: bool = False
     x: float = 0
     y: float = 0
     layer: int = 0
@@ -68,11 +75,24 @@ def waypoint(
     return Block(0, 0, dict.fromkeys(entries, 0), dict.fromkeys(exits, 0), pinned=pinned)
 
 
-def arrange(blocks: Sequence[Block], reach: int, tag: Callable[[Any], Block]) -> Layout:
-    """Lay out `blocks`, each listed after its sources. A `tag` stands for a value more than `reach` layers above."""
-    sources = {value: block for block in blocks for value in block.exits}
-    _assign_layers(blocks, sources)
-    placed = [*blocks, *_link(blocks, sources, reach, tag)]
+def distant_uses(blocks: Sequence[Block], reach: float) -> set[Use]:
+    """The uses whose wires would pass more than the height `reach`. Each block is listed after its sources."""
+    sources = _assign_layers(blocks)
+    heights = [0.0] * (1 + max((block.layer for block in blocks), default=0))
+    for block in blocks:
+        heights[block.layer] = max(heights[block.layer], block.height + _GAP_DOWN)
+    tops = [0.0, *accumulate(heights)]
+    return {
+        (position, value)
+        for position, block in enumerate(blocks)
+        for value in block.entries
+        if tops[block.layer] - tops[sources[value].layer + 1] > reach and not block.pinned
+    }
+
+
+def arrange(blocks: Sequence[Block], distant: Container[Use], tag: Callable[[Any], Block]) -> Layout:
+    """Lay out `blocks`, each listed after its sources. A `tag` stands for the value at each of the `distant` uses."""
+    placed = [*blocks, *_link(blocks, _assign_layers(blocks), distant, tag)]
     layers: list[list[Block]] = [[] for _ in range(1 + max((block.layer for block in placed), default=0))]
     for block in placed:
         layers[block.layer].append(block)
@@ -85,35 +105,49 @@ def arrange(blocks: Sequence[Block], reach: int, tag: Callable[[Any], Block]) ->
     return Layout(max((block.x + block.width for block in placed), default=0), bottoms[-1], placed, wires)
 
 
-def _assign_layers(blocks: Sequence[Block], sources: dict[Any, Block]) -> None:
-    """Each block goes as high as it can. Then those with one source or none sink to just above their first user."""
+def _assign_layers(blocks: Sequence[Block]) -> dict[Any, Block]:
+    """Give the blocks layers that keep the wires short. Returns the block that each value comes from.
+
+    All go as high as they can, then sink to just above their first user. Those with several sources rise again.
+    """
+    sources = {value: block for block in blocks for value in block.exits}
     first = int(any(block.pinned == "top" for block in blocks))
+
+    def highest_layer(block: Block) -> int:
+        return 1 + max((sources[value].layer for value in block.entries), default=first - 1)
+
     for block in blocks:
-        lowest_source = max((sources[value].layer for value in block.entries), default=first - 1)
-        block.layer = 0 if block.pinned == "top" else lowest_source + 1
+        block.layer = 0 if block.pinned == "top" else highest_layer(block)
     last = 1 + max((block.layer for block in blocks if not block.pinned), default=0)
     highest_user: dict[Block, int] = {}
     for block in reversed(blocks):
         if block.pinned == "bottom":
             block.layer = last
-        elif not block.pinned and block in highest_user and len(block.entries) <= 1:
+        elif not block.pinned and block in highest_user:
             block.layer = highest_user[block] - 1
         for value in block.entries:
             highest_user[sources[value]] = min(block.layer, highest_user.get(sources[value], block.layer))
+    for block in blocks:
+        if not block.pinned and (len(block.entries) > 1 or (block.entries and not block.exits)):
+            block.layer = highest_layer(block)
+    return sources
 
 
-def _link(blocks: Sequence[Block], sources: dict[Any, Block], reach: int, tag: Callable[[Any], Block]) -> list[Block]:
+def _link(
+    blocks: Sequence[Block], sources: dict[Any, Block], distant: Container[Use], tag: Callable[[Any], Block]
+) -> list[Block]:
     """Join neighbouring layers, and return the waypoints and tags that this takes. A value's users share one trunk."""
     added = []
     trunks = {value: [source] for value, source in sources.items()}
-    for block in blocks:
+    for position, block in enumerate(blocks):
         for value in block.entries:
             trunk = trunks[value]
             span = block.layer - trunk[0].layer
-            if span > reach:
-                added.append(tag(value))
-                added[-1].layer = block.layer - 1
-                _join(added[-1], block, value)
+            if (position, value) in distant:
+                if not block.has_own_tags:
+                    added.append(tag(value))
+                    added[-1].layer = block.layer - 1
+                    _join(added[-1], block, value)
                 continue
             while len(trunk) < span:
                 added.append(waypoint([value], [value]))
@@ -147,7 +181,7 @@ def _wish(block: Block, links: list[_Link]) -> tuple[float, float]:
     """The x that makes the block's wires straightest, and how much that matters. Trunks matter most."""
     total, weight = -block.width / 2 * _CENTRING, _CENTRING
     for other, shift, _ in links:
-        pull = 4 if block.content is None and other.content is None else 1
+        pull = _TRUNK_PULL if block.content is None and other.content is None else 1
         total, weight = total + pull * (other.x + shift), weight + pull
     return total / weight, weight
 

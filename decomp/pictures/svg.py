@@ -7,7 +7,7 @@ from html import escape
 from typing import NamedTuple
 
 from decomp.pictures.diagram import GROUP, WIRE, Box, Colours, Group, diagram_of
-from decomp.pictures.layout import Block, Layout, Wire, arrange, waypoint
+from decomp.pictures.layout import Block, Layout, Wire, arrange, distant_uses, waypoint
 from primitives import Graph, Value
 
 _FONT_SIZE = 12
@@ -17,8 +17,8 @@ _LINE = 16
 _PADDING = 9
 _MARGIN = 16
 _HEADER = 26
-#: How many layers a wire may pass: among groups, which are tall, and inside one.
-_OUTER_REACH, _INNER_REACH = 8, 24
+#: How far down a wire may run, about a screenful, before a tag stands for it.
+_REACH = 560
 _TEXT, _MUTED, _HEADING = "#0f172a", "#586579", "#b45309"
 _ARROW = (
     '<marker id="decomp-arrow" viewBox="0 0 6 6" refX="5" refY="3" markerWidth="5" markerHeight="5" orient="90">'
@@ -31,14 +31,23 @@ class _Frame(NamedTuple):
 
     group: Group
     inside: Layout
+    #: Where each wire crosses the heading.
+    crossings: Mapping[Value, float]
 
 
 def to_svg(graph: Graph) -> str:
     parts, names = diagram_of(graph)
     boxes = [box for part in parts for box in (part.boxes if isinstance(part, Group) else [part])]
     uses = Counter(value for box in boxes for value in box.takes)
-    blocks = [_group_block(part, uses, names) if isinstance(part, Group) else _box_block(part) for part in parts]
-    layout = arrange(blocks, _OUTER_REACH, lambda value: _tag_block(value, names))
+    sketches = [_group_sketch(part, uses) if isinstance(part, Group) else _box_block(part) for part in parts]
+    distant = distant_uses(sketches, _REACH)
+    near = [{value for value in each.entries if (at, value) not in distant} for at, each in enumerate(sketches)]
+    wired = set().union(*near)
+    blocks = [
+        _group_block(sketch, wired_in, wired, names) if isinstance(sketch.content, Group) else sketch
+        for sketch, wired_in in zip(sketches, near)
+    ]
+    layout = arrange(blocks, distant, lambda value: _tag_block(value, names))
     width, height = round(layout.width + 2 * _MARGIN), round(layout.height + 2 * _MARGIN)
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '
@@ -70,18 +79,32 @@ def _tag_block(value: Value, names: Mapping[Value, str]) -> Block:
     return Block(width, _LINE + 2, {}, {value: width / 2}, names[value])
 
 
-def _group_block(group: Group, uses: Mapping[Value, int], names: Mapping[Value, str]) -> Block:
-    """One block, with a port wherever a wire of the inside meets its edge."""
+def _group_sketch(group: Group, uses: Mapping[Value, int]) -> Block:
+    """What enters and leaves a group, and about how tall it is. That decides which of its wires are drawn."""
     own_uses = Counter(value for box in group.boxes for value in box.takes)
-    own = dict.fromkeys(value for box in group.boxes for value in box.gives)
-    entries = {value: waypoint([], [value], "top") for value in own_uses if value not in own}
-    exits = {value: waypoint([value], [], "bottom") for value in own if uses[value] > own_uses[value]}
-    blocks = [*entries.values(), *map(_box_block, group.boxes), *exits.values()]
-    inside = arrange(blocks, _INNER_REACH, lambda value: _tag_block(value, names))
+    depths: dict[Value, int] = {}
+    for box in group.boxes:
+        depths |= dict.fromkeys(box.gives, 1 + max((depths.get(value, 0) for value in box.takes), default=0))
+    entries = dict.fromkeys((value for value in own_uses if value not in depths), 0.0)
+    exits = dict.fromkeys((value for value in depths if uses[value] > own_uses[value]), 0.0)
+    return Block(0, 4 * _LINE * (1 + max(depths.values(), default=0)), entries, exits, group)
+
+
+def _group_block(sketch: Block, wired_in: set[Value], wired_out: set[Value], names: Mapping[Value, str]) -> Block:
+    """One block, with a port wherever a wire of the inside meets its edge."""
+    group: Group = sketch.content
+    entries = {value: waypoint([], [value], "top") for value in sketch.entries if value in wired_in}
+    tags = [_tag_block(value, names) for value in sketch.entries if value not in wired_in]
+    exits = {value: waypoint([value], [], "bottom") for value in sketch.exits if value in wired_out}
+    blocks = [*entries.values(), *tags, *map(_box_block, group.boxes), *exits.values()]
+    distant = {(at, value) for at, value in distant_uses(blocks, _REACH) if value not in entries}
+    inside = arrange(blocks, distant, lambda value: _tag_block(value, names))
     width = max(inside.width, _width(f"{group.title} {group.aside}")) + 2 * _MARGIN
     left = (width - inside.width) / 2
     top, bottom = ({value: left + port.x for value, port in ports.items()} for ports in (entries, exits))
-    return Block(width, _HEADER + inside.height, top, bottom, _Frame(group, inside))
+    height = _HEADER + inside.height + (0 if exits else _MARGIN)
+    frame = _Frame(group, inside, top)
+    return Block(width, height, sketch.entries | top, sketch.exits | bottom, frame, has_own_tags=True)
 
 
 def _draw(layout: Layout, left: float, top: float) -> Iterator[str]:
@@ -117,12 +140,11 @@ def _draw_box(block: Block, box: Box) -> str:
 
 
 def _draw_frame(block: Block, frame: _Frame) -> Iterator[str]:
-    group, inside = frame
+    group, inside, crossings = frame
     yield f'<g class="group">{_rectangle(block, GROUP, 10)}'
-    for offset in block.entries.values():
-        strength = (
-            0.25 if offset < _MARGIN + _width(f"{group.title} {group.aside}") else 1.2
-        )  # faint behind the heading
+    for offset in crossings.values():
+        is_behind_heading = offset < _MARGIN + _width(f"{group.title} {group.aside}")
+        strength = 0.25 if is_behind_heading else 1.2
         yield f'<path d="M{block.x + offset:.1f} {block.y:.1f}v{_HEADER}" stroke="{WIRE}" stroke-width="{strength}"/>'
     yield _heading(block.x + _PADDING + 2, block.y + _LINE + 2, group.title, group.aside, _HEADING)
     yield from _draw(inside, block.x + (block.width - inside.width) / 2, block.y + _HEADER)

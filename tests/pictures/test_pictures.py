@@ -1,6 +1,8 @@
 import html
 import itertools
 import re
+import shutil
+import subprocess
 import xml.etree.ElementTree as ET
 
 import networkx
@@ -82,6 +84,21 @@ def test_each_operand_gets_an_arrow():
     graph = training_step()
     arrows = [path for path in ET.fromstring(to_svg(graph)).iter(f"{SVG}path") if path.get("marker-end")]
     assert len(arrows) == len(graph.outputs) + sum(len(set(node.inputs) - {None}) for node in graph.nodes)
+
+
+def test_a_distant_value_is_named_by_a_tag_in_the_group_that_uses_it():
+    low = decomp.decompose(training_step())
+    last = parts(ET.fromstring(to_svg(low)), "group")[-1]
+    assert texts(last)[:2] == ["conv_grad", "encoder"]
+    assert ["volume"] in map(texts, parts(last, "tag"))
+
+
+def test_graphviz_draws_the_dot_file():
+    if not shutil.which("dot"):
+        pytest.skip("Graphviz is not installed.")
+    for name in NAMES:
+        drawn = subprocess.run(["dot", "-Tsvg"], input=to_dot(graph_named(name)), capture_output=True, text=True)
+        assert drawn.returncode == 0 and name in texts(ET.fromstring(drawn.stdout))
 
 
 def test_a_deep_training_step_gives_a_picture_of_linear_size():
