@@ -53,6 +53,10 @@ def fix_sizes(graph: Graph, sizes: Mapping[str, int]) -> Graph:
             builder.input(name, TensorType(value.dtype, map_sizes(value.shape, fix)), graph.stored.get(name))
             for name, value in graph.inputs.items()
         ]
+        for name, array in graph.stored.items():
+            type = builder.inputs[name].type
+            if any(isinstance(size, int) and size != actual for size, actual in zip(type.shape, array.shape)):
+                raise ShapeError(f"These sizes make {name} {type}, but its stored value is {TensorType.of(array)}.")
         builder.frozen.update(graph.frozen)
         outputs = replay(graph, inputs, lambda node: node.attrs.map_sizes(fix))
     return builder.finish(dict(zip(graph.outputs, outputs)), replace(graph.provenance, composite=None, examples={}))
