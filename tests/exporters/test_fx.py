@@ -42,6 +42,13 @@ def test_stored_names_that_a_module_cannot_have_are_changed():
     assert module(torch.ones(1, 2))[0][0, 0] == np.prod(range(2, 2 + len(names)))
 
 
+def test_arguments_stay_apart_where_fx_would_give_them_one_name():
+    graph = decomp.trace(lambda **x: list(x.values()), **dict.fromkeys(["X", "x", "input", "input_1"], "i64[]"))
+    module = decomp.to_torch(graph)
+    for twin in (module, copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
+        assert [each.item() for each in twin(*torch.arange(4))] == [0, 1, 2, 3]
+
+
 def test_the_module_follows_to_and_survives_copying():
     module = decomp.to_torch(scaling(["weight"]))
     for twin in (copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
@@ -71,6 +78,17 @@ def test_pytorch_can_trace_the_module_with_symbolic_sizes():
     assert torch.equal(traced(x)[0], torch.max_pool1d(x, 2).flatten())
 
 
+def test_pytorch_can_export_the_module_with_dynamic_sizes():
+    batch = {0: torch.export.Dim.DYNAMIC}
+    program = torch.export.export(decomp.to_torch(scaling(["weight"])), (torch.ones(3, 2),), dynamic_shapes=[batch])
+    assert program.module()(torch.ones(5, 2))[0].tolist() == [[2, 3]] * 5
+
+
+def test_torch_compile_takes_the_module_whole():
+    compiled = torch.compile(decomp.to_torch(scaling(["weight"])), backend="eager", fullgraph=True, dynamic=True)
+    assert compiled(torch.ones(5, 2))[0].tolist() == [[2, 3]] * 5
+
+
 def test_outputs_share_no_memory():
     def views(x):
         twice = x * 2
@@ -89,5 +107,5 @@ def test_autograd_sees_through_the_module_and_stops_where_the_graph_does():
 
 @pytest.mark.parametrize("wrong", [torch.ones(3, 1), torch.ones(3, 2).double(), torch.ones(1, 3, 2)])
 def test_a_wrong_shape_or_dtype_raises(wrong):
-    with pytest.raises(RuntimeError, match=r"x should be f32\[N, 2\]|dtype mismatch"):
+    with pytest.raises(RuntimeError, match=r"x should be f32\[N, 2\]|dtype mismatch|number of dimensions"):
         decomp.to_torch(scaling([]))(wrong)

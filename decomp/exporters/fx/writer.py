@@ -57,18 +57,19 @@ class Writer(SizeWriter[Any]):
         self.root = nn.Module()
         self.constants: list[str] = []
         self._inputs: dict[str, fx.Node] = {}
+        self._extents: dict[tuple[str, int], fx.Node] = {}
         taken = set(_IN_SCOPE)
         for name in graph.inputs:
             if name not in graph.stored:
                 argument = _free_name(name if name[:1].isalpha() else f"x{name}", taken)
-                taken.add(argument)
                 self._inputs[name] = self.graph.placeholder(argument)
+                taken |= {argument, self._inputs[name].name}  # FX copies `X` to `x`, and `input` to `input_1`
         for name, array in graph.stored.items():
             trained = graph.inputs[name].dtype.is_float and name not in graph.frozen
             self._inputs[name] = self._hold(name, array, trained)
         self.nodes: dict[Value, fx.Node] = {value: self._inputs[name] for name, value in graph.inputs.items()}
         #: New tensors are made on this one's device.
-        self.anchor = next(iter(self._inputs.values()), None) or self.constant(np.zeros(()))
+        self.anchor = next(iter(self._inputs.values()), None) or self.constant(np.zeros((), bool))
 
     def _hold(self, name: str, array: Array, trained: bool = False) -> fx.Node:
         *folders, leaf = name.split(".")
@@ -106,7 +107,9 @@ class Writer(SizeWriter[Any]):
         return value
 
     def extent(self, input: str, axis: int) -> Any:
-        return self.op(aten.sym_size.int, self._inputs[input], axis)
+        if (input, axis) not in self._extents:
+            self._extents[input, axis] = self.op(aten.sym_size.int, self._inputs[input], axis)
+        return self._extents[input, axis]
 
     def apply(self, operation: Operation, a: Any, b: Any) -> Any:
         return self.op(_ARITHMETIC[operation], a, b)
@@ -120,10 +123,9 @@ class Writer(SizeWriter[Any]):
 
     def check_type(self, name: str, value: Value) -> None:
         """ATen would broadcast or promote its way past a wrong rank, fixed size or dtype."""
-        fixed = [(axis, size) for axis, size in enumerate(value.shape) if isinstance(size, int)]
-        found = [self.op(aten.dim.default, value), *(self.extent(name, axis) for axis, _ in fixed)]
-        for actual, wanted in zip(found, [value.ndim, *(size for _, size in fixed)]):
-            self.op(
-                aten._assert_scalar.default, self.op(operator.eq, actual, wanted), f"{name} should be {value.type}."
-            )
         self.op(aten._assert_tensor_metadata.default, value, dtype=torch_dtype(value.dtype))
+        self.op(aten.permute.default, value, list(range(value.ndim)))  # a test of the rank that PyTorch can trace
+        for axis, size in enumerate(value.shape):
+            if isinstance(size, int):
+                fits = self.op(operator.eq, self.extent(name, axis), size)
+                self.op(aten._assert_scalar.default, fits, f"{name} should be {value.type}.")
