@@ -32,10 +32,32 @@ class XlaModule:
 
     def _compile(self, types: Sequence[tuple[tuple[int, ...], Any]]) -> Any:
         with mlir.make_ir_context(), ir.Location.unknown():
-            module = ir.Module.parse(self._text)
-            _call_with(module, [ir.RankedTensorType.get(shape, mlir.dtype_to_ir_type(dtype)) for shape, dtype in types])
-            refined = str(mlir.refine_polymorphic_shapes(module))
+            static = [ir.RankedTensorType.get(shape, mlir.dtype_to_ir_type(dtype)) for shape, dtype in types]
+            try:
+                refined = _refined(ir.Module.parse(self._text), static)
+            except ValueError:  # an op may object to the sizes before an assertion can name the fault
+                _refined(_assertions_of(ir.Module.parse(self._text)), static)
+                raise
         return self._client.compile_and_load(refined, _jax.DeviceList((self._device,)), _jax.CompileOptions())
+
+
+def _refined(module: Any, types: Sequence[Any]) -> str:
+    _call_with(module, types)
+    return str(mlir.refine_polymorphic_shapes(module))
+
+
+def _assertions_of(module: Any) -> Any:
+    """Cut `@main` off after its last assertion on sizes."""
+    main = ir.SymbolTable(module.operation)["main"]
+    for op in reversed(list(main.entry_block.operations)):
+        if "error_message" in op.attributes:
+            break
+        op.erase()
+    main.function_type = ir.TypeAttr.get(ir.FunctionType.get(main.type.inputs, []))
+    main.res_attrs = ir.ArrayAttr.get([])
+    with ir.InsertionPoint(main.entry_block):
+        func.ReturnOp([])
+    return module
 
 
 def _call_with(module: Any, types: Sequence[Any]) -> None:
