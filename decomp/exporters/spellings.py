@@ -29,5 +29,9 @@ def on_floats(node: Node) -> bool:
     return node.output.dtype.is_float
 
 
+def on_integers(node: Node) -> bool:
+    return node.output.dtype.is_integer
+
+
 def in_f32(node: Node) -> bool:
     return node.output.dtype.compute is DType.F32

@@ -139,10 +139,11 @@ def test_an_index_out_of_range_fails(route, position, tmp_path):
 
 
 @pytest.mark.parametrize("route", ALL)
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_strided_grouped_convolution_has_the_gradients_of_pytorch(route, dtype, tmp_path):
-    settings = dict(stride=(2, 3), padding=(1, 2), dilation=(2, 1), groups=2)
-    x, weight = (torch.randint(-3, 4, shape).double().requires_grad_() for shape in [(2, 4, 19, 23), (6, 2, 3, 2)])
+@pytest.mark.parametrize(("dtype", "filters", "groups"), [(np.float32, 6, 2), (np.float64, 12, 2), (np.float32, 8, 4)])
+def test_a_strided_grouped_convolution_has_the_gradients_of_pytorch(route, dtype, filters, groups, tmp_path):
+    settings = dict(stride=(2, 3), padding=(1, 2), dilation=(2, 1), groups=groups)
+    shapes = (2, 4, 19, 23), [filters, 4 // groups, 3, 2]
+    x, weight = (torch.randint(-3, 4, shape).double().requires_grad_() for shape in shapes)
     out = torch.conv2d(x, weight, **settings)
     expected = [out, *torch.autograd.grad(out, [x, weight], out)]
 
@@ -150,7 +151,7 @@ def test_a_strided_grouped_convolution_has_the_gradients_of_pytorch(route, dtype
         out = ops.conv(x, weight, **settings)
         return out, *ops.conv_grad(x, weight, out, **settings)[:2]
 
-    graph = decomp.trace(step, x=f"{dtype.__name__}[N, 4, H, W]", weight=f"{dtype.__name__}[6, 2, 3, 2]")
+    graph = decomp.trace(step, x=f"{dtype.__name__}[N, 4, H, W]", weight=f"{dtype.__name__}{shapes[1]}")
     function = exported(graph, route, tmp_path, dict(N=2, H=19, W=23) if route == "iree" else None)
     results = function({"x": x.detach().numpy().astype(dtype), "weight": weight.detach().numpy().astype(dtype)})
     assert [result.tolist() for result in results] == [tensor.tolist() for tensor in expected]
@@ -160,7 +161,7 @@ def test_a_strided_grouped_convolution_has_the_gradients_of_pytorch(route, dtype
 @pytest.mark.parametrize("dtype", ["f16", "f32", "f64"])
 def test_the_ops_that_a_target_keeps_equal_their_rules(route, dtype, tmp_path):
     target = Target.of("onnx" if route == "onnxruntime" else "stablehlo")
-    kept = [getattr(ops, name) for name in sorted(target.ops - p.NAMES)]
+    kept = [getattr(ops, name) for name in sorted(target.ops - p.NAMES) if "bitwise" not in name]
     graph = decomp.trace(
         lambda x, y: {op.name: op(*[x, y][: len(op.input_names)]) for op in kept}, x=f"{dtype}[N, C]", y=f"{dtype}[C]"
     )
@@ -174,3 +175,22 @@ def test_the_ops_that_a_target_keeps_equal_their_rules(route, dtype, tmp_path):
         np.testing.assert_allclose(
             result, wanted, rtol=(1 if dtype == "f16" else 40) * limits.eps, atol=limits.tiny, err_msg=name
         )
+
+
+@pytest.mark.parametrize("route", ALL)
+def test_bitwise_ops_are_numpys_in_every_integer_dtype(route, tmp_path):
+    def combine(**numbers):
+        binary = ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor
+        return [each for x in numbers.values() for each in (*(op(x, x[0]) for op in binary), ops.bitwise_not(x))]
+
+    words = np.array([[LOWEST, HIGHEST, -1], [0x5A5A5A5A5A5A5A5A, 0, -77]])
+    arrays = {dtype: words.astype(dtype) for dtype in ("int8", "uint8", "int32", "int64")}
+    expected = [each for x in arrays.values() for each in (x & x[0], x | x[0], x ^ x[0], ~x)]
+    for result, wanted in zip(run(route, tmp_path, combine, **arrays), expected, strict=True):
+        np.testing.assert_array_equal(result, wanted, strict=True)
+
+
+@pytest.mark.parametrize("route", DYNAMIC)
+def test_a_sum_over_several_long_axes_keeps_its_digits(route, tmp_path):
+    (total,) = run(route, tmp_path, lambda x: p.reduce_sum(x), x=np.full((1000, 1001), 0.1, np.float32))
+    assert total == pytest.approx(100_100, rel=2e-5)

@@ -85,6 +85,32 @@ def test_names_that_onnx_cannot_keep_are_all_listed(path):
     assert not list(path.parent.iterdir())
 
 
+def test_a_graph_without_outputs_is_refused(path):
+    with pytest.raises(decomp.DecompError, match="needs an output"):
+        decomp.export(decomp.trace(lambda x: [], x="f32[N]"), path)
+
+
+def test_a_size_cannot_be_fixed_against_a_stored_value(path):
+    with Builder() as builder:
+        weight = builder.input("weight", "f32[K]", np.ones(3, np.float32))
+    with pytest.raises(decomp.ShapeError, match=r"make weight f32\[5\], but its stored value is f32\[3\]"):
+        decomp.export(builder.finish({"out": weight}), path, {"K": 5})
+
+
+def test_an_exported_step_loads_again(path):
+    def loss(x, weight):
+        return ops.mean(
+            ops.max_pool(ops.conv(x, weight, stride=2), kernel_size=2) * p.uniform(p.constant(7), [4, 1, 1], 0)
+        )
+
+    graph = decomp.grad(decomp.trace(loss, x="f32[N, 2, H, W]", weight="f32[4, 2, 3, 3]"))
+    decomp.export(graph, path)
+    rng = np.random.default_rng(0)
+    arrays = [rng.standard_normal(shape, np.float32) for shape in [(2, 2, 12, 7), (4, 2, 3, 3)]]
+    for loaded, original in zip(*(decomp.compile(each, "numpy")(*arrays) for each in (decomp.load(path), graph))):
+        np.testing.assert_allclose(loaded, original, atol=1e-6)
+
+
 def test_broadcasts_are_left_to_the_ops(path):
     graph = decomp.trace(lambda x, bias: p.where(x <= 0, 0, 2 * x + bias), x="f32[N, C]", bias="f32[C]")
     assert not op_types(graph, path).keys() & {"Expand", "Concat", "Less", "Or"}
@@ -108,7 +134,7 @@ def test_a_convolution_and_its_gradients_use_the_runtimes_own_kernels(path):
         return ops.conv_grad(x, weight, out, stride=2, padding=1)
 
     counts = op_types(decomp.trace(step, x="f32[N, 4, H, W]", weight="f32[8, 4, 3, 3]"), path)
-    assert (counts["Conv"], counts["ConvTranspose"], counts["MatMul"]) == (1, 1, 1)
+    assert (counts["Conv"], counts["ConvTranspose"], counts["MatMul"]) == (1, 1, 3 * 3)
     assert not counts.keys() & {"GatherElements", "ScatterElements", "Range"}
 
 

@@ -1,5 +1,6 @@
 """Lowerings of `convolve`, to what convolution kernels take: fixed filters, fixed padding, and no empty image."""
 
+import itertools
 import math
 from collections.abc import Collection
 
@@ -14,7 +15,7 @@ from primitives.arrays import move_axis, spread
 from primitives.checks import known, simplified
 from primitives.contractions import Pairs, padded_extents
 from primitives.windows import Steps
-from shape_infer import Size, ge, maximum, product, window_span
+from shape_infer import Size, ge, le, maximum, product, window_span
 
 #: A filter with more taps than this, and than its result has positions, is taken for the gradient of an image.
 LARGEST_USUAL_FILTER = 49
@@ -36,15 +37,48 @@ def _is_weight_gradient(node: Node) -> bool:
     return not isinstance(taps, int) or (taps > max(counts, LARGEST_USUAL_FILTER) and max(node.attrs["stride"]) == 1)
 
 
-def _as_matmul(node: Node) -> Value:
+def _grouped_image(node: Node) -> Value:
+    """The input with all its zeros put in, as `[groups, batch, channels, ...]`."""
     x, weight = node.inputs
-    stride, padding, dilation, spacing, groups = node.attrs.values()
-    (batch, _, *counts), (filters, channels, *taps) = node.output.shape, weight.shape
+    _, padding, _, spacing, groups = node.attrs.values()
     extents = padded_extents(x.shape[2:], padding, spacing)
     for axis, gap in enumerate(spacing, 2):
         x = spread(x, axis, gap)
     x = _fit_image(x, [low for low, _ in padding], list(map(positive_part, extents)))
-    x = move_axis(x.reshape(batch, groups, channels, *x.shape[2:]), 1, 0)
+    return move_axis(x.reshape(x.shape[0], groups, weight.shape[1], *x.shape[2:]), 1, 0)
+
+
+def _row_products(a: Value, b: Value) -> Value:
+    """`a @ b.mT`. Matrix kernels are slow on a single row, as a depthwise convolution has."""
+    return p.reduce_sum(a * b, -1)[..., None] if b.shape[-2] == 1 else a @ b.mT
+
+
+def _by_positions(node: Node) -> Value | None:
+    """A product for each position of a weight gradient, which saves joining their slices, but reads the filter again.
+
+    That pays unless the filter has many more rows than a slice.
+    """
+    weight, (stride, _, dilation, _, groups) = node.inputs[1], node.attrs.values()
+    (batch, _, *counts), (filters, channels, *taps) = node.output.shape, weight.shape
+    if not (_is_weight_gradient(node) and known(le(product(counts), LARGEST_USUAL_FILTER))):
+        return None
+    if not known(le(filters // groups, 2 * batch)):
+        return None
+    x, depth = _grouped_image(node), channels * product(taps)
+    rows = weight.reshape(groups, filters // groups, depth)
+    starts = itertools.product(*(range(0, int(count) * step, step) for count, step in zip(counts, stride)))
+    slices = (p.slice(x, [0, 0, 0, *start], [groups, batch, channels, *taps], [1, 1, 1, *dilation]) for start in starts)
+    out = p.concat([_row_products(rows, each.reshape(groups, batch, depth))[..., None] for each in slices], axis=-1)
+    return move_axis(out.reshape(filters, batch, *counts), 1, 0)
+
+
+#: For a runtime that runs op by op. A compiler fuses the slices with their joining.
+weight_gradient_by_positions = Lowering([p.convolve], _by_positions)
+
+
+def _as_matmul(node: Node) -> Value:
+    x, weight, (stride, _, dilation, _, groups) = _grouped_image(node), node.inputs[1], node.attrs.values()
+    (batch, _, *counts), (filters, channels, *taps) = node.output.shape, weight.shape
     depth, positions = channels * product(taps), batch * product(counts)
     if _is_weight_gradient(node):  # one slice for each position of the result, not for each tap
         columns = (

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from decomp import ops
 from decomp.exporters.onnx.writer import Writer
-from decomp.exporters.spellings import Spellings, in_f32, on_floats
+from decomp.exporters.spellings import Spellings, in_f32, on_floats, on_integers
 from primitives import Node, Value
 from primitives.op import Op
+from shape_infer import Size
 
 
 def _along_one_axis(node: Node) -> bool:
@@ -19,11 +20,13 @@ def _with_fixed_settings(node: Node) -> bool:
 
 _IN_ANY_FLOAT = {ops.relu: "Relu", ops.maximum: "Max", ops.minimum: "Min", ops.ceil: "Ceil", ops.round: "Round"}
 _IN_F32 = (ops.tan, ops.asin, ops.acos, ops.sinh, ops.cosh, ops.asinh, ops.acosh, ops.atanh)
+_ON_BITS = (ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor, ops.bitwise_not)
 
 #: Which nodes of each op stay whole.
 KEPT: dict[Op, Callable[[Node], bool]] = {
-    **dict.fromkeys(_IN_ANY_FLOAT, on_floats),
+    **dict.fromkeys([*_IN_ANY_FLOAT, ops.fmod, ops.tril, ops.triu], on_floats),
     **dict.fromkeys(_IN_F32, in_f32),
+    **dict.fromkeys(_ON_BITS, on_integers),
     ops.softmax: _along_one_axis,
     ops.log_softmax: lambda node: _along_one_axis(node) and in_f32(node),
     ops.leaky_relu: lambda node: _with_fixed_settings(node) and in_f32(node),
@@ -32,13 +35,28 @@ KEPT: dict[Op, Callable[[Node], bool]] = {
 
 SPELLINGS = Spellings()
 SPELLINGS.one_to_one(
-    _IN_ANY_FLOAT | {op: op.name.capitalize() for op in _IN_F32},
+    _IN_ANY_FLOAT | {op: op.name.title().replace("_", "") for op in (*_IN_F32, *_ON_BITS)},
     lambda op_type, w, out, *inputs: w.op(op_type, *inputs),
 )
 SPELLINGS.one_to_one(
     {ops.softmax: "Softmax", ops.log_softmax: "LogSoftmax"},
     lambda op_type, w, out, x, axis, **_: w.op(op_type, x, axis=axis),
 )
+
+
+@SPELLINGS.of(ops.fmod)
+def _(w: Writer, out: Value, x: Value, y: Value) -> str:
+    return w.op("Mod", x, y, fmod=1)
+
+
+@SPELLINGS.of(ops.tril)
+def _(w: Writer, out: Value, x: Value, offset: Size) -> str:
+    return w.op("Trilu", x, w.scalar(offset), upper=0)
+
+
+@SPELLINGS.of(ops.triu)
+def _(w: Writer, out: Value, x: Value, offset: Size) -> str:
+    return w.op("Trilu", x, w.scalar(offset), upper=1)
 
 
 @SPELLINGS.of(ops.leaky_relu)

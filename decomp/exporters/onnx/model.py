@@ -27,6 +27,8 @@ ALIGNMENT = 4096
 
 
 def write_model(graph: Graph, path: Path) -> None:
+    if not graph.outputs:
+        raise DecompError("An ONNX model needs an output, but this graph has none.")
     _check_names(graph)
     writer = _write_nodes(with_implicit_broadcasts(lower(graph, LOWERINGS)))
     read = {name for node in writer.nodes for name in node.inputs}

@@ -67,6 +67,7 @@ LOWERINGS = [
     movement.gather_whole_rows,
     windows.window_by_axes,
     windows.fold_by_axes,
+    convolution.weight_gradient_by_positions,
     convolution.convolving([F32]),
     convolution.input_dilation_as_transposed,
 ]
@@ -165,7 +166,11 @@ def _(w: Writer, out: Value, *parts: Value, axis: int) -> str:
 
 @SPELLINGS.of(p.reduce_sum)
 def _(w: Writer, out: Value, x: Value, axes: Sequence[int]) -> str:
-    return w.op("ReduceSum", x, w.vector(axes), keepdims=0)
+    total = w.names[x]
+    # ONNX Runtime adds one element after another, so two short sums lose far fewer digits than one long one.
+    for part in filter(None, (axes[len(axes) // 2 :], axes[: len(axes) // 2])):
+        total = w.op("ReduceSum", total, w.vector(part), keepdims=0)
+    return total
 
 
 @SPELLINGS.of(p.reduce_max)
