@@ -1,5 +1,9 @@
 """What `export` does for every format."""
 
+import os
+import resource
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -44,17 +48,50 @@ def test_bad_sizes_are_refused_and_the_earlier_file_stays(graph, suffix, sizes, 
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
 
 
-@pytest.mark.parametrize("suffix", [".onnx", ".mlir"])
-def test_a_full_disk_leaves_the_earlier_file_whole(graph, suffix, tmp_path, monkeypatch):
-    def full(descriptor):
-        raise OSError(28, "No space left on device")
+def scaled_by(number):
+    return decomp.trace(lambda x: x * np.full(2000, number, np.float32), x="f32[N, 2000]")
 
-    path = tmp_path / f"graph{suffix}"
-    path.write_text("earlier")
-    monkeypatch.setattr("os.fsync", full)
-    with pytest.raises(decomp.DecompError, match="No space left"):
-        decomp.export(graph, path)
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+@pytest.fixture(params=["graph.onnx", "graph.mlir", "with_external_data.onnx"])
+def earlier(request, tmp_path, monkeypatch):
+    if "external" in request.param:
+        monkeypatch.setattr("decomp.exporters.onnx.model.MAX_INLINE_BYTES", 0)
+    decomp.export(scaled_by(2), tmp_path / request.param)
+    return tmp_path / request.param
+
+
+def test_a_write_that_runs_out_of_room_leaves_the_earlier_files_whole(earlier):
+    before, limits = contents(earlier.parent), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(decomp.DecompError, match="Nothing was changed"):
+        try:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
+            decomp.export(scaled_by(3), earlier)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert contents(earlier.parent) == before
+
+
+def test_an_export_interrupted_at_its_last_step_leaves_the_earlier_files_whole(earlier, monkeypatch):
+    def replace(source, target, replace=os.replace):
+        if Path(target).name == earlier.name:
+            raise KeyboardInterrupt
+        replace(source, target)
+
+    before = contents(earlier.parent)
+    monkeypatch.setattr("os.replace", replace)
+    with pytest.raises(KeyboardInterrupt):
+        decomp.export(scaled_by(3), earlier)
+    assert contents(earlier.parent) == before
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".mlir"])
+def test_a_missing_folder_is_named(graph, suffix, tmp_path):
+    with pytest.raises(decomp.DecompError, match="folder does not exist"):
+        decomp.export(graph, tmp_path / "missing" / f"graph{suffix}")
 
 
 @pytest.mark.parametrize(("name", "complaint"), [("graph.pb", "should end in .onnx"), ("graph.dg", "Use save")])

@@ -11,14 +11,10 @@ import decomp
 from tests.exporters.routes import DYNAMIC, exported
 from tests.models.zoo import ZOO, eager_step
 
+FIRST = ["resnet", "gpt2", "unet3d"]
 #: Always run. The others are in the sweep.
-SAMPLE = {
-    "onnxruntime": ["resnet", "gpt2", "unet3d"],
-    "fx": ["resnet", "gpt2", "unet3d"],
-    "xla": ["gpt2", "unet3d"],
-    "iree": ["gpt2"],
-}
-CASES = [(name, route) for name in ZOO for route in DYNAMIC] + [(name, "iree") for name in ("resnet", "gpt2", "unet3d")]
+SAMPLE = {"onnxruntime": FIRST, "fx": FIRST, "xla": ["gpt2", "unet3d"], "iree": ["gpt2"]}
+CASES = [(name, route) for name in ZOO for route in DYNAMIC] + [(name, "iree") for name in FIRST]
 
 
 @cache
@@ -41,12 +37,24 @@ def assert_close(results, expected):
 )
 def test_a_training_step_matches_eager_pytorch(name, route, tmp_path):
     model, (module, graph) = ZOO[name], captured(name)
-    tried = {"iree": model.others[2:3], "xla": model.others[1:3]}.get(route, model.others[:4])
+    tried = {"iree": model.others[2:3], "xla": model.others[1:3]}.get(route, model.others)
     step = exported(graph, route, tmp_path, tried[0] if route == "iree" else None)
     for sizes in tried:
         results = step(dict(zip(graph.inputs, map(torch.Tensor.numpy, model.inputs(**sizes)))))
         expected = eager_step(copy.deepcopy(module).double(), model.inputs(torch.float64, **sizes))
         assert_close(dict(zip(graph.outputs, results)), expected)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name == "gpt2" else pytest.mark.sweep) for name in ZOO]
+)
+def test_dropout_draws_the_masks_of_our_own_executor_in_onnx_runtime(name, tmp_path):
+    model, (_, graph) = ZOO[name], captured(name, dropout=0.1)
+    ours, theirs = decomp.compile(graph, "numpy"), exported(graph, "onnxruntime", tmp_path)
+    for seed, sizes in enumerate(model.others[1:3]):
+        arrays = dict(zip(graph.inputs, map(torch.Tensor.numpy, model.inputs(**sizes))))
+        arrays |= {"seed": np.int64(seed)} if "seed" in graph.inputs else {}
+        assert_close(dict(zip(graph.outputs, theirs(arrays))), dict(zip(graph.outputs, ours(**arrays))))
 
 
 def test_a_model_with_dropout_trains_in_onnx_runtime(tmp_path):
