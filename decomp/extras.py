@@ -9,7 +9,7 @@ from shape_infer import DecompError
 #: command works wherever this project was installed from.
 EXTRAS = {
     "torch": ["torch>=2.13,<2.15"],
-    "onnx": ["onnx>=1.18", "onnxruntime>=1.22"],
+    "onnx": ["onnx>=1.21", "onnxruntime>=1.22"],
     "xla": ["jax==0.10.2", "jaxlib==0.10.2"],
     "iree": ["iree-base-compiler>=3.14", "iree-base-runtime>=3.14"],
     "paddle": ["paddlepaddle>=3.3,<3.4"],
