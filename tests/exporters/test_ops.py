@@ -6,7 +6,7 @@ import pytest
 
 from decomp import ops
 from decomp.composite import COMPOSITES
-from decomp.verification.examples import accepted, examples_of, in_dtype
+from decomp.verification.examples import examples_of, in_dtype
 from decomp.verification.executors import Trial, check_executor
 from decomp.verification.inputs.sampler import Effort
 from decomp.verification.round_trips import round_trip_of_example
@@ -24,7 +24,7 @@ SIZES_TRIED = {"xla": 2, "iree": 1}
 def trials(name, dtype):
     """All of the op's examples in f32, or its first in another dtype."""
     op = COMPOSITES[name]
-    examples = examples_of(op) if dtype is DType.F32 else accepted(op, [in_dtype(examples_of(op)[0], dtype)])
+    examples = examples_of(op) if dtype is DType.F32 else [in_dtype(examples_of(op)[0], dtype)]
     graphs = [round_trip_of_example(op, example).graph for example in examples]
     # An input may be called `out`, and ONNX has one namespace.
     graphs = [restricted(graph, {f"{key}!": value for key, value in graph.outputs.items()}) for graph in graphs]
