@@ -257,8 +257,8 @@ class _Margins:
 @checked(
     *(dict(x="f32[N, C + 1]", target="i64[N, C + 1]", reduction=reduction) for reduction in REDUCTIONS),
     dict(x="f32[4]", target="i64[4]"),
-    reference=lambda torch, x, target, reduction: torch.nn.functional.multilabel_margin_loss(
-        x, target, reduction=reduction
+    reference=lambda torch, x, target, reduction: reduced_in_torch(
+        torch.nn.functional.multilabel_margin_loss(x, target, reduction="none"), reduction
     ),
     kinks=dict(target=(-1,)),
     conventions="A row of target ends at its first negative entry. The gradient is 0 where a lead is 1.",

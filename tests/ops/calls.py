@@ -64,6 +64,8 @@ def draw(op, arguments, seed=0):
         return fact(*map(known.get, inspect.signature(fact).parameters)) if callable(fact) else fact
 
     def array(name, type):
+        if type.size == 0:
+            return np.zeros(type.shape)
         if name in op.spec.draw:
             return ask(op.spec.draw[name])
         usual = (-3, 3) if type.dtype.is_float else (0, 2) if name in ("target", "mask") else (-9, 9)
@@ -72,5 +74,6 @@ def draw(op, arguments, seed=0):
             return rng.integers(low, high, type.shape)
         return rng.uniform(max(low, -4), min(high, 4), type.shape)
 
-    types = {name: type for name, type in arguments.items() if isinstance(type, TensorType)}
-    return {name: np.array(array(name, type)).astype(type.dtype.numpy) for name, type in types.items()}
+    types = [(name, name, arguments[name]) for name in op.input_names if arguments.get(name) is not None]
+    types += [(f"{op.variadic}{at}", op.variadic, type) for at, type in enumerate(arguments.get(op.variadic, ()))]
+    return {key: np.array(array(name, type)).astype(type.dtype.numpy) for key, name, type in types}

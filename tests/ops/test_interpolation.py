@@ -62,12 +62,12 @@ def test_wide_filters_match_pytorch_at_every_size(mode, antialias, align_corners
 
 
 @pytest.mark.parametrize(("mode", "rank"), [("linear", 1), ("linear", 2), ("linear", 3), ("nearest", 2)])
-def test_explicit_scales_place_the_outputs_as_pytorch_does(mode, rank):
+def test_explicit_scales_place_the_outputs_as_pytorch_does(backend, mode, rank):
     rng = np.random.default_rng(rank)
-    for _ in range(8):
+    for _ in range(8 if backend == "numpy" else 1):
         attrs = dict(mode=mode, align_corners=mode == "linear" and bool(rng.integers(4) == 0))
         scales = rng.choice(SCALES, rank).tolist()
-        run = both_directions(rank, "numpy", scales, **attrs)
+        run = both_directions(rank, backend, scales, **attrs)
         for _ in range(6):
             x = rng.standard_normal((2, 1, *(rng.integers(4 if scale < 1 else 1, 10) for scale in scales)))
             out, g, x_grad = torch_vjp(lambda leaf: resize_in_torch(leaf, scale_factor=scales, **attrs), x, rng)  # noqa: B023
