@@ -14,11 +14,12 @@ def runtime_for(program: Program) -> str:
     kinds = " | ".join(f"1 << {kind}" for kind in sorted(program.library_kinds))
     switches = ["PD_API static", "PD_KERNEL static", "PD_SERIAL", f"PD_LIBRARY_STEPS ({kinds or 0})"]
     headers = ["maths.h", "runner.h"]
+    pasted: set[str] = set()
     if program.has_contractions:
         headers.append("contract_impl.h")
     else:
         switches.append("PD_NO_CONTRACTIONS")
-    pasted: set[str] = set()
+        pasted.add("contract.h")
     return "".join([*(f"#define {switch}\n" for switch in switches), *(_paste(name, pasted) for name in headers)])
 
 

@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 
 import decomp
-from primitives.types import BOOL, F32, I64
-from shape_infer import evaluate
+from primitives.builder import Builder
+from primitives.node import Origin
+from primitives.types import BOOL, F32, I64, TensorType
+from shape_infer import evaluate, le, symbol
 from tests.random_graphs import assert_same, random_arrays, random_graph, random_sizes
 
 ROOT = Path(__file__).parents[3]
@@ -17,6 +19,12 @@ PAST_A_VECTOR = (1, 3, 8, 9, 15, 16, 17, 33)
 #: One size long enough for tiles, blocked sums and threads.
 LONG = (70, 300, 1031, 4099, 9001, 40001)
 MOST_ELEMENTS = 120_000
+#: Keywords, macros and our own identifiers; what would end a comment or a string; and names that are spelled alike.
+STRANGE_NAMES = (
+    *("int", "class", "NULL", "errno", "I", "t", "unix", "workspace", "dims", "overflow", "run", "0", "_", "__x"),
+    *("*/ x /*", "a\nb", 'a"b\\', "??/", "%s %n", "${name}", "a\0b", "重み", "偏り", "\u202e", "x" * 300),
+    *("a.b", "a_b", "a b", "a_b_2", "A.B"),
+)
 
 
 def sweep(*values):
@@ -36,6 +44,17 @@ def run(*command, **options):
 
 def run_python(code, **environment):
     return run(sys.executable, "-c", code, cwd=ROOT, env=os.environ | environment)
+
+
+def strangely_named_graph(names=STRANGE_NAMES):
+    """Each name is that of an input, its size, an output, a node's origin and a requirement's reason."""
+    with Builder() as builder:
+        outputs = {}
+        for name in names:
+            with builder.at(Origin(place=name)):
+                builder.require(le(symbol(name), 1000), name)
+                outputs[name] = builder.input(name, TensorType(F32, (symbol(name),))) + 1
+    return builder.finish(outputs)
 
 
 def fused_graph(seed):

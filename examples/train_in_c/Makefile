@@ -1,0 +1,15 @@
+CFLAGS ?= -O2 -Wall -Wextra
+
+run: train
+	./train
+
+train: train.c step.c
+	$(CC) $(CFLAGS) train.c step.c -lm -o train
+
+step.c:
+	decomp demo -o step.c
+
+clean:
+	rm -f train step.c step.h
+
+.PHONY: run clean

@@ -1,0 +1,79 @@
+"""The generated C is right for other processors and compilers than this machine's, and stays within its arrays."""
+
+import platform
+
+import pytest
+
+from decomp.runtime.machine import processor_identity
+from decomp.runtime.native.c_program import Program
+from decomp.runtime.native.libraries import translation_units
+from decomp.runtime.native.toolchain import INCLUDE
+from tests.random_graphs import every_primitive_graph
+from tests.runtime.native.support import check_against_reference, fused_graph, run, run_python, sweep
+from tests.runtime.native.test_maths import check_accuracy, check_narrow_floats
+
+FLAGS = {"native": "", "sse2": "-march=x86-64", "avx2": "-march=x86-64 -mavx2 -mfma", "avx2 alone": "-mavx2"}
+x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="These are x86 instruction sets.")
+
+
+def work_out(seed):
+    check_against_reference(every_primitive_graph(seed), seed)
+    check_against_reference(fused_graph(1000 + seed), seed)
+
+
+def skip_unless_runnable(instructions):
+    if instructions != "native" and instructions.split()[0] not in processor_identity().split():
+        pytest.skip(f"This processor has no {instructions}.")
+
+
+@pytest.fixture(
+    params=[
+        *[("gcc", "sse2"), ("gcc", "avx2"), ("clang", "native")],
+        *map(sweep, [("clang", "sse2"), ("clang", "avx2"), ("gcc", "avx2 alone")]),
+    ],
+    ids=" ".join,
+)
+def build(request, monkeypatch):
+    compiler, instructions = request.param
+    skip_unless_runnable(instructions)
+    monkeypatch.setenv("CC", compiler)
+    monkeypatch.setenv("DECOMP_CFLAGS", FLAGS[instructions])
+
+
+@pytest.mark.parametrize("seed", [0, *map(sweep, range(1, 12))])
+def test_each_build_matches_the_reference(build, seed):
+    work_out(seed)
+
+
+def test_each_build_has_accurate_maths(build):
+    check_accuracy(step=40009)
+    check_narrow_floats()
+
+
+@pytest.mark.parametrize(
+    ("instructions", "seeds"), [("native", [1]), sweep("native", [*range(2, 16)]), sweep("sse2", [*range(16, 24)])]
+)
+def test_runs_are_clean_under_address_and_undefined_behaviour_sanitizers(instructions, seeds):
+    skip_unless_runnable(instructions)
+    code = f"""if True:
+        import os
+        del os.environ["LD_PRELOAD"]  # which would slow the compiler down
+        from tests.runtime.native.test_builds import work_out
+        from tests.runtime.native.test_indices import check_bad_indices
+        check_bad_indices("native")
+        for seed in {seeds}:
+            work_out(seed)
+    """
+    machine = FLAGS[instructions] or ("-march=native" if platform.machine() == "x86_64" else "")
+    flags = f"{machine} -O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+    sanitizer = run("gcc", "-print-file-name=libasan.so").strip()
+    run_python(code, CC="gcc", DECOMP_CFLAGS=flags, LD_PRELOAD=sanitizer, ASAN_OPTIONS="detect_leaks=0")
+
+
+@x86_only
+@pytest.mark.parametrize("compiler", ["gcc", sweep("clang")])
+def test_the_avx512_code_compiles_on_any_x86(compiler, tmp_path):
+    contraction = '#define PD_CONTRACTION pd_contract_f32\n#include "contraction.c"\n'
+    for unit in [*translation_units(Program(every_primitive_graph())), contraction]:
+        flags = ["-O1", "-march=skylake-avx512", "-Wall", "-Wextra", "-Werror", f"-I{INCLUDE}"]
+        run(compiler, *flags, "-x", "c", "-c", "-", "-o", tmp_path / "unit.o", input=unit)
