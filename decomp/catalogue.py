@@ -21,8 +21,8 @@ _INTRODUCTION = """\
 
 The composite ops, `decomp.ops.<name>`. Each works at every rank that makes sense for it, with dynamic sizes. The
 parameters before `*` are tensors, and the rest are static attributes. An op that lists no gradient op gets one derived
-from its body. The foreign names are those of the ops that a frontend translates with it.
-[Primitives](primitives.md) have their own page.
+from its body. A gradient's conventions at ties, kinks and NaN stand under its forward op. The foreign names are those
+of the ops that a frontend translates with it. [Primitives](primitives.md) have their own page.
 """
 
 
@@ -35,13 +35,15 @@ class Entry(NamedTuple):
     description: str
     #: What happens at ties, kinks and NaN.
     conventions: str
+    #: The op's gradient op; and, for a gradient op, its forward op.
     gradient: str
+    forward: str
 
 
 def entry_of(op: Op) -> Entry:
     description = " ".join(inspect.cleandoc(op.__doc__ or "").split())
     if not isinstance(op, Composite):
-        return Entry(op.name, "primitive", "primitives", op.parameter_list(), description, "", "")
+        return Entry(op.name, "primitive", "primitives", op.parameter_list(), description, "", "", "")
     return Entry(
         op.name,
         "gradient" if op.forward else "composite",
@@ -50,6 +52,7 @@ def entry_of(op: Op) -> Entry:
         description,
         op.spec.conventions if op.spec else "",
         op.written_gradient.op.name if op.written_gradient else "",
+        op.forward.name if op.forward else "",
     )
 
 
@@ -100,6 +103,7 @@ def _section(entry: Entry, foreign: Mapping[str, list[str]]) -> Iterator[str]:
     facts = {
         "Conventions": entry.conventions,
         "Gradient": entry.gradient and f"[{entry.gradient}](#{entry.gradient})",
+        "Gradient of": entry.forward and f"[{entry.forward}](#{entry.forward})",
         **{framework: ", ".join(f"`{name}`" for name in names) for framework, names in foreign.items()},
     }
     if any(facts.values()):

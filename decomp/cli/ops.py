@@ -40,7 +40,7 @@ def ops(words: Sequence[str], primitives: bool, markdown: bool, as_json: bool) -
     entries = [entry for entry in chosen if entry.kind == "primitive" or not primitives]
     if as_json:
         print_json([entry._asdict() for entry in entries])
-    elif len(entries) <= _MAX_DETAILED:
+    elif 0 < len(entries) <= _MAX_DETAILED:
         console().print("\n\n".join(map(_in_full, entries)))
     else:
         rows = [(each.name, each.kind, re.split(r"(?<=\.) (?=[A-Z`])", each.description)[0]) for each in entries]

@@ -45,9 +45,9 @@ def decode(data: bytes, name: str) -> str:
 
 
 def _unmarked_encoding(data: bytes) -> str:
-    """UTF-16 shows in the zero byte that each ASCII character has."""
-    even, odd = data[:256:2].count(0), data[1:256:2].count(0)
-    return "utf-8" if even == odd else "utf-16-be" if even > odd else "utf-16-le"
+    """UTF-16 shows in the zero byte that each ASCII character has. A stray zero or two show nothing."""
+    even, odd = data[:4096:2].count(0), data[1:4096:2].count(0)
+    return "utf-8" if abs(even - odd) <= 2 else "utf-16-be" if even > odd else "utf-16-le"
 
 
 def _tidy(text: str) -> str:

@@ -1,14 +1,16 @@
 import re
+import sys
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
+from click.testing import CliRunner
 
 import decomp
 import primitives
-from decomp.cli import COMMANDS
+from decomp.cli import COMMANDS, main
 
 X, G, DX = np.array([[1, 3, 3], [5, 2, 0]], np.float32), np.array([1, 4], np.float32), [[0, 0.5, 0.5], [4, 0, 0]]
 FOUNDING = {"amax_grad", "prelu_grad", "conv_grad", "interpolate_grad", "activation_grad"}
@@ -119,7 +121,8 @@ def test_ops_lists_filters_and_details(cli):
 
 
 def test_the_demo_decomposes_verifies_and_trains_on_changing_sizes(cli):
-    result = cli("demo --steps 30 --backend numpy --json")
+    result = cli("demo --json")
+    assert result["backend"] == "native"
     assert result["before"].keys() >= FOUNDING and result["after"].keys() <= primitives.NAMES
     assert result["verified"] and result["loss_after"] < result["loss_before"] / 3
     assert len({tuple(step["shape"]) for step in result["steps"]}) > 20
@@ -169,3 +172,38 @@ def test_an_interruption_ends_quietly(cli, monkeypatch):
 
     monkeypatch.setattr(decomp, "load", interrupt)
     assert cli("show loss.dg", status=130) == "Interrupted.\n"
+
+
+def test_the_command_lines_of_the_manual_work(cli, pytestconfig):
+    page = (pytestconfig.rootpath / "docs/cli.md").read_text(encoding="utf-8")
+    for name, text in re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL):
+        Path(name).write_text(text)
+    results = [cli(line) for line in re.findall(r"^decomp (.*)", page, re.MULTILINE)]
+    assert results[-1]["outputs"]["dx"]["elements"] == [[0, 2, 2]]
+    assert all(f"`decomp {command}" in page for command in COMMANDS)
+
+
+def test_progress_shows_in_a_terminal_and_stays_out_of_the_json(cli, monkeypatch):
+    assert "Decomposing" not in cli("lower loss.dg")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    assert "Decomposing" in cli("lower loss.dg")
+    assert cli("lower loss.dg --json")["ok"]
+
+
+@pytest.mark.parametrize("line", ["show a.dg", "show a.dg --summary"])
+def test_a_name_that_the_terminal_cannot_show_is_escaped(cli, line):
+    decomp.save(decomp.trace(lambda 重み: 重み, 重み="f32[]"), "a.dg")
+    result = CliRunner(charset="cp1252").invoke(main, line, catch_exceptions=False)
+    assert "\\u91cd\\u307f" in result.output
+
+
+def test_a_missing_extra_is_reported_before_any_work(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    assert cli("lower loss.dg -o a.onnx", status=1).startswith("Error: Writing ONNX needs onnx")
+
+
+def test_a_traceback_is_there_for_the_asking(cli, monkeypatch):
+    monkeypatch.setenv("DECOMP_TRACEBACK", "1")
+    with pytest.raises(decomp.FormatError):
+        cli("show absent.dg")

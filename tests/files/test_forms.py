@@ -35,6 +35,7 @@ SAVED = {
     "UTF-16 LE, unmarked": lambda text: text.encode("utf-16-le"),
     "UTF-16 BE, unmarked": lambda text: text.encode("utf-16-be"),
     "UTF-32": lambda text: text.encode("utf-32"),
+    "a stray zero byte": lambda text: f"# \0\n{text}".encode(),
     "no last newline": lambda text: text.rstrip().encode(),
     "blank lines": lambda text: ("\n \n" + text.replace("\n", "\n\t\n\n")).encode(),
     "comments": lambda text: ('# "A (first] line\n' + text.replace("\n", " # it's \"open (\n# end\n")).encode(),

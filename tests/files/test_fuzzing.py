@@ -1,6 +1,6 @@
 """Seeded mutations of good input: each parser accepts one or raises a DecompError, and what it accepts round-trips.
 
-`make sweep` fuzzes each parser for DECOMP_FUZZ_SECONDS (600 by default), starting at the seed DECOMP_FUZZ_SEED.
+`make fuzz` fuzzes each parser for DECOMP_FUZZ_SECONDS (600 by default), starting at the seed DECOMP_FUZZ_SEED.
 """
 
 import itertools
@@ -12,9 +12,11 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import decomp
+from decomp.files.arrays import SUFFIXES, read_arrays, write_arrays
 from decomp.files.text import decode, parse_json
 from primitives import TensorType
 from shape_infer import DecompError, FormatError, parse_size
@@ -105,12 +107,25 @@ def fuzz_json(chance, _folder):
     return False
 
 
+def fuzz_arrays(chance, folder):
+    good = folder / f"good{chance.choice(SUFFIXES)}"
+    if not good.exists():
+        write_arrays(good, {"x": np.ones((2, 3), np.float32)})
+    path = good.with_stem("fuzzed")
+    path.write_bytes(mutate(good.read_bytes().decode("latin-1"), chance).encode("latin-1", "replace"))
+    with suppress(FormatError):
+        read_arrays(path)
+        return True
+    return False
+
+
 FUZZERS = {
     "dg": fuzz_graphs,
     "type": fuzz_text(TensorType.of, TYPES),
     "size": fuzz_text(parse_size, SIZES),
     "condition": fuzz_text(parse_condition, CONDITIONS),
     "json": fuzz_json,
+    "arrays": fuzz_arrays,
 }
 
 

@@ -1,5 +1,6 @@
 """Files of version 1 open in every release. Never rewrite those in version1/: fix the code that refuses them."""
 
+import ast
 from math import inf, nan
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 
 import decomp
 import primitives
+from decomp.registry import find_op
 from primitives.node import Origin
 
 FOLDER = Path(__file__).with_name("version1")
@@ -59,3 +61,22 @@ def test_a_typed_file_of_every_primitive_gives_the_results_worked_out_on_paper()
         "normalized": [[0, 1], [0, 1]],
     }
     np.testing.assert_equal({name: result.tolist() for name, result in zip(graph.outputs, results)}, expected)
+
+
+def parameters_of(declaration):
+    """The positional and the keyword-only parameters, each with its default's text, or None."""
+    found = ast.parse(f"def {declaration}: ...").body[0].args
+    names = [each.arg for each in found.posonlyargs + found.args]
+    defaults = [None] * (len(names) - len(found.defaults)) + list(map(ast.unparse, found.defaults))
+    positional = [*zip(names, defaults), *([("*", None)] if found.vararg else [])]
+    return positional, {each.arg: text and ast.unparse(text) for each, text in zip(found.kwonlyargs, found.kw_defaults)}
+
+
+def test_every_op_that_a_file_may_hold_keeps_its_parameters_and_defaults():
+    """A file leaves out an attribute that is at its default, so changing one would change the file's meaning."""
+    for line in (FOLDER / "ops.txt").read_text().splitlines():
+        op = find_op(line.partition("(")[0])
+        (positional, keywords), (now_positional, now_keywords) = map(parameters_of, [line, f"f({op.parameter_list()})"])
+        assert now_positional[: len(positional)] == positional and now_keywords.items() >= keywords.items(), line
+        added = now_positional[len(positional) :] + list(now_keywords.items() - keywords.items())
+        assert all(default is not None for _, default in added), line
