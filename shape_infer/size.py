@@ -198,10 +198,23 @@ def product(sizes: Iterable[Size]) -> Size:
     return result
 
 
-def _extreme(atom: Any, a: Size, b: Size) -> Size:
+def _winner(atom: Any, a: Size, b: Size) -> Size | None:
+    """The one that `atom` picks at every size, if there is one."""
     low, high = ALWAYS.of(to_expr(a - b))
-    if low >= 0 or high <= 0:
-        return a if (low >= 0) == (atom is Greatest) else b
+    return None if low < 0 < high else a if (low >= 0) == (atom is Greatest) else b
+
+
+def _extreme(atom: Any, a: Size, b: Size) -> Size:
+    if (winner := _winner(atom, a, b)) is not None:
+        return winner
+    # `max(0, max(0, T - 1) - 1)` is `max(0, T - 2)`, so that a long chain of slices does not nest.
+    for outer, other in ((a, b), (b, a)):
+        inner = to_expr(outer).as_coeff_Add()[1]
+        if isinstance(inner, atom):
+            first, second = (outer - from_expr(inner) + from_expr(arm) for arm in inner.args)
+            for arm, rest in ((first, second), (second, first)):
+                if _winner(atom, arm, other) == other:
+                    return _extreme(atom, rest, other)
     return from_expr(atom(*sorted((to_expr(a), to_expr(b)), key=sympy.default_sort_key)))
 
 
