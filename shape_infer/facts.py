@@ -29,6 +29,8 @@ class _Simplifier(Substitution):
         return ordered[1] if (ordered := self._order(a, b)) else maximum(a, b)
 
     def broadcast(self, a: Size, b: Size) -> Size:
+        if self._bounds.of(to_expr(b - a)) == (0, 0):
+            return a
         return next((size for size in (a, b) if self._bounds.of(to_expr(size))[0] > 1), broadcast_size(a, b))
 
 

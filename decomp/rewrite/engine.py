@@ -24,6 +24,7 @@ class Rewriter:
         self._held: set[Op] = set()
         self._rewritten: dict[Hashable, Graph] = {}
         self._in_progress: dict[Hashable, str] = {}
+        self._bodies_used: dict[Hashable, set[str]] = {}
         self._fired: list[str] = []
 
     def rewrite(self, graph: Graph) -> Graph:
@@ -80,10 +81,31 @@ class Rewriter:
         if obstacle or isinstance(match, str):
             self._observe(Attempt(node, rule, obstacle))
             return None
-        self._fired.append(rule.name)
         application = Application(rule, match, facts)
+        if rule.spans_nodes and (body := self._body_led_back_to(application, match.nodes)):
+            self._observe(Attempt(node, rule, f"its result would decompose into this same body of {body}"))
+            return None
+        self._fired.append(rule.name)
         self._observe(Attempt(node, rule, replacement=application.as_written))
         return application.expansion(self._once(application.key, rule.name, application.trace))
+
+    def _body_led_back_to(self, application: Application, nodes: Sequence[Node]) -> str | None:
+        """A pattern that fuses nodes into an op is often that op's body too, and has to leave the body alone."""
+        enclosing = set(list(self._in_progress.values())[-1:])
+        enclosing |= set(nodes[0].origin.rules).intersection(*(node.origin.rules for node in nodes))
+        if not enclosing:
+            return None
+        if application.key not in self._bodies_used:
+            self._bodies_used[application.key] = self._bodies_in(application.trace())
+        return min(enclosing & self._bodies_used[application.key], default=None)
+
+    def _bodies_in(self, graph: Graph) -> set[str]:
+        """The composite ops that decomposing `graph` expands, at any depth."""
+        names = set()
+        for node in graph.nodes:
+            if isinstance(node.op, Composite) and not self._book.is_legal(node):
+                names |= {node.op.name, *self._bodies_in(node.op.template_of(node, Facts()).graph)}
+        return names
 
     def _body(self, node: Node, facts: Facts) -> Expansion:
         op = node.op

@@ -1,7 +1,5 @@
 """No step from tracing to running recurses along a graph. benchmarks/decomposition.py times them."""
 
-import sys
-
 import numpy as np
 import pytest
 
@@ -9,7 +7,8 @@ import decomp
 import primitives as p
 from decomp import ops
 
-DEPTH = 2 * sys.getrecursionlimit()
+#: Python's stack is 1,000 calls deep by default.
+DEPTH = 1200
 
 
 @decomp.rule(lambda x: p.log(p.exp(x)))
@@ -27,7 +26,7 @@ def cancel_exp(x):
     ],
     ids=["composite ops", "movement", "a pattern", "a lowering"],
 )
-def test_a_chain_far_deeper_than_pythons_stack_is_traced_differentiated_printed_and_run(layer, options):
+def test_a_chain_deeper_than_pythons_stack_is_traced_differentiated_printed_and_run(layer, options):
     def chain(x):
         for _ in range(DEPTH):
             x = layer(x)

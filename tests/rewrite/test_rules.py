@@ -9,7 +9,7 @@ import primitives as p
 from decomp import DecompError, ShapeError, UnsupportedOpError, decompose, ops, rule, trace
 from decomp.rewrite.rules import STANDING_RULES
 from primitives.checks import require
-from shape_infer import ge
+from shape_infer import eq, ge
 
 
 @decomp.op
@@ -256,6 +256,37 @@ def test_what_a_replacement_requires_is_checked_when_the_graph_runs():
 
     with pytest.raises(ShapeError, match=r"(?s)needs_two.*It takes two"):
         run(decompose(trace(exponential, x="f64[N]"), rules=[needs_two]), [1])
+
+
+def test_a_rule_keeps_a_type_whose_sizes_are_only_required_to_be_equal():
+    def function(x, y):
+        require(eq(x.size, y.size))
+        return p.exp(x.reshape(-1)) * p.exp(y.reshape(-1))
+
+    merge = rule(lambda x, y: p.exp(x) * p.exp(y))(lambda x, y: p.exp(x + y))
+    low = decompose(trace(function, x="f64[A, B]", y="f64[C, D]"), rules=[merge])
+    assert low.op_counts()["exp"] == 1
+    assert_allclose(run(low, [[1, 2]], [[3], [4]])[0], np.exp([4, 6]))
+
+
+@decomp.op
+def log_one_plus_exp(x):
+    return p.log(1 + exponential(x))
+
+
+@pytest.mark.parametrize("pattern", [lambda x: p.log(1 + p.exp(x)), lambda x: p.log(1 + exponential(x))])
+@pytest.mark.parametrize("function", [lambda x: p.log(exponential(x) + 1), log_one_plus_exp])
+def test_a_pattern_that_fuses_into_an_op_leaves_that_ops_body_alone(pattern, function):
+    fuse = rule(pattern)(lambda x: log_one_plus_exp(x))
+    graph = trace(function, x="f64[N]")
+    assert decompose(graph, rules=[fuse]).op_counts() == decompose(graph).op_counts()
+    assert decompose(graph, keep={"log_one_plus_exp"}, rules=[fuse]).op_counts() == {"log_one_plus_exp": 1}
+
+
+def test_a_pattern_fuses_an_op_again_from_its_own_primitives():
+    fuse = rule(lambda x: p.log(1 + p.exp(x)))(lambda x: log_one_plus_exp(x))
+    low = decompose(trace(log_one_plus_exp, x="f64[N]"))
+    assert decompose(low, keep={"log_one_plus_exp"}, rules=[fuse]).op_counts() == {"log_one_plus_exp": 1}
 
 
 def test_a_cycle_is_reported_by_its_rules_names():

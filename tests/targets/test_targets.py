@@ -40,6 +40,12 @@ def test_a_targets_pattern_fuses_nodes_that_it_would_accept():
     assert counts(lambda x: ops.sigmoid(x) * x, Target("fused", p.NAMES | {"silu"}, rules=[fuse])) == {"silu": 1}
 
 
+def test_a_node_that_is_fused_in_a_form_that_the_target_refuses_is_decomposed_again():
+    fuse = rule(lambda x: x * ops.sigmoid(x))(lambda x: ops.silu(x))
+    target = Target("fused", p.NAMES | {"silu"}, when={"silu": lambda node: node.output.ndim == 4}, rules=[fuse])
+    assert counts(lambda x: ops.sigmoid(x) * x, target) == counts(ops.silu, None)
+
+
 def test_lowerings_that_lead_to_each_other_end_in_a_list_of_all_that_is_lacking():
     def function(x):
         return p.reduce_sum(p.log(x) @ x.T)
