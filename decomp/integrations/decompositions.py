@@ -48,10 +48,10 @@ def _overloads(op: Any) -> list[OpOverload]:
     return found
 
 
-class _Size(NamedTuple):
+class _Carrier(NamedTuple):
     """Stands for the empty array that carries a symbolic integer into a graph."""
 
-    size: Any
+    shape: tuple[int, Any]
 
 
 class _Inliner(fx.Interpreter):
@@ -61,7 +61,7 @@ class _Inliner(fx.Interpreter):
         if target is aten._assert_tensor_metadata.default:
             return None  # the module was made for these very tensors
         if target is aten.sym_size.int:
-            return args[0].size if isinstance(args[0], _Size) else args[0].shape[args[1]]
+            return args[0].shape[args[1]]
         if target is aten._assert_scalar.default:
             return torch._check(args[0], lambda: args[1])
         return target(*args, **kwargs)
@@ -83,12 +83,15 @@ def _decompose(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
             call = _single_call(op, leaves, structure, operands)
             graph = from_fx(call)
             module = to_torch(graph)
+            module.graph.eliminate_dead_code()  # the tests of its arguments' ranks
             expected, results_structure = tree_flatten(call(*map(_example, operands)))
     except DecompError:
         return NotImplemented
     entered = _is_decomposing.set(True)
     try:
-        returned = _Inliner(module).run(*(each if isinstance(each, Tensor) else _Size(each) for each in operands))
+        returned = _Inliner(module).run(
+            *(each if isinstance(each, Tensor) else _Carrier((0, each)) for each in operands)
+        )
         named = dict(zip(graph.output_names, returned))
         results = [_laid_out_as(named.get(f"out{at}"), like) for at, like in enumerate(expected)]
     finally:

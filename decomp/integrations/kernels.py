@@ -10,11 +10,13 @@ from torch import Tensor, fx
 from decomp.frontends.torch import from_fx
 from decomp.frontends.torch.arrays import share_as_tensor, to_array
 from decomp.frontends.torch.fx import layout_of
+from decomp.integrations.preparing import respell_casts, zero_by_products
+from decomp.integrations.scalars import take_only_sizes
 from decomp.runtime.compiled import compile
 from primitives import Graph, TensorType, transpose
 from primitives.builder import SEED, Builder
 from primitives.op import Array
-from shape_infer import ShapeError, UnsupportedOpError
+from shape_infer import UnsupportedOpError
 
 #: A tensor's axes from the outermost in memory to the innermost; None for a number.
 Order = Sequence[int] | None
@@ -24,6 +26,9 @@ class Kernel:
     """Tensors cross in both directions in the layout that PyTorch traced, so none is copied."""
 
     def __init__(self, module: fx.GraphModule, **options: Any) -> None:
+        respell_casts(module.graph)
+        zero_by_products(module.graph)
+        self._conversions = take_only_sizes(module.graph)
         self._input_orders = [_order(node) for node in module.graph.find_nodes(op="placeholder")]
         self._output_orders = [_order(node) for node in module.graph.output_node().all_input_nodes]
         graph = from_fx(module)
@@ -32,7 +37,8 @@ class Kernel:
 
     def __call__(self, *inputs: Any) -> list[Any]:
         seed = {SEED: torch.randint(2**62, (), device="cpu").numpy()} if self._is_random else {}
-        results = self._compiled(*map(_to_array, inputs, self._input_orders), **seed)
+        parts = [part for convert, given in zip(self._conversions, inputs) for part in convert(given)]
+        results = self._compiled(*map(_to_array, parts, self._input_orders), **seed)
         return [
             result.item() if order is None else share_as_tensor(result.transpose(_inverse(order)))
             for result, order in zip(results, self._output_orders, strict=True)
@@ -53,11 +59,7 @@ def _inverse(order: Sequence[int]) -> list[int]:
 
 
 def _to_array(given: Any, order: Order) -> Array:
-    if order is not None:
-        return to_array(given).transpose(order)
-    if given < 0:
-        raise ShapeError(f"An integer that torch.compile made dynamic should not be negative, but is {given}.")
-    return np.empty((0, given), np.uint8)
+    return np.empty((0, given), np.uint8) if order is None else to_array(given).transpose(order)
 
 
 def _in_memory_order(graph: Graph, input_orders: Sequence[Order], output_orders: Sequence[Order]) -> Graph:

@@ -12,6 +12,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from decomp.frontends.torch import require_torch
 from decomp.integrations.kernels import Kernel
+from decomp.integrations.preparing import adopt_dtypes
+from decomp.integrations.upsampling import upsampling_kept_whole
 from decomp.integrations.views import split_off_views
 from shape_infer import DecompError
 
@@ -26,10 +28,30 @@ def backend(
     chosen = {"threads": torch.get_num_threads(), **(options or {})}
     if unknown := chosen.keys() - _OPTIONS:
         raise DecompError(f"The decomp backend has no option {min(unknown)}. It has: {', '.join(_OPTIONS)}.")
-    compiled: Callable[..., Any] = aot_autograd(fw_compiler=partial(_compile, options=chosen))(module, examples)
+    build = partial(_build, options=chosen)
+    split_and_build = aot_autograd(
+        fw_compiler=lambda forward, _: make_boxed_func(build(forward)),
+        bw_compiler=lambda backward, _: make_boxed_func(_built_when_called(backward, build)),
+    )
+    with upsampling_kept_whole():
+        compiled: Callable[..., Any] = split_and_build(module, examples)
     return compiled
 
 
-def _compile(module: fx.GraphModule, examples: Sequence[Any], options: Mapping[str, Any]) -> Any:
-    with _disable_current_modes():  # a capture runs on real tensors
-        return make_boxed_func(split_off_views(module, partial(Kernel, **options)))
+def _build(module: fx.GraphModule, options: Mapping[str, Any]) -> Callable[..., Any]:
+    with _disable_current_modes(), torch.autocast("cpu", enabled=False):  # a capture runs on real tensors
+        return split_off_views(module, partial(Kernel, **options))
+
+
+def _built_when_called(module: fx.GraphModule, build: Callable[[fx.GraphModule], Any]) -> Callable[..., Any]:
+    """A backward pass may never run, and only then are the saved tensors at hand."""
+    built = None
+
+    def run(*inputs: Any) -> Any:
+        nonlocal built
+        if built is None:
+            adopt_dtypes(module.graph, inputs)
+            built = build(module)
+        return built(*inputs)
+
+    return run

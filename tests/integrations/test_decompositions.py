@@ -26,14 +26,13 @@ def with_gradients(function):
 
 
 def network(x, weight, slope):
-    hidden = F.max_pool2d(F.prelu(F.conv2d(x, weight, stride=2, padding=1), slope), 2, 1)
-    return F.interpolate(F.gelu(hidden), scale_factor=2, mode="bilinear").softmax(1)
+    return F.gelu(F.max_pool2d(F.prelu(F.conv2d(x, weight, stride=2, padding=1), slope), 2, 1)).softmax(1)
 
 
 @pytest.mark.parametrize("mode", ["real", "fake", "symbolic"])
 def test_make_fx_leaves_no_backward_op(mode):
     step, examples = with_gradients(network), draw((3, 2, 11, 13), (4, 2, 5, 5), (4,))
-    assert sum("backward" in name for name in op_names(make_fx(step)(*examples))) == 6
+    assert sum("backward" in name for name in op_names(make_fx(step)(*examples))) == 5
     traced = make_fx(step, decomposition_table(), tracing_mode=mode)(*examples)
     assert not any("backward" in name for name in op_names(traced))
     others = draw((5, 2, 14, 10), (4, 2, 5, 5), (4,)) if mode == "symbolic" else draw(*(x.shape for x in examples))
@@ -62,6 +61,16 @@ def test_backward_ops_of_every_family_decompose_with_symbolic_sizes(function):
     assert not any("backward" in name for name in op_names(traced))
     for inputs in (examples, draw((2, 4, 9, 5))):
         assert_close(traced(*inputs), step(*inputs))
+
+
+def test_an_interpolations_gradient_decomposes():
+    def function(g, x):
+        return aten.upsample_trilinear3d_backward(g, g.shape[2:], x.shape, False)
+
+    traced = make_fx(function, decomposition_table(), tracing_mode="fake")
+    examples = draw((2, 3, 5, 7, 9), (2, 3, 4, 6, 8))
+    assert not any("backward" in name for name in op_names(traced(*examples)))
+    assert_close(traced(*examples)(*examples), function(*examples))
 
 
 class InputGradient(nn.Module):
@@ -94,6 +103,16 @@ def test_forward_ops_can_be_chosen_even_those_that_the_rules_lead_to():
     traced = make_fx(function, decomposition_table([aten._softmax, aten.convolution.default, aten.exp]))(*inputs)
     assert "aten.exp.default" in op_names(traced) and "aten._softmax.default" not in op_names(traced)
     assert_close(traced(*inputs), function(*inputs))
+
+
+def test_new_tensors_are_made_on_the_device_of_the_arguments():
+    def function(g, x, labels):
+        return aten.nll_loss_backward(g, x, labels, None, 1, -100, g), aten.hardswish_backward(x, x)
+
+    inputs = torch.empty((), device="meta"), torch.empty(3, 4, device="meta"), torch.empty(3, device="meta").long()
+    traced = make_fx(function, decomposition_table(), tracing_mode="fake")(*inputs)
+    assert not any("backward" in name for name in op_names(traced))
+    assert [each.device.type for each in traced(*inputs)] == ["meta", "meta"]
 
 
 def test_a_call_that_we_cannot_translate_stays_whole():
