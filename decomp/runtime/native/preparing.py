@@ -9,13 +9,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import primitives as p
+from decomp.runtime.native.storing import MAX_UNROLLED_TERMS
 from primitives import DType, Graph, Node, TensorType, Value
 from primitives.arrays import expand_dims, spread
 from primitives.builder import Builder, record
 from primitives.checks import known
 from primitives.node import Attributes, map_sizes
 from primitives.op import Op
-from shape_infer import Condition, Facts, Shape, le, maximum, window_span
+from shape_infer import Condition, Facts, Shape, le, maximum, product, window_span
 
 _WIDER = {DType.F16: DType.F32, DType.BF16: DType.F32, DType.I8: DType.I32, DType.U8: DType.I32}
 _ARITHMETIC = frozenset[Op]({p.exp, p.log, p.sqrt, p.tanh, p.erf, p.sin, p.cos, p.atan, p.floor}) | {
@@ -83,4 +84,22 @@ def _convolve_within_bounds(x: Value, weight: Value, shape: Shape, attrs: Mappin
         needed = maximum((span - 1 - before % spacing) // spacing + 1, 0)
         high.append(0 if known(le(needed, size + low[-1])) else needed - size - low[-1])
     settings = Attributes(attrs, padding=tuple(left_over), input_dilation=tuple(spacings))
-    return record(p.convolve, [p.pad(x, [0, 0, *low], [0, 0, *high]), weight], x.dtype, shape, **settings)
+    x = p.pad(x, [0, 0, *low], [0, 0, *high])
+    if _is_a_small_filter_per_channel(weight, settings):
+        return _filter_each_channel(x, weight, shape, settings)
+    return record(p.convolve, [x, weight], x.dtype, shape, **settings)
+
+
+def _is_a_small_filter_per_channel(weight: Value, attrs: Mapping[str, Any]) -> bool:
+    taps = product(weight.shape[2:])
+    is_small = isinstance(taps, int) and 0 < taps <= MAX_UNROLLED_TERMS
+    return is_small and weight.shape[:2] == (attrs["groups"], 1) and set(attrs["input_dilation"]) == {1}
+
+
+def _filter_each_channel(x: Value, weight: Value, shape: Shape, attrs: Mapping[str, Any]) -> Value:
+    """Such a convolution reuses too little to gain from a contraction. As a short sum it fuses with its neighbours."""
+    taps, stride, dilation = weight.shape[2:], attrs["stride"], attrs["dilation"]
+    windows = record(
+        p.window, [x], x.dtype, (*shape[:2], *taps, *shape[2:]), size=taps, stride=stride, dilation=dilation
+    )
+    return p.reduce_sum(windows * weight.reshape(shape[1], *taps, *[1] * len(taps)), tuple(range(2, x.ndim)))

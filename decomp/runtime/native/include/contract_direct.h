@@ -37,7 +37,10 @@ PDC_INLINE void pdc_direct_tile(const pdc_direct_work *work, pdc_vector *out, bo
     do {
         pdc_vector y[PDC_MAX_TILE_VECTORS];
         PDC_UNROLL
-        for (int j = 0; j < vectors; j++) y[j] = pdc_load(sources[j] + *term);
+        for (int j = 0; j < vectors; j++) {
+            y[j] = pdc_load(sources[j] + *term);
+            if (rows > 1) PDC_OPAQUE_VECTOR(y[j]);
+        }
         PDC_UNROLL
         for (int i = 0; i < rows; i++) {
             const pdc_vector x = pdc_splat(factors[i]);

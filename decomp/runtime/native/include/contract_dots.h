@@ -36,12 +36,19 @@ PDC_INLINE void pdc_dots_tile(const pdc_dots_work *work, pdc_vector *out, const 
     }
     const pdc_vector *factors = work->factors;
     do {
+        pdc_vector y[PDC_MAX_TILE_VECTORS];
         PDC_UNROLL
-        for (int j = 0; j < columns; j++) {
-            const pdc_vector y = pdc_load(sources[j] + window->at);
+        for (int j = 0; j < columns; j++) y[j] = pdc_load(sources[j] + window->at);
+        if (PDC_VECTOR_BYTES < 64 && window->lanes != PDC_ALL_LANES) {
             PDC_UNROLL
-            for (int i = 0; i < rows; i++)
-                sums[i][j] = pdc_fma_lanes(factors[i], y, sums[i][j], window->lanes);
+            for (int j = 0; j < columns; j++) y[j] = (pdc_vector)((pdc_mask)y[j] & pdc_mask_of(window->lanes));
+        }
+        PDC_UNROLL
+        for (int i = 0; i < rows; i++) {
+            pdc_vector x = factors[i];
+            PDC_OPAQUE_VECTOR(x);
+            PDC_UNROLL
+            for (int j = 0; j < columns; j++) sums[i][j] = pdc_fma_lanes(x, y[j], sums[i][j], window->lanes);
         }
         factors += rows;
     } while (++window < end);

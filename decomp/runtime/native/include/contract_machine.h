@@ -33,8 +33,8 @@
 #else
 #define PDC_PANEL_VECTORS 2
 #define PDC_PACKED_TILES(X) X(8, 1) X(4, 2) X(6, 2)
-#define PDC_DIRECT_TILES(X) X(1, 6) X(2, 6) X(3, 3) X(4, 3)
-#define PDC_DOT_TILES(X) X(1, 9) X(2, 3) X(3, 3)
+#define PDC_DIRECT_TILES(X) X(1, 6) X(2, 4) X(3, 3) X(4, 3)
+#define PDC_DOT_TILES(X) X(1, 9) X(2, 4) X(3, 3) X(4, 3)
 #endif
 
 enum { PDC_MAX_TILE_ROWS = 8, PDC_MAX_TILE_VECTORS = 9, PDC_CACHE_LINE = 64 };
@@ -52,6 +52,13 @@ enum { PDC_MAX_TILE_ROWS = 8, PDC_MAX_TILE_VECTORS = 9, PDC_CACHE_LINE = 64 };
 /* Keeps a pointer in a register of its own, which the compiler would rather recompute in the loop. */
 #define PDC_OPAQUE(pointer) __asm__("" : "+r"(pointer))
 
+/* Likewise a vector, which gcc would rather load again for each use. */
+#if PDC_VECTOR_BYTES >= 32
+#define PDC_OPAQUE_VECTOR(vector) __asm__("" : "+v"(vector))
+#else
+#define PDC_OPAQUE_VECTOR(vector) (void)(vector)
+#endif
+
 PDC_INLINE int64_t pdc_min(int64_t x, int64_t y) { return x < y ? x : y; }
 PDC_INLINE int64_t pdc_max(int64_t x, int64_t y) { return x > y ? x : y; }
 PDC_INLINE int64_t pdc_abs(int64_t x) { return x < 0 ? -x : x; }
@@ -62,5 +69,19 @@ PDC_INLINE int64_t pdc_round_up(int64_t x, int64_t y) { return pdc_ceil_div(x, y
 typedef uint32_t pdc_lanes;
 
 PDC_INLINE pdc_lanes pdc_first_lanes(int64_t count) { return ((pdc_lanes)1 << count) - 1; }
+
+#if PDC_VECTOR_BYTES == 32
+/* AVX2 cannot compress or expand a vector. For each set of 8 lanes, these give the permutation that does, with four
+ * bits for each lane. */
+#define PDC_TAKE(set, lane, later) ((later) << 4 * ((set) >> lane & 1) | lane * ((set) >> lane & 1))
+#define PDC_GIVE(set, lane, later) (((later) + ((set) >> lane & 1) * 0x11111111u) << 4)
+#define PDC_ORDER(f, set) f(set, 0, f(set, 1, f(set, 2, f(set, 3, f(set, 4, f(set, 5, f(set, 6, f(set, 7, 0u))))))))
+#define PDC_4_ORDERS(f, n) PDC_ORDER(f, n), PDC_ORDER(f, n + 1u), PDC_ORDER(f, n + 2u), PDC_ORDER(f, n + 3u)
+#define PDC_16_ORDERS(f, n) PDC_4_ORDERS(f, n), PDC_4_ORDERS(f, n + 4), PDC_4_ORDERS(f, n + 8), PDC_4_ORDERS(f, n + 12)
+#define PDC_64_ORDERS(f, n) \
+    PDC_16_ORDERS(f, n), PDC_16_ORDERS(f, n + 16), PDC_16_ORDERS(f, n + 32), PDC_16_ORDERS(f, n + 48)
+#define PDC_ORDERS(f) {PDC_64_ORDERS(f, 0u), PDC_64_ORDERS(f, 64u), PDC_64_ORDERS(f, 128u), PDC_64_ORDERS(f, 192u)}
+static const uint32_t pdc_compressions[256] = PDC_ORDERS(PDC_TAKE), pdc_expansions[256] = PDC_ORDERS(PDC_GIVE);
+#endif
 
 #endif

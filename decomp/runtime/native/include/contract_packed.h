@@ -9,6 +9,8 @@
 #define pdc_packed_tile PDC_TYPED(pdc_packed_tile)
 #define pdc_packed_multiply PDC_TYPED(pdc_packed_multiply)
 #define pdc_pack_straight PDC_TYPED(pdc_pack_straight)
+#define pdc_pack_strip PDC_TYPED(pdc_pack_strip)
+#define pdc_unpack_scattered PDC_TYPED(pdc_unpack_scattered)
 #define pdc_pack_transposed PDC_TYPED(pdc_pack_transposed)
 #define pdc_unpack_straight PDC_TYPED(pdc_unpack_straight)
 #define pdc_unpack_transposed PDC_TYPED(pdc_unpack_transposed)
@@ -19,11 +21,12 @@
 
 #define PDC_PANEL (PDC_PANEL_VECTORS * PDC_WIDTH)
 #define PDC_PANEL_SIZE (PDC_PACKED_DEPTH * PDC_PANEL + PDC_PANEL)
+#define PDC_STRIP_DEPTH (PDC_PACKED_DEPTH + 8) /* so that the groups do not share their cache sets */
 #define PDC_PACKED_COLUMNS (PDC_PACKED_COLUMN_BYTES / PDC_REAL_BYTES)
 
 typedef struct {
     _Alignas(64) pdc_real panels[PDC_PACKED_COLUMNS / PDC_PANEL * PDC_PANEL_SIZE];
-    _Alignas(64) pdc_real strip[PDC_PACKED_DEPTH * PDC_STRIP_ROWS];
+    _Alignas(64) pdc_real strip[PDC_STRIP_DEPTH * PDC_STRIP_ROWS];
     _Alignas(64) pdc_real sums[PDC_PACKED_SUM_BYTES / PDC_REAL_BYTES];
     int64_t a_rows[PDC_PACKED_ROWS], c_rows[PDC_PACKED_ROWS];
     int64_t b_columns[PDC_PACKED_COLUMNS], c_columns[PDC_PACKED_COLUMNS];
@@ -31,6 +34,7 @@ typedef struct {
     pdc_window b_windows[PDC_PACKED_COLUMNS + PDC_PACKED_DEPTH], c_windows[PDC_PACKED_COLUMNS];
     int b_window_count, c_window_count;
     int columns, pitch, terms; /* `pitch` is the length of a row of sums */
+    int height;                /* of the tallest tile */
     bool stores_in_place;      /* whether tiles can write whole vectors straight to c */
 } pdc_packed_work;
 
@@ -96,14 +100,43 @@ PDC_OUTLINE void pdc_packed_multiply(const pdc_packed_call *call, const pdc_real
 #undef PDC_TRY_TILE
 }
 
-/* Copies the points of `windows` to their partners, once for each term. */
-PDC_OUTLINE void pdc_pack_straight(pdc_real *to, int pitch, const pdc_real *from,
-                                   const pdc_window *windows, int window_count, const int64_t *terms,
-                                   int term_count) {
-    for (int k = 0; k < term_count; k++, to += pitch) {
-        const pdc_real *line = from + terms[k];
-        for (const pdc_window *window = windows; window < windows + window_count; window++)
-            pdc_collect(to + window->partner, line + window->at, *window);
+/* Fills the panels from windows that lie along the columns. What a window stores beyond its points is overwritten by
+ * the next, or is padding. */
+PDC_OUTLINE void pdc_pack_straight(pdc_packed_work *work, const pdc_real *b) {
+    const pdc_window *const end = work->b_windows + work->b_window_count;
+    const int terms = work->terms;
+    for (int k = 0; k < terms; k++) {
+        pdc_real *to = work->panels + k * PDC_PANEL;
+        const pdc_real *line = b + work->b_terms[k];
+        const pdc_real *ahead = b + work->b_terms[pdc_min(k + PDC_PREFETCHED_TERMS, terms - 1)];
+        for (const pdc_window *window = work->b_windows; window < end; window++) {
+            __builtin_prefetch(ahead + window->at);
+            pdc_store(to + window->partner, pdc_collect(line + window->at, *window));
+        }
+    }
+}
+
+/* Copies `count` rows of a to the strip, in groups of `height` that each lie term by term. */
+PDC_INLINE void pdc_pack_strip(pdc_packed_work *work, const pdc_real *a, const int64_t *rows, int count,
+                               const int height) {
+    const int terms = work->terms;
+    bool adjacent = count == PDC_STRIP_ROWS;
+    for (int row = 1; row < count; row++) adjacent &= rows[row] == rows[0] + row;
+    for (int k = 0; k < terms; k++) {
+        pdc_real *to = work->strip + k * height;
+        const pdc_real *line = a + work->a_terms[k];
+        for (int row = 0; row < PDC_STRIP_ROWS; row += PDC_CACHE_LINE / PDC_REAL_BYTES) /* for the next strip */
+            __builtin_prefetch(line + rows[count - 1] + row + PDC_CACHE_LINE / PDC_REAL_BYTES, 0, 2);
+        if (adjacent) {
+            line += rows[0];
+            PDC_UNROLL
+            for (int row = 0; row < PDC_STRIP_ROWS; row += height)
+                memcpy(to + row * PDC_STRIP_DEPTH, line + row, (size_t)height * sizeof *to);
+        } else {
+            for (int top = 0; top < count; top += height)
+                for (int row = top; row < pdc_min(top + height, count); row++)
+                    to[top * PDC_STRIP_DEPTH + row - top] = line[rows[row]];
+        }
     }
 }
 
@@ -116,8 +149,10 @@ PDC_OUTLINE void pdc_pack_transposed(pdc_packed_work *work, const pdc_real *b) {
             const pdc_window window = work->b_windows[w];
             pdc_vector square[PDC_WIDTH];
             PDC_UNROLL
-            for (int i = 0; i < PDC_WIDTH; i++)
+            for (int i = 0; i < PDC_WIDTH; i++) {
+                __builtin_prefetch(b + window.at + columns[i] + PDC_PREFETCHED_BYTES / PDC_REAL_BYTES);
                 square[i] = pdc_load_lanes(b + window.at + columns[i], window.lanes);
+            }
             pdc_transpose(square);
             PDC_UNROLL
             for (int i = 0; i < PDC_WIDTH; i++) {
@@ -164,11 +199,22 @@ PDC_OUTLINE void pdc_unpack_transposed(const pdc_packed_work *work, pdc_real *c,
     }
 }
 
+/* Writes sums one by one, which beats masked stores of half-empty windows. The inner list is the denser one in c. */
+PDC_OUTLINE void pdc_unpack_scattered(pdc_real *c, const pdc_real *sums, const int64_t *outer, int outer_count,
+                                      int outer_pitch, const int64_t *inner, int inner_count, int inner_pitch) {
+    for (int i = 0; i < outer_count; i++) {
+        pdc_real *const line = c + outer[i];
+        const pdc_real *from = sums + i * outer_pitch;
+        _Pragma("GCC unroll 4") for (int j = 0; j < inner_count; j++) line[inner[j]] = from[j * inner_pitch];
+    }
+}
+
 /* Lists what depends only on the job's rows and columns. */
 static void pdc_packed_prepare(pdc_packed_work *work, const pdc_plan *plan, const pdc_job *job) {
     const pdc_axis *rows = &plan->nest->axes[PD_ROW], *columns = &plan->nest->axes[PD_COLUMN];
     work->columns = (int)pdc_length(job->columns);
     work->pitch = (int)pdc_round_up(work->columns, PDC_WIDTH);
+    work->height = work->pitch < PDC_PANEL ? 8 : 6;
     pdc_list_offsets(work->a_rows, rows, job->rows, PDC_A);
     pdc_list_offsets(work->c_rows, rows, job->rows, PDC_C);
     pdc_list_offsets(work->b_columns, columns, job->columns, PDC_B);
@@ -208,7 +254,7 @@ static void pdc_packed_prepare_terms(pdc_packed_work *work, const pdc_plan *plan
     const pdc_axis *sum = &plan->nest->axes[PD_SUM];
     work->terms = (int)pdc_length(terms);
     pdc_list_offsets(work->a_terms, sum, terms, PDC_A);
-    for (int k = 0; plan->packs_a && k < work->terms; k++) work->strip_terms[k] = k * PDC_STRIP_ROWS;
+    for (int k = 0; plan->packs_a && k < work->terms; k++) work->strip_terms[k] = k * work->height;
     if (plan->transposes_b) {
         work->b_window_count = pdc_list_windows(work->b_windows, sum, terms, PDC_B, PDC_FLAT, PDC_WIDTH);
         return;
@@ -234,34 +280,39 @@ static void pdc_packed_strip(pdc_packed_work *work, const pdc_plan *plan, const 
     call.terms = plan->packs_a ? work->strip_terms : work->a_terms;
     call.term_count = work->terms;
     call.continues = !first;
-    if (plan->packs_a) {
-        const int count = pdc_list_windows(windows, row_axis, strip, PDC_A, PDC_FLAT, PDC_WIDTH);
-        for (int w = 0; w < count; w++) windows[w].partner -= strip.begin;
-        pdc_pack_straight(work->strip, PDC_STRIP_ROWS, a, windows, count, work->a_terms, work->terms);
-    }
+    const int tallest = work->height;
+    if (plan->packs_a && tallest == 6) pdc_pack_strip(work, a, work->a_rows + top, rows, 6);
+    if (plan->packs_a && tallest == 8) pdc_pack_strip(work, a, work->a_rows + top, rows, 8);
 
-    const int tallest = work->pitch < PDC_PANEL ? 8 : 6;
     for (int row = 0, height; row < rows; row += height) {
         height = tallest == 6 && rows - row == 8 ? 4 : (int)pdc_min(tallest, rows - row);
         /* A tile's spare rows repeat the last one, and store the same values again. */
         for (int i = 0; i < PDC_MAX_TILE_ROWS; i++) {
             const int r = row + (int)pdc_min(i, height - 1);
-            call.rows[i] = plan->packs_a ? work->strip + r : a + work->a_rows[top + r];
+            call.rows[i] = plan->packs_a ? work->strip + (r - r % tallest) * PDC_STRIP_DEPTH + r % tallest
+                                         : a + work->a_rows[top + r];
             call.earlier[i] = call.out[i] = sums + r * work->pitch;
             if (in_place) call.out[i] = c + work->c_rows[top + r] + work->c_columns[0];
         }
         const pdc_real *panel = work->panels;
+        if (last && plan->transposes_c) /* too many streams for the processor to foresee */
+            for (int column = 0; column < work->columns; column++)
+                __builtin_prefetch(c + work->c_columns[column] + work->c_rows[top + row + height - 1], 1, 2);
         for (int column = 0; column < work->pitch; column += PDC_PANEL, panel += PDC_PANEL_SIZE)
             pdc_packed_multiply(&call, panel, column, height,
                                 (int)pdc_min(PDC_PANEL, work->pitch - column) / PDC_WIDTH);
     }
 
     if (!last || in_place) return;
-    if (plan->transposes_c)
+    if (plan->scatters_c && plan->transposes_c)
+        pdc_unpack_scattered(c, sums, work->c_columns, work->columns, 1, work->c_rows + top, rows, work->pitch);
+    else if (plan->scatters_c)
+        pdc_unpack_scattered(c, sums, work->c_rows + top, rows, work->pitch, work->c_columns, work->columns, 1);
+    else if (!plan->transposes_c)
+        pdc_unpack_straight(work, c, sums, work->c_rows + top, rows);
+    else
         pdc_unpack_transposed(work, c, sums, windows,
                               pdc_list_windows(windows, row_axis, strip, PDC_C, PDC_FLAT, PDC_WIDTH));
-    else
-        pdc_unpack_straight(work, c, sums, work->c_rows + top, rows);
 }
 
 static void pdc_run_packed(const pdc_plan *plan, const pdc_job *job, void *scratch) {
@@ -278,8 +329,7 @@ static void pdc_run_packed(const pdc_plan *plan, const pdc_job *job, void *scrat
             if (plan->transposes_b)
                 pdc_pack_transposed(work, b);
             else
-                pdc_pack_straight(work->panels, PDC_PANEL, b, work->b_windows, work->b_window_count,
-                                  work->b_terms, work->terms);
+                pdc_pack_straight(work, b);
             for (int64_t row = job->rows.begin; row < job->rows.end; row += PDC_STRIP_ROWS)
                 pdc_packed_strip(work, plan, job, pdc_block(job->rows, row, PDC_STRIP_ROWS), a, c,
                                  first, last);

@@ -12,10 +12,12 @@ typedef enum { PDC_PACKED, PDC_DIRECT, PDC_DOTS } pdc_strategy;
 /* Block sizes, which bound each strategy's working memory. */
 enum {
     PDC_STRIP_ROWS = 48, /* a multiple of every tile's height and every vector's width */
-    PDC_PACKED_DEPTH = 384,
+    PDC_PACKED_DEPTH = PDC_VECTOR_BYTES == 64 ? 384 : 256, /* the panels fill about half of the second cache */
     PDC_PACKED_ROWS = 22 * PDC_STRIP_ROWS,
     PDC_PACKED_COLUMN_BYTES = 1536,
     PDC_PACKED_SUM_BYTES = 800 << 10,
+    PDC_PREFETCHED_TERMS = 8,
+    PDC_PREFETCHED_BYTES = 128,
 
     PDC_DIRECT_DEPTH = 128,
     PDC_DIRECT_ROWS = 32,
@@ -58,6 +60,7 @@ typedef struct {
     pdc_tile tile;        /* direct and dots */
     bool transposes_b;    /* packed: whether b is read along the sum rather than the columns */
     bool transposes_c;    /* packed: whether c is written along the rows rather than the columns */
+    bool scatters_c;      /* packed: whether c has gaps both ways, and is written one element at a time */
     bool packs_a;         /* packed: whether a is copied rather than read in place */
     pdc_cut cuts[4];      /* by pd_role */
 } pdc_plan;
@@ -65,21 +68,22 @@ typedef struct {
 /* The estimates below are in cycles for one batch, on a core that issues two multiply-adds or two
  * loads a cycle. They only need to rank the strategies. */
 
-/* Moving the points of one window: without mask registers, a partly filled one goes lane by lane. */
+/* Moving the points of one window. SSE2 and NEON move a partly filled one lane by lane. */
 static double pdc_move_cycles(const pdc_axis *axis, double windows, int width) {
     const double points = (double)axis->size / windows;
-    return points >= width ? 2 : PDC_VECTOR_BYTES == 64 ? 3.5 : 4 + 2 * points;
+    return points >= width ? 2 : PDC_VECTOR_BYTES == 64 ? 3.5 : PDC_VECTOR_BYTES == 32 ? 5 : 4 + 2 * points;
 }
 
 /* Copying between `array` and a buffer whose vectors lie along `lanes`: window by window, or by
- * transposing squares whose windows lie along `across`, whichever is less. */
+ * transposing squares whose windows lie along `across`, whichever is less. Either way, a vector
+ * takes half a cycle for each lane to come from the outer caches. */
 static double pdc_copy_cycles(const pdc_axis *lanes, const pdc_axis *across, pdc_array array,
                               int width, bool *transposes) {
     const double windows = pdc_count_windows(lanes, array, PDC_FLAT, width);
-    const double straight = windows * pdc_move_cycles(lanes, windows, width) * (double)across->size;
+    const double straight = windows * (pdc_move_cycles(lanes, windows, width) + width / 2) * (double)across->size;
     const double squares = pdc_count_windows(across, array, PDC_FLAT, width) *
                            (double)pdc_ceil_div(lanes->size, width);
-    const double transposed = squares * (6 * width + 10);
+    const double transposed = squares * (width * (5 + width / 2) + 10);
     *transposes = transposed < straight;
     return *transposes ? transposed : straight;
 }
@@ -94,7 +98,10 @@ static pdc_plan pdc_plan_packed(pdc_nest *nest, int width) {
     plan.cycles = steps * (vectors == 1 ? 0.75 : 0.5 * (double)vectors + 0.1);
     plan.cycles += pdc_copy_cycles(columns, sum, PDC_B, width, &plan.transposes_b) *
                    (double)pdc_ceil_div(rows->size, PDC_PACKED_ROWS / 2);
-    plan.cycles += pdc_copy_cycles(columns, rows, PDC_C, width, &plan.transposes_c);
+    const double unpacking = pdc_copy_cycles(columns, rows, PDC_C, width, &plan.transposes_c);
+    plan.scatters_c = PDC_VECTOR_BYTES < 64 && pdc_abs(rows->loops[0].stride[PDC_C]) != 1 &&
+                      pdc_abs(columns->loops[0].stride[PDC_C]) != 1;
+    plan.cycles += plan.scatters_c ? 2 * (double)rows->size * (double)columns->size : unpacking;
     /* In place, each term would touch another cache line, and those may all share a cache set. */
     plan.packs_a = pdc_abs(sum->loops[0].stride[PDC_A]) * PDC_VECTOR_BYTES >= 4 * PDC_CACHE_LINE * width &&
                    rows->loops[0].stride[PDC_A] == 1 && rows->loops[0].extent >= width;

@@ -32,20 +32,26 @@ typedef struct {
 /* For sums that are tiny or empty. */
 static void pdc_run_plainly(const pdc_nest *nest, const pdc_real *a, const pdc_real *b, pdc_real *c) {
     const pdc_axis *axes = nest->axes;
-    const int64_t terms = axes[PD_SUM].size;
+    const int64_t terms = axes[PD_SUM].size, *const along = axes[PD_ROW].loops[0].stride;
     int64_t a_terms[PDC_TINY_PRODUCTS], b_terms[PDC_TINY_PRODUCTS];
     if (terms > 0) {
         pdc_list_offsets(a_terms, &axes[PD_SUM], pdc_whole(&axes[PD_SUM]), PDC_A);
         pdc_list_offsets(b_terms, &axes[PD_SUM], pdc_whole(&axes[PD_SUM]), PDC_B);
     }
     PDC_EACH_POINT(batch, &axes[PD_BATCH], pdc_whole(&axes[PD_BATCH])) {
-        PDC_EACH_POINT(row, &axes[PD_ROW], pdc_whole(&axes[PD_ROW])) {
-            PDC_EACH_POINT(column, &axes[PD_COLUMN], pdc_whole(&axes[PD_COLUMN])) {
+        PDC_EACH_POINT(column, &axes[PD_COLUMN], pdc_whole(&axes[PD_COLUMN])) {
+            const int64_t in_b = batch.offset[PDC_B] + column.offset[PDC_B];
+            pdc_cursor row;
+            pdc_seek(&row, &axes[PD_ROW], 0);
+            for (int64_t run; (run = pdc_run(&row, axes[PD_ROW].size)) > 0; pdc_advance(&row, run)) {
                 const int64_t in_a = batch.offset[PDC_A] + row.offset[PDC_A];
-                const int64_t in_b = batch.offset[PDC_B] + column.offset[PDC_B];
-                pdc_real sum = 0;
-                for (int64_t k = 0; k < terms; k++) sum += a[in_a + a_terms[k]] * b[in_b + b_terms[k]];
-                c[batch.offset[PDC_C] + row.offset[PDC_C] + column.offset[PDC_C]] = sum;
+                pdc_real *const out = c + batch.offset[PDC_C] + row.offset[PDC_C] + column.offset[PDC_C];
+                for (int64_t i = 0; i < run; i++) {
+                    pdc_real sum = 0;
+                    for (int64_t k = 0; k < terms; k++)
+                        sum += a[in_a + i * along[PDC_A] + a_terms[k]] * b[in_b + b_terms[k]];
+                    out[i * along[PDC_C]] = sum;
+                }
             }
         }
     }
@@ -100,7 +106,7 @@ static void pdc_run_in_parts(pdc_shared *shared, pdc_plan *plan) {
     pdc_loop loops[PD_CONTRACT_MAX_LOOPS + 4];
     shared->outputs = pdc_redirect_outputs(plan->nest, loops);
     shared->partials = (pdc_real *)(void *)(shared->team.scratch + PDC_PRIVATE_BYTES);
-    plan->transposes_c = false;
+    plan->transposes_c = plan->scatters_c = false;
     pd_parallel(&shared->team, pdc_run_jobs, shared, pdc_count_jobs(plan), 1);
     pd_parallel(&shared->team, pdc_add_parts, shared, shared->outputs.size, 4096);
 }

@@ -10,6 +10,9 @@
 #define pdc_fma_lanes PDC_TYPED(pdc_fma_lanes)
 #define pdc_load_lanes PDC_TYPED(pdc_load_lanes)
 #define pdc_store_lanes PDC_TYPED(pdc_store_lanes)
+#define pdc_reorder PDC_TYPED(pdc_reorder)
+#define pdc_compress PDC_TYPED(pdc_compress)
+#define pdc_expand PDC_TYPED(pdc_expand)
 #define pdc_gather PDC_TYPED(pdc_gather)
 #define pdc_scatter PDC_TYPED(pdc_scatter)
 #define pdc_collect PDC_TYPED(pdc_collect)
@@ -93,15 +96,15 @@ PDC_INLINE pdc_mask pdc_mask_of(pdc_lanes lanes) {
     pdc_mask bits = {0};
     PDC_UNROLL
     for (int lane = 0; lane < PDC_WIDTH; lane++) bits[lane] = 1 << lane;
-    return (pdc_mask)((bits & (int32_t)lanes) != 0);
+    return (pdc_mask)((bits & (int32_t)lanes) == bits);
 }
 
-/* Adds x * y to `sum` in the given lanes. In the others x is zero, and y may be anything. */
-PDC_INLINE pdc_vector pdc_fma_lanes(pdc_vector x, pdc_vector y, pdc_vector sum, pdc_lanes lanes) {
+/* Adds x * y to `sum` in the given lanes. Without mask registers, x and y have to be zero in the others. */
+PDC_INLINE pdc_vector pdc_fma_lanes(pdc_vector x, pdc_vector y, pdc_vector sum, pdc_lanes lanes PD_UNUSED) {
 #if PDC_VECTOR_BYTES == 64
     return PDC_X86(mask3_fmadd)(x, y, sum, lanes);
 #else
-    return pdc_fma(x, (pdc_vector)((pdc_mask)y & pdc_mask_of(lanes)), sum);
+    return pdc_fma(x, y, sum);
 #endif
 }
 
@@ -126,18 +129,56 @@ PDC_INLINE void pdc_store_lanes(pdc_real *to, pdc_vector v, pdc_lanes lanes) {
 #else
     if (lanes == PDC_ALL_LANES)
         pdc_store(to, v);
+#if PDC_VECTOR_BYTES == 32
+    else
+        PDC_X86(maskstore)(to, (__m256i)pdc_mask_of(lanes), v);
+#else
     else
         PDC_EACH_LANE(lane, lanes) to[lane] = v[lane];
+#endif
+#endif
+}
+
+#if PDC_VECTOR_BYTES == 32
+PDC_INLINE pdc_vector pdc_reorder(pdc_vector v, const uint32_t *orders, pdc_lanes lanes) {
+    if (PDC_WIDTH == 4) lanes = 3 * ((lanes & 1) | (lanes & 2) << 1 | (lanes & 4) << 2 | (lanes & 8) << 3);
+    const __m256i shifts = _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28);
+    return (pdc_vector)_mm256_permutevar8x32_ps((__m256)v, _mm256_srlv_epi32(_mm256_set1_epi32((int)orders[lanes]), shifts));
+}
+#endif
+
+/* Moves the given lanes to the front. What follows them is zero, or a copy of a lane. */
+PDC_INLINE pdc_vector pdc_compress(pdc_vector v, pdc_lanes lanes) {
+#if PDC_VECTOR_BYTES == 64
+    return PDC_X86(maskz_compress)(lanes, v);
+#elif PDC_VECTOR_BYTES == 32
+    return pdc_reorder(v, pdc_compressions, lanes);
+#else
+    pdc_vector front = {0};
+    int next = 0;
+    PDC_EACH_LANE(lane, lanes) front[next++] = v[lane];
+    return front;
+#endif
+}
+
+/* Moves the first lanes to the given ones; the others are zero. */
+PDC_INLINE pdc_vector pdc_expand(pdc_vector v, pdc_lanes lanes) {
+#if PDC_VECTOR_BYTES == 64
+    return PDC_X86(maskz_expand)(lanes, v);
+#elif PDC_VECTOR_BYTES == 32
+    return (pdc_vector)((pdc_mask)pdc_reorder(v, pdc_expansions, lanes) & pdc_mask_of(lanes));
+#else
+    pdc_vector apart = {0};
+    int next = 0;
+    PDC_EACH_LANE(lane, lanes) apart[lane] = v[next++];
+    return apart;
 #endif
 }
 
 /* Fills the window's lanes from elements that are `stride` apart; the others are zero. */
 PDC_INLINE pdc_vector pdc_gather(const pdc_real *from, int64_t stride, pdc_window window) {
     if (stride == 1 && window.count == PDC_WIDTH) return pdc_load(from);
-#if PDC_VECTOR_BYTES == 64
-    if (stride == 1)
-        return PDC_X86(maskz_expand)(window.lanes, pdc_load_lanes(from, pdc_first_lanes(window.count)));
-#endif
+    if (stride == 1) return pdc_expand(pdc_load_lanes(from, pdc_first_lanes(window.count)), window.lanes);
     pdc_vector v = {0};
     int64_t point = 0;
     PDC_EACH_LANE(lane, window.lanes) v[lane] = from[point++ * stride];
@@ -150,59 +191,55 @@ PDC_INLINE void pdc_scatter(pdc_real *to, int64_t stride, pdc_vector v, pdc_wind
         pdc_store(to, v);
         return;
     }
-#if PDC_VECTOR_BYTES == 64
-    if (stride == 1 || stride == 2) {
-        v = PDC_X86(maskz_compress)(window.lanes, v);
-        if (stride == 1) {
-            pdc_store_lanes(to, v, pdc_first_lanes(window.count));
-            return;
-        }
+    v = pdc_compress(v, window.lanes);
+    if (stride == 1) {
+        pdc_store_lanes(to, v, pdc_first_lanes(window.count));
+    } else if (stride == 2 && PDC_VECTOR_BYTES == 64) {
         const pdc_lanes even = 0x55555555 & pdc_first_lanes(2 * window.count - 1);
         pdc_store_lanes(to, PDC_SHUFFLE(v, v, PDC_LOW_HALVES), even & PDC_ALL_LANES);
         if (even >> PDC_WIDTH)
             pdc_store_lanes(to + PDC_WIDTH, PDC_SHUFFLE(v, v, PDC_HIGH_HALVES), even >> PDC_WIDTH);
-        return;
+    } else {
+        for (int point = 0; point < window.count; point++) to[point * stride] = v[point];
     }
-#endif
-    int64_t point = 0;
-    PDC_EACH_LANE(lane, window.lanes) to[point++ * stride] = v[lane];
 }
 
-/* Copies the points of a window at `from` to consecutive elements. */
-PDC_INLINE void pdc_collect(pdc_real *to, const pdc_real *from, pdc_window window) {
-    if (window.count == PDC_WIDTH) {
-        pdc_store(to, pdc_load(from));
-        return;
-    }
-#if PDC_VECTOR_BYTES == 64
-    pdc_scatter(to, 1, pdc_load_lanes(from, window.lanes), window);
-#else
-    PDC_EACH_LANE(lane, window.lanes) *to++ = from[lane];
-#endif
+/* The points of a window at `from`, in the first lanes. */
+PDC_INLINE pdc_vector pdc_collect(const pdc_real *from, pdc_window window) {
+    if (window.count == PDC_WIDTH) return pdc_load(from);
+    return pdc_compress(pdc_load_lanes(from, window.lanes), window.lanes);
 }
 
 /* Copies consecutive elements to the points of a window at `to`. */
 PDC_INLINE void pdc_spread(pdc_real *to, const pdc_real *from, pdc_window window) {
-    if (window.count == PDC_WIDTH) {
-        pdc_store(to, pdc_load(from));
-        return;
-    }
-#if PDC_VECTOR_BYTES == 64
     pdc_store_lanes(to, pdc_gather(from, 1, window), window.lanes);
-#else
-    PDC_EACH_LANE(lane, window.lanes) to[lane] = *from++;
-#endif
 }
 
-/* Each round of interleaving rotates the bits of (vector, lane) by one. */
+/* Each round of interleaving rotates the bits of (vector, lane) by one. AVX2 interleaves quickly only within each half
+ * of a vector, so there the halves are exchanged first. */
 PDC_INLINE void pdc_transpose(pdc_vector square[PDC_WIDTH]) {
+    const int side = PDC_VECTOR_BYTES == 32 ? PDC_WIDTH / 2 : PDC_WIDTH;
+#if PDC_VECTOR_BYTES == 32
     PDC_UNROLL
-    for (int round = 0; round < __builtin_ctz(PDC_WIDTH); round++) {
+    for (int i = 0; i < side; i++) {
+        const pdc_vector upper = square[i], lower = square[i + side];
+        square[i] = PDC_X86(permute2f128)(upper, lower, 0x20);
+        square[i + side] = PDC_X86(permute2f128)(upper, lower, 0x31);
+    }
+#endif
+    PDC_UNROLL
+    for (int round = 0; round < __builtin_ctz(side); round++) {
         pdc_vector mixed[PDC_WIDTH];
         PDC_UNROLL
-        for (int i = 0; i < PDC_WIDTH / 2; i++) {
-            mixed[2 * i] = PDC_SHUFFLE(square[i], square[i + PDC_WIDTH / 2], PDC_LOW_HALVES);
-            mixed[2 * i + 1] = PDC_SHUFFLE(square[i], square[i + PDC_WIDTH / 2], PDC_HIGH_HALVES);
+        for (int i = 0; i < PDC_WIDTH; i += 2) {
+            const pdc_vector *pair = square + i / side * side + i % side / 2;
+#if PDC_VECTOR_BYTES == 32
+            mixed[i] = PDC_X86(unpacklo)(pair[0], pair[side / 2]);
+            mixed[i + 1] = PDC_X86(unpackhi)(pair[0], pair[side / 2]);
+#else
+            mixed[i] = PDC_SHUFFLE(pair[0], pair[side / 2], PDC_LOW_HALVES);
+            mixed[i + 1] = PDC_SHUFFLE(pair[0], pair[side / 2], PDC_HIGH_HALVES);
+#endif
         }
         PDC_UNROLL
         for (int i = 0; i < PDC_WIDTH; i++) square[i] = mixed[i];
