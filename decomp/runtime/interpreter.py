@@ -14,6 +14,9 @@ from shape_infer import DecompError, ShapeError, Size, evaluate
 #: Their results take no memory of their own.
 _VIEWS = frozenset({"broadcast", "slice", "transpose", "window"})
 
+#: Their results take no memory of their own.
+_VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice", "window", "stop_gradient"})
+
 
 class Interpreter:
     """Runs a graph of primitives."""
@@ -26,6 +29,8 @@ class Interpreter:
         self._dying: dict[Node, list[Value]] = {node: [] for node in graph.nodes}
         for value, node in last_uses.items():
             self._dying[node].append(value)
+        computed = (node.output for node in graph.nodes if node.op.name not in _VIEWS)
+        self._dense_types = {value.type for value in (*computed, *graph.outputs.values())}
 
     def bind_and_run(self, arrays: Sequence[Array]) -> list[Array]:
         shapes = {name: array.shape for name, array in zip(self.graph.inputs, arrays)}
@@ -37,6 +42,8 @@ class Interpreter:
         """The outputs, from checked inputs in order. `observe` sees each node's result."""
         values = dict(zip(self.graph.inputs.values(), arrays))
         memo: dict[Size, Size] = {}
+        for dtype, shape in self._dense_types:
+            expect_memory(math.prod([evaluate(size, sizes, memo) for size in shape]) * dtype.numpy.itemsize)
         for node in self.graph.nodes:
             attrs = node.attrs.map_sizes(lambda size: evaluate(size, sizes, memo))
             if node.op.name not in _VIEWS:

@@ -111,7 +111,7 @@ class Executable:
                 session.adopt(plan)
                 outputs = tuple(map(call, session.allocators))
                 status = self._run_if_alike(session.address, inputs, outputs)
-        except (IndexError, MemoryError, DecompError):
+        except (IndexError, MemoryError, ValueError, DecompError):
             return None
         self._idle.append(session)
         return None if status else outputs

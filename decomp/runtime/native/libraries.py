@@ -3,20 +3,20 @@
 import ctypes
 import math
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
 
 import primitives as p
-from decomp.runtime.native.c_program import Function, Program
-from decomp.runtime.native.toolchain import CompilerError, Toolchain
+from decomp.runtime.native.c_program import Program
+from decomp.runtime.native.toolchain import CompilerError, Toolchain, Workers
 from primitives import DType, Graph
 
 _HEADERS = '#include "maths.h"\n#include "program.h"\n\n'
 #: Below this many lines, starting a second compiler costs more than it saves.
 _LEAST_SHARED_LINES = 200
 _MOST_LINES_PER_UNIT = 800
+_TABLE_LINES_PER_KERNEL_LINE = 4
 _RUNTIME = '#include "runtime.c"\n'
 #: The slowest part to build, so each is built only for graphs that use it.
 _CONTRACTIONS = {
@@ -34,7 +34,7 @@ class Libraries:
     def __init__(self, graph: Graph) -> None:
         toolchain = Toolchain.find()
         _check_object_layouts()
-        with ThreadPoolExecutor() as pool:
+        with Workers() as pool:
             sources = [*map(_CONTRACTIONS.__getitem__, _likely_contractions(graph)), _RUNTIME]
             started = [pool.submit(_load_shared, toolchain, source) for source in sources]
             self.program = Program(graph)
@@ -51,23 +51,21 @@ class Libraries:
 
 
 def translation_units(program: Program) -> list[str]:
-    """An even number of about equal length, to compile side by side; or one for a small program."""
-    functions, tables = list(program.functions.values()), program.tables(linkage="")
-    lines = sum(map(_length, functions))
+    """An even number that take about equally long to compile; or one, for a small program."""
+    functions, tables = program.functions.values(), program.tables(linkage="")
+    lines = sum(len(function.lines) for function in functions)
     if lines < _LEAST_SHARED_LINES:
         return [_HEADERS + "\n".join([*map(str, functions), tables])]
-    units: list[list[str]] = [[] for _ in range(2 * math.ceil(lines / (2 * _MOST_LINES_PER_UNIT)))]
-    lengths = [0] * len(units)
-    for function in sorted(functions, key=_length, reverse=True):
-        shortest = lengths.index(min(lengths))
-        units[shortest].append(str(function))
-        lengths[shortest] += _length(function)
-    units[lengths.index(min(lengths))] += [*(f"{function.signature};" for function in functions), tables]
-    return [_HEADERS + "\n".join(unit) for unit in units if unit]
-
-
-def _length(function: Function) -> int:
-    return len(function.lines)
+    parts = [(len(function.lines), str(function)) for function in functions]
+    declarations = "".join(f"{function.signature};\n" for function in functions)
+    parts.append((tables.count("\n") // _TABLE_LINES_PER_KERNEL_LINE, declarations + tables))
+    units = [_HEADERS] * (2 * math.ceil(lines / (2 * _MOST_LINES_PER_UNIT)))
+    costs = [0] * len(units)
+    for cost, text in sorted(parts, reverse=True):
+        cheapest = costs.index(min(costs))
+        units[cheapest] += text + "\n"
+        costs[cheapest] += cost
+    return units
 
 
 def _likely_contractions(graph: Graph) -> set[str]:

@@ -9,10 +9,10 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from decomp.runtime.machine import processor_identity, usable_cores
 from decomp.runtime.native.cache import cache_folder, fetch, store
@@ -37,6 +37,18 @@ _X86_FLAGS = ("-march=native", "-mprefer-vector-width=512")
 
 class CompilerError(DecompError):
     """There is no C compiler, or it does not work."""
+
+
+class Workers(ThreadPoolExecutor):
+    """Where no thread can be started, as after the main thread has ended, the caller does the work."""
+
+    def submit(self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        try:
+            return super().submit(work, *args, **kwargs)
+        except RuntimeError:
+            done = Future[T]()
+            done.set_result(work(*args, **kwargs))
+            return done
 
 
 class Toolchain(NamedTuple):
@@ -78,7 +90,7 @@ class Toolchain(NamedTuple):
         for unit, source in zip(units, sources):
             unit.write_text(source, encoding="utf-8")
         if len(units) > 1:
-            with ThreadPoolExecutor(usable_cores()) as pool:
+            with Workers(usable_cores()) as pool:
                 list(pool.map(lambda unit: self._run(folder, "-c", unit, "-o", unit.with_suffix(".o")), units))
             units = [unit.with_suffix(".o") for unit in units]
         library = folder / "library.so"

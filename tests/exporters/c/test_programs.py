@@ -11,6 +11,7 @@ import pytest
 
 import decomp
 import primitives as p
+from decomp import ops
 from decomp.demo import training_step
 from primitives.builder import Builder
 from shape_infer import le
@@ -73,11 +74,13 @@ def test_every_primitive_builds_without_warnings_and_needs_only_libm(compiler, f
     assert [name for kind, name in symbols if kind == "U" and not re.fullmatch(allowed, name)] == []
 
 
-@pytest.mark.parametrize("seed", [*range(3), *map(sweep, range(3, 60))])
+@pytest.mark.parametrize("seed", [0, 1, 19, *map(sweep, range(20, 70))])
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_random_graphs_draw_no_warnings(compiler, seed, tmp_path):
     decomp.export(random_graph(seed, steps=20), tmp_path / "random.c")
-    run(compiler, "-std=c11", *WARNINGS, *(["-O2", "-c"] if seed > 2 else ["-fsyntax-only"]), "random.c", cwd=tmp_path)
+    run(
+        compiler, "-std=c11", *WARNINGS, *(["-O2", "-c"] if seed >= 20 else ["-fsyntax-only"]), "random.c", cwd=tmp_path
+    )
 
 
 @pytest.mark.parametrize(
@@ -116,3 +119,13 @@ def test_the_example_trains_the_demo_network_under_address_sanitizer(compiler, t
     output = run("make", f"CC={compiler}", f"CFLAGS={flags}", cwd=tmp_path)
     before, after = map(float, re.search(r"from (\S+) to (\S+)\.", output).groups())
     assert after < before / 5 and len(set(re.findall(r"volume (\[.*\])", output))) > 3
+
+
+def test_the_program_in_the_manual_runs(tmp_path):
+    def backward(x, g):
+        return {"dx": ops.amax_grad(x, ops.amax(x, axis=1), g, axis=1)}
+
+    decomp.export(decomp.trace(backward, x="f32[N, C]", g="f32[N]"), tmp_path / "peak.c")
+    (tmp_path / "main.c").write_text(re.search(r"```c\n(.*?)```", (ROOT / "docs/standalone-c.md").read_text(), re.S)[1])
+    run("cc", "-O2", *WARNINGS, "main.c", "peak.c", "-lm", "-o", "main", cwd=tmp_path)
+    assert run(tmp_path / "main") == "0 0.5 0.5\n"

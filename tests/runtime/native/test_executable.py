@@ -148,7 +148,8 @@ def test_a_run_that_needs_more_memory_than_there_is_raises(function, size, backe
     assert_array_equal(run(np.ones(2, np.float32))[0], before)
 
 
-def test_memory_that_the_system_would_grant_but_does_not_have_is_not_taken(scale, monkeypatch):
+def test_memory_that_the_system_would_grant_but_does_not_have_is_not_taken(scale, backend, monkeypatch):
+    scale = decomp.compile(scale.graph, backend)
     big = np.zeros((2**13, 2**11), np.float32)
     kept = scale(big)
     monkeypatch.setattr(machine, "available_bytes", lambda: 2**25)
@@ -163,8 +164,10 @@ def test_memory_that_the_system_would_grant_but_does_not_have_is_not_taken(scale
     [
         {"cpu.max": "100000 100000\n", "memory.max": "5000\n", "memory.stat": "file 9\nanon 1000\n"},
         {
-            "cpu.cfs_quota_us": "50000\n", "cpu.cfs_period_us": "100000\n",
-            "memory.limit_in_bytes": "5000\n", "memory.stat": "rss 9\ntotal_rss 1000\n",
+            "cpu.cfs_quota_us": "50000\n",
+            "cpu.cfs_period_us": "100000\n",
+            "memory.limit_in_bytes": "5000\n",
+            "memory.stat": "rss 9\ntotal_rss 1000\n",
         },
     ],
     ids=["version 2", "version 1"],

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import decomp
-from decomp.runtime.native.c_program import Program
-from decomp.runtime.native.libraries import translation_units
+from decomp.demo import training_step
+from decomp.runtime.native import toolchain
 from decomp.runtime.native.toolchain import INCLUDE, Toolchain
-from tests.random_graphs import every_primitive_graph
+from tests.runtime.native.support import run_python
 
 #: Each script is the compiler, and the error should say this of it.
 BROKEN = {
@@ -68,9 +68,9 @@ def test_so_is_a_missing_compiler_or_a_wrong_setting(environment, complaint, mon
 def test_cc_may_hold_arguments_and_cflags_replace_the_choice_of_processor(monkeypatch):
     monkeypatch.setenv("CC", "clang -DFIRST=40")
     monkeypatch.setenv("DECOMP_CFLAGS", "'-DSECOND=1 + 1'")
-    toolchain = Toolchain.find()
-    assert toolchain.load(["int answer(void) { return __clang__ * FIRST + SECOND; }"]).answer() == 42
-    assert "-march=native" not in toolchain.command
+    found = Toolchain.find()
+    assert found.load(["int answer(void) { return __clang__ * FIRST + SECOND; }"]).answer() == 42
+    assert "-march=native" not in found.command
 
 
 def test_the_c_needs_no_headers_of_python_or_numpy():
@@ -80,6 +80,32 @@ def test_the_c_needs_no_headers_of_python_or_numpy():
     assert set(re.findall(r"#\s*include <(.+)\.h>", text)) <= allowed
 
 
-def test_a_long_program_is_cut_into_even_units_for_several_cores():
-    lengths = [unit.count("\n") for unit in translation_units(Program(every_primitive_graph()))]
-    assert len(lengths) >= 2 and max(lengths) < 2 * min(lengths)
+def test_a_cold_build_runs_compilers_side_by_side(cache, tmp_path, monkeypatch):
+    """Each compiler waits until there are four: for the runtime, the contraction and the graph's two units."""
+    script = f"""#!/bin/sh
+        touch {tmp_path}/started.$$
+        for try in $(seq 600); do
+            [ $(ls {tmp_path}/started.* | wc -l) -ge 4 ] && echo together >&2 && exit 1
+            sleep 0.1
+        done
+        touch {tmp_path}/alone
+        exit 1
+    """
+    (tmp_path / "cc").write_text(script)
+    (tmp_path / "cc").chmod(0o700)
+    monkeypatch.setenv("CC", str(tmp_path / "cc"))
+    monkeypatch.setattr(toolchain, "usable_cores", lambda: 2)
+    with pytest.raises(decomp.DecompError, match="together"):
+        decomp.compile(training_step(), "native")
+    assert not (tmp_path / "alone").exists()
+
+
+def test_a_thread_that_outlives_the_main_one_can_still_build():
+    code = """if True:
+        import threading, decomp
+        def work():
+            threading.main_thread().join()
+            print(decomp.compile(decomp.trace(lambda x: x * 2, x="f32[N]"), "native")([4])[0].item())
+        threading.Thread(target=work).start()
+    """
+    assert run_python(code) == "8.0\n"

@@ -9,7 +9,7 @@
 
 PD_INLINE wide_f32 pd_fma(wide_f32 a, wide_f32 b, wide_f32 c) {
 #if defined(PD_MASK_REGISTERS)
-    return __builtin_ia32_vfmaddps512_mask(a, b, c, 0xffff, 4);
+    return __builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4);
 #elif defined(__AVX2__) && defined(__FMA__)
     return __builtin_ia32_vfmaddps256(a, b, c);
 #else
