@@ -70,7 +70,7 @@ def _nll_loss_in_torch(torch: Any, x: Any, target: Any, weight: Any, reduction: 
 
 
 _SAMPLES: dict[str, Any] = dict(x="f32[N, C + 1]", target="i64[N]")
-_LABELLED = (
+_LABELLED: tuple[dict[str, Any], ...] = (
     *(dict(_SAMPLES, weight="f32[C + 1]", reduction=reduction) for reduction in REDUCTIONS),
     dict(x="f32[N, 3, H + 1]", target="i32[N, H + 1]", ignore_index=1),
     dict(x="f32[C + 1]", target="i64[]", reduction="sum"),
@@ -122,7 +122,8 @@ def nll_loss_grad(
 @standing
 @rule(
     lambda out, target, weight, grad, total_weight: log_softmax_grad(
-        out, nll_loss_grad(target, weight, grad, total_weight)
+        out,
+        nll_loss_grad(target, weight, grad, total_weight),  # type: ignore[call-arg]  # a pattern binds the rest
     ),
     when=lambda out, axis: out.ndim > 1 and axis in (1, 1 - out.ndim),
 )
@@ -138,8 +139,8 @@ def cross_entropy_shortcut(
 ) -> Value:
     """A row of nll_loss_grad has one element that is not 0, so its sum takes no pass over the classes."""
     labels = Labels(target, classes, ignore_index)
-    weight, grad, total_weight = (x if x is None else x.astype(x.dtype.compute) for x in (weight, grad, total_weight))
-    own = _own_class_grad(labels, weight, grad, total_weight, reduction)
+    weight, total_weight = (x if x is None else x.astype(x.dtype.compute) for x in (weight, total_weight))
+    own = _own_class_grad(labels, weight, grad.astype(grad.dtype.compute), total_weight, reduction)
     return (where(labels.is_own(), own, 0) - exp(out.astype(own.dtype)) * own).astype(out.dtype)
 
 
@@ -175,7 +176,7 @@ def cross_entropy(
     return (1 - smoothing) * sharp + smoothing * even / labels.classes
 
 
-def _shortfalls(x: Value, labels: Labels, p: int, margin: float) -> Value:
+def _shortfalls(x: Value, labels: Labels, p: float, margin: float) -> Value:
     """How far the own class's lead over each other class falls short of the margin."""
     check(x.ndim <= 2, f"x should have one axis or two, but is {x.type}.")
     check(p in (1, 2), f"p should be 1 or 2, but is {p}.")

@@ -74,7 +74,7 @@ def _cotangent_derivative(cotangent: Value, order: int) -> Value:
     formula = Polynomial([0, 1])
     for _ in range(order):
         formula = formula.deriv() * Polynomial([-1, 0, -1])
-    return polynomial(cotangent, formula.coef.tolist())
+    return polynomial(cotangent, formula.coef.astype(float).tolist())
 
 
 @checked(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from decomp.composite import op
 from decomp.gradients import gradient_of
@@ -28,7 +28,8 @@ _CHOICES = {
 }
 
 
-class _Axis(NamedTuple):
+@dataclass(frozen=True)
+class _Axis:
     extent: Size
     count: Size
     scale: float | None

@@ -174,7 +174,7 @@ def _channels(x: Value, axis: int) -> Layout:
 def _batch_norm_in_torch(torch: Any, x: Any, weight: Any, bias: Any, running_mean: Any, running_var: Any,
                          training: bool, momentum: float, eps: float, axis: int, correction: int) -> Any:  # fmt: skip
     columns = x.movedim(axis, -1).flatten(0, -2)
-    running = [None if each is None else each.detach().clone() for each in (running_mean, running_var)]
+    running: list[Any] = [None if each is None else each.detach().clone() for each in (running_mean, running_var)]
     mean, variance = (columns.mean(0), columns.var(0, correction=0)) if training else running
     out = torch.nn.functional.batch_norm(x.movedim(axis, 1), *running, weight, bias, training, momentum, eps)
     if training and not correction:

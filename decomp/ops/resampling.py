@@ -1,7 +1,7 @@
 """Reading an axis at a vector of positions, and the adjoint: what interpolation, padding and indexing are made of."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from primitives import DType, Value, broadcast, gather, reduce_sum, reshape, scatter_add, where
 from primitives.arrays import along, expand_dims, larger, smaller, zeros
@@ -37,7 +37,8 @@ def count_at(index: Value, counted: Value, axis: int, extent: Size) -> Value:
     return scatter_add(blank, index, broadcast(counted.astype(DType.I64), index.shape), axis)
 
 
-class Taps(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Taps:
     """A sparse linear map along one axis: `out[o] = sum(weight[o, t] * x[index[o, t]] for t)`."""
 
     #: `[outputs, taps]`; or `[outputs]`, with no weights, for a map that only copies.
@@ -50,7 +51,7 @@ class Taps(NamedTuple):
         if self.weight is None:
             return take_rows(x, self.index, axis)
         # Taps go outermost here, so that the sum runs over whole rows.
-        flipped = Taps(*(None if part is None else part.T for part in self))  # type: ignore[arg-type]
+        flipped = Taps(self.index.T, *(None if part is None else part.T for part in (self.weight, self.used)))
         read = reshape(take_rows(x, flipped.index, axis), with_size(x.shape, axis, *flipped.index.shape))
         return reduce_sum(flipped._weigh(read, axis), axis)
 

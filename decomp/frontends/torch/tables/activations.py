@@ -101,7 +101,7 @@ def prelu_with_a_whole_gradient(recorder: Recorder, original: Any, x: Tensor, we
     out = original(x, weight)
     if out.grad_fn is None or not isinstance(x, TracedTensor) or out.dim() != x.dim() or weight.dim() != x.dim():
         return out
-    operands = x.value, recorder.adopt(weight).value
+    operands: tuple[Any, Any] = x.value, recorder.adopt(weight).value
 
     def restate(grads: tuple[Tensor | None, ...], given: tuple[Tensor, ...]) -> None:
         both = functools.cache(lambda out_grad: ops.prelu_grad(*operands, out_grad))

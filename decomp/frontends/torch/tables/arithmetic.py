@@ -128,17 +128,8 @@ aten("bitwise_not")(lambda x: ops.bitwise_not(x))
 _bitwise("and", "bitwise_and.Scalar")(lambda x, y: ops.bitwise_and(x, y))
 _bitwise("or", "bitwise_or.Scalar")(lambda x, y: ops.bitwise_or(x, y))
 _bitwise("xor", "bitwise_xor.Scalar")(lambda x, y: ops.bitwise_xor(x, y))
-
-
-@_bitwise("left_shift", "bitwise_left_shift.Tensor_Scalar", "__lshift__.Tensor", "__lshift__.Scalar")
-def shift_left(x: Value, count: Value) -> Value:
-    return ops.shift_left(x, count)
-
-
-@_bitwise("right_shift", "bitwise_right_shift.Tensor_Scalar", "__rshift__.Tensor", "__rshift__.Scalar")
-def shift_right(x: Value, count: Value) -> Value:
-    return ops.shift_right(x, count)
-
+_bitwise("left_shift", "bitwise_left_shift.Tensor_Scalar", "__lshift__.Tensor", "__lshift__.Scalar")(ops.shift_left)
+_bitwise("right_shift", "bitwise_right_shift.Tensor_Scalar", "__rshift__.Tensor", "__rshift__.Scalar")(ops.shift_right)
 
 aten("maximum", promote=2, widen=False)(lambda x, y: ops.maximum(x, y))
 aten("minimum", promote=2, widen=False)(lambda x, y: ops.minimum(x, y))
