@@ -1,12 +1,13 @@
 """Proving that two traces of one program compute the same at some sizes."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+from decomp.rewrite.algebra import ELEMENTWISE
 from decomp.rewrite.decomposition import decompose
-from primitives import Graph
-from primitives.builder import Builder
-from primitives.replay import fix_sizes, replay
+from decomp.rewrite.simplifier import Simplifier
+from primitives import Graph, Value, broadcast, reduce_sum
+from primitives.replay import fix_sizes
 
 
 def are_equivalent(a: Graph, b: Graph, sizes: Mapping[str, int]) -> bool:
@@ -15,12 +16,27 @@ def are_equivalent(a: Graph, b: Graph, sizes: Mapping[str, int]) -> bool:
         return False
     if _structure(a) == _structure(b):
         return True
-    a, b = fix_sizes(a, sizes), fix_sizes(b, sizes)
-    with Builder() as builder:
-        inputs = list(map(builder.adopt_inputs(a).get, a.inputs.values()))
-        outputs = [*replay(a, inputs), *replay(b, inputs)]  # type: ignore[arg-type]
-    both = list(decompose(builder.finish({str(number): x for number, x in enumerate(outputs)})).outputs.values())
-    return all(ours is theirs for ours, theirs in zip(both, both[len(a.outputs) :]))
+    a, b = (decompose(fix_sizes(graph, sizes)) for graph in (a, b))
+    with _Normalizer() as builder:
+        inputs = [builder.input(name, value.type) for name, value in a.inputs.items()]
+        return all(ours is theirs for ours, theirs in zip(builder.results(a, inputs), builder.results(b, inputs)))
+
+
+class _Normalizer(Simplifier):
+    """Also looks past axes of size 1, which one branch may have and the other not."""
+
+    def results(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+        values = dict(zip(graph.inputs.values(), inputs))
+        for node in graph.nodes:
+            operands, result = [values[value] for value in node.inputs], node.output
+            if node.op in (broadcast, reduce_sum) and result.size == operands[0].size:
+                values[result] = operands[0].reshape(result.shape)
+            elif node.op in ELEMENTWISE:
+                flat = node.op.build(*(x.reshape(x.size) for x in operands), **node.attrs)
+                values[result] = flat.reshape(result.shape)
+            else:
+                self.copy(node, values)
+        return [values[value] for value in graph.outputs.values()]
 
 
 def _structure(graph: Graph) -> list[Hashable]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -216,7 +218,7 @@ class Guards:
         relation, size, limit = question
         if isinstance(size, int):
             relation, size, limit = _MIRRORED[relation], limit, size
-        if isinstance(limit, int) and self.facts.bounds(size)[0] >= 0:
+        if isinstance(limit, int) and self.facts.bounds(size)[0] >= 0 and _grows(size):
             return _ANSWERS_OF_AN_ORDINARY_SIZE.get((relation, limit))
         return None
 
@@ -231,6 +233,13 @@ class Guards:
             return [clause for part in parts for clause in part]
         choices = itertools.product(*parts)
         return [Condition(tuple(case for clause in choice for case in clause.alternatives)) for choice in choices]
+
+
+@functools.lru_cache(maxsize=4096)
+def _grows(size: Size) -> bool:
+    """Whether a size leaves 0 and 1 behind as the inputs grow, which a remainder or a difference does not."""
+    has_a_ceiling = Facts().bounds(size)[1] < math.inf and outermost(size)[0] != "minimum"
+    return not has_a_ceiling and evaluate(size, dict.fromkeys(symbols_in(size), 1 << 20)) > 1
 
 
 def _equates_two_sizes(condition: Condition) -> bool:

@@ -9,8 +9,10 @@ from types import FrameType
 import torch
 from torch import nn
 from torch.fx.experimental import sym_node
+from torch.utils import _device
 
 _NOT_THE_USERS = tuple(os.path.dirname(path) + os.sep for path in (torch.__file__, __file__))
+_DISPATCH = _NOT_THE_USERS[1], torch._ops.__file__, torch.overrides.__file__, _device.__file__
 _MODULE_CALL = nn.Module._call_impl.__code__
 
 
@@ -28,6 +30,11 @@ def _is_the_users(frame: FrameType) -> bool:
 def calling_frame() -> FrameType | None:
     """The innermost caller outside PyTorch and this package."""
     return next(filter(_is_the_users, _stack()), None)
+
+
+def direct_caller() -> FrameType:
+    """The innermost caller outside this package, which may be one of PyTorch's Python functions."""
+    return next(frame for frame in _stack() if not frame.f_code.co_filename.startswith(_DISPATCH))
 
 
 def is_an_operator_in_the_users_code() -> bool:

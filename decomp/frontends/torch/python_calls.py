@@ -7,16 +7,20 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.backends import opt_einsum
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from decomp.frontends.torch.stand_ins import SizeRange
 from decomp.frontends.torch.symbolic import SYMBOLIC, at_example
 
 
 class KeepSizesSymbolic(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        replacement = _REPLACEMENTS.get(function)
-        if replacement is not None and any(isinstance(leaf, SYMBOLIC) for leaf in _leaves([args, kwargs])):
+        replacement = _ALWAYS.get(function)
+        if function in _GIVEN_SIZES and any(isinstance(leaf, SYMBOLIC) for leaf in _leaves([args, kwargs])):
+            replacement = _GIVEN_SIZES[function]
+        if replacement is not None:
             result = replacement(*args, **(kwargs or {}))
             if result is not NotImplemented:
                 return result
@@ -46,30 +50,60 @@ def _linspace(start: Any, end: Any, steps: Any, *, dtype: torch.dtype | None = N
     return values.to(dtype or torch.get_default_dtype())
 
 
-def _pool_everything(
-    adaptive: Callable[..., Any], rank: int, x: Tensor, kernel_size: Any, *rest: Any, **more: Any
-) -> Any:
-    """A window as large as the image, which is a common way to write global pooling."""
+def _pool_whole_axes(kind: str, rank: int, x: Tensor, kernel_size: Any, *rest: Any, **more: Any) -> Any:
+    """A window that spans some axes and is 1 wide on the others, which is a common way to write global pooling."""
     sizes = kernel_size if isinstance(kernel_size, list | tuple) else [kernel_size] * rank
-    options = more | dict(zip(("stride", "padding"), rest))
+    options = dict(zip(("stride", "padding"), rest)) | more
+    whole = [axis for axis, size in enumerate(sizes, -len(sizes)) if at_example(size) != 1]
     changes_the_result = any(options.get(name) for name in ("padding", "return_indices", "divisor_override"))
-    if changes_the_result or len(rest) > 2 or options.get("dilation", 1) != 1:
+    if changes_the_result or len(rest) > 2 or options.get("dilation", 1) != 1 or len(sizes) != rank:
         return NotImplemented
-    if any(at_example(size) != at_example(extent) for size, extent in zip(sizes, x.shape[-rank:])):
+    if len(whole) < rank and options.get("stride") not in (None, 1, kernel_size):
         return NotImplemented
-    for size, extent in zip(sizes, x.shape[-rank:]):
-        torch._check(size == extent)
-    return adaptive(x, 1)
+    if not whole or any(at_example(sizes[axis]) != at_example(x.shape[axis]) for axis in whole):
+        return NotImplemented
+    for axis, size in enumerate(sizes, -rank):
+        torch._check(size == (x.shape[axis] if axis in whole else 1))
+    if kind == "avg":
+        return x.mean(whole, keepdim=True)
+    for axis in reversed(whole):  # in this order, the first of tied elements wins
+        x = x.max(axis, keepdim=True).values
+    return x
 
 
-_REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+def _einsum(equation: Any, *operands: Any) -> Any:
+    """The order in which to contract three or more operands is chosen for the example."""
+    operands = tuple(operands[0]) if len(operands) == 1 and isinstance(operands[0], list | tuple) else operands
+    if len(operands) < 3 or not (opt_einsum.is_available() and opt_einsum.enabled):
+        return NotImplemented
+    shapes = [tuple(map(at_example, x.shape)) for x in operands]
+    planner = opt_einsum.get_opt_einsum()
+    pairs, _ = planner.contract_path(equation, *shapes, shapes=True, optimize=opt_einsum.strategy)
+    return torch.ops.aten.einsum(equation, operands, path=[position for pair in pairs for position in pair])
+
+
+def _subscript(function: Callable[..., Any], x: Tensor, index: Any, *value: Any) -> Any:
+    parts = index if isinstance(index, tuple) else (index,)
+    if not any(isinstance(part, SizeRange) for part in parts):
+        return NotImplemented
+    return function(
+        x, tuple(torch.arange(*part.limits) if isinstance(part, SizeRange) else part for part in parts), *value
+    )
+
+
+#: These replace a call that has a symbolic number among its arguments.
+_GIVEN_SIZES: dict[Any, Callable[..., Any]] = {
     torch.tensor: _tensor,
     torch.as_tensor: _tensor,
     Tensor.new_tensor: lambda like, data, dtype=None, **options: _tensor(data, dtype or like.dtype, **options),
     torch.linspace: _linspace,
     **{
-        getattr(F, name): partial(_pool_everything, getattr(F, f"adaptive_{kind}_pool{rank}d"), rank)
+        getattr(F, f"{kind}_pool{rank}d"): partial(_pool_whole_axes, kind, rank)
         for rank in (1, 2, 3)
-        for kind, name in (("avg", f"avg_pool{rank}d"), ("max", f"max_pool{rank}d"))
+        for kind in ("avg", "max")
     },
+}
+_ALWAYS: dict[Any, Callable[..., Any]] = {
+    torch.einsum: _einsum,
+    **{function: partial(_subscript, function) for function in (Tensor.__getitem__, Tensor.__setitem__)},
 }

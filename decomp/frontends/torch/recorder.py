@@ -18,10 +18,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import primitives
 from decomp.frontends.torch import storage
 from decomp.frontends.torch.arrays import our_dtype, to_array
+from decomp.frontends.torch.assertions import is_checking
 from decomp.frontends.torch.failures import Failures
 from decomp.frontends.torch.guards import Guards
 from decomp.frontends.torch.layout import fills_its_memory, memory_order
-from decomp.frontends.torch.origins import Places
+from decomp.frontends.torch.origins import Places, direct_caller
 from decomp.frontends.torch.storage import STOP_GRADIENT, Storage, View
 from decomp.frontends.torch.symbolic import SYMBOLIC, at_example, from_torch_size
 from decomp.frontends.torch.table import entries, expansion_of, op_name, plain_form, written_arguments
@@ -127,8 +128,8 @@ class Recorder(TorchDispatchMode):
             self._detaching = False
 
     def read_elements(self, name: str, tensors: Sequence[TracedTensor]) -> None:
-        """Python is about to see the elements of `tensors`, which is sound only if they are the same in every run."""
-        if any(tensor.home.varies for tensor in tensors):
+        """Python is about to see the elements of `tensors`: sound if they are the same in every run, or only checked."""
+        if any(tensor.home.varies for tensor in tensors) and not is_checking(direct_caller()):
             problem = "Python reads a tensor's elements, so control flow or a size may depend on data."
             self.failures.add(Origin(name, self.places.current()), problem)
 

@@ -29,7 +29,7 @@ def _on_sizes(plain: Callable[..., Any], symbolic: Callable[..., Any]) -> Callab
     return either
 
 
-def _number_type(plain: type, its_symbol: type, convert: Callable[[Any], Any]) -> type:
+def _stand_in_type(plain: type, its_symbol: type, convert: Callable[..., Any]) -> type:
     """A class that also passes for `plain` in `isinstance` and `==`."""
     methods = {
         "__call__": staticmethod(_on_sizes(plain, convert)),
@@ -37,8 +37,9 @@ def _number_type(plain: type, its_symbol: type, convert: Callable[[Any], Any]) -
         "__subclasscheck__": lambda _, kind: issubclass(kind, plain),
         "__eq__": lambda cls, other: other is cls or other is plain,
         "__hash__": lambda _: hash(plain),
+        "__getattr__": lambda _, name: getattr(plain, name),
     }
-    return type("StandIn", (type,), methods)(plain.__name__, (plain,), {})  # type: ignore[no-any-return]
+    return type("StandIn", (type,), methods)(plain.__name__, (), {})  # type: ignore[no-any-return]
 
 
 def _extreme(plain: Callable[..., Any], of_two: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -51,6 +52,16 @@ def _extreme(plain: Callable[..., Any], of_two: Callable[[Any, Any], Any]) -> Ca
         return plain(*args, **kwargs)
 
     return extreme
+
+
+class SizeRange:
+    """A `range` up to a size. A subscript takes it as it is, and a loop makes it a plain one."""
+
+    def __init__(self, *limits: Any) -> None:
+        self.limits = limits
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(*self.limits))
 
 
 def _log(number: Any, base: Any = None) -> Any:
@@ -67,8 +78,9 @@ _MATH = {
 }
 _STAND_INS: dict[int, Any] = {
     id(len): lambda thing: thing.shape[0] if isinstance(thing, torch.Tensor) and thing.dim() else len(thing),
-    id(int): _number_type(int, torch.SymInt, torch.sym_int),
-    id(float): _number_type(float, torch.SymFloat, torch.sym_float),
+    id(int): _stand_in_type(int, torch.SymInt, torch.sym_int),
+    id(float): _stand_in_type(float, torch.SymFloat, torch.sym_float),
+    id(range): _stand_in_type(range, SizeRange, SizeRange),
     id(min): _extreme(min, torch.sym_min),
     id(max): _extreme(max, torch.sym_max),
     id(math): SimpleNamespace(**vars(math) | _MATH),

@@ -115,10 +115,10 @@ def _reshape(recorder: Recorder, original: Any, x: Tensor, shape: Any) -> Any:
     return x.view(shape) if is_view else aten._unsafe_view(x.clone(memory_format=torch.contiguous_format), shape)
 
 
-@substitute_for("unsafe_chunk")
-def _unsafe_chunk(recorder: Recorder, original: Any, x: Tensor, count: int, axis: int = 0) -> Any:
-    """Recurrent cells cut their gates with this."""
-    return aten.unsafe_split(x, (x.shape[axis] + count - 1) // count, axis) if count > 0 else original(x, count, axis)
+@substitute_for("_has_same_storage_numel")
+def _has_same_storage(recorder: Recorder, original: Any, a: Tensor, b: Tensor) -> bool:
+    """Forward-mode autograd asks, to spare a copy of a tangent."""
+    return True
 
 
 @substitute_for("is_same_size")

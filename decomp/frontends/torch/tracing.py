@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import itertools
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules import transformer
 
 from decomp.frontends.torch.arrays import our_dtype, to_array
 from decomp.frontends.torch.equivalence import are_equivalent
@@ -164,14 +168,18 @@ class _Attempt:
                     yield requirement._replace(condition=Condition(tuple(cases)))
 
     def _branches_at_one(self, trace: Trace, names: Sequence[str]) -> dict[Condition, Requirement]:
+        """The example is given the answers of 1 first. Code that counts on them needs a real example of that size."""
         at_one = dict.fromkeys(names, 1)
-        if _all_hold([each.condition for each in trace.builder.facts.requirements], {**self.sizes, **at_one}):
-            with suppress(DecompError):
-                other = self._run(at_one)
-                if are_equivalent(trace.graph(), other.graph(), at_one):
-                    known = {each.condition for each in trace.builder.facts.requirements}
-                    added = {each.condition: each for each in other.builder.facts.requirements}
-                    return other.guards.branches | {key: each for key, each in added.items() if key not in known}
+        sizes, known = {**self.sizes, **at_one}, {each.condition for each in trace.builder.facts.requirements}
+        smaller = replace(self, program=_resized(self.program, sizes), sizes=sizes)
+        for run in (partial(self._run, at_one), partial(smaller._run, {})) if _all_hold(known, sizes) else ():
+            with suppress(DecompError), warnings.catch_warnings(action="ignore"):
+                other = run()
+                added = {
+                    each.condition: each for each in other.builder.facts.requirements if each.condition not in known
+                }
+                if _all_hold(added, sizes) and are_equivalent(trace.graph(), other.graph(), at_one):
+                    return other.guards.branches | added
         return trace.guards.branches
 
     def _run(self, pretend: Mapping[str, int]) -> Trace:
@@ -223,14 +231,19 @@ def _capturing() -> Iterator[None]:
         # Otherwise the gradient of a write to a view is spelled with strides.
         undo.enter_context(torch.autograd._force_original_view_tracking(True))
         # Libraries read this flag to skip shortcuts that look at a tensor's elements.
-        undo.callback(setattr, torch.compiler, "_is_compiling_flag", torch.compiler.is_compiling())
-        torch.compiler._is_compiling_flag = True
+        undo.enter_context(mock.patch.object(torch.compiler, "_is_compiling_flag", True))
+        # nn.Transformer takes one regardless: it looks whether its mask is causal.
+        undo.enter_context(mock.patch.object(transformer, "_detect_is_causal_mask", _is_declared_causal))
         # oneDNN would take over recurrent layers with a fused kernel.
         undo.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
         torch._C._set_mkldnn_enabled(False)
         undo.enter_context(substitutes_enabled())
         undo.enter_context(KeepSizesSymbolic())  # any such mode also turns off the fused path of nn.Transformer
         yield
+
+
+def _is_declared_causal(mask: Tensor | None, is_causal: bool | None = None, size: int | None = None) -> bool:
+    return is_causal is True
 
 
 def _traced_input(recorder: Recorder, source: Input) -> Tensor:

@@ -36,6 +36,19 @@ ENTRIES = {
     for entry in op_db
     if entry.supports_autograd and torch.float64 in entry.supported_backward_dtypes("cpu")
 }
+#: The entries that may be refused: those that factorise a matrix, need complex or sparse tensors or a loop, take a
+#: size from a tensor's elements, or read memory outside their input.
+BEYOND_US = re.compile(
+    r"linalg\.(?!cross|diagonal|multi_dot|vander|vecdot|vector_norm).*|cholesky.*|lu.*|.*svd.*|ormqr|qr|pca_lowrank"
+    r"|triangular_solve|pinverse|logdet|matrix_exp|norm\.nuc"
+    r"|fft\..*|stft|view_as_complex|complex|polar|c(half|float|double)|.*sparse.*|nn\.functional\.ctc_loss"
+    r"|combinations|cov|masked_select|narrow|tensor_split|__getitem__|repeat_interleave|as_strided\.partial_views"
+)
+#: These have C++ that takes static sizes only.
+STATIC_ONLY = {"corrcoef", "gradient", "nn.functional.linear_cross_entropy"}
+#: Repeating the elements of an embedding bag's offsets makes them invalid. At a width of 1, PyTorch's antialiasing gives
+#: every row the value of the first.
+NOT_RESIZED = {"nn.functional.embedding_bag", "_upsample_bilinear2d_aa"}
 
 
 class Outcome(NamedTuple):
@@ -152,7 +165,7 @@ def check_sample(entry, sample, backend, dynamic):
             compare_statistics(run, program, arguments)
         else:
             compare(run(*map(to_array, arguments)), program.eager(arguments))
-            if extents:
+            if extents and entry.full_name not in NOT_RESIZED:
                 compare_at_other_sizes(run, program, extents, len(arguments))
     except decomp.DecompError as error:
         return Outcome("refused", str(error))
@@ -169,12 +182,16 @@ def check_entry(name, backend="numpy", limit=None, dynamic=False):
     with warnings.catch_warnings(action="ignore"), torch.random.fork_rng():
         samples = list(ENTRIES[name].sample_inputs("cpu", torch.float64, requires_grad=True))
         for sample in random.Random(0).sample(samples, min(limit or len(samples), len(samples))):
-            verdict, detail = check_sample(ENTRIES[name], sample, backend, dynamic)
+            verdict, detail = check_sample(ENTRIES[name], sample, backend, dynamic and name not in STATIC_ONLY)
             if VERDICTS.index(verdict) > VERDICTS.index(worst.verdict):
                 worst = Outcome(verdict, f"{detail.strip()}\non {sample.summary()}")
             if verdict in ("wrong", "crashed"):
                 break
     return worst
+
+
+def is_expected(name, verdict):
+    return verdict == "right" or (verdict == "refused" and BEYOND_US.fullmatch(name) is not None)
 
 
 def outcomes_of(names, check, jobs):
@@ -210,7 +227,7 @@ def main():
     if options.json:
         with open(options.json, "w") as file:
             json.dump(outcomes, file, indent=1)
-    return any(verdict in ("wrong", "crashed") for verdict, _ in outcomes.values())
+    return not all(is_expected(name, verdict) for name, (verdict, _) in outcomes.items())
 
 
 if __name__ == "__main__":

@@ -5,10 +5,10 @@ from typing import Any
 from decomp import ops
 from decomp.frontends.torch.table import aten
 from decomp.ops.randomness import random_normal, random_uniform
-from primitives import DType, Value, argsort, broadcast, exp, floor, stop_gradient
+from primitives import DType, Value, argsort, broadcast, cumsum, exp, floor, stop_gradient
 from primitives.arrays import full, larger
 from primitives.checks import require
-from primitives.operands import broadcast_shapes
+from primitives.operands import broadcast_shapes, lift
 from shape_infer import Shape, Size, le
 
 
@@ -82,6 +82,16 @@ aten("log_normal", promote=[1, 2])(lambda x, mean, std: exp(normal(mean, std, x.
 def exponential(x: Value, rate: Value) -> Value:
     """Never 0, since code often takes its logarithm."""
     return -ops.log1p(-larger(random_uniform(x.shape, x.dtype), 2.0**-25)) / rate
+
+
+@aten("multinomial")
+def multinomial(weights: Value, count: Size, replacement: bool) -> Value:
+    weights = stop_gradient(weights).astype(weights.dtype.compute)
+    if not replacement:  # the first to finish in a race of exponential waits
+        return ops.topk(weights / exponential(weights, lift(1, weights.dtype)), k=count, axis=-1)[1]
+    totals = cumsum(weights, -1)
+    draws = 1 - random_uniform((*weights.shape[:-1], count), weights.dtype)
+    return ops.searchsorted(totals, draws * totals[..., -1:])
 
 
 def _random_integers(low: Size, high: Size, shape: Shape, dtype: DType) -> Value:

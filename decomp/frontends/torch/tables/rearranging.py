@@ -1,7 +1,6 @@
 """Copies that join, repeat, reorder or convert elements."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 
 import primitives as p
 from decomp import ops
@@ -30,13 +29,6 @@ def cat(parts: Sequence[Value], axis: int) -> Value:
 @aten("stack", promote=1, widen=False)
 def stack(parts: Sequence[Value], axis: int) -> Value:
     return p.concat([expand_dims(part, axis) for part in parts], axis=axis)
-
-
-@aten("block_diag", promote=1, widen=False)
-def block_diag(parts: Sequence[Value]) -> Value:
-    blocks = [part.reshape((1,) * (2 - part.ndim) + part.shape) for part in parts]
-    edges = list(accumulate((block.shape[1] for block in blocks), initial=0))
-    return p.concat([p.pad(block, (0, a), (0, edges[-1] - b)) for block, a, b in zip(blocks, edges, edges[1:])])
 
 
 @aten("repeat")

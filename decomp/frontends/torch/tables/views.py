@@ -111,7 +111,9 @@ def select_scatter(x: Value, part: Value, axis: int, index: Size) -> Value:
 @expansion("as_strided_scatter")
 def as_strided_scatter(x: Tensor, part: Tensor, *geometry: Any) -> Tensor:
     if isinstance(x, TracedTensor) and (x.home.order is None or not fills_its_memory(x.example)):
-        raise UnsupportedOpError("as_strided_scatter depends on how a tensor lies in memory, which a graph does not keep.")
+        raise UnsupportedOpError(
+            "as_strided_scatter depends on how a tensor lies in memory, which a graph does not keep."
+        )
     result = x.clone()
     result.as_strided(*geometry).copy_(part)
     return result

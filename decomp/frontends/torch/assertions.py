@@ -1,0 +1,36 @@
+"""Telling a check on a tensor's elements from control flow that depends on them."""
+
+import ast
+import functools
+import linecache
+from types import FrameType
+
+_ESCAPES = (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom, ast.NamedExpr)
+
+
+def is_checking(frame: FrameType) -> bool:
+    """Whether `frame` is in the test of an `assert`, or of an `if` whose body can only raise."""
+    return frame.f_lineno in _checking_lines("".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals)))
+
+
+@functools.lru_cache(maxsize=16)
+def _checking_lines(source: str) -> frozenset[int]:
+    try:
+        statements = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt)]
+    except SyntaxError:  # the file has changed since it was imported
+        return frozenset()
+    checks = [each for each in statements if isinstance(each, ast.Assert | ast.If) and _only_raises(each)]
+    lines = {line for each in checks for line in range(each.lineno, (each.test.end_lineno or each.lineno) + 1)}
+    others = (each for each in statements if each not in checks and not isinstance(each, ast.Raise))
+    return frozenset(lines - {line for each in others for line in (each.lineno, _last_line(each))})
+
+
+def _only_raises(statement: ast.Assert | ast.If) -> bool:
+    body = statement.body if isinstance(statement, ast.If) else []
+    escapes = any(isinstance(node, _ESCAPES) for part in (statement.test, *body) for node in ast.walk(part))
+    return not escapes and (not body or isinstance(body[-1], ast.Raise))
+
+
+def _last_line(statement: ast.stmt) -> int | None:
+    """That of a simple statement, which may share a line with a check."""
+    return None if hasattr(statement, "body") else statement.end_lineno
