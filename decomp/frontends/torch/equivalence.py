@@ -3,10 +3,10 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from decomp.rewrite.algebra import ELEMENTWISE
+from decomp.rewrite.algebra import ELEMENTWISE, scalar_of
 from decomp.rewrite.decomposition import decompose
 from decomp.rewrite.simplifier import Simplifier
-from primitives import Graph, Value, broadcast, reduce_sum
+from primitives import Graph, Value, add, broadcast, reduce_sum
 from primitives.replay import fix_sizes
 
 
@@ -31,6 +31,8 @@ class _Normalizer(Simplifier):
             operands, result = [values[value] for value in node.inputs], node.output
             if node.op in (broadcast, reduce_sum) and result.size == operands[0].size:
                 values[result] = operands[0].reshape(result.shape)
+            elif node.op is add and scalar_of(operands[1]) == 0:  # a mask that hides nothing
+                values[result] = operands[0]
             elif node.op in ELEMENTWISE:
                 flat = node.op.build(*(x.reshape(x.size) for x in operands), **node.attrs)
                 values[result] = flat.reshape(result.shape)

@@ -12,7 +12,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 import shape_infer
-from decomp.frontends.torch.origins import calling_frame, calling_line
+from decomp.frontends.torch.origins import calling_line, direct_caller
 from shape_infer import Condition, Facts, Requirement, Shape, Size, Sym, evaluate, symbol, symbols_in
 from shape_infer.algebra import outermost
 
@@ -192,8 +192,8 @@ class Guards:
         self._has_given_up = True
 
     def _note_the_asker(self) -> None:
-        if (frame := calling_frame()) is not None:
-            self.askers[frame.f_code, frame.f_lineno] = frame.f_globals
+        frame = direct_caller()
+        self.askers[frame.f_code, frame.f_lineno] = frame.f_globals
 
     def _require(self, condition: Condition, reason: str) -> None:
         """Record `condition`, with `min(T, 64) == T` as the plainer `T <= 64`."""

@@ -12,7 +12,8 @@ from torch.fx.experimental import sym_node
 from torch.utils import _device
 
 _NOT_THE_USERS = tuple(os.path.dirname(path) + os.sep for path in (torch.__file__, __file__))
-_DISPATCH = _NOT_THE_USERS[1], torch._ops.__file__, torch.overrides.__file__, _device.__file__
+#: This package, and what stands between it and a caller.
+_PLUMBING = _NOT_THE_USERS[1], *(str(each.__file__) for each in (torch, torch._ops, torch.overrides, _device, sym_node))
 _MODULE_CALL = nn.Module._call_impl.__code__
 
 
@@ -27,14 +28,9 @@ def _is_the_users(frame: FrameType) -> bool:
     return not frame.f_code.co_filename.startswith(_NOT_THE_USERS)
 
 
-def calling_frame() -> FrameType | None:
-    """The innermost caller outside PyTorch and this package."""
-    return next(filter(_is_the_users, _stack()), None)
-
-
 def direct_caller() -> FrameType:
     """The innermost caller outside this package, which may be one of PyTorch's Python functions."""
-    return next(frame for frame in _stack() if not frame.f_code.co_filename.startswith(_DISPATCH))
+    return next(frame for frame in _stack() if not frame.f_code.co_filename.startswith(_PLUMBING))
 
 
 def is_an_operator_in_the_users_code() -> bool:

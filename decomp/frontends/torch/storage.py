@@ -79,7 +79,7 @@ def view_of(call: Call, position: int) -> View:
         if kind in _RESHAPES:
             return new.reshape(base.shape)
         if kind in (aten.t, aten.transpose):
-            return entries()[call.op].function(new, *arguments)  # type: ignore[no-any-return]
+            return call.unchecked(new)  # type: ignore[no-any-return]
         if kind is aten.permute:
             order = [axis % base.ndim for axis in arguments[0]]
             return primitives.transpose(new, [order.index(axis) for axis in range(base.ndim)])
@@ -87,7 +87,7 @@ def view_of(call: Call, position: int) -> View:
             return entries()[_SCATTERS[kind].default].function(base, new, *arguments)  # type: ignore[no-any-return]
         if kind in (aten.expand, aten.unfold) and _overlaps(call.expected[position]):
             raise UnsupportedOpError("It writes to a view whose elements overlap.")
-        return write_elements(base, entries()[call.op].function(positions_in(base), *arguments), new, position)
+        return write_elements(base, call.unchecked(positions_in(base)), new, position)
 
     return View(read, write)
 

@@ -51,6 +51,11 @@ class Call:
     def plain_arguments(self) -> list[Any]:
         return [self._plain(argument, self.dtype) for argument in self.args]
 
+    def unchecked(self, first: Value) -> Any:
+        """What the entry of a view returns for another first argument, of any dtype."""
+        entry = entries()[self.op]
+        return entry.function(first, *self.plain_arguments()[1:], **self._keywords(entry, first.dtype))
+
     def translate(self) -> list[Value | None]:
         """A value for each expected result, then one for each argument that the entry updates."""
         entry, dtype, args = entries()[self.op], self.dtype, self.plain_arguments()

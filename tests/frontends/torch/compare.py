@@ -31,7 +31,7 @@ def assert_close(actual, expected, dtypes=None):
     for position, (ours, theirs) in enumerate(zip(actual, expected)):
         dtype = dtypes[position] if dtypes else theirs.dtype
         assert (ours.shape, f"torch.{ours.dtype}") == (theirs.shape, str(dtype)), f"result {position}"
-        wanted, tolerance = to_array(theirs.double()), TOLERANCES.get(dtype, 0)
+        wanted, tolerance = to_array(theirs.to(dtype).double()), TOLERANCES.get(dtype, 0)
         scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
         np.testing.assert_allclose(
             ours.astype(float), wanted, tolerance, tolerance * scale, err_msg=f"result {position}"

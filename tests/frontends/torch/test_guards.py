@@ -41,6 +41,9 @@ PROGRAMS = {
     "a branch at 1 that changes nothing": lambda x: x * (2 if x.shape[0] > 1 or x.ndim == 3 else 3),
     "torch.tensor of a size": lambda x: x * torch.tensor(x.shape[1]),
     "torch.tensor of a shape": lambda x: x.sum() * torch.tensor(x.shape),
+    "contiguous": lambda x: x.unflatten(2, (2, 2)).transpose(1, 2).contiguous().transpose(1, 2).contiguous(),
+    "a comparison as an argument": lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=x.shape[1] > 1),
+    "a mask that is left out at 1": lambda x: (x @ x.mT).tril() if x.shape[1] > 1 else x @ x.mT,
 }
 
 
@@ -90,7 +93,7 @@ def test_a_real_limit_is_enforced(fn, example, inside, outside):
 
 
 @pytest.mark.parametrize(
-    "fn", [lambda x: x * int(x.shape[0]), lambda x: sum(x), lambda x: x + torch.ones(5), lambda x: x.view(5, 1)]
+    "fn", [lambda x: x * len([0] * x.shape[0]), lambda x: sum(x), lambda x: x + torch.ones(5), lambda x: x.view(5, 1)]
 )
 def test_a_size_that_the_code_fixes_cannot_be_dynamic(fn):
     with pytest.raises(decomp.ShapeError, match="N was declared dynamic, but can only be 5"):

@@ -99,13 +99,6 @@ kind(
     lambda x, w, b: F.group_norm(x, 2, w, b),
 )
 kind(
-    "one large value to normalise",
-    [values([[4e6], [-9e5]]), values([0.75]), values([-0.5])],
-    lambda x, w, b: F.layer_norm(x, (1,), w, b),
-    lambda x, w, b: F.group_norm(x, 1, w, b),
-    lambda x, w, b: F.batch_norm(x[:1].expand(2, 1), None, None, w, b, training=True),
-)
-kind(
     "windows that overhang",
     [noise(2, 7, 8)],
     *(partial(F.avg_pool2d, kernel_size=3, padding=pad, ceil_mode=True, count_include_pad=count) for pad in (0, 1) for count in (True, False)),
@@ -158,7 +151,7 @@ kind(
     "ignored targets",
     [noise(4, 3), values([1, 90, 2, 90]), values([0.5, 2.0, 1.0])],
     lambda x, t, w: F.nll_loss(x, t, ignore_index=90),
-    lambda x, t, w: F.nll_loss(x.mT[None, :, :, None], t[None, :, None], w.detach(), ignore_index=90),
+    lambda x, t, w: F.nll_loss(x.mT.contiguous()[None, :, :, None], t[None, :, None], w.detach(), ignore_index=90),
     lambda x, t, w: F.cross_entropy(x, t, w.detach(), ignore_index=90, label_smoothing=0.3),
     lambda x, t, w: F.cross_entropy(x, -t.clamp(max=3) % 3, ignore_index=0, reduction="none"),
     lambda x, t, w: F.multilabel_margin_loss(x[:2], values([[1, -1, 2], [-1, 0, 0]])),
@@ -218,3 +211,16 @@ def test_native_code_is_right(name):
     """A kind's cases share a graph, so that they share a build."""
     functions, [args, *_] = zip(*KINDS[name])
     check(lambda *xs: [fn(*xs) for fn in functions], args, "native")
+
+
+def test_one_large_value_normalises_to_the_bias(backend):
+    """Eager's cancellation leaves noise here even in float64."""
+    norms = [
+        lambda x, w, b: F.layer_norm(x, (1,), w, b),
+        lambda x, w, b: F.group_norm(x, 1, w, b),
+        lambda x, w, b: F.batch_norm(x[:1].expand(2, 1), None, None, w, b, training=True),
+    ]
+    args = [values([[4e6], [-9e5]]), values([0.75]), values([-0.5])]
+    graph = decomp.from_torch(lambda *xs: [with_gradients(fn)(*xs)[:3] for fn in norms[:2]] + [norms[2](*xs)], args)
+    out, x_grad, weight_grad = [[-0.5], [-0.5]], [[0], [0]], [0]
+    assert [y.tolist() for y in run(graph, args, backend)] == [out, x_grad, weight_grad] * 2 + [out]
