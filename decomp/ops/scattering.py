@@ -101,8 +101,7 @@ def scatter(x: Value, index: Value, updates: Value, *, axis: int) -> Value:
 
 def _reduce_in_torch(torch: Any, x: Any, index: Any, updates: Any, axis: int, reduce: str, include_self: bool) -> Any:
     if not include_self:  # PyTorch would count an excluded element of x among the ties
-        identity = {"prod": 1, "max": -torch.inf, "min": torch.inf}.get(reduce, 0)
-        x = x.scatter(axis, index, identity)
+        x = x.scatter(axis, index, {"prod": 1, "max": torch.nan, "min": torch.nan}.get(reduce, 0))
     return x.scatter_reduce(
         axis, index, updates, {"max": "amax", "min": "amin"}.get(reduce, reduce), include_self=include_self
     )

@@ -21,6 +21,7 @@ from shape_infer import DecompError
 _CALIBRATING_CASES = 2
 #: Inputs beyond the first cost a right formula digits, as in `exp(x - logsumexp(x))`; up to the second.
 _ORDINARY_MAGNITUDE, _LARGEST_MAGNITUDE = 4, 400
+_EMPTY = "a tensor is empty"
 
 
 class Comparison:
@@ -93,6 +94,8 @@ class Comparison:
         """A verdict on each output that differs. The costlier explanations are sought only where they are needed."""
         for name, (ours, theirs) in pairs.items():
             if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+                if self._oracle.is_framework and case.work.has_empty:
+                    return {name: Unsettled(f"Conventions differ where {_EMPTY}.")}
                 message = f"{name} is {_type(ours)} in the graph, but {_type(theirs)} from {self._oracle.name}."
                 found = f"(results[{name!r}].shape, results[{name!r}].dtype.name)"
                 return {name: Fault(message, f"assert {found} == {theirs.shape, theirs.dtype.name}")}
@@ -169,7 +172,7 @@ class Comparison:
                 f"{self._oracle.name} gives no finite number",
             ),
             (~theirs_finite & is_overflow, "only one side overflows"),
-            (either & case.work.has_empty, "a tensor is empty"),
+            (either & case.work.has_empty, _EMPTY),
         ]
 
 

@@ -225,7 +225,9 @@ def _may_swap(a: Array, b: Array, first: Array, second: Array) -> Array:
 
 
 def _compared(step: _Step) -> Array:
-    return _may_swap(*step.operands, *step.variances) * _UNCERTAIN
+    """Uncertain comparisons may all turn together, as after the norm of a constant, so their errors add up in full."""
+    uncertain = _may_swap(*step.operands, *step.variances)
+    return np.asarray(uncertain * (_UNCERTAIN * uncertain.sum()))
 
 
 def _truncated(step: _Step) -> Array:

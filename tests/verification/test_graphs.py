@@ -2,12 +2,14 @@
 
 import functools
 
+import numpy as np
 import pytest
 import torch
 
 import decomp
 import primitives as p
 from decomp import demo, ops
+from primitives.builder import Builder
 from tests.models.zoo import ZOO
 
 
@@ -118,3 +120,25 @@ def test_kept_ops_and_a_target_change_nothing():
     assert decomp.verify(decomp.decompose(graph, keep={"softmax"}), backend="numpy").ok
     report = decomp.verify(decomp.decompose(graph, target=p.NAMES - {"tanh"}), backend="numpy")
     assert report.ok and "rule tanh_by_exp" in passed(report)
+
+
+def test_a_kink_that_rounding_decides_for_a_whole_channel_raises_no_alarm():
+    """The norm of a constant image is 0 but for rounding, so the relu after it may go either way."""
+
+    class Net(torch.nn.Sequential):
+        def forward(self, x):
+            return (super().forward(x).mean((0, 2, 3)) * torch.arange(1, 5)).sum()
+
+    torch.manual_seed(0)
+    net = Net(torch.nn.Conv2d(1, 4, 3), torch.nn.BatchNorm2d(4), torch.nn.ReLU())
+    step = decomp.from_torch(net, (torch.randn(4, 1, 8, 8),), [{0: "B", 2: "H", 3: "W"}], backward=True)
+    for seed in range(2):
+        report = decomp.verify(step, seed=seed, backend="numpy")
+        assert report.ok, str(report)
+
+
+def test_a_stored_array_fixes_the_sizes_of_its_input():
+    with Builder() as builder:
+        x, weight = builder.input("x", "f32[B, N]"), builder.input("weight", "f32[N]", np.float32([1.5, 2]))
+        loss = ops.sum(ops.sigmoid(x * weight))
+    assert decomp.verify(decomp.grad(builder.finish({"loss": loss})), backend="numpy").ok

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 import primitives as p
 from decomp.verification.inputs.solver import solve
 from primitives import Graph
-from shape_infer import Condition, Shape, Size, evaluate, ge
+from shape_infer import Condition, Shape, Size, eq, evaluate, ge
 
 Sizes: TypeAlias = Mapping[str, int]
 
@@ -38,6 +38,8 @@ class SizeSpace:
     def __init__(self, graph: Graph, lowered: Sequence[Graph], conditions: Iterable[Condition] = ()) -> None:
         self.names = graph.size_names
         self._conditions = [*(each.condition for form in (graph, *lowered) for each in form.requirements), *conditions]
+        for name, array in graph.stored.items():
+            self._conditions += [eq(*pair) for pair in zip(graph.inputs[name].shape, array.shape) if pair[0] != pair[1]]
         steps = [node for form in lowered for node in form.nodes]
         values = [
             *graph.inputs.values(),
