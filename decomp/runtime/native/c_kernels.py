@@ -33,9 +33,12 @@ class KernelCode(NamedTuple):
 
 
 class KernelWriter:
-    def __init__(self, kernel: Kernel, local: set[Buffer], number_site: Callable[[Node], int]) -> None:
-        """`local` has the buffers that nothing outside the kernel uses."""
+    def __init__(
+        self, kernel: Kernel, local: set[Buffer], unread: set[Buffer], number_site: Callable[[Node], int]
+    ) -> None:
+        """`local` has the buffers that nothing outside the kernel uses, and `unread` those only the caller reads."""
         self._kernel, self._local, self._rows = kernel, local, kernel.rows
+        self._unread = unread
         private = {buffer: axes for buffer, axes in self._rows.axes.items() if buffer in local} if self._rows else {}
         self._arguments = Arguments(private, number_site)
         #: For each way that stages count the rows, its counters' names.
@@ -51,6 +54,8 @@ class KernelWriter:
             piece = [line for stage in kernel.stages if stage.pieces is not None for line in self._clear(stage)]
             piece.append(f"const i64 first = {share.format('piece')}, last = {share.format('(piece + 1)')};")
             body = block("for (i64 piece = begin; piece < end; piece++)", piece + self._over_rows("first", "last", row))
+        if self._unread:
+            body.append("pd_finish_streaming();")
         work = sum(product(loop.extent for loop in stage.loops) for stage in kernel.stages)
         row_sizes = {
             buffer: product(size for axis, size in enumerate(buffer.shape) if axis not in axes)
@@ -92,7 +97,9 @@ class KernelWriter:
         others = [stage for stage in self._kernel.stages if stage not in nest]
         unstored = self._local - {access.buffer for stage in others for access in stage.accesses}
         unstored -= {stage.target.buffer for stage in nest if not stage.is_plain}
-        return NestWriter(self._arguments, list(nest), levels, {**outer, PIECE: "piece"}).write(tile, unstored)
+        return NestWriter(self._arguments, list(nest), levels, {**outer, PIECE: "piece"}).write(
+            tile, unstored, self._unread
+        )
 
     def _name_counters(self, extents: Shape) -> list[str]:
         if len(extents) <= 1:

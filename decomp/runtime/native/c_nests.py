@@ -27,9 +27,10 @@ from decomp.runtime.native.nests import Level, summed_depth
 from decomp.runtime.native.stages import Stage
 from decomp.runtime.native.widths import before_widening, compared_ramp, has_64_bit_lanes
 from primitives import DType
+from shape_infer import product
 
 #: A longer loop gains too little from a second copy to be worth the compiler's time.
-_MAX_COPIED_LINES = 160
+_MAX_COPIED_EXPRESSIONS = 160
 
 
 class Term(NamedTuple):
@@ -51,6 +52,8 @@ class NestWriter:
         self._vector_depth = next((depth + 1 for depth, level in enumerate(levels) if level.is_vector), 0)
         self._lane_loops = {run[-1] for level in levels if level.is_vector for run in level.runs.values()}
         self._vectors = SLIM if any(has_64_bit_lanes(stage, self._lane_loops) for stage in stages) else WIDE
+        length = sum(len(stage.reader.expressions) for stage in stages)
+        self._copies_body = self._vectors is WIDE and length <= _MAX_COPIED_EXPRESSIONS
         #: Nothing is computed outside this depth, where a loop further in might turn out to be empty.
         self._floor = next((depth for stage in stages if (depth := self._summed_depth(stage)) is not None), 0)
         self._statements: list[list[str]] = [[] for _ in range(len(levels) + 1)]
@@ -61,9 +64,14 @@ class NestWriter:
         #: The counts at which the vector loop enters and leaves the region where no padding is met.
         self._entries: dict[str, None] = {}
         self._exits: dict[str, None] = {}
+        self._streamed: Stage | None = None
 
-    def write(self, tile: tuple[int, str, str] | None, unstored: set[Buffer]) -> list[str]:
-        """`tile` narrows the loop at one depth to a range. The `unstored` buffers are read in this nest alone."""
+    def write(self, tile: tuple[int, str, str] | None, unstored: set[Buffer], unread: set[Buffer]) -> list[str]:
+        """`tile` narrows the loop at one depth to a range.
+
+        The `unstored` buffers are read in this nest alone, and the `unread` ones nowhere in the program.
+        """
+        self._streamed = next((each for each in self._stages if self._may_stream(each, unread)), None)
         for stage in self._stages:
             for lookup in stage.reader.lookups:
                 self._atom(lookup)
@@ -91,12 +99,23 @@ class NestWriter:
         start, stop = tile[1:] if tile and tile[0] == depth else ("0", self._arguments.size(level.extent))
         if not level.is_vector:
             return block(f"for (i64 {counter} = {start}; {counter} < {stop}; {counter}++)", body)
-        heading = f"PD_FOR_VECTORS({self._vectors.lanes}, {counter}, {start}, {stop},"
-        if self._vectors is WIDE and len(body) <= _MAX_COPIED_LINES:
+        macro, more = "PD_FOR_VECTORS", []
+        if self._streamed is not None:
+            buffer, address = self._streamed.target.buffer, self._streamed.target.address
+            row = f"{self._arguments.buffer(buffer)} + ({self._index_at_start(address).text})"
+            macro, more = "PD_FOR_VECTORS_STREAMING", [row, self._arguments.size(product(buffer.shape))]
+        elif self._copies_body:
             low = reduce("i64_max({}, {})".format, self._entries or [start])
-            high = reduce("i64_min({}, {})".format, self._exits, stop)
-            heading = f"PD_FOR_VECTORS_INSIDE({self._vectors.lanes}, {counter}, {start}, {stop}, {low}, {high},"
-        return [heading, *indented(body), ")"]
+            macro, more = "PD_FOR_VECTORS_INSIDE", [low, reduce("i64_min({}, {})".format, self._exits, stop)]
+        return [f"{macro}({', '.join([self._vectors.lanes, counter, start, stop, *more])},", *indented(body), ")"]
+
+    def _may_stream(self, stage: Stage, unread: set[Buffer]) -> bool:
+        target, (*_, innermost) = stage.target, self._levels or [None]
+        if not (self._copies_body and innermost and innermost.is_vector and stage.is_plain and target.buffer in unread):
+            return False
+        has_padding = any(isinstance(each, Padded) for other in self._stages for each in other.reader.expressions)
+        is_dense = target.address.stride(innermost.runs[stage][-1]) == 1
+        return is_dense and target.buffer.dtype is DType.F32 and not has_padding
 
     def _summed_depth(self, stage: Stage) -> int | None:
         return summed_depth(stage, [level.runs[stage][-1] for level in self._levels])
@@ -140,6 +159,11 @@ class NestWriter:
             texts.append(self._arguments.size(index.offset))
         return Term(" + ".join(texts).replace("+ -", "- "), max((term.depth for term, _ in parts), default=0))
 
+    def _index_at_start(self, index: Index) -> Term:
+        """Its value where the vector loop's counter is 0."""
+        others = {atom: size for atom, size in index.terms.items() if atom not in self._lane_loops}
+        return self._index(Index(others, index.offset))
+
     def _lane_step(self, index: Index) -> str | None:
         """How far the index moves from one lane to the next; None if it does not."""
         return next(
@@ -162,8 +186,7 @@ class NestWriter:
         position, lanes = bound.position, self._vectors.lanes
         first, step, limit = self._index(position), self._lane_step(position) or "", self._arguments.size(bound.limit)
         text = f"pd_within({first.text}, {step}, {limit}, {lanes})"
-        others = {atom: size for atom, size in position.terms.items() if atom not in self._lane_loops}
-        at_start = self._index(Index(others, position.offset))
+        at_start = self._index_at_start(position)
         if step.isdigit() and at_start.depth < self._vector_depth:
             self._entries[f"pd_steps_to({at_start.text}, {step}, 0)"] = None
             self._exits[f"pd_steps_to({at_start.text}, {step}, {limit})"] = None
@@ -258,6 +281,10 @@ class NestWriter:
         pointer, first, step = self._place(stage.target)
         if step is None:
             line = f"{pointer}[{first.text}] = {self._for_memory(stage, SCALAR, value.text, dtype)};"
+        elif stage is self._streamed:
+            line = (
+                f"wide_f32_stream({pointer} + ({first.text}), streaming, live, {self._as_vector(value, dtype).text});"
+            )
         else:
             form, stored, text = self._vectors, stage.target.buffer.dtype, self._as_vector(value, dtype).text
             if form is WIDE and stored.numpy.itemsize == 8:

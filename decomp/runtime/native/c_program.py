@@ -58,7 +58,9 @@ class Program:
     def _add(self, step: Step) -> None:
         if isinstance(step, Kernel):
             local = {each for each in step.written if self._users[each] == 1 and each not in self._buffers}
-            code = KernelWriter(step, local, lambda node: self.sites.setdefault(node, len(self.sites))).write()
+            writes = Counter(stage.target.buffer for stage in step.stages)
+            unread = {each for each in step.written - step.read - local if self._users[each] == writes[each] == 1}
+            code = KernelWriter(step, local, unread, lambda node: self.sites.setdefault(node, len(self.sites))).write()
             nodes = [node for stage in step.stages for node in (stage.node, *stage.reader.nodes) if node is not None]
             if code.identity not in self.functions:
                 declarations = [f"{line} {note}" for line, note in code.declarations]

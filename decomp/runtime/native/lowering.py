@@ -18,6 +18,8 @@ from shape_infer import Facts, Shape, Size, UnsupportedOpError, ceil_divide, max
 
 _MAX_CONTRACTION_LOOPS = 32
 _MAX_PIECES = 16
+#: Each piece starts on a cache line, so that its vectors are aligned and no two threads write to one line.
+_PARTIALS_PER_LINE = 8
 #: The least work that is worth a piece of its own: rows of a column sum, and elements of a total.
 _ROWS_PER_PIECE, _ELEMENTS_PER_PIECE = 8, 16384
 
@@ -193,12 +195,13 @@ class Lowering:
             partials = first.target.buffer
 
             def add_pieces(reader: Reader, indices: Indices) -> Stage:
-                value = reader.note(Load(Access(partials, indices)))
-                stage = Stage(node, reader, reader.space.loops, Access(buffer, indices[1:]), value)
+                target = Access(buffer, indices[1:])
+                value = reader.note(Load(Access(partials, (indices[0], target.address))))
+                stage = Stage(node, reader, reader.space.loops, target, value)
                 stage.combine, stage.reduced = combine, frozenset(reader.space.axes[0])
                 return _arrange_reduction(stage, may_cut=False)
 
-            self._stage(partials.shape, add_pieces)
+            self._stage((first.pieces, *out.shape), add_pieces)
         return buffer
 
     def _sort(self, node: Node) -> Buffer:
@@ -286,5 +289,6 @@ def _arrange_reduction(stage: Stage, may_cut: bool) -> Stage:
     stage.pieces = minimum(maximum(terms // per_piece, 1), _MAX_PIECES)
     result = stage.target.buffer
     dtype = DType.F64 if result.dtype.is_float and stage.combine == "add" else result.dtype
-    stage.target = Access(Buffer(dtype, (stage.pieces, *result.shape)), (Index.of(PIECE), *stage.target.indices))
+    pitch = ceil_divide(product(result.shape), _PARTIALS_PER_LINE) * _PARTIALS_PER_LINE
+    stage.target = Access(Buffer(dtype, (stage.pieces, pitch)), (Index.of(PIECE), stage.target.address))
     return stage

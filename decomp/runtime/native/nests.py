@@ -60,18 +60,22 @@ Nest = dict[Stage, Sequence[Loop]]
 
 
 def share_loops(stages: Iterable[Stage], outside: Mapping[Stage, Sequence[Loop]]) -> list[Nest]:
-    """Put each stage in the latest nest that can take it. `outside` has the loops that the kernel runs."""
+    """Put stages in one nest where they can be. `outside` has the loops that the kernel runs.
+
+    A reduction goes as early as it can, into the pass that waits for memory. Other stages stay near their readers.
+    """
     nests: list[Nest] = []
     for stage in stages:
         loops = [loop for loop in stage.loops if loop not in outside.get(stage, ())]
         touched = {access.buffer for access in stage.accesses}
+        fitting = []
         for nest in reversed(nests):
             if all(_fits(stage, loops, *member) for member in nest.items()):
-                nest[stage] = loops
-                break
+                fitting.append(nest)
             if any(member.target.buffer in touched for member in nest):
-                nests.append({stage: loops})
                 break
+        if fitting:
+            fitting[0 if stage.is_plain else -1][stage] = loops
         else:
             nests.append({stage: loops})
     return nests

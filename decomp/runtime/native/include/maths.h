@@ -38,7 +38,6 @@ PD_INLINE wide_f32 pd_at_most(wide_f32 x, f32 limit) {
 }
 
 PD_INLINE wide_f32 pd_magnitude(wide_f32 x) { return (wide_f32)((wide_i32)x & INT32_MAX); }
-PD_INLINE wide_f32 pd_two_to_the(wide_i32 power) { return (wide_f32)(((wide_u32)power + 127) << 23); }
 
 PD_INLINE wide_f32 pd_with_sign_of(wide_f32 x, wide_f32 source) {
     return (wide_f32)((wide_i32)pd_magnitude(x) | ((wide_i32)source & INT32_MIN));
@@ -47,28 +46,38 @@ PD_INLINE wide_f32 pd_with_sign_of(wide_f32 x, wide_f32 source) {
 #define PD_LN2_HIGH 0.693359375f /* few bits, so that its multiples are exact */
 #define PD_LN2_LOW (-2.12194440e-4f)
 
-/* Finds n and returns m, such that e^x = 2^n (1 + m). */
-PD_INLINE wide_f32 pd_reduce_exp(wide_f32 x, wide_i32 *n) {
-    static const f32 series[] = {0.49999997f, 0.166665435f, 0.0416672006f, 0.00836660061f, 0.00138825178f};
-    const wide_f32 rounder = wide_f32_splat(12582912.0f); /* 1.5 * 2^23: adding it rounds to a whole number */
-    const wide_f32 shifted = pd_fma(x, wide_f32_splat(1.44269504f), rounder), whole = shifted - rounder;
-    const wide_f32 rest = pd_fma(whole, wide_f32_splat(-PD_LN2_LOW), pd_fma(whole, wide_f32_splat(-PD_LN2_HIGH), x));
-    *n = (wide_i32)((wide_u32)shifted - (wide_u32)rounder);
-    return pd_fma(rest * rest, pd_polynomial(rest, series, 5), rest);
+/* Returns the whole number n that is nearest to x / log(2), and puts n + `bias` in the low bits of `bits`. */
+PD_INLINE wide_f32 pd_halvings(wide_f32 x, f32 bias, wide_u32 *bits) {
+    const wide_f32 rounder = wide_f32_splat(0x1.8p23f + bias); /* so large that a sum with it has no fraction */
+    const wide_f32 shifted = pd_fma(x, wide_f32_splat(1.44269504f), rounder);
+    *bits = (wide_u32)shifted;
+    return shifted - rounder;
 }
 
+/* e^x - 1, for |x| up to log(2) / 2. */
+PD_INLINE wide_f32 pd_small_expm1(wide_f32 x) {
+    static const f32 series[] = {0.49999997f, 0.166665435f, 0.0416672006f, 0.00836660061f, 0.00138825178f};
+    return pd_fma(x * x, pd_polynomial(x, series, 5), x);
+}
+
+/* 2^n is made of two factors, so that a result may be subnormal or infinite. */
 PD_INLINE wide_f32 wide_f32_exp(wide_f32 x) {
     const wide_i32 vanishes = x < -104.0f; /* kept out of the arithmetic, where an underflow is slow */
-    wide_i32 n;
-    const wide_f32 m = pd_reduce_exp((wide_f32)(~vanishes & (wide_i32)pd_at_most(x, 89.0f)), &n);
-    return (wide_f32)(~vanishes & (wide_i32)((m + 1.0f) * pd_two_to_the(n >> 1) * pd_two_to_the(n - (n >> 1))));
+    x = (wide_f32)(~vanishes & (wide_i32)pd_at_most(x, 89.0f));
+    wide_u32 bits;
+    const wide_f32 n = pd_halvings(x, 2 * 127, &bits);
+    const wide_f32 rest = pd_fma(n, wide_f32_splat(-PD_LN2_LOW), pd_fma(n, wide_f32_splat(-PD_LN2_HIGH), x));
+    const wide_u32 half = bits >> 1 << 23;
+    const wide_f32 first = (wide_f32)half, second = (wide_f32)((wide_u32)~vanishes & ((bits << 23) - half));
+    return pd_fma(pd_small_expm1(rest), first, first) * second;
 }
 
-/* e^x - 1, for |x| below 80. */
+/* e^x - 1, for |x| below 80. Far from 0 it loses a few bits, which tanh and erf have no use for. */
 PD_INLINE wide_f32 pd_expm1(wide_f32 x) {
-    wide_i32 n;
-    const wide_f32 m = pd_reduce_exp(x, &n), scale = pd_two_to_the(n);
-    return pd_fma(m, scale, scale - 1.0f);
+    wide_u32 bits;
+    const wide_f32 rest = pd_fma(pd_halvings(x, 127, &bits), wide_f32_splat(-(PD_LN2_HIGH + PD_LN2_LOW)), x);
+    const wide_f32 scale = (wide_f32)(bits << 23);
+    return pd_fma(pd_small_expm1(rest), scale, scale - 1.0f);
 }
 
 PD_INLINE wide_f32 wide_f32_tanh(wide_f32 x) {

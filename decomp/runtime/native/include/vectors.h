@@ -28,30 +28,6 @@
 /* A set of lanes, one bit each. */
 typedef u32 pd_lanes;
 
-/* Runs the statements for `i` from `start` to `stop`, a vector at a time. `live` has the lanes before `stop`. */
-#define PD_FOR_VECTORS(lanes, i, start, stop, ...)                  \
-    for (i64 i = (start); i < (stop); i += lanes) {                 \
-        const pd_lanes live PD_UNUSED = pd_first((stop) - i, lanes);          \
-        const int inside PD_UNUSED = 0;                             \
-        __VA_ARGS__                                                 \
-    }
-
-/* The same, with a second copy of the statements for the vectors that lie wholly between `low` and `high`.
- * There `inside` is true and all lanes are live, so the masks fold away. */
-#define PD_FOR_VECTORS_INSIDE(lanes, i, start, stop, low, high, ...)                               \
-    for (i64 i = (start), first_inside = (low), last_inside = (high) - lanes;; i += lanes) {       \
-        if (i >= first_inside)                                                                     \
-            for (; i <= last_inside; i += lanes) {                                                 \
-                const pd_lanes live PD_UNUSED = pd_first(lanes, lanes);                                      \
-                const int inside PD_UNUSED = 1;                                                    \
-                __VA_ARGS__                                                                        \
-            }                                                                                      \
-        if (i >= (stop)) break;                                                                    \
-        const pd_lanes live PD_UNUSED = pd_first((stop) - i, lanes);                                         \
-        const int inside PD_UNUSED = 0;                                                            \
-        __VA_ARGS__                                                                                \
-    }
-
 PD_INLINE pd_lanes pd_first(i64 count, int lanes) { return ((pd_lanes)1 << i64_min(count, lanes)) - 1; }
 
 PD_OUTLINE pd_lanes pd_within_any_step(i64 first, i64 step, i64 limit, int lanes) {
@@ -149,5 +125,7 @@ PD_INLINE void wide_f32_add_widened(f64 *to, i64 step, pd_lanes lanes, wide_f32 
     slim_f32_add_widened(to, step, lanes & pd_first(PD_SLIM_LANES, PD_SLIM_LANES), PD_LOW_HALF(x, slim_f32));
     slim_f32_add_widened(to + step * PD_SLIM_LANES, step, lanes >> PD_SLIM_LANES, PD_HIGH_HALF(x, slim_f32));
 }
+
+#include "vector_loops.h"
 
 #endif
