@@ -64,7 +64,8 @@ class Stage:
         return found
 
     def may_vectorize(self, loop: Loop) -> bool:
-        return not any(loop in index.irregular_loops for index in self.indices)
+        """In a target with no elements the strides vanish, so the lanes would have nowhere to go."""
+        return 0 not in self.target.buffer.shape and not any(loop in index.irregular_loops for index in self.indices)
 
     @property
     def running_dtype(self) -> DType:

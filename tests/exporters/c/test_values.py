@@ -37,7 +37,7 @@ def test_stored_values_and_constants_keep_every_bit(tmp_path):
         stored[f"{dtype} scalar"] = np.ones((), dtype.numpy)
     for name in "f32 300", "f64 300":
         stored[name] = np.nan_to_num(stored[name])
-    for name in "f16 300", "f16 5000", "bf16 300", "bf16 5000":  # kernels widen these, which may change a NaN's bits
+    for name in "f16 300", "f16 5000", "bf16 300", "bf16 5000":  # a kernel's copy may change these NaNs' bits
         stored[name] = np.where(np.isnan(stored[name]), np.zeros((), stored[name].dtype), stored[name])
     with Builder() as builder:
         outputs = {name: builder.input(name, TensorType.of(array), array) for name, array in stored.items()}
