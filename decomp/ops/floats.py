@@ -59,6 +59,7 @@ def frexp(x: Value) -> tuple[Value, Value]:
 @checked(
     *BINARY,
     reference=lambda torch, x, y: x.where(x.isfinite(), x.detach()).nextafter(y),
+    surrogate=lambda: True,  # where x equals y, the slope is 1 on both sides
     conventions="The gradient is 0 where x equals y. Unlike PyTorch's, it is 0 at infinity too.",
 )
 @op(widen=False)
