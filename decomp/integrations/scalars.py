@@ -6,7 +6,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch import SymBool, SymFloat, SymInt, Tensor, fx
+from torch import SymInt, Tensor, fx
 from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_leaves
@@ -14,28 +14,31 @@ from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from decomp.frontends.torch.fx import hint
+from decomp.frontends.torch.symbolic import SYMBOLIC
 
 #: From one argument of the original graph to those that the changed graph takes in its place.
 Conversion = Callable[[Any], Sequence[Any]]
 
 
 def take_only_sizes(graph: fx.Graph) -> list[Conversion]:
-    """Any other number is computed again from the sizes that it depends on, or else is the difference of two."""
+    """A formula is computed again from its symbols, and an integer that may be negative is the difference of two."""
     placeholders = graph.find_nodes(op="placeholder")
     tensors = (x for x in tree_leaves([node.meta.get("val") for node in graph.nodes]) if isinstance(x, Tensor))
     sizes = {size.node.expr for x in tensors for size in x.shape if isinstance(size, SymInt)}
-    others = [node for node in placeholders if not _is_tensor_or_size(node.meta["val"], sizes)]
+    numbers = [node for node in placeholders if isinstance(node.meta["val"], SYMBOLIC)]
+    signed = [node for node in numbers if _may_be_negative(node.meta["val"]) and _expr(node) not in sizes]
+    formulas = [node for node in numbers if not _expr(node).is_Symbol]
     conversions: dict[fx.Node, Conversion] = {}
     with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
-        known = _symbols([node for node in placeholders if node not in others]) if others else {}
-        for node in sorted(others, key=lambda node: not _expr(node).is_Symbol):
+        known = _symbols([node for node in placeholders if node not in signed]) if formulas else {}
+        for node in (*(node for node in signed if node not in formulas), *formulas):
             if _expr(node).free_symbols <= known.keys():
                 new, conversions[node] = sympy_interp(PythonReferenceAnalysis, known, _expr(node)), lambda _: ()
-            elif isinstance(node.meta["val"], SymInt):
+            elif node in signed:
                 new, conversions[node] = _split(node), _as_difference
                 known[_expr(node)] = new
             else:
-                continue  # the frontend refuses it
+                continue
             node.replace_all_uses_with(new.node if isinstance(new, fx.Proxy) else new)
             graph.erase_node(node)
     return [conversions.get(node, lambda given: [given]) for node in placeholders]
@@ -45,10 +48,8 @@ def _expr(node: fx.Node) -> Any:
     return sympy.sympify(node.meta["val"].node.expr)
 
 
-def _is_tensor_or_size(described: Any, sizes: set[Any]) -> bool:
-    if isinstance(described, SymInt):
-        return described.node.expr in sizes or described.node.shape_env.bound_sympy(described.node.expr).lower >= 0
-    return not isinstance(described, SymFloat | SymBool)
+def _may_be_negative(number: Any) -> bool:
+    return isinstance(number, SymInt) and bool(number.node.shape_env.bound_sympy(number.node.expr).lower < 0)
 
 
 def _symbols(placeholders: Sequence[fx.Node]) -> dict[Any, Any]:

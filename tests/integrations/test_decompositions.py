@@ -29,7 +29,7 @@ def network(x, weight, slope):
     return F.gelu(F.max_pool2d(F.prelu(F.conv2d(x, weight, stride=2, padding=1), slope), 2, 1)).softmax(1)
 
 
-@pytest.mark.parametrize("mode", ["real", "fake", "symbolic"])
+@pytest.mark.parametrize("mode", ["real", "fake", pytest.param("symbolic", marks=pytest.mark.sweep)])
 def test_make_fx_leaves_no_backward_op(mode):
     step, examples = with_gradients(network), draw((3, 2, 11, 13), (4, 2, 5, 5), (4,))
     assert sum("backward" in name for name in op_names(make_fx(step)(*examples))) == 5
@@ -43,6 +43,7 @@ def test_make_fx_leaves_no_backward_op(mode):
     "function",
     [
         lambda x: F.layer_norm(x, x.shape[-1:]),
+        lambda x: F.conv2d(x, x.new_ones(2, 4, 3, 3), stride=2),
         lambda x: F.group_norm(x, 2),
         lambda x: F.batch_norm(x, None, None, training=True).exp(),
         lambda x: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True),

@@ -118,9 +118,9 @@ def test_python_numbers_may_change_between_calls():
 
 
 def test_an_integer_may_turn_negative():
-    function = lambda x, n: x.sin() * n + x * (n // 3)  # noqa: E731
-    fast, x = compiled(function), torch.randn(3, requires_grad=True)
-    for n in (2, 5, -3, -4, 7):
+    function = lambda x, n: F.pad(x.sin() * n + x * (n // 3), (0, n)).sin()  # noqa: E731
+    fast, x = compiled(function), torch.randn(9, requires_grad=True)
+    for n in (0, 2, 5, -3, -4, 7):
         outs = fast(x, n), function(x, n)
         assert_close(*outs)
         assert_close(*(torch.autograd.grad(out.sum(), x) for out in outs))

@@ -136,17 +136,26 @@ def layout_of(described: Tensor) -> list[int]:
 
 def readable_shapes(shapes: Sequence[Sequence[Any]]) -> list[Shape]:
     """PyTorch's symbolic shapes as ours. Where they do not determine their symbols, each formula becomes a new name."""
+    names: dict[Any, Size] = {}
     try:
-        converted = [tuple(_our_size(size.node.expr) if _is_sym(size) else size for size in shape) for shape in shapes]
+        converted = [
+            tuple(_our_size(size.node.expr) if _is_made_of_sizes(size) else _named(size, names) for size in shape)
+            for shape in shapes
+        ]
         Binder({str(number): shape for number, shape in enumerate(converted)})
     except (ShapeError, UnsupportedOpError):
-        names: dict[Any, Size] = {}
         return [tuple(_named(size, names) for size in shape) for shape in shapes]
     return converted
 
 
 def _is_sym(size: Any) -> bool:
     return isinstance(size, torch.SymInt)
+
+
+def _is_made_of_sizes(size: Any) -> bool:
+    """Under `torch.compile` a symbol may be any integer, and ours are never negative."""
+    ranges = size.node.shape_env.var_to_range if _is_sym(size) else {}
+    return _is_sym(size) and all(ranges[each].lower >= 0 for each in size.node.expr.free_symbols if each in ranges)
 
 
 def _named(size: Any, names: dict[Any, Size]) -> Size:
