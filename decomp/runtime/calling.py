@@ -27,7 +27,7 @@ def as_input(name: str, given: Any, type: TensorType) -> Array:
     """Python numbers and lists have no dtype of their own, so take the input's if they are of its kind."""
     wanted = type.dtype.numpy
     if given.__class__ is np.ndarray and given.dtype == wanted and given.flags.c_contiguous and given.flags.aligned:
-        return given  # type: ignore[no-any-return]
+        return given
     try:
         array = np.asarray(given)
         if isinstance(given, int | float | list | tuple) and not isinstance(given, np.generic):
@@ -40,6 +40,6 @@ def as_input(name: str, given: Any, type: TensorType) -> Array:
         raise ShapeError(f"Input {name} should be {type}, but {actual}. Convert it to a {wanted} array first.")
     expect_memory(0 if array.flags.c_contiguous else array.nbytes)
     try:
-        return np.require(array, wanted, "CA")
+        return np.require(array, wanted, ["C", "A"])
     except (MemoryError, ValueError) as error:
         raise DecompError(f"There is not enough memory for a dense copy of input {name}: {error}") from None
