@@ -76,9 +76,12 @@ class Importer(Builder):
         self._stored_arrays[value] = self.stored[name]
         return value
 
-    def freeze(self, value: Value) -> None:
-        """Keep the stored inputs behind `value`, such as running statistics, from being trained."""
-        self.frozen.update(self._inputs_behind(value, set()) & self.stored.keys())
+    def freeze(self, *statistics: Value) -> bool:
+        """Keep running statistics from being trained, and say whether they are such: made of stored inputs alone."""
+        sources = set().union(*(self._inputs_behind(value, set()) for value in statistics))
+        are_stored = sources <= self.stored.keys()
+        self.frozen.update(sources if are_stored else ())
+        return are_stored
 
     def is_frozen(self, value: Value) -> bool:
         return any(self.inputs[name] is value for name in self.frozen)

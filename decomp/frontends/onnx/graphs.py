@@ -15,7 +15,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorPro
 from decomp.files.text import did_you_mean
 from decomp.frontends.common.importer import Refused, import_program, importer, is_installed
 from decomp.frontends.common.limits import MAX_NESTING, within
-from decomp.frontends.common.table import supported
+from decomp.frontends.common.table import Entry, supported
 from decomp.frontends.onnx import schemas
 from decomp.frontends.onnx.model import Model, domain_of, in_running_order, opsets_of, subgraphs
 from decomp.frontends.onnx.reference import InOnnxRuntime
@@ -164,9 +164,18 @@ class Frame:
                 with suppress(Refused):
                     self._run_subgraph(graph, *[Refused] * len(graph.input))
             raise Refused
+        if entry is not None:
+            try:
+                return self._call_entry(entry, schema, node, operands, given)
+            except UnsupportedOpError:
+                if not schemas.has_body(schema):
+                    raise
+        return replace(self, origin=importer().origin)._call_body(schema, node, operands, given)
+
+    def _call_entry(
+        self, entry: Entry, schema: Any, node: NodeProto, operands: list[Any], given: dict[str, AttributeProto]
+    ) -> list[Any]:
         defaults = schemas.default_attributes(schema)
-        if entry is None:
-            return replace(self, origin=importer().origin)._call_body(schema, node, operands, given)
         attributes = {
             name: self._plain(attribute)
             for name, attribute in (defaults | given).items()
@@ -175,7 +184,7 @@ class Frame:
             or name not in defaults
             or self._plain(attribute) != self._plain(defaults[name])
         }
-        offered = {"version": schema.since_version, "outputs": len(node.output)}
+        offered = {"version": schema.since_version, "outputs": len(node.output), "is_ours": self.model.is_ours}
         return entry(operands, attributes | {name: each for name, each in offered.items() if entry.declares(name)})
 
     def _call_body(

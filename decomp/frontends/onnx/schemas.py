@@ -49,6 +49,8 @@ def check_node(schema: Any, node: NodeProto, attributes: Mapping[str, AttributeP
     for name, formal in zip(node.input, schema.inputs):
         if not name and formal.option != defs.OpSchema.FormalParameterOption.Optional:
             raise FormatError(f"Its input {formal.name} is missing.")
+    for name in attributes:
+        supported(name in schema.attributes, f"Its attribute {name}, which the standard does not have,")
     for name, formal in schema.attributes.items():
         if formal.required if name not in attributes else attributes[name].type != int(formal.type):
             raise FormatError(f"Its attribute {name} is missing, or is not of type {formal.type.name}.")

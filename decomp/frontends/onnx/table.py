@@ -1,8 +1,10 @@
-"""The table from ONNX ops to ours. Its entries are in `tables/`; an op without one uses its schema's function body.
+"""The table from ONNX ops to ours. Its entries are in `tables/`.
+
+An op without an entry, or in a form that its entry refuses, is read from its schema's function body, if it has one.
 
 An entry gets the schema's default for each attribute that the node leaves out. It may also declare the keywords
-`version`, the opset in which the op last changed, and `outputs`, how many results the node takes. It returns a tuple
-for several results, and a list for one sequence.
+`version`, the opset in which the op last changed; `outputs`, how many results the node takes; and `is_ours`, whether
+`decomp.export` wrote the model. It returns a tuple for several results, and a list for one sequence.
 """
 
 from collections.abc import Callable

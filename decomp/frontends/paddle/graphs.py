@@ -20,9 +20,9 @@ from shape_infer import FormatError, UnsupportedOpError, eq
 
 #: Attributes that say where or how a kernel runs, or only repeat the dtype of its result.
 _IMMATERIAL = frozenset({
-    "chunk_id", "dtype", "exhaustive_search", "is_distributed", "is_parameter", "mkldnn_data_type", "need_clip",
-    "op_callstack", "op_role", "persistable", "place", "stop_gradient", "sym_shape_str", "trainable", "use_cudnn",
-    "use_mkldnn", "use_onednn",
+    "chunk_id", "comp_op_name", "dtype", "exhaustive_search", "is_distributed", "is_parameter", "mkldnn_data_type",
+    "need_clip", "op_callstack", "op_role", "persistable", "place", "stop_gradient", "sym_shape_str", "trainable",
+    "use_cudnn", "use_mkldnn", "use_onednn",
 })  # fmt: skip
 _OPTIMIZERS = ("sgd", "momentum", "adam", "adamw")
 _OUTPUT_MARKS = {FETCH: "name", "builtin.shadow_output": "output_name"}
@@ -126,9 +126,8 @@ class _Walk:
 
 @lru_cache(maxsize=256)
 def _suggestion(name: str) -> str:
-    """Only for what looks like a slip of a key or two: most unknown names are ops that we lack."""
     nearest = get_close_matches(name[:200], [*paddle_op.entries, *paddle_op.gradients], n=1, cutoff=0.82)
-    return f" Is it a slip for {nearest[0]}?" if nearest else ""
+    return f" The nearest name that has one is {nearest[0]}." if nearest else ""
 
 
 def _stated(entry: Entry, types: list[Any]) -> dict[str, Any]:

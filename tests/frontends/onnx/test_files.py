@@ -171,7 +171,7 @@ def test_every_unsupported_op_is_listed_at_once(tmp_path):
     assert str(caught.value).splitlines()[1:] == [
         "  onnx.NonZero (at a; c): The size of its result depends on data.",
         "  onnx.Cast (at b): The element type string is not supported.",
-        "  onnx.Relu (at e): Its attribute tilt=2 is not supported.",
+        "  onnx.Relu (at e): Its attribute tilt, which the standard does not have, is not supported.",
         "  onnx.Det (at y > p): It has no translation.",
         "  local.Mine (at y > q): It has no translation.",
     ]

@@ -72,6 +72,26 @@ def test_statistics_literals_and_masks_are_not_trained(tmp_path):
     assert [each.tolist() for each in run(graph, [[3, 5]])] == [15, [[1.5, 3]], [3, 6], [3, 3]]
 
 
+def test_statistics_that_come_from_data_have_a_gradient(tmp_path):
+    text = """(float[N, 1] x, float[1] m) => (float y) <float[1] w = {2}, float[1] one = {1}, float[1] four = {4}>
+        { mean = Mul(m, w) normal = BatchNormalization<epsilon=0.0>(x, one, one, mean, four)
+          y = ReduceSum<keepdims=0>(normal) }"""
+    results = run(decomp.grad(decomp.load(saved(tmp_path, text))), [[10]], [3])
+    assert [results[name].item() for name in ("y", "m.grad", "w.grad")] == [3, -1, -1.5]
+
+
+def test_attention_has_pytorchs_gradients_even_where_a_query_sees_nothing(tmp_path):
+    text = """(double[B, 2, T, 4] q, double[B, 1, S, 4] k, bool[T, S] mask) => (double y)
+        { out = Attention(q, k, k, mask) y = ReduceSumSquare<keepdims=0>(out) }"""
+    q, k = (torch.randn(2, *shape, 4, dtype=torch.float64, requires_grad=True) for shape in ((2, 3), (1, 5)))
+    mask = torch.ones(3, 5, dtype=torch.bool).tril(-1)
+    loss = torch.nn.functional.scaled_dot_product_attention(q, k, k, mask, enable_gqa=True).square().sum()
+    graph = decomp.grad(decomp.load(saved(tmp_path, text, opset=23)))
+    results = run(graph, *(each.detach().numpy() for each in (q, k, mask)))
+    for result, expected in zip(results, (loss.detach(), *torch.autograd.grad(loss, (q, k))), strict=True):
+        np.testing.assert_allclose(result, expected.numpy(), atol=1e-12, equal_nan=False)
+
+
 def test_verify_compares_a_model_with_onnx_runtime(tmp_path):
     text = (
         "(float[N, 2] x) => (float y) <float[2] w = {1, 2}> { p = Mul(x, w) t = Tanh(p) y = ReduceSum<keepdims=0>(t) }"

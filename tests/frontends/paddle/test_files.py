@@ -181,7 +181,7 @@ MISTAKES = {
     "two makers": (lambda op: op["O"][0].update({"%": op["I"][0]["%"]}), FormatError, "already exists"),
     "too few operands": (lambda op: op["I"].pop(), FormatError, "operand y is missing"),
     "wrong type": (lambda op: op["O"][0]["TT"]["D"][1].append(7), decomp.ShapeError, "the program says"),
-    "slip": (lambda op: op.update({"#": "1.matmull"}), decomp.UnsupportedOpError, "a slip for matmul"),
+    "slip": (lambda op: op.update({"#": "1.matmull"}), decomp.UnsupportedOpError, "that has one is matmul"),
 }
 
 

@@ -60,14 +60,40 @@ PROGRAMS = {
 }
 
 
+def tolerance_of(name):
+    return 1e-5 if name == "transformer" else 1e-6
+
+
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_training_program_gives_paddles_loss_and_gradients_at_two_sizes(tmp_path, name):
     build, feeds = PROGRAMS[name]
-    assert_matches_paddle(save_program(tmp_path, build), feeds, 1e-5 if name == "transformer" else 1e-6)
+    assert_matches_paddle(save_program(tmp_path, build), feeds, tolerance_of(name))
 
 
-def test_a_training_program_runs_natively(tmp_path):
-    assert_matches_paddle(save_program(tmp_path, LENET[0], combined=False), LENET[1], 1e-6, backend="native")
+@pytest.mark.parametrize(
+    "name", [name if name == "lenet" else pytest.param(name, marks=pytest.mark.sweep) for name in PROGRAMS]
+)
+def test_a_training_program_runs_natively(tmp_path, name):
+    build, feeds = PROGRAMS[name]
+    assert_matches_paddle(save_program(tmp_path, build, combined=False), feeds, tolerance_of(name), backend="native")
+
+
+def test_a_program_that_paddle_has_partly_decomposed_loads(tmp_path):
+    def build():
+        x = paddle.static.data("x", [-1, 3, -1, -1])
+        layers = paddle.nn.Sequential(paddle.nn.Conv2D(3, 4, 3), paddle.nn.PReLU(4), paddle.nn.GELU())
+        loss = F.softmax(paddle.amax(layers(x), axis=[2, 3]))[:, 0].mean()
+        paddle.set_flags({"FLAGS_prim_enable_dynamic": True})
+        try:
+            with paddle.decomposition.decomp.prim_guard():
+                (loss,) = paddle.decomposition.decompose(paddle.static.default_main_program(), [loss])
+                return [loss, *grad(loss, layers.parameters())]
+        finally:
+            paddle.set_flags({"FLAGS_prim_enable_dynamic": False})
+
+    rng = np.random.default_rng(0)
+    feeds = [{"x": rng.standard_normal(shape, np.float32)} for shape in ((2, 3, 5, 6), (3, 3, 7, 4))]
+    assert_matches_paddle(save_program(tmp_path, build), feeds, 1e-5)
 
 
 def test_gradient_ops_stay_whole_and_sizes_are_shared(tmp_path):

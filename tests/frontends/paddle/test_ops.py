@@ -104,6 +104,14 @@ def interpolations():
     yield case(
         "bilinear-listed", lambda x: F.interpolate(x, [paddle.shape(x)[3], 5], mode="bilinear"), "N 2 H W", draw=single
     )
+    for mode, corners in itertools.product(("bilinear", "bicubic"), (False, True)):
+
+        def smoothed(x, mode=mode, corners=corners):
+            targets = [dict(size=size) for size in ([3, 9], [1, 4])]
+            targets += [dict(scale_factor=scales) for scales in ([0.5, 1.5], [0.7, 1.1], [1.1, 1.1])]
+            return [F.interpolate(x, mode=mode, align_corners=corners, antialias=True, **each) for each in targets]
+
+        yield case(f"{mode}-antialias-{corners}", smoothed, "N 2 H W", draw=single)
     yield case("area", lambda x: F.interpolate(x, [3, 2], mode="area"), "N 2 H W")
 
 
@@ -137,13 +145,14 @@ def images():
     yield image("unfold", [2, 3], 2, [1, 0, 0, 1], shape="N 2 5 6")
     yield image("fold", [4, 5], 2, shape="2 8 12")
     yield image("affine_grid", [2, 1, 3, 4], shape="2 2 3")
+    yield case("unpool", lambda x: F.max_unpool2d(*F.max_pool2d(x, 2, return_mask=True), 2), "N 2 4 6")
     yield case("grid_sample", lambda x, y: F.grid_sample(x, y, align_corners=False), "N 2 H W", "N 3 2 2")
 
 
 def elementwise():
     smooth = "asinh atan cos cosh erf exp expm1 sin sinh square tan tanh stanh sign floor ceil round trunc"
     yield from (unary(name, owner=paddle) for name in smooth.split())
-    inside = "acos asin atanh log log1p log2 log10 logit reciprocal rsqrt sqrt"
+    inside = "acos asin atanh log log1p log2 log10 lgamma logit reciprocal rsqrt sqrt"
     yield from (unary(name, owner=paddle, draw=chances) for name in inside.split())
     kinked = "relu relu6 leaky_relu hardsigmoid hardswish hardtanh hardshrink softshrink thresholded_relu elu celu selu"
     yield from (unary(name, draw=on_kinks) for name in kinked.split())
@@ -157,7 +166,7 @@ def elementwise():
     yield case("swiglu", lambda x, y: [F.swiglu(x, y), F.swiglu(x)], "N 4", "N 4")
     for name in ("add", "subtract", "multiply", "divide", "pow", "remainder", "atan2"):
         yield case(name, getattr(paddle, name), "N 3 W", "N 3 W" if name == "atan2" else "3 1", draw=chances)
-    for name in ("maximum", "minimum", "equal", "less_than", "greater_equal", "not_equal"):
+    for name in ("maximum", "minimum", "fmax", "fmin", "equal", "less_than", "greater_equal", "not_equal"):
         yield case(name, getattr(paddle, name), "N 3 W", "W", draw=on_kinks)
     yield case(
         "logic", lambda x: [(x > 0) & (x < 1), ~(x > 0), paddle.logical_xor(x > 0, x < 1), paddle.isnan(x)], "N W"
@@ -182,6 +191,9 @@ def reductions():
     )
     yield case("dist", paddle.dist, "N W", "N W")
     yield case("cumsum", lambda x: [x.cumsum(), x.cumsum(1), paddle.cumprod(x, 0)], "N W")
+    yield case("logcumsumexp", lambda x: [paddle.logcumsumexp(x), paddle.logcumsumexp(x, 1)], "N W")
+    yield case("trace", lambda x: [paddle.trace(x), paddle.trace(x, 1, 1, 2)], "N H W")
+    yield case("reduce_as", paddle.reduce_as, "N H W", fixed=(normal, "1 W"))
     yield case("topk", lambda x: [*x.topk(2), *x.topk(1, 0, False), x.sort(1, True), x.argsort(0)], "N W")
 
 
@@ -208,6 +220,7 @@ def rearrangements():
     yield moved("split", lambda x: [*paddle.split(x, [1, -1], 1), paddle.chunk(x, 2, 1)[1], x.unbind(1)[2]])
     yield moved("join", lambda x: [paddle.concat([x, 2 * x, x], 2), paddle.stack([x, x * x], -1)])
     yield moved("repeat", lambda x: [x[:, :1].expand([2, -1, 3, -1, -1]), x.tile([2, 1, 3]), x.repeat_interleave(2, 1)])
+    yield case("meshgrid", paddle.meshgrid, "H", "W")
     yield moved("expand_as", lambda x: x[:, :1].expand_as(x))
     yield moved(
         "turn", lambda x: [x.flip([0, 3]), x.roll([1, -2], [1, 2]), x.roll(3), x.tril(1), x.triu(), x.diagonal(1, 2, 3)]

@@ -1,4 +1,4 @@
-"""Matrix products and convolutions."""
+"""Matrix products, attention and convolutions."""
 
 from decomp import ops
 from decomp.frontends.common.einsum import einsum
@@ -6,8 +6,9 @@ from decomp.frontends.common.shapes import same_padding
 from decomp.frontends.common.table import Ints, Sizes, supported
 from decomp.frontends.onnx.table import onnx_op
 from primitives import Value, broadcast
-from primitives.checks import check, expect_shape
-from primitives.types import F64
+from primitives.arrays import move_axis
+from primitives.checks import check, expect_shape, same_shape
+from primitives.types import BOOL, F64
 from shape_infer import Size, maximum, window_span
 
 Pairs = list[tuple[Size, Size]]
@@ -38,6 +39,30 @@ def _scaled(x: Value, factor: float) -> Value:
 @onnx_op("Einsum")
 def einsum_(*operands: Value, equation: str) -> Value:
     return einsum(equation, operands)
+
+
+@onnx_op("Attention")
+def attention(
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None,
+    *,
+    outputs: int,
+    is_causal: bool,
+    scale: float | None = None,
+    q_num_heads: int = 0,
+    kv_num_heads: int = 0,
+) -> Value:
+    """The plain form, which the function body would give a NaN gradient wherever a query may see no key."""
+    fits = mask is None or (mask.dtype in (BOOL, query.dtype) and same_shape(mask.shape[-1:], key.shape[-2:-1]))
+    supported(fits and outputs == 1 and value.dtype is query.dtype, "This form of it")
+    if query.ndim == 4:
+        return ops.attention(query, key, value, mask, causal=is_causal, scale=scale)
+    counts = zip((query, key, value), (q_num_heads, kv_num_heads, kv_num_heads))
+    query, key, value = (move_axis(x.reshape(*x.shape[:2], count, x.shape[2] // count), 2, 1) for x, count in counts)
+    out = move_axis(ops.attention(query, key, value, mask, causal=is_causal, scale=scale), 1, 2)
+    return out.reshape(*out.shape[:2], out.shape[2] * out.shape[3])
 
 
 def window_padding(x: Value, taps: Sizes, auto_pad: str, pads: Sizes, strides: Ints, dilations: Ints) -> Pairs:

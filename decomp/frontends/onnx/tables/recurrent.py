@@ -10,7 +10,8 @@ from decomp.frontends.common.table import choose, supported
 from decomp.frontends.onnx.table import onnx_op
 from primitives import Value, tanh, where
 from primitives.arrays import larger, move_axis, smaller, zeros
-from primitives.checks import check
+from primitives.checks import require
+from shape_infer import eq
 
 Activation = Callable[[Value], Value]
 State = tuple[Value, ...]
@@ -54,7 +55,7 @@ def _unroll(
     supported(not others, f"Its attribute {', '.join(others)}")
     x, weight, recurrent, bias, lengths = operands
     orders = choose({"forward": [1], "reverse": [-1], "bidirectional": [1, -1]}, direction, "direction")
-    check(weight.shape[0] == len(orders), f"W, {weight.type}, should have a matrix for each direction.")
+    require(eq(weight.shape[0], len(orders)), f"W, {weight.type}, should have a matrix for each direction.")
     swap = partial(move_axis, source=0, destination=int(layout))
     x, count = swap(x), len(default_activations)
     functions = [_activation(name, clip) for name in activations or [*default_activations] * 2]

@@ -7,25 +7,25 @@ from decomp import ops
 from decomp.frontends.common.importer import importer
 from decomp.frontends.common.table import Ints, supported
 from decomp.frontends.onnx.table import dtype_of, onnx_op
-from decomp.ops.extrema import reduced_shape
-from primitives import Value, broadcast, exp, log, reshape, stop_gradient, where
-from primitives.arrays import full, positions
+from primitives import Value, broadcast, exp, log, pad, reshape, sqrt, stop_gradient, where
+from primitives.arrays import along, positions
+from primitives.checks import simplified
 from primitives.replay import as_results
 from primitives.types import F64, I64
-from shape_infer import normalize_axes, normalize_axis, product
+from shape_infer import maximum, normalize_axes, normalize_axis, product
 
 Reduction = Callable[..., Value]
 
 
-def _in_floats(reduce: Reduction, x: Value, **along: object) -> Value:
-    return reduce(x if x.dtype.is_float else x.astype(F64), **along).astype(x.dtype)
+def _in_floats(reduce: Reduction, x: Value, **over: object) -> Value:
+    return reduce(x if x.dtype.is_float else x.astype(F64), **over).astype(x.dtype)
 
 
 def _extreme(reduce: Reduction, x: Value, axis: tuple[int, ...], keepdim: bool) -> Value:
     """The extreme of nothing is the dtype's opposite one."""
-    if any(x.shape[each] == 0 for each in axis):
-        return full(reduced_shape(x, axis, keepdim), x.dtype.lowest if reduce is ops.amax else x.dtype.highest, x.dtype)
-    return reduce(x, axis=axis, keepdim=keepdim)
+    filler = [maximum(1 - size, 0) if at in axis else 0 for at, size in enumerate(x.shape)]
+    opposite = x.dtype.lowest if reduce is ops.amax else x.dtype.highest
+    return reduce(pad(x, [0] * x.ndim, list(map(simplified, filler)), opposite), axis=axis, keepdim=keepdim)
 
 
 _REDUCTIONS: dict[str, Reduction] = {
@@ -36,9 +36,9 @@ _REDUCTIONS: dict[str, Reduction] = {
     "ReduceMean": partial(_in_floats, ops.mean),
     "ReduceL2": partial(_in_floats, ops.vector_norm),
     "ReduceLogSumExp": partial(_in_floats, ops.logsumexp),
-    "ReduceL1": lambda x, **along: ops.sum(abs(x), **along),
-    "ReduceSumSquare": lambda x, **along: ops.sum(x * x, **along),
-    "ReduceLogSum": partial(_in_floats, lambda x, **along: log(ops.sum(x, **along))),
+    "ReduceL1": lambda x, **over: ops.sum(abs(x), **over),
+    "ReduceSumSquare": lambda x, **over: ops.sum(x * x, **over),
+    "ReduceLogSum": partial(_in_floats, lambda x, **over: log(ops.sum(x, **over))),
 }
 
 
@@ -124,8 +124,11 @@ def batch_norm(
     momentum: float,
     training_mode: bool = False,
 ) -> tuple[Value, ...]:
-    importer().freeze(mean)
-    importer().freeze(variance)
+    if not importer().freeze(mean, variance) and not training_mode:
+        # These statistics come from data, so they need a gradient, which our op gives to none.
+        wide = (along(each.astype(x.dtype.compute), 1, x.ndim) for each in (weight, bias, mean, variance))
+        scale, shift, centre, spread = wide
+        return (((x.astype(scale.dtype) - centre) / sqrt(spread + epsilon) * scale + shift).astype(x.dtype),)
     out, _, _, *running = ops.batch_norm(
         x, weight, bias, mean, variance, training=training_mode, momentum=1 - momentum, eps=epsilon, correction=0
     )

@@ -111,7 +111,9 @@ def split(
 
 
 @onnx_op("Slice")
-def slice_(x: Value, starts: Sizes, ends: Sizes, axes: Ints | None, steps: Ints | None) -> Value:
+def slice_(x: Value, starts: Sizes, ends: Sizes, axes: Ints | None, steps: Ints | None, *, is_ours: bool) -> Value:
+    if is_ours:  # we never count a dynamic position from the end: a negative one belongs to an empty slice
+        starts, ends = ([at if isinstance(at, int) else maximum(at, 0) for at in side] for side in (starts, ends))
     axes, steps = range(len(starts)) if axes is None else axes, steps or [1] * len(starts)
     extents = [x.shape[normalize_axis(axis, x.ndim)] for axis in axes]
     return shapes.slice_axes(x, axes, [_start(*each) for each in zip(starts, steps, extents, strict=True)], ends, steps)

@@ -23,7 +23,7 @@ _UNARY: dict[str, Unary] = {
     "abs": abs, "acos": ops.acos, "acosh": ops.acosh, "asin": ops.asin, "asinh": ops.asinh, "atan": p.atan,
     "atanh": ops.atanh, "cos": p.cos, "cosh": ops.cosh, "erf": p.erf, "log": p.log, "log1p": ops.log1p,
     "log2": lambda x: p.log(x) / math.log(2), "log10": lambda x: p.log(x) / math.log(10), "sin": p.sin,
-    "sinh": ops.sinh, "square": lambda x: x * x, "tan": ops.tan,
+    "sinh": ops.sinh, "square": lambda x: x * x, "tan": ops.tan, "lgamma": ops.lgamma,
 }  # fmt: skip
 #: And these it gives the result: the function, and its gradient from that result and the result's gradient.
 _BY_RESULT: dict[str, tuple[Unary, Binary]] = {
@@ -48,6 +48,7 @@ def _logical(combine: Binary, x: Value, y: Value) -> Value:
 _BINARY: dict[str, Binary] = {
     "add": p.add, "subtract": p.sub, "multiply": p.mul, "elementwise_pow": p.pow, "remainder": ops.remainder,
     "maximum": ops.maximum, "minimum": ops.minimum, "atan2": ops.atan2,
+    "fmax": lambda x, y: where((x >= y) | isnan(y), x, y), "fmin": lambda x, y: where((x <= y) | isnan(y), x, y),
 }  # fmt: skip
 _BINARY_STEPS: dict[str, Binary] = {
     "floor_divide": ops.floor_divide, "equal": operator.eq, "not_equal": operator.ne, "less_than": operator.lt,

@@ -5,8 +5,8 @@ from typing import Any
 from decomp import ops
 from decomp.frontends.common.indexing import padded
 from decomp.frontends.common.shapes import depth_to_space, space_to_depth
-from decomp.frontends.common.table import Ints, Sizes, choose
-from decomp.frontends.paddle.layouts import channels_first, window_padding
+from decomp.frontends.common.table import Ints, Sizes, choose, supported
+from decomp.frontends.paddle.layouts import channel_axis, channels_first, window_padding
 from decomp.frontends.paddle.table import paddle_op
 from decomp.ops.planes import route_to_winners
 from primitives import DType, Value, reshape
@@ -73,6 +73,14 @@ def max_pool_with_index(
 @paddle_op("max_pool2d_with_index_grad", "max_pool3d_with_index_grad")
 def max_pool_with_index_grad(x: Value, index: Value, g: Value, **geometry: Any) -> Value:
     return route_to_winners(x, index, g, g.shape[2:])
+
+
+@paddle_op("unpool", grad="x index _ g output_size")
+def unpool(
+    x: Value, index: Value, output_size: Sizes, *, ksize: Ints, strides: Ints, padding: Ints, data_format: str
+) -> Value:
+    supported(channel_axis(x, data_format) == 1, f"data_format={data_format!r}")
+    return ops.max_unpool(x, index.astype(DType.I64), output_size=output_size)
 
 
 @paddle_op("pad", grad="x g pad_value")

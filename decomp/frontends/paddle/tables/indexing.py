@@ -177,3 +177,11 @@ def cumulative_sum(x: Value, axis: int, *, flatten: bool, exclusive: bool, rever
 @paddle_op("cumprod", grad="x _ g")
 def cumulative_product(x: Value, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Value:
     return scanned(cumprod, x, dim, 1, exclusive=exclusive, reverse=reverse)
+
+
+@paddle_op("logcumsumexp", grad="x _ g")
+def log_cumulative_sum(x: Value, *, axis: int, flatten: bool, exclusive: bool, reverse: bool) -> Value:
+    def scan(rows: Value, along: int) -> Value:
+        return ops.logcumsumexp(rows, axis=along)
+
+    return scanned(scan, x.reshape(x.size) if flatten else x, axis, -np.inf, exclusive=exclusive, reverse=reverse)

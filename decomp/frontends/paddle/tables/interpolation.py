@@ -13,9 +13,10 @@ from primitives.checks import check, known, per_axis, require
 from shape_infer import Size, eq, floor_scale, ne
 
 _MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
+_GRADIENT_OPERANDS = "x out_size size_tensor scale_tensor g"
 
 
-@paddle_op(*(f"{method}_interp" for method in _MODES), grad="x out_size size_tensor scale_tensor g")
+@paddle_op(*(f"{method}_interp" for method in _MODES), grad=_GRADIENT_OPERANDS)
 def interpolate(
     x: Value,
     out_size: Sizes = (),
@@ -33,27 +34,62 @@ def interpolate(
 ) -> Value:
     x, restore = channels_first(x, data_format)
     rank, mode = x.ndim - 2, choose(_MODES, interp_method, "interp_method")
-    size = size_tensor or out_size
-    scales: Sequence[Any] | None = None if size_tensor else scale_tensor or scale or None
-    if scales is not None:
-        scales = per_axis(scales, rank, "scale")
-        size = size or list(map(floor_scale, x.shape[2:], scales))
-    size = size or (out_d, out_h, out_w)[-rank:]
-    check(len(size) == rank, f"It needs a size or a scale for each spatial axis of {x.type}.")
+    size, scales = _target(x, out_size, size_tensor, scale_tensor or scale, (out_d, out_h, out_w))
     coordinates = None
     if mode == "linear" and not align_corners:
         if align_mode == 1:
             coordinates = "asymmetric"
         elif rank == 2 and not all(known(ne(each, 1)) for each in size):
             coordinates = "pytorch_half_pixel"  # only the bilinear kernel puts a single output at the corner
-    may_keep_its_size = scales is not None and all(math.floor(each) == 1 for each in scales)
+    shortcut = _shortcut(scales)
     if mode == "cubic" and not align_corners:
         scales = [_cubic_scale(*each) for each in zip(x.shape[2:], size, scales or [None] * rank)]
     out = ops.interpolate(
-        x, size=size, scales=scales, mode=mode, align_corners=align_corners, coordinates=coordinates,
-        shortcut="image" if may_keep_its_size else None if scales is None else "never",
-    )  # fmt: skip
+        x, size=size, scales=scales, mode=mode, align_corners=align_corners, coordinates=coordinates, shortcut=shortcut
+    )
     return restore(out)
+
+
+@paddle_op("interp_antialias", grad=_GRADIENT_OPERANDS)
+def interpolate_smoothly(
+    x: Value,
+    out_size: Sizes = (),
+    size_tensor: Sizes = (),
+    scale_tensor: Floats = (),
+    *,
+    data_format: str,
+    out_d: int = -1,
+    out_h: int = -1,
+    out_w: int = -1,
+    scale: Floats = (),
+    interp_method: str,
+    align_corners: bool,
+    align_mode: int,
+) -> Value:
+    x, restore = channels_first(x, data_format)
+    size, scales = _target(x, out_size, size_tensor, scale_tensor or scale, (out_d, out_h, out_w))
+    mode = choose(_MODES, interp_method, "interp_method")
+    out = ops.interpolate(
+        x, size=size, scales=scales, mode=mode, align_corners=align_corners, antialias=True, shortcut=_shortcut(scales)
+    )
+    return restore(out)
+
+
+def _target(
+    x: Value, out_size: Sizes, size_tensor: Sizes, factors: Floats, stated: Sizes
+) -> tuple[Sizes, Sequence[Any] | None]:
+    """The result's spatial sizes, and the scales if any are given. Paddle has five ways to say them."""
+    rank, size = x.ndim - 2, size_tensor or out_size
+    scales = None if size_tensor or not factors else per_axis(factors, rank, "scale")
+    if not size:
+        size = stated[-rank:] if scales is None else list(map(floor_scale, x.shape[2:], scales))
+    check(len(size) == rank, f"It needs a size or a scale for each spatial axis of {x.type}.")
+    return size, scales
+
+
+def _shortcut(scales: Floats | None) -> str | None:
+    """A kernel copies an image that keeps all its sizes, whatever the scales. Otherwise it resamples every axis."""
+    return None if scales is None else "image" if all(math.floor(each) == 1 for each in scales) else "never"
 
 
 def _cubic_scale(extent: Size, count: Size, scale: float | None) -> float | None:

@@ -26,8 +26,7 @@ def batch_norm(
     data_format: str,
     **mode: bool,
 ) -> tuple[Value | None, ...]:
-    importer().freeze(mean)
-    importer().freeze(variance)
+    importer().freeze(mean, variance)
     training = _is_training(**mode)
     out, saved_mean, rstd, *running = ops.batch_norm(
         x, weight, bias, mean, variance, training=training, momentum=1 - momentum, eps=epsilon,

@@ -189,6 +189,17 @@ def meshgrid(vectors: list[Value]) -> list[Value]:
     return [broadcast(along(vector, axis, len(shape)), shape) for axis, vector in enumerate(vectors)]
 
 
+@paddle_op("meshgrid_grad")
+def meshgrid_grad(vectors: list[Value], gradients: list[Value]) -> list[Value]:
+    pairs = enumerate(zip(vectors, gradients, strict=True))
+    return [reshape(sum_to(g, along(vector, axis, g.ndim).shape), vector.shape) for axis, (vector, g) in pairs]
+
+
+@paddle_op("reduce_as", grad="x target g")
+def reduce_as(x: Value, target: Value) -> Value:
+    return sum_to(x, target.shape)
+
+
 @paddle_op("add_n")
 def add_n(parts: list[Value]) -> Value:
     for part in parts:
@@ -254,3 +265,8 @@ def triu(x: Value, *, diagonal: int) -> Value:
 @paddle_op("diagonal", grad="x g")
 def diagonal(x: Value, *, offset: int, axis1: int, axis2: int) -> Value:
     return ops.diagonal(x, offset=offset, axes=(axis1, axis2))
+
+
+@paddle_op("trace", grad="x g")
+def trace(x: Value, *, offset: int, axis1: int, axis2: int) -> Value:
+    return ops.sum(diagonal(x, offset=offset, axis1=axis1, axis2=axis2), axis=-1).astype(x.dtype)
