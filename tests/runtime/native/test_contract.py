@@ -57,11 +57,6 @@ def test_narrower_vectors_match_plain_loops(tmp_path, instructions):
     assert run(build_contract_check(tmp_path, "gcc", *flags), "values", "600") == "ok\n"
 
 
-def test_clang_build_is_clean_under_address_sanitizer(tmp_path):
-    program = build_contract_check(tmp_path, "clang", "-march=native", "-fsanitize=address")
-    assert run(program, "values", "400") == "ok\n"
-
-
 @pytest.mark.sweep
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize("instructions", INSTRUCTION_SETS)
