@@ -83,15 +83,6 @@ def gradient_of(
     return define
 
 
-def derived_gradient(forward: Composite[..., Any], out_grad: Value, /, *inputs: Value | None, **attrs: Any) -> Value:
-    """The gradient of `forward`'s first input, from its body. For a linear op, that input may be zeros."""
-    operands, given = forward.bind(inputs, attrs)
-    wanted = [position == 0 for position in range(len(operands))]
-    gradient = pull_back_body(forward, operands, forward.attributes(given), [out_grad], wanted)[0]
-    assert gradient is not None
-    return gradient
-
-
 def _has_no_body(function: Callable[..., Any]) -> bool:
     idle = ("RESUME", "NOP", "RETURN_VALUE")
     return all(
