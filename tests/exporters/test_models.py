@@ -8,13 +8,13 @@ import pytest
 import torch
 
 import decomp
-from tests.exporters.routes import DYNAMIC, exported
+from tests.exporters.routes import ALL, exported
 from tests.models.zoo import ZOO, eager_step
 
 FIRST = ["resnet", "gpt2", "unet3d"]
 #: Always run. The others are in the sweep.
 SAMPLE = {"onnxruntime": FIRST, "fx": FIRST, "xla": ["gpt2", "unet3d"], "iree": ["gpt2"]}
-CASES = [(name, route) for name in ZOO for route in DYNAMIC] + [(name, "iree") for name in FIRST]
+CASES = [(name, route) for name in ZOO for route in ALL]
 
 
 @cache
