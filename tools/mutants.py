@@ -48,7 +48,7 @@ class Fate(enum.Enum):
     REFUSED = "caught as it was traced"
     SURVIVED = "survived"
     UNREACHED = "on a line that no example reaches"
-    HARMLESS = "changed no behaviour"
+    HARMLESS = "made no difference that was found"
 
 
 def probes_of(op: Op) -> Iterator[Example]:
@@ -199,7 +199,7 @@ def _print_findings(fates: Mapping[Mutation, Fate], everything: bool) -> None:
 @click.argument("modules", nargs=-1)
 @click.option("--count", default=300, show_default=True, help="How many faults to plant.")
 @click.option("--seed", default=0, show_default=True, help="Chooses the faults.")
-@click.option("--harmless", is_flag=True, help="Also list the faults that changed no behaviour.")
+@click.option("--harmless", is_flag=True, help="Also list the faults that made no difference.")
 def main(modules: Sequence[str], count: int, seed: int, harmless: bool) -> None:
     ops = [op for op in checkable_ops() if isinstance(op, Composite)]
     fates = run_experiment(rule_modules(modules), ops, count, seed)

@@ -4,12 +4,16 @@ import ast
 import copy
 import gc
 import inspect
+import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 
+from decomp import ops
 from decomp.composite import forget_templates
 
 _COMPARISONS: dict[type[ast.cmpop], tuple[type[ast.cmpop], ...]] = {
@@ -98,7 +102,7 @@ def mutations_of(module: ModuleType) -> Iterator[Mutation]:
     tree = ast.parse(Path(inspect.getfile(module)).read_text(encoding="utf-8"))
     for outer in tree.body:
         for function in outer.body if isinstance(outer, ast.ClassDef) else [outer]:
-            if isinstance(function, ast.FunctionDef) and _is_part_of_a_rule(function):
+            if isinstance(function, ast.FunctionDef) and _is_part_of_a_rule(function) and _is_used(function):
                 for old in (each for statement in function.body for each in _expressions(statement)):
                     yield from (Mutation(module, function, old, new, kind) for kind, new in _changes(old))
 
@@ -108,6 +112,17 @@ def _is_part_of_a_rule(function: ast.FunctionDef) -> bool:
     parameters = {each.arg for each in function.args.args}
     is_for_checking = parameters & {"torch", "rng"} or "torch" in function.name or "example" in function.name
     return not is_for_checking and not function.name.startswith(_GUARDS)
+
+
+def _is_used(function: ast.FunctionDef) -> bool:
+    """Whether it is an op, or is mentioned in the ops' source. Some helpers there serve only the frontends."""
+    return bool(function.decorator_list) or function.name.startswith("__") or _words_in_rules()[function.name] > 1
+
+
+@cache
+def _words_in_rules() -> Counter[str]:
+    files = Path(inspect.getfile(ops)).parent.glob("*.py")
+    return Counter(word for file in files for word in re.findall(r"\w+", file.read_text(encoding="utf-8")))
 
 
 def _expressions(node: ast.AST) -> Iterator[ast.expr]:

@@ -191,6 +191,7 @@ def _in_torch(torch: Any, x: Any, size: Any, scales: Any, mode: str, align_corne
     dict(x="f32[N, 2, H, W]", size=(6, 3), mode="cubic"),
     dict(x="f32[N, 2, H, W]", size=(2, 5), mode="cubic", align_corners=True),
     dict(x="f32[N, 2, H, W]", size=(2, 9), mode="linear", antialias=True),
+    dict(x="f32[N, 2, H, W]", size=(3, 2), mode="linear", antialias=True, align_corners=True),
     dict(x="f32[N, 2, H, W]", scales=(0.4, 2.0), mode="cubic", antialias=True),
     dict(x="f32[N, 2, H, W]", size=(3, 2), mode="lanczos", antialias=True),
     reference=_in_torch,

@@ -68,6 +68,8 @@ def _axis_taps(coordinate: Value, extent: Size, mode: str, padding_mode: str, al
 
 
 def _grid_sample_in_torch(torch: Any, x: Any, grid: Any, mode: str, padding_mode: str, align_corners: bool) -> Any:
+    if not grid.isfinite().all():
+        raise NotImplementedError("PyTorch's gradient writes out of bounds for such a grid.")
     return torch.nn.functional.grid_sample(
         x, grid, mode if mode == "nearest" else f"bi{mode}", padding_mode, align_corners
     )

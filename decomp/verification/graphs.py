@@ -39,7 +39,9 @@ def _default_checks(subject: Subject, seed: int, backend: str) -> Iterator[Check
     compiled = compile(subject.graph, backend)
     run = subject.runner(compiled)
     if provenance.framework is not None:
-        judges.append(_judge(subject, run, framework_oracle(provenance.framework, provenance.framework_name)))
+        judges.append(
+            _judge(subject, run, framework_oracle(provenance.framework, provenance.framework_name, subject.composite))
+        )
     else:
         yield Check.skipped(provenance.framework_name or "source framework", _why_no_framework(subject.graph))
     if is_rewritten(subject.graph, subject.trusted):

@@ -102,6 +102,8 @@ def check_call(op: Op, trip: RoundTrip, trial: Trial) -> list[Check]:
         skipped.append(Check.skipped(references.NAME, "The op has no reference. Give it one with @checked."))
     elif find_spec("torch") is None:
         skipped.append(Check.skipped(references.NAME, "It is not installed."))
+    elif complaint := references.needless_requirement(op, trip):
+        return [Check.failed(references.NAME, complaint)]
     # With no reference, the op's own rule in float64 shows an overflow, though no mistake in the formula.
     oracle = Oracle("its rule in float64", subject.outputs_in_float64) if skipped else references.oracle_of(op, trip)
     judges = [Judge(oracle.name, Comparison(subject, subject.trusted_outputs, oracle, DType.F64), not skipped)]

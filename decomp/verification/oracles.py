@@ -17,7 +17,7 @@ from decomp.files.dg import SUFFIX, load_dg
 from decomp.files.paths import existing_file
 from decomp.runtime.compiled import compile
 from decomp.verification.inputs.sampler import Case
-from decomp.verification.inputs.values import Style
+from decomp.verification.inputs.values import NONFINITE, Style
 from decomp.verification.widened import widen
 from primitives import DType, Graph
 from primitives.op import Array
@@ -60,12 +60,15 @@ def oracle_for(against: Any, graph: Graph) -> Oracle:
     raise DecompError(f"against should be a function, a graph or a file's path, but is {type(against).__name__}.")
 
 
-def framework_oracle(run: Run, name: str) -> Oracle:
+def framework_oracle(run: Run, name: str, graph: Graph) -> Oracle:
     def precise_run(arrays: Mapping[str, Array]) -> Sequence[Any]:
         return run({key: widen(array, DType.of(array.dtype)) for key, array in arrays.items()})
 
-    # Some of a framework's kernels crash the process on an empty tensor.
-    return Oracle(name, run, precise_run, is_framework=True, suits=lambda case: not case.work.has_empty)
+    def is_safe(case: Case) -> bool:
+        """Some of a framework's kernels crash the process on an empty tensor, or on a grid that is not finite."""
+        return not case.work.has_empty and not (case.style in NONFINITE and "grid_sample_grad" in graph.op_counts())
+
+    return Oracle(name, run, precise_run, is_framework=True, suits=is_safe)
 
 
 def consult(run: Run, arrays: Mapping[str, Array]) -> list[Any]:

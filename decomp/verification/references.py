@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from decomp.extras import import_extra
 from decomp.rewrite.rules import ByName
 from decomp.verification.forward_calls import spec_of
 from decomp.verification.inputs.roles import concrete
+from decomp.verification.inputs.sizes import Sizes
 from decomp.verification.oracles import Oracle
 from decomp.verification.round_trips import RoundTrip
 from decomp.verification.widened import widen
@@ -19,6 +21,7 @@ from primitives.op import Array, Op
 from primitives.replay import as_results
 
 NAME = "PyTorch"
+_UNRELATED_SIZES = (13, 11, 7, 5, 3, 2)
 
 
 def oracle_of(op: Op, trip: RoundTrip) -> Oracle:
@@ -35,6 +38,42 @@ def oracle_of(op: Op, trip: RoundTrip) -> Oracle:
     return Oracle(NAME, in_float64, run, is_framework=True)
 
 
+def needless_requirement(op: Op, trip: RoundTrip) -> str:
+    """A complaint if the op ties its example's sizes together, where its reference takes them all different.
+
+    Cases meet the requirements, so they would never show this. A wrong axis often does no more than add one.
+    """
+    reference, graph = spec_of(op).reference, trip.graph
+    sizes = dict(zip(graph.size_names, cycle(_UNRELATED_SIZES)))
+    broken = [each.condition for each in graph.requirements if not each.condition.holds(sizes)]
+    equations = [each for each in broken if any(relation == "==" for _, relation, _ in each.alternatives)]
+    if reference is None or not equations:
+        return ""
+    arrays = {name: np.zeros(concrete(x.shape, sizes), x.dtype.numpy) for name, x in graph.inputs.items()}
+    try:
+        _call(import_extra("torch"), ByName(reference), trip, _tensors(trip, arrays), sizes)
+    except Exception:  # the reference is anyone's code
+        return ""
+    return f"{op.name} requires {equations[0]}, but its reference accepts the sizes {sizes}."
+
+
+def _tensors(trip: RoundTrip, arrays: Mapping[str, Array]) -> dict[str, Any]:
+    from decomp.frontends.torch.arrays import to_tensor
+
+    return {name: to_tensor(array).requires_grad_(name in trip.claim.gradients) for name, array in arrays.items()}
+
+
+def _call(torch: Any, reference: ByName, trip: RoundTrip, tensors: Mapping[str, Any], sizes: Sizes) -> tuple[Any, ...]:
+    by_value = dict(zip(trip.graph.inputs.values(), tensors.values()))
+
+    def given(argument: Any) -> Any:
+        if type(argument) is tuple:
+            return tuple(map(given, argument))
+        return by_value[argument] if isinstance(argument, Value) else concrete(argument, sizes)
+
+    return as_results(reference({"torch": torch, **{name: given(each) for name, each in trip.arguments.items()}}))
+
+
 def _run_exported(module: Callable[..., Any], arrays: Mapping[str, Array]) -> list[Array]:
     from decomp.frontends.torch.arrays import to_array, to_tensor
 
@@ -42,20 +81,12 @@ def _run_exported(module: Callable[..., Any], arrays: Mapping[str, Array]) -> li
 
 
 def _run(torch: Any, reference: ByName, trip: RoundTrip, arrays: Mapping[str, Array]) -> list[Array | None]:
-    from decomp.frontends.torch.arrays import to_array, to_tensor
+    from decomp.frontends.torch.arrays import to_array
 
-    graph, (seeds, gradients), arguments = trip
-    sizes = graph.binder.bind({name: array.shape for name, array in arrays.items()})
-    tensors = {name: to_tensor(array).requires_grad_(name in gradients) for name, array in arrays.items()}
-    by_value = dict(zip(graph.inputs.values(), tensors.values()))
-
-    def given(argument: Any) -> Any:
-        if type(argument) is tuple:
-            return tuple(map(given, argument))
-        return by_value[argument] if isinstance(argument, Value) else concrete(argument, sizes)
-
+    graph, (seeds, gradients), _ = trip
+    sizes, tensors = graph.binder.bind({name: array.shape for name, array in arrays.items()}), _tensors(trip, arrays)
     with torch.enable_grad():
-        returned = as_results(reference({"torch": torch, **{name: given(each) for name, each in arguments.items()}}))
+        returned = _call(torch, reference, trip, tensors, sizes)
         forward = [name for name in graph.outputs if name not in gradients.values()]
         results = dict(zip(forward, (each for each in returned if each is not None)))
         tracked = [name for name in seeds if name in results and results[name].requires_grad]

@@ -105,6 +105,15 @@ def test_a_reference_finds_a_wrong_forward_op_that_agrees_with_its_gradient():
     }
 
 
+def test_a_wrong_axis_that_only_adds_a_requirement_is_found():
+    @checked(dict(x="f32[N, C]"), reference=lambda torch, x: x - x.sum(1, keepdim=True))
+    @decomp.op
+    def less_its_sum(x):
+        return x - p.broadcast(ops.sum(x, axis=1, keepdim=True), x.shape[::-1])
+
+    assert "less_its_sum requires" in decomp.verify(less_its_sum, backend="numpy").failures[0].message
+
+
 def test_an_op_that_no_guess_fits_is_not_verified():
     @decomp.op
     def scaled(x, *, factor):
