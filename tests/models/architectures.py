@@ -1,10 +1,12 @@
 """More models in the form of those in `zoo`: other families from `transformers`, and some written with `torch.nn`."""
 
+import math
 from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from tests.models import zoo
 from tests.models.zoo import (
@@ -70,6 +72,7 @@ LANGUAGE_MODELS = {
     "FalconForCausalLM": DECODER,
     "GPTJForCausalLM": dict(n_embd=16, n_layer=1, n_head=2, rotary_dim=4, n_positions=64, **NO_DROPOUT),
     "OPTForCausalLM": DECODER | dict(ffn_dim=32, word_embed_proj_dim=16, dropout=0.0),
+    "MptForCausalLM": dict(d_model=16, n_layers=1, n_heads=2),
     "BloomForCausalLM": dict(hidden_size=16, n_layer=1, n_head=2),
 }
 SEQUENCE_TO_SEQUENCE = {
@@ -92,6 +95,11 @@ for models, kind in ((LANGUAGE_MODELS, TEXT), (SEQUENCE_TO_SEQUENCE, TRANSLATION
         ARCHITECTURES[name] = zoo.Model(**vars(kind), make=lambda _, n=name, s=settings: language_model(n, **s))
 for name, (kind, settings) in IMAGE_MODELS.items():
     ARCHITECTURES[name] = zoo.Model(**vars(kind), make=lambda _, n=name, s=settings: classifier(n, **s))
+
+
+@model_for(task(lambda B, S: TEXT.draw(B, S)[::2], TEXT.dynamic[:2], "BS", (7, 11), (1, 5), (3, 17), (2, 1)))
+def llama_without_a_mask(dropout):
+    return language_model("LlamaForCausalLM", ("input_ids", "labels"), **GROUPED)
 
 
 @model_for(WAVES)
@@ -241,3 +249,47 @@ def vector_quantizer(dropout):
         return F.mse_loss(nearest, hidden.detach()) - likelihood
 
     return Loss(loss, encode=nn.Linear(4, 3), codes=nn.Embedding(7, 3), decode=nn.Linear(3, 4))
+
+
+@model_for(SEGMENTS)
+def diffusion(dropout):
+    def loss(net, image, labels):
+        angles = labels[:, 0, :1] * torch.exp(-math.log(100) * torch.arange(4, dtype=image.dtype) / 4)
+        scale, shift = net.time(torch.cat([angles.sin(), angles.cos()], 1))[..., None, None].chunk(2, 1)
+        fine = F.silu(net.norm(net.stem(image)) * (1 + scale) + shift)
+        coarse = checkpoint(net.down, fine, use_reentrant=False)
+        query, key, value = net.split(coarse).flatten(2).chunk(3, 1)
+        weights = torch.einsum("bci,bcj->bij", query, key).div(math.sqrt(query.shape[1])).softmax(-1)
+        coarse = coarse + torch.einsum("bij,bcj->bci", weights, value).view_as(coarse)
+        return F.mse_loss(net.head(torch.cat([fine, F.interpolate(coarse, fine.shape[2:])], 1)), image)
+
+    return Loss(
+        loss, time=nn.Linear(8, 8), stem=nn.Conv2d(3, 4, 3, padding=1), norm=nn.GroupNorm(2, 4),
+        down=nn.Conv2d(4, 4, 3, 2, 1), split=nn.Conv2d(4, 12, 1), head=nn.Conv2d(8, 3, 1),
+    )  # fmt: skip
+
+
+@model_for(PICTURES)
+def detector(dropout):
+    def loss(net, image, labels):
+        fine = net.fine(image).relu()
+        coarse = net.coarse(fine)
+        levels = [fine + F.interpolate(coarse, size=fine.shape[-2:], mode="nearest"), coarse]
+        cells = torch.cat(
+            [net.head(level).permute(0, 2, 3, 1).reshape(len(image), -1, 4 + CLASSES) for level in levels], 1
+        )
+        grids = [
+            torch.meshgrid(*((torch.arange(n).to(image) + 0.5) / n for n in level.shape[2:]), indexing="ij")
+            for level in levels
+        ]
+        centres = torch.cat([torch.stack(grid, -1).view(-1, 2) for grid in grids])
+        reach, scores = cells.split([4, CLASSES], -1)
+        low, high = centres - reach[..., :2].exp() / 4, centres + reach[..., 2:].exp() / 4
+        overlap = (high.clamp(max=0.8) - low.clamp(min=0.2)).clamp(min=0).prod(-1)
+        is_inside = ((centres - 0.5).abs() < 0.3).all(-1)
+        truth = F.one_hot(labels, CLASSES)[:, None] * is_inside[:, None].to(image)
+        focal = (scores.sigmoid() - truth) ** 2 * F.binary_cross_entropy_with_logits(scores, truth, reduction="none")
+        misses = 1 - overlap / ((high - low).prod(-1) + 0.36 - overlap)
+        return (focal.sum() + (misses * is_inside).sum()) / is_inside.sum().clamp(min=1)
+
+    return Loss(loss, fine=nn.Conv2d(3, 4, 5, 4), coarse=nn.Conv2d(4, 4, 3, 2, 1), head=nn.Conv2d(4, 4 + CLASSES, 1))  # fmt: skip

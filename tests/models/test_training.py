@@ -12,10 +12,11 @@ from decomp.exporters.runtimes import load_exported
 from tests.models.architectures import ARCHITECTURES
 from tests.models.zoo import ZOO, eager_step
 
-#: These are built natively in every test run, and the rest by `make sweep`.
-BUILT = ("resnet", "gpt2", "unet3d")
-#: Likewise, of the further architectures.
-TRIED = ("LSTM", "transformer", "unet", "gan", "graph_attention", "Swin", "MistralForCausalLM")
+#: These further architectures are in every test run, and the rest in `make sweep`.
+TRIED = (
+    "LSTM", "transformer", "unet", "gan", "graph_attention", "vector_quantizer", "diffusion", "detector", "Swin",
+    "MistralForCausalLM", "llama_without_a_mask",
+)  # fmt: skip
 
 
 def some_as_sweeps(names, always):
@@ -50,7 +51,7 @@ def test_only_primitives_are_left_and_they_give_eagers_step(name):
     assert_steps_match(ZOO[name], module, decomp.compile(graph, "numpy"), torch.float32, 1e-4)
 
 
-@pytest.mark.parametrize("name", some_as_sweeps(ZOO, BUILT))
+@pytest.mark.parametrize("name", ZOO)
 def test_native_code_gives_eagers_step(name):
     module, graph = decomposed_step(name)
     assert_steps_match(ZOO[name], module, decomp.compile(graph, "native"), torch.float32, 1e-4)
@@ -64,7 +65,7 @@ def test_onnx_runtime_gives_eagers_step(name, tmp_path):
     assert_steps_match(ZOO[name], module, lambda *xs: session(dict(zip(graph.input_names, xs))), torch.float32, 1e-4)
 
 
-@pytest.mark.parametrize("name", some_as_sweeps(ZOO, BUILT))
+@pytest.mark.parametrize("name", some_as_sweeps(ZOO, ("resnet", "gpt2", "unet3d")))
 def test_a_batch_of_one_can_be_the_example(name):
     model, module = ZOO[name], ZOO[name].build().double()
     graph = capture(model, module, torch.float64, model.traced | {"B": 1})

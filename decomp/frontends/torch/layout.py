@@ -13,7 +13,11 @@ from shape_infer import Shape, Size
 def memory_order(example: torch.Tensor) -> list[int]:
     """The axes, from the one that changes slowest in memory to the one that changes fastest."""
     axes = list(range(example.dim()))
-    return axes if example.is_contiguous() else sorted(axes, key=lambda axis: -example.stride(axis))
+    if example.is_contiguous():
+        return axes
+    # The stride of an axis of size 1 says nothing, so that axis keeps its place.
+    longer = iter(sorted((axis for axis in axes if example.size(axis) != 1), key=lambda axis: -example.stride(axis)))
+    return [axis if example.size(axis) == 1 else next(longer) for axis in axes]
 
 
 def fills_its_memory(example: torch.Tensor) -> bool:

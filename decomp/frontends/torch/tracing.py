@@ -165,7 +165,7 @@ class _Attempt:
                     yield requirement
                 elif not Facts().decide(condition.map_sizes(lambda size: substitute(size, at_one))):  # noqa: B023
                     cases = (case for each in (condition, *elsewhere) for case in each.alternatives)
-                    yield requirement._replace(condition=Condition(tuple(cases)))
+                    yield requirement._replace(condition=Condition(tuple(dict.fromkeys(cases))))
 
     def _branches_at_one(self, trace: Trace, names: Sequence[str]) -> dict[Condition, Requirement]:
         """The example is given the answers of 1 first. Code that counts on them needs a real example of that size."""

@@ -16,6 +16,7 @@ import traceback
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import islice
 from multiprocessing import get_context
 from typing import NamedTuple
 from unittest import mock
@@ -176,11 +177,17 @@ def check_sample(entry, sample, backend, dynamic):
     return Outcome("right")
 
 
+def samples_of(entry, limit=None):
+    """The first `limit` samples, drawn from a fixed seed. `entry.sample_inputs` would inspect the stack, slowly."""
+    torch.default_generator.manual_seed(0)
+    return list(islice(entry.sample_inputs_func(entry, "cpu", torch.float64, True), limit))
+
+
 def check_entry(name, backend="numpy", limit=None, dynamic=False):
     """The worst outcome among the entry's samples, or among `limit` of them, chosen with a fixed seed."""
     worst = Outcome("right")
     with warnings.catch_warnings(action="ignore"), torch.random.fork_rng():
-        samples = list(ENTRIES[name].sample_inputs("cpu", torch.float64, requires_grad=True))
+        samples = samples_of(ENTRIES[name])
         for sample in random.Random(0).sample(samples, min(limit or len(samples), len(samples))):
             verdict, detail = check_sample(ENTRIES[name], sample, backend, dynamic and name not in STATIC_ONLY)
             if VERDICTS.index(verdict) > VERDICTS.index(worst.verdict):

@@ -2,6 +2,7 @@
 
 import collections
 import random
+import re
 import warnings
 
 import pytest
@@ -12,11 +13,16 @@ from torch.utils._pytree import tree_map_only
 import decomp
 import primitives
 from tests.frontends.torch.compare import assert_close, run
-from tests.frontends.torch.opinfo import ENTRIES, Program, capture_dynamic
+from tests.frontends.torch.opinfo import ENTRIES, Program, capture_dynamic, samples_of
 
 #: One needs a loop, and the other a sparse layout.
 REFUSED = {"_ctc_loss_backward", "_sparse_mm_reduce_impl_backward"}
-SAMPLES_OF_AN_ENTRY, CALLS_OF_AN_OP = 12, 4
+#: These entries reach every backward op that the whole of OpInfo does.
+SOURCES = re.compile(
+    r"nn\.functional\.(?!linear|multi_head|conv_transpose).*|native_.*|_(upsample|segment|batch|native|softmax).*"
+    r"|grid_sampler.*|select|diagonal|unfold|diff|sigmoid|tanh|logit|cdist|(log_)?softmax|masked_scatter|sparse.mm.reduce"
+)
+SAMPLES_DRAWN, SAMPLES_OF_AN_ENTRY, CALLS_OF_AN_OP = 60, 12, 3
 
 
 class BackwardCalls(TorchDispatchMode):
@@ -36,8 +42,8 @@ def calls():
     recorded = BackwardCalls()
     with warnings.catch_warnings(action="ignore"), torch.random.fork_rng():
         for name, entry in ENTRIES.items():
-            if not name.startswith(("linalg.", "fft.", "to_sparse")):
-                samples = list(entry.sample_inputs("cpu", torch.float64, requires_grad=True))
+            if SOURCES.fullmatch(name):
+                samples = samples_of(entry, SAMPLES_DRAWN)
                 for sample in random.Random(0).sample(samples, min(len(samples), SAMPLES_OF_AN_ENTRY)):
                     program = Program(entry, sample)
                     arguments = program.with_cotangents(program.tensors)
@@ -58,11 +64,14 @@ def check(op, args, kwargs):
     tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)]
     graph = decomp.decompose(capture_dynamic(call, tensors)[0])
     assert graph.op_counts().keys() <= primitives.NAMES
-    assert_close(run(graph, tensors), call(*tensors))
+    expected = call(*tensors)
+    if op.overloadpacket is torch.ops.aten.hardsigmoid_backward:  # eager's slope is 1/6 rounded to float32
+        expected = [expected[0] / torch.tensor(1 / 6).item() / 6]
+    assert_close(run(graph, tensors), expected)
 
 
 def test_every_backward_op_but_two_decomposes_and_matches_eager(calls, subtests):
-    assert len(calls) >= 78
+    assert len(calls) == 79
     for name, made in calls.items():
         with subtests.test(name):
             for call in random.Random(0).sample(made, min(len(made), CALLS_OF_AN_OP)):

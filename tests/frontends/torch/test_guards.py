@@ -26,6 +26,7 @@ PROGRAMS = {
     "mean": lambda x: x - x.mean((0, 1), keepdim=True),
     "a size as a scalar": lambda x: x / x.shape[1] ** 0.5 + x.shape[0] * 0.25,
     "positions": lambda x: x + TABLE[: x.shape[1]],
+    "the end of a table": lambda x: x + TABLE[8 - x.shape[1] :] + TABLE[-x.shape[1] :] + TABLE[x.shape[1] - 8],
     "arange": lambda x: x * torch.arange(x.shape[1])[:, None],
     "linspace": lambda x: x * torch.linspace(-1, 1, x.shape[1], dtype=x.dtype)[:, None],
     "shift": lambda x: torch.cat([x[:, 1:], x[:, -1:]], 1),

@@ -15,7 +15,7 @@ from primitives import Value
 from primitives.arrays import expand_dims, narrow, squeeze
 from primitives.checks import require, simplified
 from primitives.subscripts import from_either_end, slice_range
-from shape_infer import Shape, Size, UnsupportedOpError, ceil_divide, eq, le, lt, ne, normalize_axis
+from shape_infer import Shape, Size, Sym, UnsupportedOpError, ceil_divide, eq, ge, le, lt, ne, normalize_axis
 
 AtExample = Callable[[Size], int]
 
@@ -69,8 +69,18 @@ def squeeze_ones(x: Value, axes: Any = None, *, at_example: AtExample) -> Value:
     return squeeze(x, dropped)
 
 
+def _count_from_the_examples_end(at_example: AtExample, *positions: Size | None) -> None:
+    for position in positions:
+        if isinstance(position, Sym):
+            sign = ge if at_example(position) >= 0 else lt
+            require(sign(position, 0), f"The position {position} should count from the same end as in the example.")
+
+
 @aten("slice.Tensor")
-def slice_axis(x: Value, axis: int, start: Size | None, stop: Size | None, step: int) -> Value:
+def slice_axis(
+    x: Value, axis: int, start: Size | None, stop: Size | None, step: int, *, at_example: AtExample
+) -> Value:
+    _count_from_the_examples_end(at_example, start, stop)
     return narrow(x, axis, *slice_range(start, stop, step, x.shape[axis]), step)
 
 
@@ -92,7 +102,8 @@ def narrow_copy(x: Value, axis: int, start: Size, length: Size) -> Value:
 
 
 @aten("select.int")
-def select(x: Value, axis: int, index: Size) -> Value:
+def select(x: Value, axis: int, index: Size, *, at_example: AtExample) -> Value:
+    _count_from_the_examples_end(at_example, index)
     return squeeze(narrow_copy(x, axis, index, 1), axis)
 
 
@@ -140,7 +151,7 @@ def split(x: Value, length: Size, axis: int, *, at_example: AtExample) -> list[V
 def unbind(x: Value, axis: int, *, at_example: AtExample) -> list[Value]:
     count = at_example(x.shape[axis])
     require(eq(x.shape[axis], count), f"Python loops over or unpacks axis {axis} of {x.type}.")
-    return [select(x, axis, index) for index in range(count)]
+    return [select(x, axis, index, at_example=at_example) for index in range(count)]
 
 
 def _plane(first: int, second: int, rank: int) -> tuple[int, int]:
