@@ -4,9 +4,10 @@ Each measurement has a fresh process, so that no memo is warm, and counts that p
 """
 
 import multiprocessing
+import re
 import time
-import tracemalloc
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,16 +17,15 @@ from decomp import Value, ops
 
 MODEL = "mobilenetv2"
 NODE_COUNTS = (10_000, 100_000)
-STAGES = ("trace", "grad", "decompose", "print", "numpy")
-_NODES_PER_LAYER = 4
+#: Four forward, and four backward.
+_NODES_PER_LAYER = 8
 
 
 def measure() -> dict[str, float]:
-    """Seconds for `ours` and `pytorch`, and `<stage> seconds at <nodes>` and `<stage> bytes at <nodes>`."""
+    """Seconds for `ours` and `pytorch`, and `<stage> seconds at <nodes>` and `peak bytes at <nodes>`."""
     figures = _in_fresh_process(_ours) | _in_fresh_process(_pytorchs)
     for nodes in NODE_COUNTS:
-        for unit in _METERS:
-            figures |= _in_fresh_process(_stages, nodes, unit)
+        figures |= _in_fresh_process(_stages, nodes)
     return figures
 
 
@@ -39,15 +39,9 @@ def _seconds(run: Callable[[], Any]) -> tuple[Any, float]:
     return run(), time.process_time() - start
 
 
-def _peak_bytes(run: Callable[[], Any]) -> tuple[Any, float]:
-    tracemalloc.start()
-    try:
-        return run(), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
-_METERS = {"seconds": _seconds, "bytes": _peak_bytes}
+def _peak_bytes() -> int:
+    """The most resident memory that this process has had. Linux only."""
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def _ours() -> dict[str, float]:
@@ -89,18 +83,19 @@ def _pytorchs() -> dict[str, float]:
         return {"pytorch capture": capture, "pytorch": _seconds(lambda: decompose(*args))[1]}
 
 
-def _stages(nodes: int, unit: str) -> dict[str, float]:
+def _stages(nodes: int) -> dict[str, float]:
     """One chain of residual layers, whose training step has about this many nodes before decomposition."""
 
     def chain(x: Value, weight: Value) -> Value:
-        for _ in range(nodes // (2 * _NODES_PER_LAYER + 1)):
+        for _ in range(nodes // _NODES_PER_LAYER):
             x = x + ops.relu(ops.softmax(x * weight, axis=1))
         return ops.amax(x)
 
-    figures = {}
+    figures: dict[str, float] = {}
+    bytes_before = _peak_bytes()
 
     def stage(name: str, run: Callable[[], Any]) -> Any:
-        result, figures[f"{name} {unit} at {nodes}"] = _METERS[unit](run)
+        result, figures[f"{name} seconds at {nodes}"] = _seconds(run)
         return result
 
     forward = stage("trace", lambda: decomp.trace(chain, x="f32[N, C]", weight="f32[N, C]"))
@@ -108,7 +103,10 @@ def _stages(nodes: int, unit: str) -> dict[str, float]:
     low = stage("decompose", lambda: decomp.decompose(step))
     stage("print", lambda: str(low))
     stage("numpy", lambda: decomp.compile(low, backend="numpy")(*np.ones((2, 2, 3), np.float32)))
-    return figures
+    return figures | {
+        f"exact nodes at {nodes}": len(step.nodes),
+        f"peak bytes at {nodes}": _peak_bytes() - bytes_before,
+    }
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The Python numbers that a compiled graph takes. Our graphs take only sizes: integers that are never negative."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import sympy
@@ -23,7 +23,9 @@ Conversion = Callable[[Any], Sequence[Any]]
 def take_only_sizes(graph: fx.Graph) -> list[Conversion]:
     """A formula is computed again from its symbols, and an integer that may be negative is the difference of two."""
     placeholders = graph.find_nodes(op="placeholder")
-    tensors = (x for x in tree_leaves([node.meta.get("val") for node in graph.nodes]) if isinstance(x, Tensor))
+    tensors: Iterable[Any] = (
+        x for x in tree_leaves([node.meta.get("val") for node in graph.nodes]) if isinstance(x, Tensor)
+    )
     sizes = {size.node.expr for x in tensors for size in x.shape if isinstance(size, SymInt)}
     numbers = [node for node in placeholders if isinstance(node.meta["val"], SYMBOLIC)]
     signed = [node for node in numbers if _may_be_negative(node.meta["val"]) and _expr(node) not in sizes]

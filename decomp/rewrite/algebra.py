@@ -15,8 +15,7 @@ MAX_FOLDED_ELEMENTS = 1024
 
 ELEMENTWISE = frozenset[Op](
     {p.exp, p.log, p.sqrt, p.tanh, p.erf, p.sin, p.cos, p.atan, p.floor, p.cast, p.stop_gradient}
-    | {p.add, p.sub, p.mul, p.div, p.pow, p.less, p.equal, p.where}
-)
+).union({p.add, p.sub, p.mul, p.div, p.pow, p.less, p.equal, p.where})
 _REARRANGING = frozenset[Op]({p.reshape, p.transpose, p.slice, p.window})
 _IDENTITIES: dict[Op, Callable[..., Value | None]] = {}
 

@@ -63,9 +63,9 @@ def _splice(builder: Simplifier, expansion: Expansion, node: Node, values: dict[
         if path not in origins:
             origins[path] = Origin(origin.op, origin.place, (*origin.rules, expansion.name, *path), origin.group)
         builder.copy(step, inner, origins[path])
-    for position, value in enumerate(_replaced(node, expansion.result)):
-        if value is not None:
-            values[value] = inner[graph.outputs[str(position)]]
+    for at, old in enumerate(_replaced(node, expansion.result)):
+        if old is not None:
+            values[old] = inner[graph.outputs[str(at)]]
 
 
 def _replaced(node: Node, result: int | None) -> Sequence[Value | None]:
