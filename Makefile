@@ -18,7 +18,7 @@ lint: .venv/installed
 	$(DEV)/mypy
 
 sweep: .venv/installed
-	$(DEV)/python -m pytest -n auto --dist worksteal -m sweep
+	DECOMP_FUZZ_SECONDS=20 $(DEV)/python -m pytest -n auto --dist worksteal -m sweep
 	$(DEV)/decomp verify --all
 
 conformance: .venv/installed
@@ -28,7 +28,7 @@ mutants: .venv/installed
 	$(DEV)/python -m tools.mutants
 
 fuzz: .venv/installed
-	DECOMP_FUZZ_SECONDS=600 $(DEV)/python -m pytest -n auto -k fuzz
+	DECOMP_FUZZ_SECONDS=600 $(DEV)/python -m pytest -n auto -m sweep -k long_fuzzing
 
 # Where they are set, these two variables slow NumPy down.
 bench: .venv/installed
