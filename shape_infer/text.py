@@ -140,7 +140,9 @@ class SizeParser:
             self._expect(")")
             return inner
         token = self._peek()
-        if token["number"] and token["number"].isdigit() and len(token["number"]) < 20:
+        if token["number"] and token["number"].isdigit():
+            if len(token["number"]) > len(str(MAX_SIZE)):
+                self.fail("a smaller number")
             self.position = token.end()
             return int(token["number"])
         name = token["name"] if token["name"] and token["name"].isidentifier() else self._unquote(token["quoted"])

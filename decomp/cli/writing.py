@@ -1,8 +1,8 @@
 """The `-o` option, which writes a graph in the format that the suffix names."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -12,11 +12,13 @@ from decomp.extras import import_extra
 from decomp.files.text import did_you_mean
 from primitives import Graph
 
+F = TypeVar("F", bound=Callable[..., Any])
+
 PICTURES = (".svg", ".dot")
 GRAPHS = (".dg", ".onnx", ".mlir", ".c", *PICTURES)
 
 
-def output_option(purpose: str, suffixes: Sequence[str] = GRAPHS) -> Any:
+def output_option(purpose: str, suffixes: Sequence[str] = GRAPHS) -> Callable[[F], F]:
     """The command receives `outputs`. A path that cannot work is refused before any long work starts."""
 
     def check(_context: click.Context, _parameter: click.Parameter, paths: Sequence[Path]) -> Sequence[Path]:

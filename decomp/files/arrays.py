@@ -1,5 +1,6 @@
 """Arrays in `.npy`, `.npz` and safetensors files. Nothing is ever unpickled."""
 
+import io
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -44,7 +45,9 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
         if suffix == ".safetensors":
             file.write(serialize(arrays))
         elif suffix == ".npy":
-            np.save(file, next(iter(arrays.values())))
+            buffer = io.BytesIO()  # given a real file, NumPy can lose its last bytes to a full disk in silence
+            np.save(buffer, next(iter(arrays.values())))
+            file.write(buffer.getbuffer())
         else:
             with zipfile.ZipFile(file, "w") as archive:  # np.savez would take an array called `file` for its own
                 for name, array in arrays.items():

@@ -83,7 +83,11 @@ def fuzz_graphs(chance, folder):
         graph = decomp.load(path)
     except FormatError:
         return False
-    decomp.save(graph, folder / "again.dg")
+    try:
+        decomp.save(graph, folder / "again.dg")
+    except FormatError as error:  # a size that an op computed may be past the limits of one that is written out
+        assert "Expected a smaller" in str(error)
+        return False
     assert str(decomp.load(folder / "again.dg")) == str(graph)
     return True
 

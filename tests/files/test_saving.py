@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import decomp
+from decomp.files.arrays import SUFFIXES, write_arrays
 from decomp.files.atomic import replacing, write_text
 from primitives.builder import Builder
 
@@ -60,6 +61,19 @@ def test_a_full_disk_changes_nothing(path, room):
         decomp.save(larger, path)
     assert isinstance(caught.value, OSError) and caught.value.errno == errno.EFBIG
     assert contents(path.parent) == before
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".mlir", ".c", ".svg", ".dot", ".npy", ".npz", ".safetensors"])
+def test_a_full_disk_leaves_any_other_kind_of_file_whole(tmp_path, suffix):
+    def write(graph):
+        path = tmp_path / f"model{suffix}"
+        return write_arrays(path, graph.stored) if suffix in SUFFIXES else decomp.export(graph, path)
+
+    write(filled_with(1))
+    before = contents(tmp_path)
+    with pytest.raises(decomp.DecompError, match="Nothing was changed"), room_for(300):
+        write(filled_with(2, nodes=9))
+    assert contents(tmp_path) == before
 
 
 @pytest.mark.parametrize("function", ["replace", "fsync"])
@@ -154,6 +168,13 @@ def test_a_path_that_cannot_be_written_changes_nothing(tmp_path, name, complaint
     with pytest.raises(decomp.DecompError, match=complaint):
         decomp.save(filled_with(1), tmp_path / name)
     assert list(contents(tmp_path)) == ["folder.dg"]
+
+
+def test_a_graph_that_could_not_be_read_back_is_not_saved(path):
+    huge = decomp.trace(lambda x: x.reshape(-1), x=f"f32[{2**40}, {2**40}]")
+    with pytest.raises(decomp.FormatError, match="a smaller number"):
+        decomp.save(huge, path)
+    assert number_in(path) == 1
 
 
 def test_several_files_are_replaced_together_or_not_at_all(tmp_path):
