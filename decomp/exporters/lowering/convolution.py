@@ -120,6 +120,14 @@ def convolving(dtypes: Collection[DType], max_rank: float = math.inf) -> Lowerin
     return Lowering([p.convolve], apply)
 
 
+def _if_grouped_and_dilated(node: Node) -> Value | None:
+    return _as_matmul(node) if node.attrs["groups"] > 1 and max(node.attrs["dilation"]) > 1 else None
+
+
+#: For a runtime whose kernel lets a NaN or an infinity between the taps reach the result.
+grouped_dilation_as_matmul = Lowering([plain_convolve], _if_grouped_and_dilated)
+
+
 @lowers(plain_convolve)
 def input_dilation_as_transposed(
     x: Value, weight: Value, stride: Steps, padding: Pairs, dilation: Steps, input_dilation: Steps, groups: int

@@ -48,13 +48,14 @@ LOWERINGS = [
     windows.fold_by_axes,
     convolution.convolving([F32, F64], max_rank=3),
 ]
-#: IREE, which takes only static modules, cannot link these float64 functions, and has a careless power.
+#: IREE, which takes only static modules, cannot link these float64 functions, and is careless with the rest.
 STATIC_LOWERINGS = [
     in_float64(tanh_by_exp),
     in_float64(atan_by_polynomial),
     sines.sin_by_series,
     sines.cos_by_series,
     arithmetic.power_of_magnitude,
+    convolution.grouped_dilation_as_matmul,
 ]
 
 SPELLINGS = Spellings(composites.SPELLINGS)
