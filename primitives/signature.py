@@ -38,7 +38,8 @@ class Results(tuple[T, ...]):
 
 
 def _rebuild_results(names: Sequence[str], results: Sequence[T]) -> Results[T]:
-    return Results.named(names)(results)
+    kind: type[Results[T]] = Results.named(names)
+    return kind(results)
 
 
 def arguments_by_name(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -65,6 +65,8 @@ def _scalar(kind: type, element: Any, name: str) -> Any:
         raise UnsupportedOpError(f"Its operand {name} depends on a dynamic size. It should be a constant.")
     if not isinstance(element, int | float):
         raise FormatError(f"Its setting {name} should hold numbers, but has {element!r:.60}.")
+    if kind is int and element % 1:
+        raise FormatError(f"Its setting {name} should hold whole numbers, but has {element}.")
     return int(element) if kind is Sym else kind(element)
 
 

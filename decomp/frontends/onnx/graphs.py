@@ -1,7 +1,7 @@
 """Walking an ONNX graph, and the functions and subgraphs in it."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -43,6 +43,7 @@ def _translate_main_graph(model: Model) -> dict[str, Value]:
         raise UnsupportedOpError(f"{model.path} has sparse initializers, which are not supported.")
     initializers = {tensor.name: tensor for tensor in graph.initializer}
     declared = {info.name: info for info in graph.input}
+    read: Callable[[], Any]
     for name in declared | initializers:
         if name in initializers:
             read = partial(_initializer, model, initializers[name], overridable=name in declared)

@@ -63,19 +63,17 @@ def has_body(schema: Any) -> bool:
 def body_of(schema: Any, node: NodeProto, operands: Sequence[Any], opset: int) -> FunctionProto:
     """The standard's definition of a node by other ops. The node's attributes refer to no others."""
     fixed = [version for version in schema.function_opset_versions if version <= opset]
-    if fixed:
-        return FunctionProto.FromString(schema.get_function_with_opset_version(max(fixed)))
-    versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions
+    versions = fixed or schema.context_dependent_function_opset_versions or schema.function_opset_versions
     version = max((each for each in versions if each <= opset), default=min(versions))
-    if schema.has_context_dependent_function:
+    if fixed or not schema.has_context_dependent_function:
+        body = schema.get_function_with_opset_version(version)
+    else:
         types = [_type_of(operand).SerializeToString() for operand in operands]
         try:
             body = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
         except (RuntimeError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
             raise FormatError(f"It is not valid: {error}") from error
-    else:
-        body = schema.get_function_with_opset_version(version)
-    function = FunctionProto.FromString(body)
+    function: FunctionProto = FunctionProto.FromString(body)
     supported(function.node, "This form of it")
     return function
 

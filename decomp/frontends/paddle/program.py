@@ -82,9 +82,10 @@ class Program:
             raise FormatError(
                 f'{self.path} is JSON, but not a Paddle program: it has no "magic": "pir" in "base_code".'
             )
-        with well_formed(self.path):
+        with well_formed(f"The version in {self.path}"):
             if (version := _expect(int, header["version"])) > NEWEST_VERSION:
                 raise FormatError(f"{self.path} has version {version}, and the newest we read is {NEWEST_VERSION}.")
+        with well_formed(self.path):
             records: list[Any] = _expect(list, reduce(getitem, _OPS, self.document))
         within(MAX_OPS, len(records), "ops")
         return records
@@ -108,8 +109,8 @@ def _operation(record: dict[str, Any], number: int) -> Operation:
     place = f"op {number}"
     if record["#"] == "p":
         _, stops_gradient, *_ = record.get("OA", (True, False))
-        name = {"name": _expect(str, record["A"][3])}
-        return Operation(PARAMETER, number, place, (), (_result(record["O"]),), name, True, not stops_gradient)
+        named = {"name": _expect(str, record["A"][3])}
+        return Operation(PARAMETER, number, place, (), (_result(record["O"]),), named, True, not stops_gradient)
     dialect, _, name = record["#"].partition(".")
     attributes, of_results = (_attributes(record.get(key, ())) for key in ("A", "OA"))
     if layer := attributes.pop("struct_name", "").strip("/"):
@@ -127,6 +128,8 @@ def _operation(record: dict[str, Any], number: int) -> Operation:
 
 
 def _expect(kind: type, given: Any) -> Any:
+    if kind is int and type(given) is float and given.is_integer():  # as tools that know one kind of number write it
+        return int(given)
     if type(given) is not kind:
         raise ValueError(f"{given!r:.60} should be of type {kind.__name__}")
     return given

@@ -62,6 +62,7 @@ FORMS = {
     "comments": "// Saved on Monday\n" + INDENTED.replace(",\n", ', /* ] " */ # and, "more\n'),
     "trailing commas": re.sub(r"([^\s[{])(\n *[]}])", r"\1,\2", INDENTED),
     "sorted keys": json.dumps(json.loads(TEXT), sort_keys=True),
+    "whole numbers with a point": json.dumps(json.loads(TEXT, parse_int=float)),
     "dtypes in capitals": TEXT.replace("0.t_f32", "0.t_F32"),
     "dtypes in full": TEXT.replace("0.t_f32", "0.t_float32"),
     **{encoding: INDENTED.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")},

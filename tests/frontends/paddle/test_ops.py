@@ -79,6 +79,12 @@ def convolutions():
     yield conv("conv2d_transpose", "N 2 H W", "2 3 3 3", stride=2, padding=[1, 0, 0, 2], dilation=2)
     yield conv("conv2d_transpose", "N H W 2", "2 3 3 4", stride=2, padding="SAME", data_format="NHWC")
     yield conv("conv2d_transpose", "N 2 3 4", "2 1 3 3", stride=2, output_size=[8, 9], groups=2)
+    yield case(
+        "conv2d_transpose-sized",
+        lambda x, y: F.conv2d_transpose(x, y, stride=2, padding=1, output_size=paddle.shape(x)[2:] * 2),
+        "N 2 H W",
+        "2 3 3 3",
+    )
     yield conv("conv3d_transpose", "N 2 2 3 4", "2 2 2 2 3", stride=2, padding=[0, 1, 1], output_padding=[1, 0, 1])
     yield conv("conv3d_transpose", "N D H W 2", "2 2 2 2 3", stride=2, padding="VALID", data_format="NDHWC")
 

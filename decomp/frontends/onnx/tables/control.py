@@ -35,7 +35,8 @@ def loop(limit: int | None, going: Value | None, *state: Any, body: Subgraph) ->
     if going is None:
         supported(limit is not None, "A loop without end")
         static_count(limit or 0, "steps")
-    carried, rows, proceed = list(state), [], constant(True) if going is None else going
+    rows: list[list[Any]] = []
+    carried, proceed = list(state), constant(True) if going is None else going
     start = importer().steps
     while (limit is None or len(rows) < limit) and (going is None or read_as(bool, proceed, "cond")):
         static_count(len(rows) + 1, "steps")

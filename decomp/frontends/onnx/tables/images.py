@@ -86,7 +86,7 @@ def col2im(
     padding = explicit_padding(pads, len(image_shape))
     return ops.col2im(
         x,
-        output_size=image_shape,
+        output_size=tuple(image_shape),
         kernel_size=block_shape,
         stride=strides or 1,
         padding=padding,
@@ -103,4 +103,4 @@ def grid_sample(x: Value, grid: Value, *, mode: str, padding_mode: str, align_co
 
 @onnx_op("AffineGrid")
 def affine_grid(theta: Value, size: Sizes, *, align_corners: bool) -> Value:
-    return ops.affine_grid(theta, size=size[2:], align_corners=align_corners)
+    return ops.affine_grid(theta, size=tuple(size[2:]), align_corners=align_corners)

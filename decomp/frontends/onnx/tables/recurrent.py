@@ -34,7 +34,8 @@ def _gates(x: Value, count: int) -> list[Value]:
 
 
 def _activation(name: str, clip: float | None) -> Activation:
-    function: Activation = choose({"Sigmoid": ops.sigmoid, "Tanh": tanh, "Relu": ops.relu}, name, "activations")
+    functions: dict[str, Activation] = {"Sigmoid": ops.sigmoid, "Tanh": tanh, "Relu": ops.relu}
+    function = choose(functions, name, "activations")
     return function if clip is None else lambda x: function(smaller(larger(x, -clip), clip))
 
 

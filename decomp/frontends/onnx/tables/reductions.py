@@ -123,7 +123,7 @@ def batch_norm(
     epsilon: float,
     momentum: float,
     training_mode: bool = False,
-) -> tuple[Value, ...]:
+) -> tuple[Value | None, ...]:
     if not importer().freeze(mean, variance) and not training_mode:
         # These statistics come from data, so they need a gradient, which our op gives to none.
         wide = (along(each.astype(x.dtype.compute), 1, x.ndim) for each in (weight, bias, mean, variance))
@@ -165,7 +165,9 @@ def rms_norm(x: Value, weight: Value, *, axis: int, epsilon: float, stash_type: 
 
 @onnx_op("NegativeLogLikelihoodLoss")
 def nll_loss(x: Value, target: Value, weight: Value | None, *, reduction: str, ignore_index: int = -(2**31)) -> Value:
-    return as_results(ops.nll_loss(x, target.astype(I64), weight, reduction=reduction, ignore_index=ignore_index))[0]
+    results = ops.nll_loss(x, target.astype(I64), weight, reduction=reduction, ignore_index=ignore_index)
+    loss: Value = as_results(results)[0]
+    return loss
 
 
 @onnx_op("SoftmaxCrossEntropyLoss")

@@ -35,7 +35,7 @@ def conv_transpose(
     *,
     strides: Ints,
     paddings: Ints,
-    output_padding: Sizes,
+    output_padding: Ints,
     padding_algorithm: str,
     dilations: Ints,
     groups: int,
@@ -46,7 +46,8 @@ def conv_transpose(
     dilations = [1] * len(strides) if padding_algorithm == "SAME" else dilations
     if output_size:
         spans = map(window_span, x.shape[2:], weight.shape[2:], strides, dilations)
-        output_padding = [size - span + low + high for size, span, (low, high) in zip(output_size, spans, padding)]
+        padding = [(low, span - low - size) for size, span, (low, _) in zip(output_size, spans, padding)]
+        output_padding = ()
     out = ops.conv(
         x, weight, stride=strides, padding=padding, dilation=dilations, groups=groups, transposed=True,
         output_padding=output_padding or 0,

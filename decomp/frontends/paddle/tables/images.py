@@ -136,7 +136,7 @@ def unfold(x: Value, **geometry: Ints) -> Value:
 
 @paddle_op("fold", grad="x g")
 def fold(x: Value, *, output_sizes: Ints, **geometry: Ints) -> Value:
-    return ops.col2im(x, output_size=output_sizes, **_patches(**geometry))
+    return ops.col2im(x, output_size=tuple(output_sizes), **_patches(**geometry))
 
 
 @paddle_op("grid_sample", grad="x grid g")
@@ -148,4 +148,4 @@ def grid_sample(x: Value, grid: Value, *, mode: str, padding_mode: str, align_co
 
 @paddle_op("affine_grid", grad="theta g output_shape")
 def affine_grid(theta: Value, output_shape: Sizes, *, align_corners: bool) -> Value:
-    return ops.affine_grid(theta, size=output_shape[2:], align_corners=align_corners)
+    return ops.affine_grid(theta, size=tuple(output_shape[2:]), align_corners=align_corners)
