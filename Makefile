@@ -3,7 +3,7 @@ PYTHON ?= python3
 CORE = .venv-core/bin
 DEV = .venv/bin
 
-.PHONY: demo test lint sweep conformance mutants fuzz bench docs
+.PHONY: demo test lint sweep install-check conformance mutants fuzz bench docs
 
 demo: .venv-core/installed
 	$(CORE)/decomp demo
@@ -20,6 +20,9 @@ lint: .venv/installed
 sweep: .venv/installed
 	DECOMP_FUZZ_SECONDS=20 $(DEV)/python -m pytest -n auto --dist worksteal -m sweep
 	$(DEV)/decomp verify --all
+
+install-check: .venv/installed
+	$(DEV)/python -m pytest -m sweep tests/test_packaging.py
 
 conformance: .venv/installed
 	$(DEV)/python -m tests.frontends.torch.opinfo

@@ -71,9 +71,14 @@ def run_steps(only: tuple[str, ...]) -> list[Row]:
 
 
 def run_decomposition() -> None:
-    print_heading("Decomposition", ["Measure", "Value"])
-    for name, value in decomposition.measure().items():
-        print_cells([name, f"{value:.3g}"])
+    ours, theirs = decomposition.beside_pytorch()
+    print_heading(f"Decomposing {decomposition.MODEL}", ["", OURS, "PyTorch", "Ratio"])
+    for name, our, their in zip(("Capture", "Decomposition"), ours, theirs):
+        print_cells([name, f"{our:.2f} s", f"{their:.1f} s", f"{their / our:.0f}x"])
+    growths = decomposition.as_graphs_grow()
+    print_heading("Large graphs", ["Nodes", *growths[0].seconds, "Peak memory"])
+    for nodes, seconds, peak in growths:
+        print_cells([f"{nodes:,}", *(f"{each:.2f} s" for each in seconds.values()), f"{peak / 1e6:.0f} MB"])
 
 
 def run_call() -> None:

@@ -3,16 +3,14 @@
 Each measurement has a fresh process, so that no memo is warm, and counts that process's CPU time.
 """
 
-import multiprocessing
-import re
 import time
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import decomp
+from benchmarks.processes import in_fresh_process, peak_bytes
 from decomp import Value, ops
 
 MODEL = "mobilenetv2"
@@ -21,17 +19,24 @@ NODE_COUNTS = (10_000, 100_000)
 _NODES_PER_LAYER = 8
 
 
-def measure() -> dict[str, float]:
-    """Seconds for `ours` and `pytorch`, and `<stage> seconds at <nodes>` and `peak bytes at <nodes>`."""
-    figures = _in_fresh_process(_ours) | _in_fresh_process(_pytorchs)
-    for nodes in NODE_COUNTS:
-        figures |= _in_fresh_process(_stages, nodes)
-    return figures
+class Effort(NamedTuple):
+    capture_seconds: float
+    decompose_seconds: float
 
 
-def _in_fresh_process(function: Callable[..., dict[str, float]], *args: Any) -> dict[str, float]:
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(function, args)
+class Growth(NamedTuple):
+    nodes: int
+    seconds: dict[str, float]
+    peak_bytes: int
+
+
+def beside_pytorch() -> tuple[Effort, Effort]:
+    """Ours, and PyTorch's."""
+    return in_fresh_process(_ours), in_fresh_process(_pytorchs)
+
+
+def as_graphs_grow() -> list[Growth]:
+    return [in_fresh_process(_stages, nodes) for nodes in NODE_COUNTS]
 
 
 def _seconds(run: Callable[[], Any]) -> tuple[Any, float]:
@@ -39,22 +44,17 @@ def _seconds(run: Callable[[], Any]) -> tuple[Any, float]:
     return run(), time.process_time() - start
 
 
-def _peak_bytes() -> int:
-    """The most resident memory that this process has had. Linux only."""
-    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-
-def _ours() -> dict[str, float]:
+def _ours() -> Effort:
     """Capture traces each op's body for its result types, so its time is given too."""
     from tests.models.zoo import ZOO
 
     model = ZOO[MODEL]
     module, inputs = model.build(), model.inputs(**model.traced)
     step, capture = _seconds(lambda: decomp.from_torch(module, inputs, model.dynamic, backward=True))
-    return {"our capture": capture, "ours": _seconds(lambda: decomp.decompose(step))[1]}
+    return Effort(capture, _seconds(lambda: decomp.decompose(step))[1])
 
 
-def _pytorchs() -> dict[str, float]:
+def _pytorchs() -> Effort:
     """The same step with the same dynamic sizes, as an ATen graph, traced again under the Core ATen table."""
     import torch
     from torch._decomp import core_aten_decompositions
@@ -80,10 +80,10 @@ def _pytorchs() -> dict[str, float]:
     captured, capture = _seconds(lambda: make_fx(step, tracing_mode="symbolic")(*args))
     decompose = make_fx(captured, core_aten_decompositions(), tracing_mode="symbolic")
     with torch.no_grad():
-        return {"pytorch capture": capture, "pytorch": _seconds(lambda: decompose(*args))[1]}
+        return Effort(capture, _seconds(lambda: decompose(*args))[1])
 
 
-def _stages(nodes: int) -> dict[str, float]:
+def _stages(nodes: int) -> Growth:
     """One chain of residual layers, whose training step has about this many nodes before decomposition."""
 
     def chain(x: Value, weight: Value) -> Value:
@@ -91,24 +91,19 @@ def _stages(nodes: int) -> dict[str, float]:
             x = x + ops.relu(ops.softmax(x * weight, axis=1))
         return ops.amax(x)
 
-    figures: dict[str, float] = {}
-    bytes_before = _peak_bytes()
+    seconds: dict[str, float] = {}
+    made: dict[str, Any] = {}
 
     def stage(name: str, run: Callable[[], Any]) -> Any:
-        result, figures[f"{name} seconds at {nodes}"] = _seconds(run)
-        return result
+        made[name], seconds[name] = _seconds(run)
+        return made[name]
 
-    forward = stage("trace", lambda: decomp.trace(chain, x="f32[N, C]", weight="f32[N, C]"))
-    step = stage("grad", lambda: decomp.grad(forward, wrt=["x"]))
-    low = stage("decompose", lambda: decomp.decompose(step))
-    stage("print", lambda: str(low))
-    stage("numpy", lambda: decomp.compile(low, backend="numpy")(*np.ones((2, 2, 3), np.float32)))
-    return figures | {
-        f"exact nodes at {nodes}": len(step.nodes),
-        f"peak bytes at {nodes}": _peak_bytes() - bytes_before,
-    }
+    def run_all() -> None:
+        forward = stage("trace", lambda: decomp.trace(chain, x="f32[N, C]", weight="f32[N, C]"))
+        step = stage("grad", lambda: decomp.grad(forward, wrt=["x"]))
+        low = stage("decompose", lambda: decomp.decompose(step))
+        stage("print", lambda: str(low))
+        stage("run on NumPy", lambda: decomp.compile(low, backend="numpy")(*np.ones((2, 2, 3), np.float32)))
 
-
-if __name__ == "__main__":
-    for name, figure in measure().items():
-        print(f"{name:32}{figure:16,.3f}")
+    peak = peak_bytes(run_all)
+    return Growth(len(made["grad"].nodes), seconds, peak)

@@ -1,23 +1,20 @@
 """Timing whole training steps, their cold starts and their memory."""
 
-import multiprocessing
 import os
-import re
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 import decomp
 from benchmarks.models import TrainingStep, build
+from benchmarks.processes import in_fresh_process, peak_bytes
 from benchmarks.timing import EAGER, INDUCTOR, OURS, Row, expect_close, median_seconds
 
-T = TypeVar("T")
 Step = Callable[[], Sequence[Any]]
 
 
@@ -33,21 +30,18 @@ class Costs(NamedTuple):
 def measure(name: str, threads: int) -> Costs:
     with tempfile.TemporaryDirectory() as caches:
         os.environ.update(XDG_CACHE_HOME=caches, TORCHINDUCTOR_CACHE_DIR=f"{caches}/inductor")
-        cold = {rival: _in_new_process(_start_seconds, name, rival, threads) for rival in (OURS, INDUCTOR)}
+        cold = {rival: in_fresh_process(_start_seconds, name, rival, threads) for rival in (OURS, INDUCTOR)}
         libraries = _libraries(caches)
-        warm = _in_new_process(_start_seconds, name, OURS, threads)
+        warm = in_fresh_process(_start_seconds, name, OURS, threads)
         rebuilt = len(_libraries(caches) - libraries)
-        peaks = {rival: _in_new_process(_peak_bytes, name, rival, threads) for rival in (OURS, EAGER)}
-        return Costs(_in_new_process(_time, name, threads), cold, warm, rebuilt, peaks)
-
-
-def _in_new_process(function: Callable[..., T], *args: Any) -> T:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
+        peaks = {rival: in_fresh_process(_peak_bytes, name, rival, threads) for rival in (OURS, EAGER)}
+        return Costs(in_fresh_process(_time, name, threads), cold, warm, rebuilt, peaks)
 
 
 def _libraries(caches: str) -> set[tuple[Path, int]]:
-    return {(path, path.stat().st_ino) for path in Path(caches).glob("*decomp/**/*.so")}
+    found = {(path, path.stat().st_ino) for path in Path(caches, "primdecomp").iterdir()}
+    assert found, "the native cache is elsewhere"
+    return found
 
 
 def _prepare(step: TrainingStep, rival: str, threads: int) -> Step:
@@ -75,17 +69,9 @@ def _start_seconds(name: str, rival: str, threads: int) -> float:
 
 
 def _peak_bytes(name: str, rival: str, threads: int) -> int:
-    """How far three steps raise the resident memory of a process that has run none. Linux only."""
-
-    def kibibytes(field: str) -> int:
-        return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
+    """Of three steps, in a process that has run none."""
     run = _prepare(build(name), rival, threads)
-    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-    before = kibibytes("VmRSS")
-    for _ in range(3):
-        run()
-    return 1024 * (kibibytes("VmHWM") - before)
+    return peak_bytes(lambda: [len(run()) for _ in range(3)])
 
 
 def _time(name: str, threads: int) -> Row:
