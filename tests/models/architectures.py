@@ -85,10 +85,19 @@ IMAGE_MODELS = {
     "PoolFormer": (PICTURES, dict(hidden_sizes=[4, 8, 8, 8], depths=[1] * 4)),
     "MobileNetV1": (PICTURES, dict(depth_multiplier=0.1, tf_padding=False, classifier_dropout_prob=0.0)),
     "Dinov2": (PICTURES, ENCODER | dict(image_size=32, patch_size=8)),
-    "Segformer": (PICTURES, dict(hidden_sizes=[8] * 4, depths=[1] * 4, num_attention_heads=[2] * 4, drop_path_rate=0.0)),
-    "Beit": (FIXED_PICTURES, ENCODER | dict(image_size=32, patch_size=8, use_relative_position_bias=True, drop_path_rate=0.0)),
-    "Swin": (FIXED_PICTURES, dict(image_size=32, embed_dim=8, depths=[2, 1], num_heads=[2, 2], window_size=4, drop_path_rate=0.0)),
-}  # fmt: skip
+    "Segformer": (
+        PICTURES,
+        dict(hidden_sizes=[8] * 4, depths=[1] * 4, num_attention_heads=[2] * 4, drop_path_rate=0.0),
+    ),
+    "Beit": (
+        FIXED_PICTURES,
+        ENCODER | dict(image_size=32, patch_size=8, use_relative_position_bias=True, drop_path_rate=0.0),
+    ),
+    "Swin": (
+        FIXED_PICTURES,
+        dict(image_size=32, embed_dim=8, depths=[2, 1], num_heads=[2, 2], window_size=4, drop_path_rate=0.0),
+    ),
+}
 
 for models, kind in ((LANGUAGE_MODELS, TEXT), (SEQUENCE_TO_SEQUENCE, TRANSLATION)):
     for name, settings in models.items():
@@ -157,7 +166,8 @@ def conformer(dropout):
         return F.cross_entropy(net.head(hidden.flatten(1)), labels) + weights.square().mean()
 
     convolve = nn.Sequential(
-        nn.Conv1d(4, 8, 1), nn.GLU(1), nn.utils.parametrizations.weight_norm(nn.Conv1d(4, 4, 3, padding="same", groups=4, dilation=2)),
+        nn.Conv1d(4, 8, 1), nn.GLU(1),
+        nn.utils.parametrizations.weight_norm(nn.Conv1d(4, 4, 3, padding="same", groups=4, dilation=2)),
         nn.BatchNorm1d(4), nn.SiLU(), nn.AdaptiveAvgPool1d(3),
     )  # fmt: skip
     attend = nn.MultiheadAttention(4, 2, dropout, batch_first=True)
@@ -292,4 +302,4 @@ def detector(dropout):
         misses = 1 - overlap / ((high - low).prod(-1) + 0.36 - overlap)
         return (focal.sum() + (misses * is_inside).sum()) / is_inside.sum().clamp(min=1)
 
-    return Loss(loss, fine=nn.Conv2d(3, 4, 5, 4), coarse=nn.Conv2d(4, 4, 3, 2, 1), head=nn.Conv2d(4, 4 + CLASSES, 1))  # fmt: skip
+    return Loss(loss, fine=nn.Conv2d(3, 4, 5, 4), coarse=nn.Conv2d(4, 4, 3, 2, 1), head=nn.Conv2d(4, 4 + CLASSES, 1))

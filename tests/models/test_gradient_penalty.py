@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import decomp
-from tests.frontends.torch.compare import randn, run
+from tests.frontends.torch.compare import assert_matches_eager, randn, run, with_gradients
 from tests.models.zoo import eager_step
 
 DYNAMIC = [{0: "B", 2: "H", 3: "W"}]
@@ -49,3 +49,23 @@ def test_a_gradient_penalty_matches_double_backward_at_other_sizes(differentiate
         np.testing.assert_allclose(results[0], expected.pop("loss"), 1e-9)
         for name, theirs in expected.items():
             np.testing.assert_allclose(results[name], theirs, 1e-7, 1e-12, err_msg=name)
+
+
+LAYERS = {
+    "grouped": lambda x, w, b: F.conv2d(x, w, b, stride=2, groups=2),
+    "transposed": lambda x, w, b: F.conv_transpose2d(x, w, b, stride=2, output_padding=1, groups=2),
+    "batch norm": lambda x, w, b: F.batch_norm(x, None, None, w[:, 0, 0, 0], b, training=True),
+    "frozen batch norm": lambda x, w, b: F.batch_norm(x, b.detach(), b.detach().exp(), w[:, 0, 0, 0], b),
+    "instance norm": lambda x, w, b: F.instance_norm(x, weight=w[:, 0, 0, 0], bias=b),
+}
+
+
+@pytest.mark.parametrize("layer", LAYERS.values(), ids=LAYERS)
+def test_every_gradient_of_a_layer_can_be_differentiated_by_autograd(layer):
+    def slopes(*inputs):
+        grads = torch.autograd.grad(layer(*inputs).sin().sum(), inputs, create_graph=True)
+        return torch.cat([grad.flatten() for grad in grads])
+
+    parameters = randn(4, 2, 2, 2), randn(4)
+    example, other = ([randn(*shape), *parameters] for shape in ((2, 4, 5, 6), (1, 4, 4, 7)))
+    assert_matches_eager(with_gradients(slopes), example, [*DYNAMIC, None, None], [other])

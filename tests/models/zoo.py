@@ -184,7 +184,7 @@ def llama(dropout):
 @model_for(TRANSLATION)
 def t5(dropout):
     return language_model(
-        "T5ForConditionalGeneration", d_model=16, d_kv=8, d_ff=32, num_layers=1, num_heads=2,
+        "T5ForConditionalGeneration", d_model=16, d_kv=8, d_ff=24, num_layers=1, num_heads=2,
         decoder_start_token_id=0, dropout_rate=dropout,
     )  # fmt: skip
 

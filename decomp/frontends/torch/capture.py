@@ -118,9 +118,9 @@ def gradients(loss: Tensor, sources: Sequence[tuple[str, Tensor]]) -> dict[str, 
 
 def loss_in(result: Any) -> Tensor:
     loss = result.get(LOSS) if isinstance(result, Mapping) else result
-    if isinstance(loss, Tensor) and loss.is_floating_point():
-        if all(size == 1 for size in (loss.sizes if isinstance(loss, TracedTensor) else loss.shape)):
-            return loss
+    shape = loss.sizes if isinstance(loss, TracedTensor) else getattr(loss, "shape", ())
+    if isinstance(loss, Tensor) and loss.is_floating_point() and all(size == 1 for size in shape):
+        return loss
     found = f"{loss.dtype}{list(loss.shape)}" if isinstance(loss, Tensor) else type(result).__name__
     raise ShapeError(f"With backward=True the result should be a floating scalar loss, but is {found}.")
 

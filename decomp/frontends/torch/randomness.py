@@ -8,7 +8,7 @@ from primitives.builder import Builder
 
 
 class ReplayingBuilder(Builder):
-    """Code that rewinds PyTorch's generator to draw the same numbers again, as `checkpoint` does, gets the same stream."""
+    """Code that rewinds PyTorch's generator to draw the same again, as `checkpoint` does, gets the same stream."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -128,7 +128,7 @@ class Recorder(TorchDispatchMode):
             self._detaching = False
 
     def read_elements(self, name: str, tensors: Sequence[TracedTensor]) -> None:
-        """Python is about to see the elements of `tensors`: sound if they are the same in every run, or only checked."""
+        """Python is about to see the elements of `tensors`: sound if they never vary, or are only checked."""
         if any(tensor.home.varies for tensor in tensors) and not is_checking(direct_caller()):
             problem = "Python reads a tensor's elements, so control flow or a size may depend on data."
             self.failures.add(Origin(name, self.places.current()), problem)
@@ -279,9 +279,9 @@ class Recorder(TorchDispatchMode):
 
     def _call(self, step: Step, examples: list[Any], *, stop: bool) -> Call:
         def operand(argument: Any) -> Any:
-            if isinstance(argument, torch.SymInt) and self.guards.is_opaque(argument.node.size):
-                if "empty_strided" not in op.name():
-                    raise UnsupportedOpError("It is given a stride, which a graph does not keep.")
+            is_stride = isinstance(argument, torch.SymInt) and self.guards.is_opaque(argument.node.size)
+            if is_stride and "empty_strided" not in op.name():
+                raise UnsupportedOpError("It is given a stride, which a graph does not keep.")
             if not isinstance(argument, TracedTensor):
                 return argument
             cut = stop and argument.value is not None and _is_differentiable(argument)
@@ -311,7 +311,7 @@ class Recorder(TorchDispatchMode):
 
 
 def _common_dtype(operands: list[Any]) -> torch.dtype:
-    """The dtype that the operands of a comparison meet in. Other ops have a bool result only if all of them are bool."""
+    """The dtype that the operands of a comparison meet in. Other ops give bool only if all of them are bool."""
     pair = [operand for operand in operands if isinstance(operand, torch.Tensor | int | float)]
     return torch.result_type(pair[0], pair[-1]) if any(map(torch.is_tensor, pair)) else torch.bool
 

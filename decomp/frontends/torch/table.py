@@ -67,8 +67,8 @@ def aten(
         dtype that PyTorch compares them in.
     widen: whether promoted f16 and bf16 become f32, so that a formula of several steps rounds once.
     at_least_1d: pass 0-d tensors as vectors of one element, for ops that let axis 0 or -1 name a scalar's missing axis.
-    updates: the positions of arguments that the op writes to, such as running statistics. The function returns their new
-        values, or None for no change, after its results.
+    updates: the positions of arguments that the op writes to, such as running statistics. The function returns their
+        new values, or None for no change, after its results.
     """
 
     def register(function: F) -> F:

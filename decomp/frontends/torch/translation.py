@@ -25,7 +25,8 @@ _IMMATERIAL = frozenset({"device", "dtype", "generator", "layout", "memory_forma
 
 _FLOAT_OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv, "pow": operator.pow,
-    "neg": operator.neg, "abs": abs, "minimum": smaller, "maximum": larger, "sqrt": primitives.sqrt, "log": primitives.log,
+    "neg": operator.neg, "abs": abs, "minimum": smaller, "maximum": larger, "sqrt": primitives.sqrt,
+    "log": primitives.log,
 }  # fmt: skip
 
 

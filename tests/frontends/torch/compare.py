@@ -26,7 +26,7 @@ def run(graph, args, backend="numpy"):
 
 
 def assert_close(actual, expected, dtypes=None):
-    """Each array has its tensor's shape and dtype, and its elements to that dtype's precision, relative to the largest."""
+    """Each array has its tensor's shape and dtype, and its elements to that precision, relative to the largest."""
     assert len(actual) == len(expected)
     for position, (ours, theirs) in enumerate(zip(actual, expected)):
         dtype = dtypes[position] if dtypes else theirs.dtype
@@ -48,7 +48,7 @@ def assert_matches_eager(fn, example, dynamic=None, others=(), backend="numpy"):
 
 
 def with_gradients(fn):
-    """A function that returns the result of `fn`, then the gradients of a weighted sum of it for its floating inputs."""
+    """A function that gives the result of `fn`, then the gradients of a weighted sum of it for its floating inputs."""
 
     def both(*args):
         inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in args]

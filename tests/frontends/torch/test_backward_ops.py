@@ -76,6 +76,7 @@ def test_every_backward_op_but_two_decomposes_and_matches_eager(calls, subtests)
         with subtests.test(name):
             for call in random.Random(0).sample(made, min(len(made), CALLS_OF_AN_OP)):
                 if name in REFUSED:
-                    pytest.raises(decomp.UnsupportedOpError, check, *call)
+                    with pytest.raises(decomp.UnsupportedOpError):
+                        check(*call)
                 else:
                     check(*call)

@@ -36,14 +36,15 @@ kind(
 kind(
     "no tie with the excluded self",
     [torch.full((3,), -INF), values([2, 0, 2, 2, 1]), noise(5)],
-    *(partial(lambda x, i, y, how: x.index_reduce(0, i, y, how, include_self=False), how=how) for how in ("amax", "amin")),
-    *(partial(lambda x, i, y, how: x.scatter_reduce(0, i, y, how, include_self=False), how=how) for how in ("amax", "mean")),
+    *(lambda x, i, y, how=how: x.index_reduce(0, i, y, how, include_self=False) for how in ("amax", "amin")),
+    *(lambda x, i, y, how=how: x.scatter_reduce(0, i, y, how, include_self=False) for how in ("amax", "mean")),
 )  # fmt: skip
 kind(
     "kinks",
     [values([-3.0, -1.0, -0.5, 0.0, 0.5, 1.0, 3.0, 6.0])],
-    F.relu, F.relu6, F.hardtanh, F.hardswish, F.hardsigmoid, F.leaky_relu, F.elu, F.celu, F.selu, F.softplus, F.logsigmoid,
-    F.hardshrink, F.softshrink, F.softsign, torch.abs, lambda x: x.clamp(-1, 0.5), lambda x: x.clamp(x.flip(0), x.abs()),
+    F.relu, F.relu6, F.hardtanh, F.hardswish, F.hardsigmoid, F.leaky_relu, F.elu, F.celu, F.selu, F.softplus,
+    F.logsigmoid, F.hardshrink, F.softshrink, F.softsign, torch.abs,
+    lambda x: x.clamp(-1, 0.5), lambda x: x.clamp(x.flip(0), x.abs()),
     lambda x: F.threshold(x, 0.5, 2), lambda x: F.prelu(x, x[4]), lambda x: F.huber_loss(x, x * 0),
     lambda x: F.smooth_l1_loss(x, x * 0, beta=0.5), lambda x: F.l1_loss(x, x * 0), lambda x: F.softplus(x, 2, 6),
 )  # fmt: skip
@@ -67,7 +68,8 @@ kind(
 kind(
     "far tails",
     [values([-400.0, -110.0, -92.0, 1.0, 92.0, 110.0, 400.0])],
-    F.silu, F.mish, F.gelu, partial(F.gelu, approximate="tanh"), torch.tanh, torch.sigmoid, F.logsigmoid, F.softplus, F.elu,
+    F.silu, F.mish, F.gelu, partial(F.gelu, approximate="tanh"), torch.tanh, torch.sigmoid, F.logsigmoid, F.softplus,
+    F.elu,
     partial(F.softplus, threshold=150), lambda x: x.softmax(0), lambda x: x.log_softmax(0), lambda x: x.logsumexp(0),
     lambda x: x.logcumsumexp(0), lambda x: x.logaddexp(x.flip(0)), lambda x: F.glu(torch.cat([x, x])),
     lambda x: F.soft_margin_loss(x, x.new_ones(7)),
@@ -86,8 +88,8 @@ kind(
     [torch.ones(700, 2, dtype=BF16), torch.zeros(700, dtype=torch.int64)],
     lambda x, i: F.embedding(i, x[:2]), lambda x, i: x[:2][i], lambda x, i: x[:2].index_select(0, i),
     lambda x, i: x[:2].index_add(0, i, x), lambda x, i: x.sum(0), lambda x, i: x.cumsum(0), lambda x, i: x.mT @ x,
-    lambda x, i: x[0].expand(700, 2), lambda x, i: F.conv1d(x.mT[None], x[:1, :, None]), lambda x, i: F.avg_pool1d(x.mT, 700),
-    lambda x, i: F.interpolate(x[:1, :, None], 700),
+    lambda x, i: x[0].expand(700, 2), lambda x, i: F.conv1d(x.mT[None], x[:1, :, None]),
+    lambda x, i: F.avg_pool1d(x.mT, 700), lambda x, i: F.interpolate(x[:1, :, None], 700),
 )  # fmt: skip
 kind("tiny values", [noise(3, 5) * 1e-27], lambda x: x.std(1), lambda x: x.std(), lambda x: torch.std_mean(x, 0)[0])
 kind(
@@ -101,7 +103,11 @@ kind(
 kind(
     "windows that overhang",
     [noise(2, 7, 8)],
-    *(partial(F.avg_pool2d, kernel_size=3, padding=pad, ceil_mode=True, count_include_pad=count) for pad in (0, 1) for count in (True, False)),
+    *(
+        partial(F.avg_pool2d, kernel_size=3, padding=pad, ceil_mode=True, count_include_pad=count)
+        for pad in (0, 1)
+        for count in (True, False)
+    ),
     lambda x: F.avg_pool1d(x, 3, ceil_mode=True), lambda x: F.avg_pool3d(x[None], 2, ceil_mode=True),
     lambda x: F.max_pool2d(x, 3, ceil_mode=True), lambda x: F.max_pool2d(x, 2, 1, dilation=3),
     lambda x: F.max_pool3d(x[None], (1, 2, 2), 1, dilation=2), lambda x: F.unfold(x, 2, dilation=3, stride=2),
@@ -161,8 +167,9 @@ kind(
 kind(
     "negative axes",
     [noise(2, 3, 4)],
-    lambda x: x.min(-2).values, lambda x: x.amax((-3, -1)), lambda x: torch.cat([x, x[..., :1]], -1), lambda x: x.var(-2),
-    lambda x: torch.stack([x, x * 2], -2), lambda x: x.prod(-2), lambda x: x.topk(2, -2).values, lambda x: x.softmax(-3),
+    lambda x: x.min(-2).values, lambda x: x.amax((-3, -1)), lambda x: torch.cat([x, x[..., :1]], -1),
+    lambda x: torch.stack([x, x * 2], -2), lambda x: x.prod(-2), lambda x: x.topk(2, -2).values,
+    lambda x: x.var(-2), lambda x: x.softmax(-3),
     lambda x: x.diagonal(1, -1, -3), lambda x: x.select(-2, -1), lambda x: x.unfold(-2, 2, 1),
 )  # fmt: skip
 kind(
@@ -177,7 +184,8 @@ kind(
     [noise(0, 2, 4), noise(2), noise(2, seed=1)],
     lambda x, w, b: F.batch_norm(x, None, None, w, b, training=True), lambda x, w, b: F.group_norm(x, 1, w, b),
     lambda x, w, b: F.layer_norm(x.mT, (2,), w, b), lambda x, w, b: F.conv1d(x, w.expand(2, 2)[..., None], b),
-    lambda x, w, b: F.linear(x.mT, w.expand(2, 2), b), lambda x, w, b: F.prelu(x, w), lambda x, w, b: F.max_pool1d(x, 2),
+    lambda x, w, b: F.linear(x.mT, w.expand(2, 2), b), lambda x, w, b: F.prelu(x, w),
+    lambda x, w, b: F.max_pool1d(x, 2),
     lambda x, w, b: F.interpolate(x, 6, mode="linear"), lambda x, w, b: x.softmax(0), lambda x, w, b: x.prod(0),
 )  # fmt: skip
 kind(

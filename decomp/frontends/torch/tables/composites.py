@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -30,7 +30,7 @@ def tensor_split(recorder: Recorder, original: Any, x: Tensor, count: Any, axis:
         return original(x, count, axis)
     length, longer = x.shape[axis] // count, x.shape[axis] % count
     edges = [part * length + torch.sym_min(part, longer) for part in range(count + 1)]
-    return [aten.slice(x, axis, start, stop) for start, stop in zip(edges, edges[1:])]
+    return [aten.slice(x, axis, start, stop) for start, stop in pairwise(edges)]
 
 
 @substitute_for("cdist")
