@@ -175,9 +175,11 @@ def _spatial_shape(sizes: Size | Sequence[Size], rank: int, name: str) -> Shape:
     return shape
 
 
-def _in_torch(torch: Any, x: Any, size: Any, scales: Any, mode: str, align_corners: bool, antialias: bool) -> Any:
+def _in_torch(
+    torch: Any, x: Any, size: Any, scales: Any, mode: str, align_corners: bool, antialias: bool, coordinates: Any
+) -> Any:
     mode = {"linear": ("linear", "bilinear", "trilinear")[x.ndim - 3], "cubic": "bicubic"}.get(mode, mode)
-    corners = None if mode.startswith("nearest") else align_corners
+    corners = None if mode.startswith("nearest") else align_corners or coordinates == "align_corners"
     return torch.nn.functional.interpolate(x, None if scales else size, scales, mode, corners, antialias=antialias)
 
 
@@ -194,6 +196,10 @@ def _in_torch(torch: Any, x: Any, size: Any, scales: Any, mode: str, align_corne
     dict(x="f32[N, 2, H, W]", size=(3, 2), mode="linear", antialias=True, align_corners=True),
     dict(x="f32[N, 2, H, W]", scales=(0.4, 2.0), mode="cubic", antialias=True),
     dict(x="f32[N, 2, H, W]", size=(3, 2), mode="lanczos", antialias=True),
+    *(
+        dict(x="f32[N, 2, L]", size=7, mode="linear", coordinates=each)
+        for each in ("align_corners", "pytorch_half_pixel")
+    ),
     reference=_in_torch,
     recover=dict(size=lambda out_grad: out_grad.shape[2:]),
     conventions="Beyond the edge the last element repeats. Linear, nearest and antialiased modes copy an axis whose "

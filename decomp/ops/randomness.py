@@ -69,10 +69,29 @@ def survivor_scale(p: float) -> float:
     return 1 / (1 - p) if p < 1 else 0.0
 
 
+def _lots_in_torch(torch: Any, x: Any, seed: Any, stream: int) -> Any:
+    """PyTorch has another generator, so the references take the numbers of ours."""
+    lots = uniform.evaluate(
+        [(torch.tensor(0) if seed is None else seed).numpy()], dict(shape=tuple(x.shape), stream=stream), DType.F32
+    )
+    return torch.tensor(lots)
+
+
+def _dropout_in_torch(torch: Any, x: Any, seed: Any, p: float, stream: int) -> Any:
+    kept = _lots_in_torch(torch, x, seed, stream) >= p
+    return torch.where(kept, x / (1 - p or 1), 0), kept
+
+
+def _rrelu_in_torch(torch: Any, x: Any, seed: Any, low: float, high: float, stream: int) -> Any:
+    slopes = torch.where(x <= 0, _lots_in_torch(torch, x, seed, stream).to(x.dtype) * (high - low) + low, 1)
+    return x * slopes, slopes
+
+
 @checked(
     dict(UNARY, seed="i64[]", p=0.25),
     dict(UNARY, seed="i64[]", p=1.0),
     dict(UNARY, p=0.0),
+    reference=_dropout_in_torch,
     recover=dict(p=lambda scale: 1 - 1 / scale if scale else 1.0),
     conventions="A dropped element gives 0, even if it or its gradient is infinite. Masks differ from PyTorch's.",
 )
@@ -93,7 +112,11 @@ def dropout_grad(mask: Value, out_grad: Value, *, scale: float) -> Value:
     return where(mask, out_grad * scale, 0)
 
 
-@checked(dict(UNARY, seed="i64[]", low=0.25, high=0.5), conventions="The gradient takes the random slope at 0.")
+@checked(
+    dict(UNARY, seed="i64[]", low=0.25, high=0.5),
+    reference=_rrelu_in_torch,
+    conventions="The gradient takes the random slope at 0.",
+)
 @random_op(outputs=("out", "slopes"))
 def rrelu(
     x: Value, seed: Value | None = None, *, low: float = 1 / 8, high: float = 1 / 3, stream: int = 0

@@ -161,10 +161,12 @@ class Comparison:
             return [
                 (either & (not finite_inputs and "convolve" in self._subject.trusted.op_counts()), NONFINITE_PRODUCT)
             ]
+        # Where a reference has a number, a NaN that the rule made from finite inputs is the rule's own fault.
+        made_nan = ~theirs_finite if self._oracle.is_reference else either
         is_overflow = case.style is Style.TAILS and self._oracle.second_run is not None
         return [
             *((each in met, each) for each in (TIES_IN_A_SORT, MASKED_ROW)),
-            ((NAN_AT_A_BRANCH in met) & (either | (not finite_inputs)), NAN_AT_A_BRANCH),
+            ((NAN_AT_A_BRANCH in met) & (made_nan | (not finite_inputs)), NAN_AT_A_BRANCH),
             (~theirs_finite & (not finite_inputs), NONFINITE_PRODUCT),
             (either & (not finite_inputs and NONFINITE_PRODUCT in met), NONFINITE_PRODUCT),
             (

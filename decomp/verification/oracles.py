@@ -42,6 +42,8 @@ class Oracle:
     is_executor: bool = False
     #: A framework refuses some inputs, and has NaN where we have a number. It lacks the outputs that `grad` adds.
     is_framework: bool = False
+    #: It is the definition of the op under test.
+    is_reference: bool = False
     #: Whether to ask it about a case at all.
     suits: Callable[[Case], bool] = lambda case: True
     enough: float = float("inf")

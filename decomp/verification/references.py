@@ -21,12 +21,13 @@ from primitives.op import Array, Op
 from primitives.replay import as_results
 
 NAME = "PyTorch"
+_PURPOSE = "Comparing with PyTorch"
 _UNRELATED_SIZES = (13, 11, 7, 5, 3, 2)
 
 
 def oracle_of(op: Op, trip: RoundTrip) -> Oracle:
     """It runs in float64. A run in the op's own dtype is the second opinion, for kinks that rounding moves."""
-    torch = import_extra("torch", "Comparing with PyTorch")
+    torch = import_extra("torch", _PURPOSE)
     reference = spec_of(op).reference
     if reference is None:  # a primitive, which the FX exporter spells in ATen ops
         return Oracle(NAME, partial(_run_exported, to_torch(trip.graph)), is_executor=True)
@@ -35,7 +36,7 @@ def oracle_of(op: Op, trip: RoundTrip) -> Oracle:
     def in_float64(arrays: Mapping[str, Array]) -> list[Array | None]:
         return run({name: widen(array, DType.of(array.dtype)) for name, array in arrays.items()})
 
-    return Oracle(NAME, in_float64, run, is_framework=True)
+    return Oracle(NAME, in_float64, run, is_framework=True, is_reference=True)
 
 
 def needless_requirement(op: Op, trip: RoundTrip) -> str:
@@ -50,8 +51,9 @@ def needless_requirement(op: Op, trip: RoundTrip) -> str:
     if reference is None or not equations:
         return ""
     arrays = {name: np.zeros(concrete(x.shape, sizes), x.dtype.numpy) for name, x in graph.inputs.items()}
+    call = partial(_call, import_extra("torch", _PURPOSE), ByName(reference), trip, _tensors(trip, arrays), sizes)
     try:
-        _call(import_extra("torch"), ByName(reference), trip, _tensors(trip, arrays), sizes)
+        call()
     except Exception:  # the reference is anyone's code
         return ""
     return f"{op.name} requires {equations[0]}, but its reference accepts the sizes {sizes}."
