@@ -46,7 +46,8 @@ def from_exported(exported: ExportedProgram, args: Any, dynamic: Any, backward: 
     described = {node.name: node.meta.get("val") for node in exported.graph.find_nodes(op="placeholder")}
     arguments, requirements = _arguments(exported, described, args, dynamic)
     state = {**exported.state_dict, **exported.constants}
-    inputs, owners = list(arguments), {}
+    inputs = list(arguments)
+    owners: dict[Any, Any] = {}
     for kind in _STORED:
         for spec in (spec for spec in specs if spec.kind is kind):
             tensor: Any = state[spec.target]

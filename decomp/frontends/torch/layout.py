@@ -16,7 +16,7 @@ def memory_order(example: torch.Tensor) -> list[int]:
     if example.is_contiguous():
         return axes
     # The stride of an axis of size 1 says nothing, so that axis keeps its place.
-    longer = iter(sorted((axis for axis in axes if example.size(axis) != 1), key=lambda axis: -example.stride(axis)))
+    longer = iter(sorted((axis for axis in axes if example.size(axis) != 1), key=lambda axis: -example.stride()[axis]))
     return [axis if example.size(axis) == 1 else next(longer) for axis in axes]
 
 

@@ -22,7 +22,7 @@ def substituted(root: nn.Module, substitutes: Mapping[int, Tensor]) -> Iterator[
             for table in (module._parameters, module._buffers):
                 for name, tensor in list(table.items()):
                     if id(tensor) in substitutes:
-                        undo.callback(table.__setitem__, name, tensor)
+                        undo.callback(table.__setitem__, name, tensor)  # type: ignore[arg-type]
                         table[name] = substitutes[id(tensor)]  # type: ignore[assignment]
         yield
 

@@ -21,7 +21,7 @@ def run_in_eager(program: Program, arrays: Mapping[str, NDArray[Any]]) -> list[N
     with one_run_at_a_time, torch.inference_mode(False), torch.enable_grad():
         tensors = [_like_the_example(each, arrays[each.name]) for each in program.inputs]
         is_widened = any(x.dtype is torch.float64 is not each.example.dtype for x, each in zip(tensors, program.inputs))
-        with _InFloat64() if is_widened else nullcontext():
+        with _InFloat64() if is_widened else nullcontext():  # type: ignore[no-untyped-call]
             results = program.run(tensors, None).values()
     return [to_array(result) if isinstance(result, torch.Tensor) else np.asarray(result) for result in results]
 

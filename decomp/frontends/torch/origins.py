@@ -72,7 +72,7 @@ class Places:
             place = self._by_autograd_node.get(node._sequence_nr(), "")
         else:
             place = self._module_path() or calling_line() if self.given is None else self.given
-        self._by_autograd_node.setdefault(torch.autograd._get_sequence_nr() - 1, place)
+        self._by_autograd_node.setdefault(torch._C._autograd._get_sequence_nr() - 1, place)
         return place
 
     def _module_path(self) -> str | None:

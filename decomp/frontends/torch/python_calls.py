@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -83,12 +84,23 @@ def _einsum(equation: Any, *operands: Any) -> Any:
 
 
 def _subscript(function: Callable[..., Any], x: Tensor, index: Any, *value: Any) -> Any:
-    parts = index if isinstance(index, tuple) else (index,)
-    if not any(isinstance(part, SizeRange) for part in parts):
+    parts = list(index) if isinstance(index, tuple) else [index]
+    if not any(isinstance(part, SizeRange | torch.SymInt) for part in parts):
         return NotImplemented
-    return function(
-        x, tuple(torch.arange(*part.limits) if isinstance(part, SizeRange) else part for part in parts), *value
-    )
+    for place, part in reversed(list(enumerate(parts))):
+        if isinstance(part, SizeRange):
+            parts[place] = torch.arange(*part.limits)
+        elif isinstance(part, torch.SymInt):
+            from_the_end = any(earlier is ... for earlier in parts[:place])
+            axis = -sum(map(_axes_taken, parts[place:])) if from_the_end else sum(map(_axes_taken, parts[:place]))
+            x = x.select(axis, parts.pop(place))
+    return function(x, tuple(parts), *value)
+
+
+def _axes_taken(part: Any) -> int:
+    if isinstance(part, Tensor | np.ndarray) and torch.as_tensor(part).dtype in (torch.bool, torch.uint8):
+        return part.ndim
+    return int(part is not None and not isinstance(part, bool))
 
 
 #: These replace a call that has a symbolic number among its arguments.

@@ -81,7 +81,7 @@ class Recorder(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, builder: Builder, guards: Guards, places: Places) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.builder, self.guards, self.places = builder, guards, places
         self.failures = Failures()
         #: The stand-in for each ordinary tensor that the code reached, beside that tensor, by its id.

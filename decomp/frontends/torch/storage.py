@@ -117,7 +117,7 @@ def write_elements(base: Value, positions: Value | Sequence[Value], new: Value, 
 
 def strided_view(order: Sequence[int], shape: Shape, strides: Shape, offset: Size, example: torch.Tensor) -> View:
     """`as_strided`, on a storage whose value has its axes in `order` in memory."""
-    by_stride = sorted(range(len(shape)), key=lambda axis: -example.stride(axis))
+    by_stride = sorted(range(len(shape)), key=lambda axis: -example.stride()[axis])
     dense = [product(shape[axis] for axis in by_stride[rank + 1 :]) for rank in range(len(shape))]
     is_dense = all(shape[axis] == 1 or strides[axis] == step for axis, step in zip(by_stride, dense))
 

@@ -24,7 +24,7 @@ from shape_infer import floor_scale
 aten = torch.ops.aten
 
 _KEY_NAME = "TESTING_ONLY_GenericMode"
-_KEY = torch._C._dispatch_key_parse(_KEY_NAME)  # type: ignore[attr-defined]
+_KEY = torch._C._dispatch_key_parse(_KEY_NAME)
 
 #: Called with the recorder, the op that is replaced, and that op's arguments.
 Substitute = Callable[..., Any]
@@ -111,7 +111,8 @@ def _reshape(recorder: Recorder, original: Any, x: Tensor, shape: Any) -> Any:
     if not isinstance(x, TracedTensor):
         return original(x, shape)
     with no_dispatch():
-        is_view = torch._C._is_alias_of(original(x.example, list(map(at_example, shape))), x.example)
+        reshaped = original(x.example, list(map(at_example, shape)))
+        is_view = torch._C._is_alias_of(reshaped, x.example)  # type: ignore[attr-defined]
     return x.view(shape) if is_view else aten._unsafe_view(x.clone(memory_format=torch.contiguous_format), shape)
 
 

@@ -345,7 +345,7 @@ def to_torch_size(guards: Guards, size: Size) -> int | torch.SymInt:
 
 
 def from_torch_size(size: int | torch.SymInt) -> Size:
-    return size.node.size if isinstance(size, torch.SymInt) else size  # type: ignore[no-any-return]
+    return size.node.size if isinstance(size, torch.SymInt) else size
 
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)

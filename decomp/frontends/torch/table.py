@@ -150,7 +150,7 @@ def expansion_of(op: OpOverload) -> Callable[..., Any] | None:
     if op not in entries() and op in _EXPANSIONS:
         return _EXPANSIONS[op]
     if op.namespace == "torch_nn":
-        return OPDEFS[op.name()]._init_fn
+        return OPDEFS[op.name()]._init_fn  # type: ignore[no-any-return]
     if plain_form(op) not in entries() and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE):
         return functools.partial(op._op_dk, _COMPOSITE)
     return None

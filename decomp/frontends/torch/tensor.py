@@ -42,7 +42,7 @@ class TracedTensor(torch.Tensor):
         shape = tuple(example.shape) if value is None else value.shape
         with recorder.guards.about_layout():
             tensor: TracedTensor = torch.Tensor._make_wrapper_subclass(
-                TracedTensor, *_geometry(recorder.guards, example, shape, home),  # type: ignore[arg-type]
+                TracedTensor, *_geometry(recorder.guards, example, shape, home),
                 dtype=example.dtype, device=example.device, storage_size=_STORAGE_BYTES,
             )  # fmt: skip
             if not example.is_contiguous():
@@ -98,7 +98,7 @@ class TracedTensor(torch.Tensor):
     def __deepcopy__(self, memo: Any) -> torch.Tensor:
         return self.detach().clone().requires_grad_(self.requires_grad)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"TracedTensor(shape={list(self.sizes)}, dtype={self.dtype})"
 
     def __format__(self, spec: str) -> str:
@@ -110,7 +110,7 @@ def _geometry(guards: Guards, example: torch.Tensor, shape: Shape, home: Storage
     whole = () if home.value is None else home.value.shape
     if all(type(size) is int for size in (*shape, *whole)):
         return shape, example.stride(), example.storage_offset()
-    offset = example.storage_offset() and guards.opaque(example.storage_offset())
+    offset = guards.opaque(int(example.storage_offset())) if example.storage_offset() else 0
     strides = strides_like(example, shape, guards)
     sizes, steps = ([to_torch_size(guards, size) for size in each] for each in (shape, strides))
     return sizes, steps, to_torch_size(guards, offset)

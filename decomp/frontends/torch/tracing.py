@@ -229,7 +229,7 @@ def _capturing() -> Iterator[None]:
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.enable_grad())
         # Otherwise the gradient of a write to a view is spelled with strides.
-        undo.enter_context(torch.autograd._force_original_view_tracking(True))
+        undo.enter_context(torch.autograd.grad_mode._force_original_view_tracking(True))
         # Libraries read this flag to skip shortcuts that look at a tensor's elements.
         undo.enter_context(mock.patch.object(torch.compiler, "_is_compiling_flag", True))
         # nn.Transformer takes one regardless: it looks whether its mask is causal.

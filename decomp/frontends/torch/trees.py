@@ -15,7 +15,7 @@ from shape_infer import DecompError
 def flatten_argument(name: str, argument: Any) -> tuple[dict[str, Any], pytree.TreeSpec]:
     """The leaves of one argument, named `x`, `x.0` or `x.key`, and what puts them together again."""
     leaves, structure = pytree.tree_flatten_with_path(argument, is_leaf=lambda leaf: isinstance(leaf, torch.Size))
-    keys = ([str(*dataclasses.astuple(key)) for key in path] for path, _ in leaves)
+    keys = ([str(*dataclasses.astuple(key)) for key in path] for path, _ in leaves)  # type: ignore[call-overload]
     return {".".join([name, *path]): leaf for path, (_, leaf) in zip(keys, leaves)}, structure
 
 

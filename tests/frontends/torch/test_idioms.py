@@ -31,12 +31,20 @@ def mixed_with_plain_uses(x):
     return x[:, : int(x.shape[1] / 2) + step] * max([1.5, 2.5]) * min(3, 4, key=abs) * len("ab")
 
 
+def zero_the_middle(x):
+    y = x.clone()
+    y[x.shape[0] // 2, x.shape[1] // 2] = 0
+    return y
+
+
 IDIOMS = {
     "len": lambda x: x.view(len(x), -1) / len(x),
     "int and float": lambda x: x[:, : int(x.shape[1] * 0.5) + 1] / float(x.shape[0]),
     "math": lambda x: x / math.sqrt(x.shape[1]) * math.log(x.shape[0] + 1, 2) + sqrt(x.numel()),
     "min and max": lambda x: x[:, : min(x.shape[1], 3)] / max(x.shape),
     "range as a subscript": lambda x: x[range(len(x)), x[..., 0].argmax(1)],
+    "a size as an index": lambda x: x[None, :, x.shape[1] - 1] + x[..., x.shape[0] // 2, x.shape[1] // 2, :],
+    "a write at such an index": zero_the_middle,
     "builtins on other things": mixed_with_plain_uses,
     "assertions": checked,
     "PyTorch's own assertions": lambda x: F.gaussian_nll_loss(x, x * 2, x.exp()),

@@ -103,8 +103,8 @@ def _random_integers(low: Size, high: Size, shape: Shape, dtype: DType) -> Value
 
 @aten("randint", "randint.generator", "randint.low", "randint.low_generator")
 def randint(*arguments: Any, result_dtype: DType) -> Value:
-    low, high, shape = (0, *arguments)[-3:]
-    return _random_integers(low, high, shape, result_dtype)
+    low, high = (0, *arguments)[-3:-1]
+    return _random_integers(low, high, arguments[-1], result_dtype)
 
 
 @aten("randint_like", "randint_like.generator", "randint_like.low_dtype", "randint_like.low_generator_dtype")

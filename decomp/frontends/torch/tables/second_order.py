@@ -29,7 +29,7 @@ class _ConvolutionBackward(torch.autograd.Function):
         return aten.convolution_backward(grad, x, weight, bias_shape, *settings, mask)
 
     @staticmethod
-    def backward(ctx: Any, of_x: Tensor | None, of_weight: Tensor | None, of_bias: Tensor | None) -> Any:  # type: ignore[override]
+    def backward(ctx: Any, of_x: Tensor | None, of_weight: Tensor | None, of_bias: Tensor | None) -> Any:
         grad, x, weight = ctx.saved_tensors
         terms, x_grad, weight_grad = [], None, None
         if of_x is not None:
@@ -51,7 +51,7 @@ def _per_channel(vector: Tensor, like: Tensor) -> Tensor:
 def convolution_backward(recorder: Recorder, original: Any, grad: Tensor, x: Tensor, weight: Tensor, *rest: Any) -> Any:
     if not _needs_our_formula(grad, x, weight):
         return original(grad, x, weight, *rest)
-    return _ConvolutionBackward.apply(grad, x, weight, rest[0], rest[1:-1], rest[-1])
+    return _ConvolutionBackward.apply(grad, x, weight, rest[0], rest[1:-1], rest[-1])  # type: ignore[no-untyped-call]
 
 
 @substitute_for("native_batch_norm_backward")
