@@ -51,12 +51,13 @@ print(f"Training {sum(array.size for array in weights.values()):,} weights, in {
 # Along a random direction in a tensor, the loss should change at the rate that the gradient gives.
 probe, nudge = batch(training[::7]), 1e-3
 results = step(*probe)
+rounding = 8 * np.spacing(results["loss"]) / nudge  # all that is measured where the gradient is 0, as for a key's bias
 for name in list(weights)[::9]:
     direction, gradient = random.standard_normal(weights[name].shape, np.float32), results[f"{name}.grad"]
     higher, lower = (step(*probe, **{name: weights[name] + by * direction})["loss"] for by in (nudge, -nudge))
     measured, predicted = (higher - lower) / (2 * nudge), np.vdot(gradient, direction)
     print(f"{name:52} gradient {predicted:9.5f}, finite differences {measured:9.5f}")
-    assert abs(measured - predicted) < 0.01 * np.linalg.norm(gradient) + 3e-5
+    assert abs(measured - predicted) < 0.01 * np.linalg.norm(gradient) + rounding
 
 before = step(*unseen)["loss"]
 for _ in range(20):
