@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from decomp.catalogue import catalogue
+import decomp
+import primitives
 
 RULES = """\
 import decomp
@@ -99,7 +100,5 @@ def test_a_mistake_is_named(cli, line, status, complaint):
 
 
 def test_every_op_can_be_explained_from_its_own_examples(cli):
-    for entry in catalogue():
-        if not entry.family.startswith("tests") and entry.family.isidentifier():
-            explained = cli(f"explain {entry.name} --json")
-            assert (explained["winner"] is None) == (entry.kind == "primitive"), entry.name
+    for name in [*decomp.ops.__all__, *primitives.NAMES]:
+        assert (cli(f"explain {name} --json")["winner"] is None) == (name in primitives.NAMES), name
