@@ -11,11 +11,12 @@ import enum
 import importlib
 import pkgutil
 import random
+import signal
 import sys
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from types import FrameType, ModuleType
 from typing import Any
 from unittest import mock
@@ -39,6 +40,7 @@ from tools.mutations import Mutation, mutations_of
 GOAL = 0.95
 _PROBING = Effort(cost=6_000_000, at_most=40)
 _MOST_PROBED = 10
+_MOST_SECONDS_TO_TRACE = 8
 #: Two results within this many roundings of each other, relative to the largest element, are the same behaviour.
 _ROUNDINGS = 64
 
@@ -111,7 +113,9 @@ class Experiment:
         return Fate.SURVIVED if self._changes_behaviour(mutation, ops) else Fate.HARMLESS
 
     def _is_caught(self, op: Op) -> bool:
-        for trip, effort in calls_of(op, seed=0):
+        with _time_limit():
+            calls = list(calls_of(op, seed=0))
+        for trip, effort in calls:
             if _identity(decomp.decompose(trip.graph)) not in self._checked[op]:
                 checks = check_call(op, trip, Trial.of(trip.graph, 0, effort))
                 if any(check.failure for check in checks):
@@ -130,8 +134,24 @@ class Experiment:
         return any(faulty is None for _, faulty in changed) or any(_differ(*pair) for pair in chosen)
 
 
+@contextmanager
+def _time_limit() -> Iterator[None]:
+    """A fault may make a rule loop for ever."""
+
+    def give_up(*_: Any) -> None:
+        raise decomp.DecompError("Tracing does not end.")
+
+    previous = signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _MOST_SECONDS_TO_TRACE)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
+
+
 def _lowered(op: Op, example: Example) -> Graph | None:
-    with suppress(decomp.DecompError):
+    with suppress(decomp.DecompError), _time_limit():
         return decomp.decompose(round_trip_of_example(op, example).graph)
     return None
 
