@@ -93,7 +93,7 @@ def _run(torch: Any, reference: ByName, trip: RoundTrip, arrays: Mapping[str, Ar
         results = dict(zip(forward, (each for each in returned if each is not None)))
         tracked = [name for name in seeds if name in results and results[name].requires_grad]
         if tracked:
-            outputs, out_grads = [results[name] for name in tracked], [tensors[seeds[name]] for name in tracked]
+            outputs, out_grads = [results[name] for name in tracked], [tensors[str(seeds[name])] for name in tracked]
             if all(output.shape == out_grad.shape for output, out_grad in zip(outputs, out_grads)):
                 varied = [tensors[name] for name in gradients]
                 found = torch.autograd.grad(outputs, varied, out_grads, materialize_grads=True)

@@ -49,7 +49,7 @@ def cut_out(graph: Graph, nodes: Sequence[Node]) -> Graph:
 
 def side_by_side(graphs: Sequence[Graph]) -> Graph:
     """One graph that runs them all. Names, those of sizes too, gain the prefix `<position>.`."""
-    outputs = {}
+    outputs: dict[str, Value] = {}
     with Builder() as builder:
         for number, graph in enumerate(graphs):
             renamed = {name: symbol(f"{number}.{name}") for name in graph.size_names}
@@ -84,7 +84,8 @@ def inlined(graph: Graph) -> Graph:
                 builder.copy(node, values)
                 continue
             template = node.op.template_of(node, Facts()).graph
-            inner = {None: None, **{value: values[node.inputs[int(at)]] for at, value in template.inputs.items()}}
+            inner: dict[Any, Any] = {None: None}
+            inner |= {value: values[node.inputs[int(at)]] for at, value in template.inputs.items()}
             inline(template, inner)
             values.update({node.outputs[int(at)]: inner[value] for at, value in template.outputs.items()})
 

@@ -85,4 +85,5 @@ def solve(
 def _candidates(current: int, gaps: Iterable[float]) -> Array:
     """The current value first; then small ones, near ones, and those that a linear condition would need."""
     steps = np.concatenate([np.arange(1, 33), np.outer(sorted(set(gaps))[-4:], _GAP_MULTIPLES).ravel()]).round()
-    return np.maximum(np.concatenate([[current], _ALWAYS_TRIED, current + steps, current - steps]), 0)
+    candidates: Array = np.concatenate([[current], _ALWAYS_TRIED, current + steps, current - steps])
+    return candidates.clip(0)
