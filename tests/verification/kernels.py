@@ -308,7 +308,7 @@ def layer_norm_with_the_unbiased_variance(x, w, g):
     return layer_norm_textbook(x, w, g, correction=1)
 
 
-@wrong()
+@wrong("f32", "f64")  # in half precision, rounding the variance may do as much
 def layer_norm_with_another_epsilon(x, w, g):
     return layer_norm_textbook(x, w, g, eps=1e-6)
 
