@@ -25,6 +25,7 @@ step = decomp.from_torch(Classifier(), example, dynamic=[{0: "B", 2: "H", 3: "W"
 decomp.export(step, "step.onnx")
 
 # From here on PyTorch has no part. The task is to tell bright images from dark ones.
+onnxruntime.set_default_logger_severity(3)  # it warns of each stored value that a caller may override
 session = onnxruntime.InferenceSession("step.onnx")
 state, random, losses = dict(step.stored), np.random.default_rng(0), []
 for _ in range(60):
