@@ -1,8 +1,17 @@
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
+
+
+@pytest.fixture(autouse=True)
+def _second_compiler(request):
+    """A machine needs only one compiler to pass. CI installs both, so nothing is skipped there."""
+    parameters = getattr(getattr(request.node, "callspec", None), "params", {})
+    if parameters.get("compiler") in ("gcc", "clang") and not shutil.which(parameters["compiler"]):
+        pytest.skip(f"{parameters['compiler']} is not installed.")
 
 
 @pytest.fixture(params=["numpy", "native"])

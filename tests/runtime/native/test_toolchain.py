@@ -66,10 +66,10 @@ def test_so_is_a_missing_compiler_or_a_wrong_setting(environment, complaint, mon
 
 
 def test_cc_may_hold_arguments_and_cflags_replace_the_choice_of_processor(monkeypatch):
-    monkeypatch.setenv("CC", "clang -DFIRST=40")
+    monkeypatch.setenv("CC", "cc -DFIRST=40")
     monkeypatch.setenv("DECOMP_CFLAGS", "'-DSECOND=1 + 1'")
     found = Toolchain.find()
-    assert found.load(["int answer(void) { return __clang__ * FIRST + SECOND; }"]).answer() == 42
+    assert found.load(["int answer(void) { return FIRST + SECOND; }"]).answer() == 42
     assert "-march=native" not in found.command
 
 
