@@ -1,8 +1,8 @@
 """Lowerings of `window` and `fold`, one axis at a time: by slices for a few fixed taps, else by indexing."""
 
 import operator
+from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple
 
 import primitives as p
 from decomp.exporters.lowering import lowers
@@ -15,7 +15,8 @@ from shape_infer import Shape, Size, window_count
 MAX_SLICES = 32
 
 
-class Sliding(NamedTuple):
+@dataclass(frozen=True)
+class Sliding:
     """Along one axis, tap `t` of window `o` is element `t*dilation + o*stride`."""
 
     taps: Size

@@ -18,7 +18,8 @@ def _with_fixed_settings(node: Node) -> bool:
     return all(isinstance(setting, int | float) for setting in node.attrs.values())
 
 
-_IN_ANY_FLOAT = {ops.relu: "Relu", ops.maximum: "Max", ops.minimum: "Min", ops.ceil: "Ceil", ops.round: "Round"}
+_IN_ANY_FLOAT: dict[Op, str] = {ops.relu: "Relu", ops.maximum: "Max", ops.minimum: "Min"}
+_IN_ANY_FLOAT |= {ops.ceil: "Ceil", ops.round: "Round"}
 _IN_F32 = (ops.tan, ops.asin, ops.acos, ops.sinh, ops.cosh, ops.asinh, ops.acosh, ops.atanh)
 _ON_BITS = (ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor, ops.bitwise_not)
 

@@ -1,18 +1,21 @@
 """The composite ops that stay whole, because StableHLO has them and both XLA and IREE give our results for them."""
 
+from collections.abc import Callable
+
 from decomp import ops
 from decomp.exporters.spellings import Spellings, in_f32, on_floats, on_integers
 from decomp.exporters.stablehlo.writer import Tensor, Writer
-from primitives import Value
+from primitives import Node, Value
+from primitives.op import Op
 
-_IN_ANY_FLOAT = {ops.maximum: "maximum", ops.minimum: "minimum", ops.ceil: "ceil", ops.round: "round_nearest_even"}
-_IN_ANY_FLOAT |= {ops.sigmoid: "logistic"}
-_IN_F32 = {ops.log1p: "log_plus_one", ops.expm1: "exponential_minus_one"}
-_ON_BITS = {ops.bitwise_and: "and", ops.bitwise_or: "or", ops.bitwise_xor: "xor", ops.bitwise_not: "not"}
+_IN_ANY_FLOAT: dict[Op, str] = {ops.maximum: "maximum", ops.minimum: "minimum", ops.sigmoid: "logistic"}
+_IN_ANY_FLOAT |= {ops.ceil: "ceil", ops.round: "round_nearest_even"}
+_IN_F32: dict[Op, str] = {ops.log1p: "log_plus_one", ops.expm1: "exponential_minus_one"}
+_ON_BITS: dict[Op, str] = {ops.bitwise_and: "and", ops.bitwise_or: "or", ops.bitwise_xor: "xor", ops.bitwise_not: "not"}
 
 #: Which nodes of each op stay whole.
-KEPT = dict.fromkeys([*_IN_ANY_FLOAT, ops.relu], on_floats) | dict.fromkeys(_IN_F32, in_f32)
-KEPT |= dict.fromkeys(_ON_BITS, on_integers)
+KEPT: dict[Op, Callable[[Node], bool]] = dict.fromkeys([*_IN_ANY_FLOAT, ops.relu], on_floats)
+KEPT |= dict.fromkeys(_IN_F32, in_f32) | dict.fromkeys(_ON_BITS, on_integers)
 
 SPELLINGS = Spellings()
 SPELLINGS.one_to_one(

@@ -17,12 +17,12 @@ from decomp.targets.lowerings.arithmetic import atan_by_polynomial, tanh_by_exp
 from primitives import DType, TensorType, Value
 from primitives.contractions import Pairs
 from primitives.movement import with_size
-from primitives.op import Array
+from primitives.op import Array, Op
 from primitives.types import BF16, BOOL, F32, F64, I32, I64, U8
 from primitives.windows import Steps
 from shape_infer import Shape, Size, maximum, minimum
 
-_FUNCTIONS = {p.exp: "exponential", p.log: "log", p.sqrt: "sqrt", p.tanh: "tanh", p.erf: "chlo.erf"}
+_FUNCTIONS: dict[Op, str] = {p.exp: "exponential", p.log: "log", p.sqrt: "sqrt", p.tanh: "tanh", p.erf: "chlo.erf"}
 _FUNCTIONS |= {p.sin: "sine", p.cos: "cosine", p.floor: "floor", p.pow: "power"}
 _ACCUMULATING = (p.reduce_sum, p.cumsum, p.cumprod, p.scatter_add, p.fold, p.matmul, p.convolve)
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax._src.interpreters import mlir
-from jax._src.lib import _jax
+from jax._src.lib import _jax  # type: ignore[attr-defined]
 from jax.extend.backend import get_backend
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func
