@@ -8,10 +8,10 @@ import pytest
 
 @pytest.fixture(autouse=True)
 def _second_compiler(request):
-    """A machine needs only one compiler to pass. CI installs both, so nothing is skipped there."""
-    parameters = getattr(getattr(request.node, "callspec", None), "params", {})
-    if parameters.get("compiler") in ("gcc", "clang") and not shutil.which(parameters["compiler"]):
-        pytest.skip(f"{parameters['compiler']} is not installed.")
+    """A machine with gcc alone can pass. CI installs clang, so nothing is skipped there."""
+    callspec = getattr(request.node, "callspec", None)
+    if callspec and "'clang'" in repr(callspec.params) and not shutil.which("clang"):
+        pytest.skip("clang is not installed.")
 
 
 @pytest.fixture(params=["numpy", "native"])

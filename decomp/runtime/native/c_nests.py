@@ -55,7 +55,7 @@ class NestWriter:
         length = sum(len(stage.reader.expressions) for stage in stages)
         self._copies_body = self._vectors is WIDE and length <= _MAX_COPIED_EXPRESSIONS
         #: Nothing is computed outside this depth, where a loop further in might turn out to be empty.
-        self._floor = next((depth for stage in stages if (depth := self._summed_depth(stage)) is not None), 0)
+        self._floor = next((depth for depth in map(self._summed_depth, stages) if depth is not None), 0)
         self._statements: list[list[str]] = [[] for _ in range(len(levels) + 1)]
         self._before: list[str] = []
         self._after: list[str] = []
@@ -110,12 +110,13 @@ class NestWriter:
         return [f"{macro}({', '.join([self._vectors.lanes, counter, start, stop, *more])},", *indented(body), ")"]
 
     def _may_stream(self, stage: Stage, unread: set[Buffer]) -> bool:
-        target, (*_, innermost) = stage.target, self._levels or [None]
-        if not (self._copies_body and innermost and innermost.is_vector and stage.is_plain and target.buffer in unread):
+        if not (self._copies_body and self._vector_depth == len(self._levels) > 0):
             return False
-        has_padding = any(isinstance(each, Padded) for other in self._stages for each in other.reader.expressions)
-        is_dense = target.address.stride(innermost.runs[stage][-1]) == 1
-        return is_dense and target.buffer.dtype is DType.F32 and not has_padding
+        if any(isinstance(each, Padded) for other in self._stages for each in other.reader.expressions):
+            return False
+        target = stage.target
+        is_dense = target.address.stride(self._levels[-1].runs[stage][-1]) == 1
+        return is_dense and stage.is_plain and target.buffer in unread and target.buffer.dtype is DType.F32
 
     def _summed_depth(self, stage: Stage) -> int | None:
         return summed_depth(stage, [level.runs[stage][-1] for level in self._levels])
