@@ -20,22 +20,30 @@ from decomp.frontends.torch.symbolic import SYMBOLIC
 Conversion = Callable[[Any], Sequence[Any]]
 
 
+class _AsNodes(PythonReferenceAnalysis):
+    """Evaluates a formula on proxies, which records it in their graph."""
+
+    @staticmethod
+    def trunc_to_int(x: Any, dtype: torch.dtype) -> Any:
+        return torch.sym_int(x)
+
+
 def take_only_sizes(graph: fx.Graph) -> list[Conversion]:
-    """A formula is computed again from its symbols, and an integer that may be negative is the difference of two."""
+    """Any other formula is computed again from its symbols. An integer of either sign is the difference of two."""
     placeholders = graph.find_nodes(op="placeholder")
     tensors: Iterable[Any] = (
         x for x in tree_leaves([node.meta.get("val") for node in graph.nodes]) if isinstance(x, Tensor)
     )
     sizes = {size.node.expr for x in tensors for size in x.shape if isinstance(size, SymInt)}
-    numbers = [node for node in placeholders if isinstance(node.meta["val"], SYMBOLIC)]
-    signed = [node for node in numbers if _may_be_negative(node.meta["val"]) and _expr(node) not in sizes]
+    numbers = [node for node in placeholders if isinstance(node.meta["val"], SYMBOLIC) and _expr(node) not in sizes]
+    signed = [node for node in numbers if _may_be_negative(node.meta["val"])]
     formulas = [node for node in numbers if not _expr(node).is_Symbol]
     conversions: dict[fx.Node, Conversion] = {}
     with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
         known = _symbols([node for node in placeholders if node not in signed]) if formulas else {}
         for node in (*(node for node in signed if node not in formulas), *formulas):
             if _expr(node).free_symbols <= known.keys():
-                new, conversions[node] = sympy_interp(PythonReferenceAnalysis, known, _expr(node)), lambda _: ()
+                new, conversions[node] = sympy_interp(_AsNodes, known, _expr(node)), lambda _: ()
             elif node in signed:
                 new, conversions[node] = _split(node), _as_difference
                 known[_expr(node)] = new

@@ -185,6 +185,7 @@ USER_CODE = {
     "a mean bag": lambda x: F.embedding_bag(tokens(x), x[:, 0, 0]),
     "a max bag": lambda x: F.embedding_bag(tokens(x), x[:, 0, 0], mode="max"),
     "a saved integer that changes sign": lambda x: F.pad(x, (0, 6 - x.shape[-1])).sin(),
+    "a saved integer that is rounded": lambda x: x.sin() * int(x.shape[-1] * 0.7),
     "a saved float": lambda x: F.cross_entropy(x, (x[:, 0] > 0).long(), label_smoothing=0.1),
 }
 
