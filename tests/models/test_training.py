@@ -84,9 +84,9 @@ def test_training_with_dropout_lowers_the_loss(name):
     assert len({float(step(*arrays, seed=np.int64(seed))["loss"]) for seed in range(8)}) > 1
     for _ in range(12):
         results = dict(zip(graph.output_names, step(*arrays, **state)))
-        for key in state:
-            trained = f"{key}.grad" in results
-            state[key] = state[key] - 0.01 * np.sign(results[f"{key}.grad"]) if trained else results[f"{key}.new"]
+        for key, array in state.items():
+            grad = results.get(f"{key}.grad")
+            state[key] = results.get(f"{key}.new", array) if grad is None else array - 0.01 * np.sign(grad)
     assert state["seed"] != graph.stored["seed"]
     assert step(*arrays, **state)["loss"] < 0.9 * first
 
