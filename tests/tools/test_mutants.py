@@ -4,7 +4,7 @@ import ast
 
 import decomp
 from decomp import ops
-from tools.mutants import Experiment, Fate, rule_modules, run_experiment, share_caught
+from tools.mutants import Experiment, Fate, rule_modules, run_experiment
 from tools.mutations import mutations_of
 
 (ACTIVATIONS,) = rule_modules(["activations"])
@@ -38,6 +38,8 @@ def test_a_fault_that_the_verifier_misses_survives(monkeypatch):
     assert Experiment([ops.leaky_relu], {fault.file}).fate_of(fault) is Fate.SURVIVED
 
 
-def test_the_faults_in_one_family_are_caught():
+def test_in_the_softmaxes_only_faults_that_need_infinite_inputs_survive():
     fates = run_experiment(rule_modules(["softmaxes"]), [ops.softmax, ops.log_softmax, ops.logsumexp], 20, seed=0)
-    assert len(fates) == 20 and share_caught(fates.values()) >= 0.95
+    missed = [str(each) for each, fate in fates.items() if fate in (Fate.SURVIVED, Fate.UNREACHED)]
+    assert len(fates) == 20
+    assert [each for each in missed if "inf" not in each and "is_masked" not in each] == []

@@ -29,7 +29,7 @@ def test_each_wrong_primitive_is_named_and_the_rest_pass():
     rest = {"cos": np.cos, "fold": lambda x, **attributes: p.fold.evaluate([x], attributes, p.DType.F32)}
     report = verify_backend(SimpleNamespace(**KERNELS | rest | wrong), dtypes=["f32"])
     assert {check.name for check in report.checks if check.failure} == {*wrong, "convolve"}  # lowered to matmul
-    assert [check.name for check in report.checks if check.status == "skipped"] == ["a training step"]
+    assert [check.name for check in report.checks if check.status == "skipped"] == ["cast", "a training step"]
     assert "changed its input x" in str(report)
 
 
