@@ -25,7 +25,8 @@ install-check: .venv/installed
 	$(DEV)/python -m pytest -m sweep tests/test_packaging.py
 
 conformance: .venv/installed
-	$(DEV)/python -m tests.frontends.torch.opinfo
+	$(DEV)/python -m tests.frontends.torch.opinfo --jobs 2
+	$(DEV)/python -m tests.frontends.onnx.node_cases
 
 mutants: .venv/installed
 	$(DEV)/python -m tools.mutants

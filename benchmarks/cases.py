@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import torch
 from jax import lax
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 import decomp
 from decomp import ops
@@ -35,6 +36,8 @@ class Case:
     flops: Callable[..., float] | None = None
     #: The positions of the inputs that only give a shape.
     unread: Sequence[int] = ()
+    #: Where torch.compile cannot trace `in_torch` with dynamic sizes, the same gradient through autograd.
+    to_compile: Callable[..., Any] | None = None
 
     def graph(self) -> decomp.Graph:
         if self.ours is not None:
@@ -101,6 +104,7 @@ def trilinear() -> Case:
         lambda x, g: aten.upsample_trilinear3d_backward(g, g.shape[2:], x.shape, False),
         lambda x, g: pull_back(lambda x: jax.image.resize(x, g.shape, "linear"), g, x),
         unread=[0],
+        to_compile=lambda x, g: torch.func.vjp(lambda x: interpolate(x, g.shape[2:], mode="trilinear"), x)[1](g),
     )
 
 

@@ -19,7 +19,7 @@ def measure(case: Case, threads: int, ceilings: Ceilings) -> Iterator[Row]:
     torch.manual_seed(0)
     torch.compiler.reset()
     ours = decomp.compile(case.graph(), backend="native", threads=threads)
-    inductor = torch.compile(case.in_torch, dynamic=True)
+    inductor = torch.compile(case.to_compile or case.in_torch, dynamic=True)
     for shape in case.shapes:
         yield _measure_shape(case, shape, ours, inductor, ceilings)
 
