@@ -194,3 +194,9 @@ def test_bitwise_ops_are_numpys_in_every_integer_dtype(route, tmp_path):
 def test_a_sum_over_several_long_axes_keeps_its_digits(route, tmp_path):
     (total,) = run(route, tmp_path, lambda x: p.reduce_sum(x), x=np.full((1000, 1001), 0.1, np.float32))
     assert total == pytest.approx(100_100, rel=2e-5)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((3_000_017,), 0), ((2, 2_000_003), 1), ((2_000_003, 2), 0)])
+def test_a_sum_along_one_long_axis_keeps_its_digits_in_onnx_runtime(shape, axis, tmp_path):
+    (total,) = run("onnxruntime", tmp_path, lambda x: p.reduce_sum(x, axis), x=np.full(shape, 0.1, np.float32))
+    assert total == pytest.approx(shape[axis] / 10, rel=1e-4)

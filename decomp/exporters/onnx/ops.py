@@ -24,10 +24,13 @@ from decomp.targets.lowerings.arithmetic import atan_by_polynomial, erf_by_polyn
 from decomp.targets.lowerings.contractions import sum_by_matmul
 from primitives import DType, Value
 from primitives.contractions import Pairs
+from primitives.movement import with_size
 from primitives.op import Array
 from primitives.types import BF16, BOOL, F32, I8, I32, I64, U8
 from primitives.windows import Steps
-from shape_infer import Shape, Size
+from shape_infer import Shape, Size, ceil_divide
+
+_SUM_BLOCK = 4096
 
 
 @lowers(p.reduce_sum)
@@ -166,11 +169,23 @@ def _(w: Writer, out: Value, *parts: Value, axis: int) -> str:
 
 @SPELLINGS.of(p.reduce_sum)
 def _(w: Writer, out: Value, x: Value, axes: Sequence[int]) -> str:
-    total = w.names[x]
-    # ONNX Runtime adds one element after another, so two short sums lose far fewer digits than one long one.
+    """ONNX Runtime adds one element after another, so short sums of sums lose far fewer digits than one long sum."""
+    total, shape = w.names[x], x.shape
     for part in filter(None, (axes[len(axes) // 2 :], axes[: len(axes) // 2])):
+        if x.dtype is F32 and len(part) == 1 and w.facts.bounds(shape[part[0]])[1] > _SUM_BLOCK:
+            total = _sum_blocks(w, total, shape, part[0])
         total = w.op("ReduceSum", total, w.vector(part), keepdims=0)
+        shape = tuple(size for axis, size in enumerate(shape) if axis not in part)
     return total
+
+
+def _sum_blocks(w: Writer, x: str, shape: Shape, axis: int) -> str:
+    """Shorten an axis to the sums of its blocks, which are as even as can be so that little padding is needed."""
+    blocks = shape[axis] // _SUM_BLOCK + 1
+    length = ceil_divide(shape[axis], blocks)
+    padded = w.op("Pad", x, w.vector([0, blocks * length - shape[axis]]), w.constant(0, np.float32), w.vector([axis]))
+    split = w.op("Reshape", padded, w.vector(with_size(shape, axis, blocks, length)), allowzero=1)
+    return w.op("ReduceSum", split, w.vector([axis + 1]), keepdims=0)
 
 
 @SPELLINGS.of(p.reduce_max)
