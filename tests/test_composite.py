@@ -147,7 +147,7 @@ def test_a_body_cannot_use_a_tensor_that_it_was_not_given():
         (lambda x: decomp.ops.amax(x, dim=1), "unexpected keyword argument 'dim'"),
         (lambda x: decomp.ops.amax(x, axis=x), "An attribute should be"),
         (lambda x: decomp.ops.amax(x, axis="0"), "should be an integer"),
-        (lambda x: decomp.ops.amax(None), "cannot be traced"),
+        (lambda x: decomp.ops.amax(None), "x should be a tensor, but is None"),
     ],
 )
 def test_a_wrong_call_names_the_op(call, complaint):

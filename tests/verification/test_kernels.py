@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import decomp
-from tests.verification import kernels
-from tests.verification.kernels import RIGHT, WRONG
+from tests.verification.kernels import RIGHT, WRONG, elementary
 
 
 def each_dtype(table):
@@ -59,7 +58,7 @@ def test_the_default_backend_raises_no_alarm_over_100_seeds():
 def test_static_sizes_still_get_hard_values(name):
     graph = decomp.trace(WRONG[name].traced, x="f32[3, 3]", g="f32[3]")
     assert decomp.verify(graph, WRONG[name].function, backend="numpy").failures
-    assert decomp.verify(graph, kernels.amax_by_mask, backend="numpy").ok
+    assert decomp.verify(graph, elementary.amax_by_mask, backend="numpy").ok
 
 
 def test_a_saved_result_is_computed_and_not_drawn():
@@ -69,13 +68,13 @@ def test_a_saved_result_is_computed_and_not_drawn():
 
     def kernel(x, out, g):
         np.testing.assert_array_equal(out, x.max(1))
-        return kernels.amax_by_mask(x, g)
+        return elementary.amax_by_mask(x, g)
 
     assert decomp.verify(decomp.decompose(graph), kernel, backend="numpy").ok
 
 
 def test_a_convention_at_nan_is_told_and_is_no_failure():
-    report = decomp.verify(RIGHT["amax_by_rows"].graph("f32"), kernels.amax_by_rows, backend="numpy")
+    report = decomp.verify(RIGHT["amax_by_rows"].graph("f32"), elementary.amax_by_rows, backend="numpy")
     assert report.ok
     assert "Conventions differ where a NaN meets a comparison" in str(report)
 

@@ -59,14 +59,14 @@ def test_a_fault_in_the_native_executor_is_found():
 
 def define_cube(slope):
     @decomp.op
-    def cube(x):
+    def third_power(x):
         return x * x * x
 
-    @decomp.gradient_of(cube)
-    def cube_grad(x, out_grad):
+    @decomp.gradient_of(third_power)
+    def third_power_grad(x, out_grad):
         return slope(x) * out_grad
 
-    return cube_grad
+    return third_power_grad
 
 
 def test_an_op_with_no_spec_is_checked_on_guessed_calls():
