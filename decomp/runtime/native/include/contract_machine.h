@@ -49,6 +49,9 @@ enum { PDC_MAX_TILE_ROWS = 8, PDC_MAX_TILE_VECTORS = 9, PDC_CACHE_LINE = 64 };
 #define PDC_UNROLL _Pragma("GCC unroll 16")
 #endif
 
+/* A loop's own instructions count when a core is shared between two threads. */
+#define PDC_UNROLL_BY_4 _Pragma("GCC unroll 4")
+
 /* Keeps a pointer in a register of its own, which the compiler would rather recompute in the loop. */
 #define PDC_OPAQUE(pointer) __asm__("" : "+r"(pointer))
 

@@ -59,19 +59,20 @@ PDC_INLINE void pdc_packed_tile(const pdc_packed_call *call, const pdc_real *pan
         PDC_UNROLL
         for (int j = 0; j < vectors; j++) sums[i][j] = (pdc_vector){0};
     }
-    const int64_t *term = call->terms, *end = term + call->term_count;
-    do {
+    const int64_t *const terms = call->terms, count = call->term_count;
+    PDC_UNROLL_BY_4
+    for (int64_t k = 0; k < count; k++) {
         pdc_vector b[PDC_PANEL_VECTORS];
         PDC_UNROLL
         for (int j = 0; j < vectors; j++) b[j] = pdc_load(panel + j * PDC_WIDTH);
         PDC_UNROLL
         for (int i = 0; i < rows; i++) {
-            const pdc_vector x = pdc_splat(a[i][*term]);
+            const pdc_vector x = pdc_splat(a[i][terms[k]]);
             PDC_UNROLL
             for (int j = 0; j < vectors; j++) sums[i][j] = pdc_fma(x, b[j], sums[i][j]);
         }
         panel += PDC_PANEL;
-    } while (++term < end);
+    }
     if (call->continues) {
         PDC_UNROLL
         for (int i = 0; i < rows; i++) {
@@ -205,7 +206,8 @@ PDC_OUTLINE void pdc_unpack_scattered(pdc_real *c, const pdc_real *sums, const i
     for (int i = 0; i < outer_count; i++) {
         pdc_real *const line = c + outer[i];
         const pdc_real *from = sums + i * outer_pitch;
-        _Pragma("GCC unroll 4") for (int j = 0; j < inner_count; j++) line[inner[j]] = from[j * inner_pitch];
+        PDC_UNROLL_BY_4
+        for (int j = 0; j < inner_count; j++) line[inner[j]] = from[j * inner_pitch];
     }
 }
 

@@ -264,7 +264,8 @@ static pd_role pdc_axis_to_cut(const pdc_plan *plan) {
     return pdc_longest_piece(rows) > 2 * pdc_longest_piece(columns) ? PD_ROW : PD_COLUMN;
 }
 
-/* Cuts further until the jobs can be shared evenly. Returns how many threads are worth using. */
+/* Cuts further until the jobs can be shared evenly, even among cores of unequal speed.
+ * Returns how many threads are worth using. */
 static int pdc_share_out(pdc_plan *plan, int threads) {
     const double worthwhile = plan->cycles * (double)plan->nest->axes[PD_BATCH].size / PDC_MIN_JOB_CYCLES;
     if (worthwhile < threads) threads = (int)worthwhile;
@@ -273,7 +274,10 @@ static int pdc_share_out(pdc_plan *plan, int threads) {
         const pd_role role = pdc_axis_to_cut(plan);
         const int64_t jobs = pdc_count_jobs(plan);
         const bool cheap = role == PD_BATCH || plan->strategy != PDC_PACKED;
-        const int64_t each = cheap && worthwhile >= 8 * threads ? 8 : 1;
+        /* A cut of the packed strategy repeats some packing, which only long pieces can afford. */
+        const int64_t long_piece = role == PD_ROW || plan->packs_a ? 512 : 192;
+        const bool affordable = cheap || pdc_longest_piece(&plan->cuts[role]) >= long_piece;
+        const int64_t each = affordable && worthwhile >= 8 * threads ? (cheap ? 8 : 4) : 1;
         if (role == PD_SUM || jobs >= 8 * threads || (jobs >= each * threads && jobs % threads == 0))
             return threads;
         plan->cuts[role].pieces++;

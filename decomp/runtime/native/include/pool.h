@@ -20,6 +20,7 @@ enum {
     PD_MAX_THREADS = 1024,
     PD_CHUNKS_PER_THREAD = 16,
     PD_SPIN_NANOSECONDS = 150000, /* longer than the usual gap between two kernels */
+    PD_JOB_SPIN_NANOSECONDS = 10000000, /* for a job's last chunk: a thread that sleeps may wake on a busy core */
     PD_SPINS_PER_YIELD = 64,
 };
 
@@ -72,14 +73,15 @@ static inline void pd_relax(void) {
 /* Returns once `ready(thread)`: spins first, offering the core to others, and then sleeps. */
 static void pd_await(pd_lounge *lounge, bool (*ready)(int), int thread) {
     if (ready(thread)) return;
-    const int64_t deadline = pd_nanoseconds() + PD_SPIN_NANOSECONDS;
-    do {
+    const int64_t start = pd_nanoseconds();
+    for (int64_t now = start, last_busy = start; now - last_busy < PD_SPIN_NANOSECONDS; now = pd_nanoseconds()) {
+        if (now - start < PD_JOB_SPIN_NANOSECONDS && atomic_load(&pd_pool.unfinished) > 0) last_busy = now;
         for (int spin = 0; spin < PD_SPINS_PER_YIELD; spin++) {
             if (ready(thread)) return;
             pd_relax();
         }
         sched_yield();
-    } while (pd_nanoseconds() < deadline);
+    }
 
     pthread_mutex_lock(&lounge->lock);
     atomic_fetch_add(&lounge->sleepers, 1);
