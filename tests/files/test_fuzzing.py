@@ -88,7 +88,9 @@ def fuzz_graphs(chance, folder):
     except FormatError as error:  # a size that an op computed may be past the limits of one that is written out
         assert "Expected a smaller" in str(error)
         return False
-    assert str(decomp.load(folder / "again.dg")) == str(graph)
+    saved, reloaded = (str(each).splitlines() for each in (graph, decomp.load(folder / "again.dg")))
+    # An op may state again, in other terms, what the saved requirements already imply.
+    assert [line for line in reloaded if line in saved or not line.startswith("require")] == saved
     return True
 
 

@@ -167,7 +167,7 @@ class Executable:
         words = (ctypes.c_int64 * runtime.pd_plan_length(tables))()
         arena_bytes = runtime.pd_plan(tables, named, self._threads, words)
         if arena_bytes < 0:
-            raise DecompError(f"There is not enough memory for this run: at the sizes {sizes}, it overflows 64 bits.")
+            raise DecompError(f"There is not enough memory for this run: at {sizes}, a size overflows 64 bits.")
         memo: dict[Size, Size] = {}
         results = [tuple(evaluate(size, sizes, memo) for size in out.shape) for out in graph.outputs.values()]
         expected = [word for dtype, shape in zip(self._dtypes, shapes) for word in (id(dtype.type), len(shape), *shape)]
