@@ -1,19 +1,19 @@
 """Decompose gradient ops into forty primitives with dynamic sizes; run, verify and export the result."""
 
 from decomp import ops
-from decomp.autodiff.graphs import grad
-from decomp.composite import op
+from decomp.decomposition.decomposing import decompose
+from decomp.decomposition.target import Target
+from decomp.dg.files import save
 from decomp.exporters import export, to_torch
-from decomp.files.dg import save
-from decomp.files.loading import load
 from decomp.frontends.torch import from_torch
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.grad import grad
+from decomp.language.gradients import gradient_of
+from decomp.language.tracing import trace
+from decomp.loading import load
 from decomp.pictures.network import to_networkx
-from decomp.rewrite.decomposition import decompose
 from decomp.rewrite.rules import rule
 from decomp.runtime.compiled import compile
-from decomp.targets import Target
-from decomp.tracing import trace
 from decomp.verification import verify
 from primitives import Graph, Value
 from shape_infer import DecompError, FormatError, ShapeError, UnsupportedOpError

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from decomp import ops
-from decomp.autodiff.graphs import grad
+from decomp.language.grad import grad
 from primitives import Graph, TensorType
-from primitives.builder import Builder
-from primitives.node import Origin
-from primitives.op import Array
+from primitives.ir.builder import Builder
+from primitives.ir.node import Origin
+from primitives.ir.types import Array
 
 LEARNING_RATE = 1.0
 _CHANNELS = 8

@@ -6,7 +6,7 @@ from decomp.rewrite.rules import Rule
 from decomp.verification import verify
 from decomp.verification.conformance import verify_backend
 from primitives import Graph
-from primitives.op import Op
+from primitives.ir.op import Op
 
 __all__ = ["assert_verified", "verify_backend"]
 

@@ -1,9 +1,16 @@
 """The small language that everything is decomposed into: types, graphs, and forty primitives."""
 
 from primitives import arrays as arrays
+from primitives import gradients as gradients
+from primitives import inlining as inlining
 from primitives import subscripts as subscripts
-from primitives.contractions import convolve, matmul
-from primitives.elementwise import (
+from primitives.ir import printing as printing
+from primitives.ir.graph import Graph
+from primitives.ir.node import Node, Value
+from primitives.ir.primitive import PRIMITIVES as _PRIMITIVES
+from primitives.ir.types import DType, TensorType
+from primitives.ops.contractions import convolve, matmul
+from primitives.ops.elementwise import (
     add,
     atan,
     cast,
@@ -24,16 +31,11 @@ from primitives.elementwise import (
     tanh,
     where,
 )
-from primitives.graph import Graph
-from primitives.indexing import gather, scatter_add
-from primitives.movement import broadcast, concat, pad, reshape, slice, transpose
-from primitives.node import Node
-from primitives.op import PRIMITIVES as _PRIMITIVES
-from primitives.reductions import argsort, cumprod, cumsum, reduce_max, reduce_sum
-from primitives.sources import constant, dim, iota, uniform
-from primitives.types import DType, TensorType
-from primitives.value import Value
-from primitives.windows import fold, window
+from primitives.ops.indexing import gather, scatter_add
+from primitives.ops.movement import broadcast, concat, pad, reshape, slice, transpose
+from primitives.ops.reductions import argsort, cumprod, cumsum, reduce_max, reduce_sum
+from primitives.ops.sources import constant, dim, iota, uniform
+from primitives.ops.windows import fold, window
 
 #: The names of all primitives.
 NAMES = frozenset(_PRIMITIVES)

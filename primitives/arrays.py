@@ -1,15 +1,17 @@
 """Everyday array functions, spelled as primitives. They record no node of their own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from primitives.checks import check, known, same_size
-from primitives.elementwise import where
-from primitives.movement import broadcast, pad, reshape, slice, transpose, with_size
-from primitives.operands import lift, lift_together
-from primitives.reductions import reduce_sum
-from primitives.sources import iota
-from primitives.types import DType
-from primitives.value import Operand, Value
+from primitives.ir.methods import method
+from primitives.ir.node import Operand, Value
+from primitives.ir.types import DType
+from primitives.ops.elementwise import where
+from primitives.ops.movement import broadcast, pad, reshape, slice, transpose, with_size
+from primitives.ops.operands import lift, lift_together
+from primitives.ops.reductions import reduce_sum
+from primitives.ops.sources import iota
 from shape_infer import Axes, Size, eq, normalize_axes, normalize_axis
 from shape_infer import maximum as larger_size
 
@@ -53,6 +55,7 @@ def squeeze(x: Value, axes: int | Sequence[int]) -> Value:
     return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
 
 
+@method
 def move_axis(x: Value, source: int, destination: int) -> Value:
     order = list(range(x.ndim))
     order.insert(normalize_axis(destination, x.ndim), order.pop(normalize_axis(source, x.ndim)))
@@ -102,6 +105,7 @@ def isnan(x: Value) -> Value:
     return x != x
 
 
+@method
 def absolute(x: Value) -> Value:
     """|x|, with a gradient of 0 at 0."""
     return where(x < 0, -x, where(x == 0, 0, x))
@@ -117,3 +121,17 @@ def smaller(x: Operand, y: Operand) -> Value:
     """The smaller of two, NaN if either is. At a tie the whole gradient goes to x."""
     a, b = lift_together(x, y)
     return where((b < a) | isnan(b) if b.dtype.is_float and isinstance(y, Value) else b < a, b, a)
+
+
+def computed_in(wide: DType, narrow: DType, function: Callable[..., Any], inputs: Sequence[Value | None]) -> Any:
+    """Call `function` with its `narrow` inputs made `wide`, and round its `wide` results back, once."""
+    if wide is narrow:
+        return function(*inputs)
+    returned = function(*(_recast(x, narrow, wide) for x in inputs))
+    if isinstance(returned, tuple | list):
+        return tuple(_recast(result, wide, narrow) for result in returned)
+    return _recast(returned, wide, narrow)
+
+
+def _recast(x: Any, source: DType, target: DType) -> Any:
+    return x.astype(target) if isinstance(x, Value) and x.dtype is source else x

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from primitives.builder import current_builder
-from primitives.types import DType
-from primitives.value import Value
+from primitives.ir.builder import current_builder
+from primitives.ir.node import Value
+from primitives.ir.types import DType
 from shape_infer import Condition, Shape, ShapeError, Size, Sym, eq, format_shape, ge
 from shape_infer.size import is_size
 

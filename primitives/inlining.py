@@ -5,17 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from primitives.builder import SEED, Builder, current_builder
 from primitives.checks import check, expect_dtype, expect_shape, simplified
-from primitives.graph import Graph
-from primitives.node import Node, map_sizes
-from primitives.operands import lift
-from primitives.replay import replay
-from primitives.signature import Results, arguments_by_name
-from primitives.value import Value
+from primitives.ir.attributes import map_sizes
+from primitives.ir.builder import SEED, Builder, current_builder
+from primitives.ir.graph import Graph, arguments_by_name
+from primitives.ir.methods import method
+from primitives.ir.node import Node, Value
+from primitives.ir.replay import replay
+from primitives.ir.results import Results
+from primitives.ops.operands import lift
 from shape_infer import DecompError, Size, substitute
 
 
+@method
 def inline(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Results[Value]:
     """Record the graph's nodes and requirements in the current trace, at the sizes of the arguments."""
     try:
@@ -68,7 +70,5 @@ def _bound_sizes(graph: Graph, inputs: Mapping[str, Value]) -> dict[str, Size]:
     for name, formal in graph.inputs.items():
         expect_dtype(inputs[name], formal.dtype, f"Input {name}")
         check(inputs[name].ndim == formal.ndim, f"Input {name} should be {formal.type}, but is {inputs[name].type}.")
-    sizes: dict[str, Size] = {}
-    for name, source, axis, scale, offset in graph.binder.solutions:
-        sizes[name] = simplified((inputs[source].shape[axis] - substitute(offset, sizes)) // substitute(scale, sizes))
-    return sizes
+    sizes = graph.binder.in_terms_of({name: value.shape for name, value in inputs.items()})
+    return {name: simplified(size) for name, size in sizes.items()}

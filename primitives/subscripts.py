@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from primitives import movement
 from primitives.checks import as_size, check, known, require, simplified
-from primitives.types import DType
-from primitives.value import Value
+from primitives.ir.methods import method
+from primitives.ir.node import Value
+from primitives.ir.types import DType
+from primitives.ops import movement
 from shape_infer import Size, Sym, UnsupportedOpError, ceil_divide, ge, le, lt, maximum, minimum
 
 
@@ -38,6 +39,7 @@ def slice_range(start: Size | None, stop: Size | None, step: int, extent: Size) 
     return first, simplified(maximum(ceil_divide(distance, abs(step)), 0))
 
 
+@method
 def subscript(x: Value, index: Any) -> Value:
     items = list(index) if isinstance(index, tuple) else [index]
     if any(isinstance(item, Value) and item.dtype is DType.BOOL for item in items):

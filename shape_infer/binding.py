@@ -62,6 +62,13 @@ class Binder:
         self.requirements = tuple(requirements)
         self.solutions = solve_sizes(shapes)
 
+    def in_terms_of(self, shapes: Mapping[str, Sequence[Size]]) -> dict[str, Size]:
+        """What each named size is, where the inputs have these shapes of the right ranks. Nothing is checked."""
+        sizes: dict[str, Size] = {}
+        for name, source, axis, scale, offset in self.solutions:
+            sizes[name] = floor_divide(shapes[source][axis] - substitute(offset, sizes), substitute(scale, sizes))
+        return sizes
+
     def bind(self, actual: Mapping[str, Sequence[int]]) -> dict[str, int]:
         for name, shape in self.shapes.items():
             if len(actual[name]) != len(shape):

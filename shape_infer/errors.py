@@ -1,5 +1,10 @@
 """The errors that all three packages raise."""
 
+import difflib
+from collections.abc import Iterable
+
+_MOST_LISTED = 20
+
 
 class DecompError(Exception):
     """Bad input, or something that we cannot do. The message names the cause."""
@@ -24,3 +29,12 @@ class UnsupportedOpError(DecompError):
 
 class FormatError(DecompError):
     """Text or a file that cannot be read."""
+
+
+def did_you_mean(word: str, known: Iterable[str], *, or_list: bool = False, similarity: float = 0.6) -> str:
+    """A sentence, with a space before it, that offers the nearest of `known`. If none is near: all, or nothing."""
+    names = list(known)
+    by_lowercase = {name.lower(): name for name in names}
+    if nearest := difflib.get_close_matches(word[:200].lower(), by_lowercase, n=1, cutoff=similarity):
+        return f" Did you mean {by_lowercase[nearest[0]]}?"
+    return f" There are: {', '.join(names[:_MOST_LISTED])}." if or_list else ""

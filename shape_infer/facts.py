@@ -38,6 +38,14 @@ class Facts:
     """The requirements recorded so far, and what follows from them."""
 
     def __init__(self, requirements: Iterable[Requirement] = ()) -> None:
+        self._start_from(requirements)
+
+    def keep_first(self, count: int) -> None:
+        """Forget the requirements after these, and all that followed from them."""
+        if count < len(self.requirements):
+            self._start_from(self.requirements[:count])
+
+    def _start_from(self, requirements: Iterable[Requirement]) -> None:
         self.requirements: list[Requirement] = []
         self._recorded: set[Condition] = set()
         self._solved: dict[str, Size] = {}

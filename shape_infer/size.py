@@ -166,6 +166,10 @@ def is_size(value: object) -> bool:
     return isinstance(value, Sym | Integral) and not isinstance(value, bool)
 
 
+def is_static(*sizes: Size) -> bool:
+    return all(isinstance(size, int) for size in sizes)
+
+
 def symbol(name: str) -> Sym:
     """The size called `name`: any text but the empty string."""
     if not isinstance(name, str) or not name:

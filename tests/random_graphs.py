@@ -16,10 +16,10 @@ import numpy as np
 
 import primitives as p
 from primitives import DType, TensorType
-from primitives.builder import Builder
 from primitives.checks import require
-from primitives.movement import with_size
-from primitives.types import BF16, BOOL, F16, F32, F64, I32, I64
+from primitives.ir.builder import Builder
+from primitives.ir.types import BF16, BOOL, F16, F32, F64, I32, I64
+from primitives.ops.movement import with_size
 from shape_infer import ceil_divide, eq, evaluate, floor_scale, maximum, minimum, product, symbol, window_count
 
 ALL = tuple(DType)

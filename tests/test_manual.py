@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from decomp.catalogue import ops_page
+from decomp.cli.catalogue import ops_page
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

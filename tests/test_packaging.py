@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 import decomp
-from decomp.extras import EXTRA_OF, EXTRAS, import_extra
 from decomp.frontends.torch import SUPPORTED_VERSIONS
+from decomp.support.extras import EXTRA_OF, EXTRAS, import_extra
 
 ROOT = Path(__file__).parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]

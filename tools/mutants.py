@@ -26,15 +26,16 @@ import numpy as np
 
 import decomp
 from decomp.cli.console import console, progress, table
-from decomp.composite import Composite, forget_templates
+from decomp.language.composite import Composite, forget_templates
 from decomp.verification.examples import Example, examples_of, in_dtype
 from decomp.verification.executors import Trial
 from decomp.verification.inputs.sampler import Effort
 from decomp.verification.op_checks import calls_of, check_call, checkable_ops
 from decomp.verification.round_trips import round_trip_of_example
-from decomp.verification.rule_checks import fingerprint
 from primitives import DType, Graph
-from primitives.op import Array, Op
+from primitives.ir.graph import fingerprint
+from primitives.ir.op import Op
+from primitives.ir.types import Array
 from tools.mutations import Mutation, mutations_of
 
 GOAL = 0.95

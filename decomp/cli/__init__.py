@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from decomp import DecompError, __version__
-from decomp.files.text import did_you_mean
+from shape_infer.errors import did_you_mean
 
 COMMANDS = ("demo", "lower", "grad", "run", "verify", "show", "ops", "needs", "explain")
 #: The shell's convention: 128 plus the number of SIGINT.

@@ -8,16 +8,16 @@ import click
 from decomp.cli.console import console, print_json, table, working
 from decomp.cli.models import MODEL_HELP, backward_option, load_model, types_option
 from decomp.cli.options import import_option, json_option, keep_option, rules_option, target_option
-from decomp.registry import find_op
-from decomp.rewrite import explaining
-from decomp.rewrite.decomposition import rulebook
-from decomp.rewrite.rulebook import Rulebook
+from decomp.decomposition import explaining
+from decomp.decomposition.decomposing import rulebook
+from decomp.decomposition.registry import find_op
+from decomp.decomposition.rulebook import Rulebook
+from decomp.decomposition.target import TargetLike
 from decomp.rewrite.rules import Rule
-from decomp.targets import TargetLike
 from decomp.verification.examples import examples_of
 from decomp.verification.round_trips import round_trip_of_example
 from primitives import Graph
-from primitives.op import Op
+from primitives.ir.op import Op
 from shape_infer import DecompError
 
 

@@ -10,10 +10,10 @@ from decomp.cli.console import before_and_after, console, print_json, working
 from decomp.cli.models import MODEL_HELP, model_argument
 from decomp.cli.options import json_option, keep_option, rules_option, sizes_option, target_option
 from decomp.cli.writing import output_option, write_graph
+from decomp.decomposition.target import TargetLike
 from decomp.rewrite.rules import Rule
-from decomp.targets import TargetLike
 from primitives import Graph
-from primitives.replay import fix_sizes
+from primitives.ir.replay import fix_sizes
 
 #: The formats that `verify` can run.
 _RUNNABLE = (".onnx", ".mlir", ".c")

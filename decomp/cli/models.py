@@ -14,9 +14,9 @@ import decomp
 from decomp.cli.console import working
 from decomp.cli.options import import_option, pairs
 from decomp.cli.scripts import import_script, running
-from decomp.files.text import did_you_mean
 from primitives import Graph
 from shape_infer import DecompError
+from shape_infer.errors import did_you_mean
 
 MODEL_HELP = """\b
 MODEL is a .dg, .onnx, .pt2 or Paddle .json file, or file.py:function. The function either

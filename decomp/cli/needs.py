@@ -8,11 +8,11 @@ import click
 from decomp.cli.console import console, print_json, table, working
 from decomp.cli.models import MODEL_HELP, model_argument
 from decomp.cli.options import json_option, keep_option, rules_option, target_option
-from decomp.rewrite.decomposition import rulebook
+from decomp.decomposition.decomposing import rulebook
+from decomp.decomposition.needs import Need
+from decomp.decomposition.needs import needs as find_needs
+from decomp.decomposition.target import TargetLike
 from decomp.rewrite.rules import Rule
-from decomp.targets import TargetLike
-from decomp.targets.needs import Need
-from decomp.targets.needs import needs as find_needs
 from primitives import Graph
 
 #: The table shows this many of an op's paths. JSON has them all.

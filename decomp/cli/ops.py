@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import click
 
-from decomp.catalogue import Entry, catalogue, entry_of, ops_page
+from decomp.cli.catalogue import Entry, catalogue, entry_of, ops_page
 from decomp.cli.console import console, print_json, table
 from decomp.cli.models import load_model
 from decomp.cli.options import import_option, json_option
-from decomp.registry import find_op
+from decomp.decomposition.registry import find_op
 
 #: With no more ops than this, each is shown in full.
 _MAX_DETAILED = 6

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from decomp.cli.scripts import import_script
+from decomp.decomposition.target import Target, TargetLike
 from decomp.rewrite.rules import rules_in
 from decomp.runtime.compiled import BACKENDS
-from decomp.targets import Target, TargetLike
 from shape_infer import DecompError
 
 

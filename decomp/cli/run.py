@@ -14,9 +14,9 @@ from decomp.cli.console import console, print_json, table, working
 from decomp.cli.models import MODEL_HELP, model_argument
 from decomp.cli.options import backend_option, json_option
 from decomp.cli.writing import output_option
-from decomp.files.arrays import SUFFIXES, read_arrays, write_arrays
+from decomp.support.array_files import SUFFIXES, read_arrays, write_arrays
 from primitives import DType, Graph, TensorType
-from primitives.op import Array
+from primitives.ir.types import Array
 
 _ELEMENTS_SHOWN = 6
 

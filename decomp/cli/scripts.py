@@ -10,8 +10,8 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from types import ModuleType
 
-from decomp.extras import EXTRA_OF, missing_extra
-from decomp.files.paths import existing_file
+from decomp.support.extras import EXTRA_OF, missing_extra
+from decomp.support.paths import existing_file
 from shape_infer import DecompError
 
 

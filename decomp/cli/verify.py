@@ -12,17 +12,17 @@ from decomp.cli.console import console, print_json, progress, working
 from decomp.cli.models import MODEL_HELP, backward_option, is_model, load_model, types_option
 from decomp.cli.options import backend_option, import_option, json_option
 from decomp.cli.scripts import import_script
-from decomp.extras import missing_extra
-from decomp.files.text import did_you_mean
-from decomp.registry import find_op
+from decomp.decomposition.registry import find_op
 from decomp.rewrite.rules import Rule
+from decomp.support.extras import missing_extra
 from decomp.verification.conformance import backend_checks
 from decomp.verification.examples import checked_through
 from decomp.verification.op_checks import checkable_ops, verify_ops
 from decomp.verification.report import Report
 from decomp.verification.rule_checks import checkable_rules, verify_rule
 from primitives import NAMES, DType
-from primitives.op import Op
+from primitives.ir.op import Op
+from shape_infer.errors import did_you_mean
 
 
 @click.command(epilog=MODEL_HELP)

@@ -8,9 +8,9 @@ import click
 
 import decomp
 from decomp.cli.console import working
-from decomp.extras import import_extra
-from decomp.files.text import did_you_mean
+from decomp.support.extras import import_extra
 from primitives import Graph
+from shape_infer.errors import did_you_mean
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from decomp.extras import import_extra
-from decomp.files.paths import PathLike, as_path
+from decomp.decomposition.decomposing import decompose
+from decomp.exporters import onnx, stablehlo
+from decomp.language.tracing import expect_graph
 from decomp.pictures import write_picture
-from decomp.rewrite.decomposition import decompose
-from decomp.tracing import expect_graph
+from decomp.support.extras import import_extra
+from decomp.support.paths import PathLike, as_path
 from primitives import Graph
-from primitives.replay import fix_sizes
+from primitives.ir.replay import fix_sizes
 from shape_infer import DecompError, FormatError
 
 if TYPE_CHECKING:
@@ -33,13 +34,14 @@ def export(graph: Graph, path: PathLike, sizes: Mapping[str, int] | None = None)
 
     match file.suffix.lower():
         case ".onnx":
-            from decomp.exporters.onnx import write_onnx
+            import_extra("onnx", "Writing ONNX")
+            from decomp.exporters.onnx.model import write_model
 
-            write_onnx(sized(decompose(graph, target="onnx")), file)
+            write_model(sized(decompose(graph, target=onnx.TARGET)), file)
         case ".mlir":
-            from decomp.exporters.stablehlo import write_stablehlo
+            from decomp.exporters.stablehlo.module import write_stablehlo
 
-            write_stablehlo(sized(decompose(graph, target="stablehlo")), file)
+            write_stablehlo(sized(decompose(graph, target=stablehlo.TARGET)), file)
         case ".c":
             from decomp.exporters.c import write_c
 

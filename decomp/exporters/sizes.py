@@ -15,10 +15,6 @@ T = TypeVar("T")
 Operation: TypeAlias = Literal["add", "subtract", "multiply", "divide", "minimum", "maximum"]
 
 
-def is_static(*sizes: Size) -> bool:
-    return all(isinstance(size, int) for size in sizes)
-
-
 def size_label(size: Size) -> str:
     return symbol_name(size) or str(size)
 

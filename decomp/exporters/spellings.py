@@ -4,25 +4,37 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
-from primitives import DType, Node
-from primitives.op import Op
+from decomp.decomposition.target import BUILT_IN_TARGETS, Target
+from decomp.decomposition.target_files import Test
+from primitives import NAMES, DType, Node
+from primitives.ir.op import Op
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Spellings(dict[str, Callable[..., Any]]):
-    """How a format spells each op, by name: `function(writer, out, *inputs, **attrs)`."""
+class Spellings(dict[Op, Callable[..., Any]]):
+    """How a format spells each op: `function(writer, out, *inputs, **attrs)`."""
 
-    def of(self, *ops: Op | str) -> Callable[[F], F]:
+    def of(self, *ops: Op) -> Callable[[F], F]:
         def register(function: F) -> F:
-            self.update(dict.fromkeys(map(str, ops), function))
+            self.update(dict.fromkeys(ops, function))
             return function
 
         return register
 
-    def one_to_one(self, names: Mapping[Any, Any], spell: Callable[..., Any]) -> None:
+    def one_to_one(self, names: Mapping[Op, Any], spell: Callable[..., Any]) -> None:
         """Add ops that the format has under another name: `spell(name, writer, out, *inputs)`."""
-        self.update({str(op): partial(spell, name) for op, name in names.items()})
+        self.update({op: partial(spell, name) for op, name in names.items()})
+
+    def write(self, writer: object, node: Node) -> Any:
+        return self[node.op](writer, node.output, *node.inputs, **node.attrs)
+
+
+def format_target(name: str, kept: Mapping[Op, Test]) -> Target:
+    """Add a built-in target: the primitives, and those nodes of composite ops that the format keeps whole."""
+    when = {op.name: test for op, test in kept.items()}
+    target = BUILT_IN_TARGETS[name] = Target(name, [*NAMES, *when], when=when)
+    return target
 
 
 def on_floats(node: Node) -> bool:

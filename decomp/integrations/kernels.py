@@ -7,15 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor, fx
 
+from decomp.foreign.torch_arrays import share_as_tensor, to_array
 from decomp.frontends.torch import from_fx
-from decomp.frontends.torch.arrays import share_as_tensor, to_array
 from decomp.frontends.torch.fx import layout_of
 from decomp.integrations.preparing import respell_casts, zero_by_products
 from decomp.integrations.scalars import take_only_sizes
 from decomp.runtime.compiled import compile
 from primitives import Graph, TensorType, transpose
-from primitives.builder import SEED, Builder
-from primitives.op import Array
+from primitives.ir.builder import SEED, Builder
+from primitives.ir.mapping import map_nodes
+from primitives.ir.types import Array
 from shape_infer import UnsupportedOpError
 
 #: A tensor's axes from the outermost in memory to the innermost; None for a number.
@@ -73,8 +74,7 @@ def _in_memory_order(graph: Graph, input_orders: Sequence[Order], output_orders:
                 in_memory = builder.input(name, TensorType(value.dtype, tuple(value.shape[axis] for axis in order)))
                 values[value] = transpose(in_memory, _inverse(order))
         builder.inputs = {name: builder.inputs[name] for name in graph.inputs}
-        for node in graph.nodes:
-            builder.copy(node, values)
+        map_nodes(graph.nodes, values)
         outputs = {
             name: transpose(values[value], order or ())
             for (name, value), order in zip(graph.outputs.items(), output_orders, strict=True)

@@ -1,6 +1,6 @@
 """The composite ops: one framework-neutral vocabulary, for every rank, with a file for each family."""
 
-from decomp.composite import COMPOSITES as _COMPOSITES
+from decomp.language.composite import COMPOSITES as _COMPOSITES
 from decomp.ops.activations import (
     activation,
     activation_grad,

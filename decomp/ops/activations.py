@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.formulas import UNARY, expect_like, expect_option
 from decomp.ops.smooth_activations import sigmoid, sigmoid_grad, tanh_grad
-from decomp.spec import checked
 from primitives import Value, broadcast, tanh, where
 from primitives.arrays import along, isnan, larger, smaller, sum_to
 from primitives.checks import check, expect_dtype, expect_float, require

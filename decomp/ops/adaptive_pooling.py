@@ -8,8 +8,9 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.planes import (
     WINNER,
     flatten_plane,
@@ -22,12 +23,11 @@ from decomp.ops.planes import (
 from decomp.ops.resampling import Taps, resample, take_rows
 from decomp.ops.scattering import scatter
 from decomp.ops.sliding import Sizes, spatial_sizes
-from decomp.spec import checked
 from primitives import Value, iota, reduce_sum, reshape, where
 from primitives.arrays import smaller, zeros
 from primitives.checks import expect_float, expect_shape, known, per_axis, require
-from primitives.operands import lift
-from primitives.types import I32, I64
+from primitives.ir.types import I32, I64
+from primitives.ops.operands import lift
 from shape_infer import Shape, Size, ceil_divide, eq, ge, le, maximum, product
 
 

@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.formulas import UNARY, expect_like, isinf, polynomial
 from decomp.ops.rounding import sign
-from decomp.spec import checked
 from primitives import DType, Value, exp, sqrt, where
 from primitives.arrays import larger, smaller
 from primitives.checks import check, expect_float

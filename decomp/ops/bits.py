@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from decomp.composite import op
+from decomp.language.composite import op
+from decomp.language.spec import checked
 from decomp.ops.extrema import reverse_order
-from decomp.spec import checked
 from primitives import DType, Value, constant, reduce_sum, where
 from primitives.checks import check, expect_dtype
 

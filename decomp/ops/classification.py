@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.formulas import times
 from decomp.ops.losses import REDUCTIONS, grad_of_each, reduce_losses, reduced_in_torch
 from decomp.ops.softmaxes import log_softmax, log_softmax_grad
-from decomp.rewrite.rules import rule, standing
-from decomp.spec import checked
+from decomp.rewrite.rules import built_in, rule
 from primitives import DType, Value, argsort, cumsum, exp, gather, reduce_sum, scatter_add, where
 from primitives.arrays import along, expand_dims, full, isnan, pad_axis, positions, squeeze, zeros
 from primitives.checks import check, expect_dtype, expect_float, expect_shape
-from primitives.movement import with_size
+from primitives.ops.movement import with_size
 from shape_infer import Size
 
 
@@ -119,7 +119,7 @@ def nll_loss_grad(
     return where(labels.is_own(), _own_class_grad(labels, weight, out_grad, total_weight, reduction), 0)
 
 
-@standing
+@built_in
 @rule(
     lambda out, target, weight, grad, total_weight: log_softmax_grad(
         out,

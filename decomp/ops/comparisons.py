@@ -1,9 +1,9 @@
 """Choosing between operands by comparing them, element by element."""
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.formulas import BINARY, UNARY, expect_like
-from decomp.spec import checked
 from primitives import Value, where
 from primitives.arrays import larger, smaller, sum_to
 

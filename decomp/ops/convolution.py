@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
-from decomp.spec import checked
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from primitives import Value, convolve, reduce_sum
 from primitives.arrays import along
 from primitives.checks import (
@@ -17,8 +17,8 @@ from primitives.checks import (
     positive_per_axis,
     require,
 )
-from primitives.contractions import convolve_input_grad, convolve_weight_grad
-from primitives.windows import PerAxis
+from primitives.gradients import convolve_input_grad, convolve_weight_grad
+from primitives.ops.windows import PerAxis
 from shape_infer import Shape, eq, ge, lt, window_count, window_span
 
 

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.extrema import reverse_order
 from decomp.ops.sorting import reaches
-from decomp.spec import checked
 from primitives import (
     Value,
     argsort,

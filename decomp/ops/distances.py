@@ -2,13 +2,13 @@
 
 import math
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.formulas import masked
 from decomp.ops.rounding import sign
 from decomp.ops.rows import Rows
 from decomp.ops.statistics import vector_norm, vector_norm_grad
-from decomp.spec import checked
 from primitives import Value, gather, reduce_sum, scatter_add, where
 from primitives.arrays import larger, narrow, pad_axis, positions, smaller, sum_to, zeros
 from primitives.checks import check, expect_shape

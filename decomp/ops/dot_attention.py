@@ -3,15 +3,15 @@
 import math
 from typing import Any
 
-from decomp.gradients import gradient_of
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.formulas import masked
 from decomp.ops.randomness import dropout_grad, random_op, survivor_scale, survivors
 from decomp.ops.softmaxes import softmax, softmax_grad
-from decomp.spec import checked
 from primitives import DType, Value, broadcast, sqrt, where
 from primitives.arrays import positions, sum_to
 from primitives.checks import check, expect_dtype, expect_float, expect_shape, require, same_size
-from primitives.operands import lift
+from primitives.ops.operands import lift
 from shape_infer import eq, maximum
 
 

@@ -4,19 +4,19 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.formulas import expect_index, expect_option
 from decomp.ops.indexing import index_select
 from decomp.ops.resampling import count_at, spread_index, sum_into_rows, take_rows
 from decomp.ops.scattering import largest_writers, written_by
 from decomp.ops.segments import bounds_passed, draw_offsets
-from decomp.spec import checked
 from primitives import Value, gather, reduce_sum, reshape, scatter_add, stop_gradient, where
 from primitives.arrays import full, larger, pad_axis, zeros
 from primitives.checks import check, expect_float, expect_shape, require
+from primitives.ir.types import BOOL
 from primitives.subscripts import from_either_end
-from primitives.types import BOOL
 from shape_infer import ShapeError, Size, ge, lt
 
 

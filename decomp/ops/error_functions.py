@@ -5,11 +5,11 @@ from functools import cache
 
 import numpy as np
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.exponentials import log1p
 from decomp.ops.formulas import UNARY, expect_like, magnitude, polynomial
-from decomp.spec import checked
 from primitives import DType, Value, erf, exp, log, sqrt, stop_gradient, where
 from primitives.arrays import isnan, larger, smaller
 

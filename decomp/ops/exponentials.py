@@ -2,10 +2,10 @@
 
 import math
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.formulas import BINARY, UNARY, expect_like, isinf, magnitude
-from decomp.spec import checked
 from primitives import Value, exp, log, sqrt, stop_gradient, tanh, where
 from primitives.arrays import isnan, smaller
 

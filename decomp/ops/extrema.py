@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
-from decomp.spec import checked
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from primitives import DType, Value, reduce_max, reshape
 from primitives.checks import expect_dtype, expect_float, expect_shape, require
-from primitives.reductions import share_among_ties
+from primitives.gradients import share_among_ties
 from shape_infer import Axes, Shape, ge, normalize_axes
 
 _EXAMPLES = (

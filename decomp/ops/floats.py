@@ -2,10 +2,10 @@
 
 import math
 
-from decomp.composite import op
+from decomp.language.composite import op
+from decomp.language.spec import checked
 from decomp.ops.formulas import BINARY, UNARY, isfinite, isinf, signbit
 from decomp.ops.rounding import sign, trunc
-from decomp.spec import checked
 from primitives import DType, Value, floor, log, stop_gradient, where
 from primitives.arrays import isnan, larger, smaller
 from primitives.checks import expect_dtype, expect_float

@@ -7,11 +7,11 @@ import math
 
 from numpy.polynomial import Polynomial
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.formulas import UNARY, expect_like, isinf, polynomial
 from decomp.ops.rounding import round
-from decomp.spec import checked
 from primitives import DType, Value, cos, log, sin, where
 from primitives.arrays import smaller
 from primitives.checks import check

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.formulas import expect_index
 from decomp.ops.planes import plane_position
 from decomp.ops.resampling import spread_index, sum_into_rows, take_rows
 from decomp.ops.scattering import last_writers
-from decomp.spec import checked
 from primitives import Value, broadcast, cumsum, gather, iota, reshape, scatter_add, transpose, where
 from primitives.arrays import along, pad_axis
 from primitives.checks import as_shape, check, expect_dtype, expect_shape
-from primitives.movement import with_size
-from primitives.operands import broadcast_shapes
-from primitives.types import BOOL, I64
+from primitives.ir.types import BOOL, I64
+from primitives.ops.movement import with_size
+from primitives.ops.operands import broadcast_shapes
 from shape_infer import Shape, Size, normalize_axes, normalize_axis, product
 
 

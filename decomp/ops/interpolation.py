@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, TypeAlias
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.filters import RADIUS, SHARP_CUBIC, SMOOTH_CUBIC, filter_weight
 from decomp.ops.resampling import Taps, clamp_index, resample, resample_adjoint
-from decomp.spec import checked
 from primitives import DType, Value, dim, floor, iota, reduce_sum, where
 from primitives.arrays import larger
 from primitives.checks import as_shape, check, expect_float, per_axis, require, same_size
-from primitives.operands import lift
+from primitives.ops.operands import lift
 from shape_infer import Shape, Size, ceil_divide, eq, floor_scale, format_shape, ge, maximum
 
 Scales: TypeAlias = float | Sequence[float | None] | None

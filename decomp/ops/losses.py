@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.exponentials import log1p
 from decomp.ops.formulas import expect_like, expect_option, times
 from decomp.ops.rounding import sign
 from decomp.ops.smooth_activations import log_sigmoid, sigmoid
-from decomp.spec import checked
 from primitives import Value, broadcast, log, reduce_sum
 from primitives.arrays import larger, smaller
 from primitives.checks import check, expect_float, expect_shape

@@ -1,11 +1,11 @@
 """Sums of products, spelled as matrix products."""
 
-from decomp.composite import op
-from decomp.spec import checked
+from decomp.language.composite import op
+from decomp.language.spec import checked
 from primitives import Value, broadcast, reduce_sum, transpose
 from primitives.arrays import expand_dims
 from primitives.checks import check
-from primitives.operands import broadcast_shapes
+from primitives.ops.operands import broadcast_shapes
 from shape_infer import Axes, normalize_axes, product
 
 

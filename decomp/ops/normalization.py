@@ -6,17 +6,17 @@ Each returns, after its result, the statistics that its gradient op reads: the m
 
 from typing import Any
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.extrema import reduced_shape
 from decomp.ops.formulas import expect_like, masked
 from decomp.ops.rows import Rows
 from decomp.ops.standardizing import Layout, Standardizer, inverse_deviation
 from decomp.ops.statistics import vector_norm
-from decomp.spec import checked
 from primitives import Value, stop_gradient, where
 from primitives.checks import check, require
-from primitives.operands import lift
+from primitives.ops.operands import lift
 from shape_infer import Axes, ShapeError, Size, eq, ge, maximum, normalize_axes, normalize_axis, product
 
 Mask = tuple[bool, ...]

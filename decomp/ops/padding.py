@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.resampling import Taps, clamp_index, resample
-from decomp.spec import checked
 from primitives import Value, iota
 from primitives.checks import check, padding_pairs, require
-from primitives.operands import lift
+from primitives.ops.operands import lift
 from shape_infer import Size, eq, ge, maximum
 
 

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.sliding import Sizes, Windows
-from decomp.spec import checked
 from primitives import Value, fold, reshape, window
 from primitives.arrays import move_axis
 from primitives.checks import as_shape, check, expect_shape, per_axis, positive_per_axis, require
-from primitives.movement import with_size
-from primitives.windows import PerAxis
+from primitives.ops.movement import with_size
+from primitives.ops.windows import PerAxis
 from shape_infer import Shape, Size, le, maximum, normalize_axis, product, window_count
 
 

@@ -7,7 +7,7 @@ from operator import add
 from primitives import DType, Value, gather, reduce_max, reshape, scatter_add, where
 from primitives.arrays import along, expand_dims, isnan, zeros
 from primitives.checks import expect_dtype, expect_float, expect_shape, require
-from primitives.operands import lift
+from primitives.ops.operands import lift
 from shape_infer import Shape, Size, format_shape, le, product
 
 WINNER = "The first maximum of a window wins, or its last NaN, and takes the whole gradient."

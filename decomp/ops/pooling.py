@@ -7,8 +7,9 @@
 from functools import partial
 from typing import Any
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.planes import (
     WINNER,
     crossed,
@@ -19,12 +20,11 @@ from decomp.ops.planes import (
     winning_label,
 )
 from decomp.ops.sliding import Sizes, Windows
-from decomp.spec import checked
 from primitives import Value, broadcast, iota, reduce_sum, where
 from primitives.arrays import expand_dims
 from primitives.checks import expect_dtype, expect_float, expect_shape, per_axis
-from primitives.types import I32, I64
-from primitives.windows import PerAxis
+from primitives.ir.types import I32, I64
+from primitives.ops.windows import PerAxis
 
 
 def _max_in_torch(

@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-from decomp.composite import Composite, register
-from decomp.gradients import gradient_of
+from decomp.language.composite import Composite, register
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.formulas import UNARY, expect_like
-from decomp.spec import checked
 from primitives import DType, Value, cos, log, sqrt, uniform, where
 from primitives.arrays import full
-from primitives.builder import current_builder
 from primitives.checks import check, expect_dtype, expect_float, expect_shape
+from primitives.ir.builder import current_builder
 from shape_infer import Size
 
 P = ParamSpec("P")

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.extrema import amax, reverse_order
 from decomp.ops.rows import Rows
-from decomp.spec import checked
 from primitives import DType, Value, broadcast, cumprod, iota, stop_gradient, where
 from primitives.arrays import flip, isnan, narrow, pad_axis
 from shape_infer import Axes

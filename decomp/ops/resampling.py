@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from primitives import DType, Value, broadcast, gather, reduce_sum, reshape, scatter_add, where
 from primitives.arrays import along, expand_dims, larger, smaller, zeros
-from primitives.movement import with_size
-from primitives.operands import lift
+from primitives.ops.movement import with_size
+from primitives.ops.operands import lift
 from shape_infer import Size
 
 

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from decomp.composite import op
+from decomp.language.composite import op
+from decomp.language.spec import checked
 from decomp.ops.formulas import BINARY, UNARY, isfinite
-from decomp.spec import checked
 from primitives import DType, Value, floor, stop_gradient, where
 from primitives.arrays import full_like
 

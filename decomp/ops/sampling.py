@@ -8,19 +8,19 @@ from functools import reduce
 from operator import and_, mul
 from typing import Any, NamedTuple
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.filters import RADIUS, filter_weight
 from decomp.ops.formulas import expect_option
 from decomp.ops.planes import crossed, plane_position, read_plane, require_small_plane
 from decomp.ops.rounding import round
-from decomp.spec import checked
 from primitives import DType, Value, broadcast, concat, floor, iota, reduce_sum, reshape, where
 from primitives.arrays import full
 from primitives.checks import as_shape, check, expect_dtype, expect_float, expect_shape, require
-from primitives.movement import with_size
-from primitives.operands import lift
-from primitives.types import I32
+from primitives.ir.types import I32
+from primitives.ops.movement import with_size
+from primitives.ops.operands import lift
 from shape_infer import Shape, Size, ge, product
 
 _MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "cubic": "cubic", "bicubic": "cubic"}

@@ -5,20 +5,20 @@
 
 from typing import Any
 
-from decomp.autodiff.backpropagation import pull_back_body
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.backpropagation import pull_back_body
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.cumulative import LookBack, scan
 from decomp.ops.extrema import reverse_order
 from decomp.ops.formulas import expect_index, expect_like, expect_option
 from decomp.ops.resampling import count_at
 from decomp.ops.sorting import ends_run, falling_order
-from decomp.spec import checked
 from primitives import Value, argsort, cumprod, div, gather, scatter_add, where
 from primitives.arrays import flip, full, isnan, larger, move_axis, pad_axis, positions, smaller, zeros
 from primitives.checks import check, expect_dtype, expect_shape
-from primitives.movement import with_size
-from primitives.types import BOOL, I64
+from primitives.ir.types import BOOL, I64
+from primitives.ops.movement import with_size
 from shape_infer import Size, normalize_axis
 
 REDUCTIONS = ("sum", "prod", "mean", "max", "min")

@@ -4,17 +4,17 @@ import math
 from itertools import pairwise
 from typing import Any
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.formulas import expect_option
 from decomp.ops.resampling import count_at
 from decomp.ops.scattering import REDUCTIONS, scatter_reduce
-from decomp.spec import checked
 from primitives import Value, broadcast, cumsum, reshape, where
 from primitives.arrays import full, narrow
 from primitives.checks import check, expect_float, expect_shape, require
-from primitives.movement import with_size
-from primitives.types import BOOL
+from primitives.ir.types import BOOL
+from primitives.ops.movement import with_size
 from shape_infer import Size, ge
 
 _EMPTY = {"sum": 0, "prod": 1, "mean": 0, "max": -math.inf, "min": math.inf}

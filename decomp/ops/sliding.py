@@ -10,9 +10,9 @@ from decomp.ops.planes import crossed
 from primitives import DType, Value, fold, iota, pad, reduce_sum, where, window
 from primitives.arrays import smaller
 from primitives.checks import as_shape, check, known, padding_pairs, positive_per_axis, require, simplified
-from primitives.operands import lift
-from primitives.types import I32
-from primitives.windows import PerAxis
+from primitives.ir.types import I32
+from primitives.ops.operands import lift
+from primitives.ops.windows import PerAxis
 from shape_infer import Shape, Size, ceil_divide, format_shape, ge, lt, minimum, product, window_count, window_span
 
 Sizes: TypeAlias = Size | Sequence[Size]

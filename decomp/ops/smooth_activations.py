@@ -2,11 +2,11 @@
 
 import math
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.exponentials import expm1, log1p
 from decomp.ops.formulas import UNARY, expect_like, expect_option, magnitude
-from decomp.spec import checked
 from primitives import Value, concat, erf, exp, log, tanh, where
 from primitives.arrays import larger, narrow, smaller
 from primitives.checks import check, require

@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.formulas import expect_like, isinf
 from decomp.ops.rows import Rows
-from decomp.spec import checked
 from primitives import Value, exp, log, stop_gradient, where
 from shape_infer import Axes
 

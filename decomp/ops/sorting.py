@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from decomp.composite import op
+from decomp.language.composite import op
+from decomp.language.spec import checked
 from decomp.ops.resampling import count_at
-from decomp.spec import checked
 from primitives import Value, argsort, cumsum, gather, reduce_max, reduce_sum, reshape, where
 from primitives.arrays import expand_dims, flip, full, isnan, narrow, pad_axis, positions, squeeze, zeros
 from primitives.checks import as_size, check, expect_dtype, expect_shape, known, require
-from primitives.types import BOOL, I64
+from primitives.ir.types import BOOL, I64
 from shape_infer import Size, ge, le, normalize_axis
 
 _ORDER = "The sort is stable, and NaN is the largest value."

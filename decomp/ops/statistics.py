@@ -2,18 +2,18 @@
 
 import math
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.formulas import isfinite, magnitude, squaring_scale
 from decomp.ops.reductions import EXAMPLES
 from decomp.ops.rounding import sign
 from decomp.ops.rows import Rows
-from decomp.spec import checked
 from primitives import Value, sqrt, stop_gradient, where
 from primitives.arrays import larger
 from primitives.checks import check, expect_float
-from primitives.operands import lift
-from primitives.reductions import share_among_ties
+from primitives.gradients import share_among_ties
+from primitives.ops.operands import lift
 from shape_infer import Axes
 
 _SPREADS = *EXAMPLES, dict(x="f32[N, C]", axis=0, correction=0)

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
-from decomp.spec import checked
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from primitives import DType, Value, arrays, broadcast, concat, pad, transpose, where
 from primitives.arrays import full, pad_axis, positions, spread, zeros
 from primitives.checks import as_shape, check, expect_dtype, expect_shape
-from primitives.movement import with_size
+from primitives.ops.movement import with_size
 from shape_infer import Size, maximum, minimum, normalize_axis
 
 Plane = tuple[int, int]

@@ -2,11 +2,11 @@
 
 import math
 
-from decomp.composite import op
-from decomp.gradients import gradient_of
+from decomp.language.composite import op
+from decomp.language.gradients import gradient_of
+from decomp.language.spec import checked
 from decomp.ops.formulas import BINARY, UNARY, expect_like, isinf, signbit, squaring_scale
 from decomp.ops.rounding import sign
-from decomp.spec import checked
 from primitives import Value, atan, cos, sin, sqrt, where
 from primitives.arrays import larger, sum_to
 from primitives.checks import expect_float

@@ -1,9 +1,9 @@
 """Pictures of a graph, with its symbolic shapes, and its primitives grouped under the op that they came from."""
 
-from decomp.files.atomic import write_text
-from decomp.files.paths import PathLike, as_path
 from decomp.pictures.dot import to_dot
 from decomp.pictures.svg import to_svg
+from decomp.support.atomic import write_text
+from decomp.support.paths import PathLike, as_path
 from primitives import Graph
 from shape_infer import DecompError
 

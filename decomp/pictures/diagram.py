@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from primitives import NAMES, Graph, Node, Value
-from primitives.printing import format_attributes, value_names
+from primitives.ir.printing import format_attributes, value_names
 
 #: Longer lines are cut. The tooltip has them whole.
 _MAX_LABEL = 64
@@ -79,9 +79,10 @@ def _terminal(
 
 def _node_box(node: Node, names: Mapping[Value, str]) -> Box:
     op, attributes = node.op.name, format_attributes(node)
-    gives = tuple(value for value in node.outputs if value is not None)
+    gives = node.results
     results = [f"{names[value]}: {value.type}" for value in gives]
-    call = f"{op}({', '.join([*(names.get(value, 'none') for value in node.inputs), *attributes])})"
+    operands = ["none" if value is None else names[value] for value in node.inputs]
+    call = f"{op}({', '.join([*operands, *attributes])})"
     notes = [f"{', '.join(results)} = {call}", " > ".join(node.origin.rules), node.origin.op, node.origin.place]
     shown = " ".join(each for each in attributes if not each.startswith("shape="))  # the result's type says it
     return Box(

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from decomp.tracing import expect_graph
+from decomp.language.tracing import expect_graph
 from primitives import Graph, Value
-from primitives.printing import format_attributes, value_names
+from primitives.ir.printing import format_attributes, value_names
 
 
 def to_networkx(graph: Graph) -> Any:

@@ -7,31 +7,30 @@ from typing import Any
 import primitives as p
 from primitives import DType, Node, TensorType, Value
 from primitives.checks import same_shape
-from primitives.node import Attributes, map_sizes
-from primitives.op import IndexOutOfRange, Op, Primitive
+from primitives.ir.attributes import Attributes
+from primitives.ir.node import Slots
+from primitives.ir.op import Op, Trait
+from primitives.ir.primitive import IndexOutOfRange, Primitive
 
 #: Constants are folded only where the operands and the result have at most this many elements.
 MAX_FOLDED_ELEMENTS = 1024
 
-ELEMENTWISE = frozenset[Op](
-    {p.exp, p.log, p.sqrt, p.tanh, p.erf, p.sin, p.cos, p.atan, p.floor, p.cast, p.stop_gradient}
-).union({p.add, p.sub, p.mul, p.div, p.pow, p.less, p.equal, p.where})
-_REARRANGING = frozenset[Op]({p.reshape, p.transpose, p.slice, p.window})
 _IDENTITIES: dict[Op, Callable[..., Value | None]] = {}
 
 
-def simplified(op: Op, inputs: Sequence[Value], attrs: Attributes, type: TensorType | None) -> Value | None:
+def simplified(op: Op, slots: Slots, attrs: Attributes, type: TensorType | None) -> Value | None:
     """A simpler value, recorded in the current builder, for what the node would compute; None if there is none."""
     if not isinstance(op, Primitive) or type is None or op is p.constant:
         return None
+    inputs = [value for value in slots if value is not None]
     if (folded := _fold(op, inputs, attrs, type)) is not None:
         return folded
     if op in _IDENTITIES and (simpler := _IDENTITIES[op](*inputs, **attrs)) is not None:
         return simpler
-    if op in ELEMENTWISE:
+    if op.has(Trait.ELEMENTWISE):
         return _before_broadcasting(op, inputs, attrs, type)
-    if op in _REARRANGING and (source := made_by(p.broadcast, inputs[0])) and not source.inputs[0].shape:
-        return p.broadcast(source.inputs[0], type.shape)
+    if op.has(Trait.VIEW) and (source := made_by(p.broadcast, inputs[0])) and not source.operands[0].shape:
+        return p.broadcast(source.operands[0], type.shape)
     return None
 
 
@@ -39,10 +38,21 @@ def made_by(op: Op, value: Value) -> Node | None:
     return value.node if value.node is not None and value.node.op is op else None
 
 
+def operands_of(op: Op, value: Value) -> tuple[Value, ...]:
+    """What `op` made `value` from; nothing if another op made it."""
+    node = made_by(op, value)
+    return node.operands if node else ()
+
+
+def unbroadcast(value: Value) -> Value:
+    node = made_by(p.broadcast, value)
+    return node.operands[0] if node else value
+
+
 def scalar_of(value: Value) -> Any:
     """The Python number that fills `value`, if it is a constant scalar or a broadcast of one; else None."""
     while node := made_by(p.broadcast, value):
-        value = node.inputs[0]
+        value = node.operands[0]
     node = made_by(p.constant, value)
     return node.attrs["value"].item() if node and node.attrs["value"].size == 1 else None
 
@@ -57,9 +67,10 @@ def _fold(op: Primitive[...], inputs: Sequence[Value], attrs: Attributes, type: 
         if value.node is None or value.node.op is not p.constant or not _is_small(value.shape):
             return None
         arrays.append(value.node.attrs["value"])
-    settings = tuple(attrs.values())
-    if op in (p.broadcast, p.iota) or not _is_small(type.shape) or map_sizes(settings, lambda _: 0) != settings:
-        return None  # a broadcast or an iota says more to a backend than its elements do
+    if op is p.broadcast or op is p.iota:
+        return None  # they say more to a backend than their elements do
+    if not _is_small(type.shape) or attrs.is_dynamic:
+        return None
     try:
         return p.constant(op.evaluate(arrays, attrs, type.dtype))
     except IndexOutOfRange:
@@ -72,7 +83,7 @@ def _before_broadcasting(op: Op, inputs: Sequence[Value], attrs: Attributes, typ
     for value in inputs:
         if value.node is None or value.node.op is not p.broadcast:
             return None
-        sources.append(value.node.inputs[0])
+        sources.append(value.node.operands[0])
     if len({source.shape for source in sources if source.shape}) > 1:
         return None
     return p.broadcast(op.build(*sources, **attrs), type.shape)
@@ -122,15 +133,16 @@ def _(x: Value, y: Value) -> Value | None:
     power = scalar_of(y)
     if power == 3 and x.dtype.compute is x.dtype:
         return x * x * x
-    return x if power == 1 else x * x if power == 2 else 1 / x if power == -1 and x.dtype.is_float else None
+    if power == -1 and x.dtype.is_float:
+        return 1 / x
+    return x if power == 1 else x * x if power == 2 else None
 
 
 @_identity(p.equal)
 def _(x: Value, y: Value) -> Value | None:
     inner = made_by(p.equal, x)
-    if inner and scalar_of(y) is False and scalar_of(inner.inputs[1]) is False:
-        twice_negated: Value = inner.inputs[0]
-        return twice_negated
+    if inner and scalar_of(y) is False and scalar_of(inner.operands[1]) is False:
+        return inner.operands[0]
     return None
 
 
@@ -140,7 +152,7 @@ def _(condition: Value, x: Value, y: Value) -> Value | None:
     if x is y or choice is not None:
         return x if choice else y
     negation = made_by(p.equal, condition)
-    return p.where(negation.inputs[0], y, x) if negation and scalar_of(negation.inputs[1]) is False else None
+    return p.where(negation.operands[0], y, x) if negation and scalar_of(negation.operands[1]) is False else None
 
 
 @_identity(p.cast)
@@ -148,7 +160,7 @@ def _(x: Value, dtype: DType) -> Value | None:
     inner = made_by(p.cast, x)
     if inner is None:
         return None
-    source: Value = inner.inputs[0]
+    source = inner.operands[0]
     widened = source.dtype.is_float == x.dtype.is_float and source.dtype.numpy.itemsize < x.dtype.numpy.itemsize
     return p.cast(source, dtype) if source.dtype is DType.BOOL or (widened and dtype is source.dtype) else None
 
@@ -158,13 +170,13 @@ def _(x: Value, shape: Sequence[Any]) -> Value | None:
     if same_shape(x.shape, tuple(shape)):
         return x
     inner = made_by(p.reshape, x)
-    return p.reshape(inner.inputs[0], shape) if inner else None
+    return p.reshape(inner.operands[0], shape) if inner else None
 
 
 @_identity(p.transpose)
 def _(x: Value, axes: Sequence[int]) -> Value | None:
     if inner := made_by(p.transpose, x):
-        return p.transpose(inner.inputs[0], [inner.attrs["axes"][axis] for axis in axes])
+        return p.transpose(inner.operands[0], [inner.attrs["axes"][axis] for axis in axes])
     moved = [axis for axis in axes if x.shape[axis] != 1]
     return p.reshape(x, [x.shape[axis] for axis in axes]) if moved == sorted(moved) else None
 
@@ -174,7 +186,7 @@ def _(x: Value, shape: Sequence[Any]) -> Value | None:
     if same_shape(x.shape, tuple(shape)):
         return x
     if inner := made_by(p.broadcast, x):
-        return p.broadcast(inner.inputs[0], shape)
+        return p.broadcast(inner.operands[0], shape)
     if x.shape and x.size == 1 and x.node is not None and x.node.op in (p.constant, p.reshape):
         scalar = p.reshape(x, ())
         return p.broadcast(scalar, shape)

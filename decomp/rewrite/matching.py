@@ -10,17 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import primitives as p
-from decomp.rewrite.algebra import ELEMENTWISE, made_by, scalar_of
+from decomp.rewrite.algebra import scalar_of, unbroadcast
 from decomp.rewrite.patterns import Call, Variable
 from primitives import Node, Value
-from primitives.builder import Builder
 from primitives.checks import same_shape
-from primitives.op import Op, Primitive
+from primitives.ir.builder import Builder
+from primitives.ir.op import Trait
+from primitives.ir.primitive import Primitive
 from shape_infer import DecompError, normalize_axis
 from shape_infer.size import broadcast_size
-
-_COMMUTATIVE = frozenset[Op]({p.add, p.mul, p.equal})
 
 
 class Match(NamedTuple):
@@ -56,7 +54,7 @@ class Matcher:
             if (extended := self._attribute(pattern, node, name, match)) is None:
                 return
             match = extended
-        for order in (operands, operands[::-1]) if node.op in _COMMUTATIVE else (operands,):
+        for order in (operands, operands[::-1]) if node.op.has(Trait.COMMUTATIVE) else (operands,):
             yield from self._operands(pattern.inputs, order, match)
 
     def _operands(self, patterns: Sequence[Any], values: Sequence[Value | None], match: Match) -> Iterator[Match]:
@@ -115,9 +113,9 @@ def result_of(node: Node, position: int) -> Value | None:
 
 def _as_written(node: Node) -> Sequence[Any]:
     """The node's operands, without the broadcasts that its constructor would put back."""
-    if node.op not in ELEMENTWISE:
+    if not node.op.has(Trait.ELEMENTWISE):
         return node.inputs
-    sources = [inner.inputs[0] if (inner := made_by(p.broadcast, value)) else value for value in node.inputs]
+    sources = [unbroadcast(value) for value in node.operands]
     columns = zip_longest(*(source.shape[::-1] for source in sources), fillvalue=1)
     implied = tuple(reduce(broadcast_size, column) for column in columns)[::-1]
     return sources if same_shape(implied, node.output.shape) else node.inputs
@@ -156,7 +154,7 @@ def has_attribute(node: Node, name: str, wanted: Any) -> bool:
     if not isinstance(node.op, Primitive):
         return name == "axis" and _names_same_axes(node, wanted)
     with Builder() as scratch:
-        inputs = [scratch.input(str(at), value.type) for at, value in enumerate(node.inputs)]
+        inputs = [scratch.input(str(at), value.type) for at, value in enumerate(node.operands)]
         try:
             rebuilt = scratch.call(node.op, inputs, {**node.attrs, name: wanted}).node
         except DecompError:
@@ -166,7 +164,7 @@ def has_attribute(node: Node, name: str, wanted: Any) -> bool:
 
 def _names_same_axes(node: Node, wanted: Any) -> bool:
     """A composite op keeps `axis=-1` as it was written. Axes count in its first input, unless the op adds some."""
-    ranks = [value.ndim for value in (*node.inputs, *node.outputs) if value is not None]
+    ranks = [value.ndim for value in (*node.operands, *node.results)]
     try:
         return ranks[0] == max(ranks) and _axes(wanted, ranks[0]) == _axes(node.attrs["axis"], ranks[0])
     except DecompError:
@@ -175,6 +173,6 @@ def _names_same_axes(node: Node, wanted: Any) -> bool:
 
 def _axes(axis: Any, rank: int) -> list[int] | None:
     """None and the order are kept, since an op may give them a meaning."""
-    return (
-        None if axis is None else [normalize_axis(each, rank) for each in (axis if isinstance(axis, tuple) else [axis])]
-    )
+    if axis is None:
+        return None
+    return [normalize_axis(each, rank) for each in (axis if isinstance(axis, tuple) else [axis])]

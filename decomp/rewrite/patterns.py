@@ -9,10 +9,9 @@ from numbers import Real
 from typing import Any, NoReturn
 
 from primitives import DType, Value, cast
-from primitives.builder import Scope
-from primitives.node import freeze
-from primitives.op import Op
-from primitives.value import Operators
+from primitives.ir.attributes import freeze
+from primitives.ir.op import Op, Scope
+from primitives.ir.operators import Operators
 from shape_infer import DecompError
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from decomp.rewrite.matching import Match, Matcher, has_attribute, result_of
 from decomp.rewrite.patterns import Variable, trace_pattern
-from primitives import Node
+from primitives import Node, Value
 from primitives.checks import known
-from primitives.op import Op
+from primitives.ir.op import Op
 from shape_infer import Condition, DecompError, ShapeError
 
 
@@ -67,7 +67,7 @@ class Rule:
         #: Which of the root's results the replacement gives; None for all.
         self.result = None if self.pattern is None else self.pattern.result
 
-        offered = list(self.root.signature.parameters) if self.pattern is None else self.pattern.variables()
+        offered = self._names_offered()
         for call in calls:
             unmentioned = [name for name in call.op.attribute_names if name not in call.attrs]
             if loose := [name for name in unmentioned if name not in self._open and name not in call.op.defaults]:
@@ -78,6 +78,9 @@ class Rule:
 
     def __repr__(self) -> str:
         return f"<rule {self.name}, for {self.root.name}>"
+
+    def _names_offered(self) -> list[str]:
+        return list(self.root.signature.parameters) if self.pattern is None else self.pattern.variables()
 
     @property
     def spans_nodes(self) -> bool:
@@ -133,6 +136,33 @@ def rule(
     return lambda replacement: Rule(pattern, replacement, when)
 
 
+class Lowering(Rule):
+    """A rule of ours that spells one op with others, and is traced where it fires.
+
+    So it sees what computes its operands, and all that the graph requires of its sizes: it guards against an empty
+    tensor only where one can be empty. It has to be right wherever its node is, since it adds no requirement. Besides
+    the op's arguments, it may take the `node`.
+    """
+
+    def _names_offered(self) -> list[str]:
+        return [*super()._names_offered(), "node"]
+
+    def match(self, node: Node) -> Match | str:
+        match = Match({**node.arguments, "node": node} if "node" in self._open else node.arguments, (node,))
+        return self._unmet_condition(match) or match
+
+    def fits(self, node: Node) -> bool:
+        return isinstance(self.match(node), Match)
+
+    def only(self, when: Callable[..., Any]) -> Lowering:
+        """The same lowering, under another condition."""
+        return Lowering(self.root, self.replacement.function, when)
+
+
+def lowering(op: Op, /, *, when: Callable[..., Any] | None = None) -> Callable[[Callable[..., Value]], Lowering]:
+    return lambda replacement: Lowering(op, replacement, when)
+
+
 def as_rules(given: Rule | Iterable[Rule] | None) -> tuple[Rule, ...]:
     rules = () if given is None else tuple(given) if isinstance(given, Iterable) else (given,)
     if strangers := [each for each in rules if not isinstance(each, Rule)]:
@@ -149,10 +179,10 @@ def rules_in(module: ModuleType) -> tuple[Rule, ...]:
 
 
 #: The rules that `decompose` always tries, after the caller's.
-STANDING_RULES: list[Rule] = []
+BUILT_IN_RULES: list[Rule] = []
 
 
-def standing(rule: Rule) -> Rule:
+def built_in(rule: Rule) -> Rule:
     """Have `decompose` always try this rule."""
-    STANDING_RULES.append(rule)
+    BUILT_IN_RULES.append(rule)
     return rule

@@ -9,8 +9,8 @@ import numpy as np
 
 from decomp.runtime.machine import expect_memory
 from primitives import DType, Graph, TensorType
-from primitives.op import Array
-from primitives.signature import arguments_by_name
+from primitives.ir.graph import arguments_by_name
+from primitives.ir.types import Array
 from shape_infer import DecompError, ShapeError
 
 

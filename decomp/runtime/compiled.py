@@ -5,16 +5,16 @@ from functools import cache
 from numbers import Integral
 from typing import Any
 
-from decomp.rewrite.decomposition import decompose
+from decomp.decomposition.decomposing import decompose
+from decomp.language.tracing import expect_graph
 from decomp.runtime.calling import gather_inputs
 from decomp.runtime.interpreter import Interpreter
 from decomp.runtime.machine import usable_cores
 from decomp.runtime.native.executable import Executable
 from decomp.runtime.native.toolchain import CompilerError
-from decomp.tracing import expect_graph
 from primitives import Graph
-from primitives.op import Array
-from primitives.signature import Results
+from primitives.ir.results import Results
+from primitives.ir.types import Array
 from shape_infer import DecompError
 
 BACKENDS = ("auto", "native", "numpy")

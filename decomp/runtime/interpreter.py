@@ -7,15 +7,12 @@ from typing import Any
 import numpy as np
 
 from decomp.runtime.machine import expect_memory
-from primitives import Graph, Node, Value
-from primitives.op import Array, IndexOutOfRange, Primitive
-from shape_infer import DecompError, ShapeError, Size, evaluate
-
-#: Their results take no memory of their own.
-_VIEWS = frozenset({"broadcast", "slice", "transpose", "window"})
-
-#: Their results take no memory of their own.
-_VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice", "window", "stop_gradient"})
+from decomp.runtime.stepping import Stepper
+from primitives import DType, Graph, Node
+from primitives.ir.op import Trait
+from primitives.ir.primitive import IndexOutOfRange, Primitive
+from primitives.ir.types import Array
+from shape_infer import DecompError, Shape, ShapeError, Size, evaluate
 
 
 class Interpreter:
@@ -23,13 +20,8 @@ class Interpreter:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        last_uses = {value: node for node in graph.nodes for value in node.inputs}
-        for value in graph.outputs.values():
-            last_uses.pop(value, None)
-        self._dying: dict[Node, list[Value]] = {node: [] for node in graph.nodes}
-        for value, node in last_uses.items():
-            self._dying[node].append(value)
-        computed = (node.output for node in graph.nodes if node.op.name not in _VIEWS)
+        self._stepper = Stepper(graph)
+        computed = (node.output for node in graph.nodes if not node.op.has(Trait.VIEW))
         self._dense_types = {value.type for value in (*computed, *graph.outputs.values())}
 
     def bind_and_run(self, arrays: Sequence[Array]) -> list[Array]:
@@ -40,23 +32,25 @@ class Interpreter:
         self, arrays: Sequence[Array], sizes: Mapping[str, int], observe: Callable[[Node, Array], None] | None = None
     ) -> list[Array]:
         """The outputs, from checked inputs in order. `observe` sees each node's result."""
-        values = dict(zip(self.graph.inputs.values(), arrays))
         memo: dict[Size, Size] = {}
-        for dtype, shape in self._dense_types:
-            expect_memory(math.prod([evaluate(size, sizes, memo) for size in shape]) * dtype.numpy.itemsize)
-        for node in self.graph.nodes:
-            attrs = node.attrs.map_sizes(lambda size: evaluate(size, sizes, memo))
-            if node.op.name not in _VIEWS:
-                elements = math.prod([evaluate(size, sizes, memo) for size in node.output.shape])
-                expect_memory(elements * node.output.dtype.compute.numpy.itemsize)
-            result = values[node.output] = self._evaluate(node, [values[value] for value in node.inputs], attrs)
+
+        def bytes_of(dtype: DType, shape: Shape) -> int:
+            return math.prod([evaluate(size, sizes, memo) for size in shape]) * dtype.numpy.itemsize
+
+        def step(node: Node, operands: Sequence[Array], attrs: Mapping[str, Any]) -> tuple[Array]:
+            if not node.op.has(Trait.VIEW):
+                expect_memory(bytes_of(node.output.dtype.compute, node.output.shape))
+            result = self._evaluate(node, operands, attrs)
             if observe is not None:
                 observe(node, result)
-            for value in self._dying[node]:
-                del values[value]
-        expect_memory(sum(values[value].nbytes for value in self.graph.outputs.values()))
+            return (result,)
+
+        for type in self._dense_types:
+            expect_memory(bytes_of(*type))
+        outputs = self._stepper.run(arrays, sizes, step)
+        expect_memory(sum(output.nbytes for output in outputs))
         try:
-            return [np.array(values[value], order="C") for value in self.graph.outputs.values()]
+            return [np.array(output, order="C") for output in outputs]
         except (MemoryError, ValueError) as error:
             raise DecompError(f"There is not enough memory for the outputs: {error}") from None
 
@@ -74,7 +68,7 @@ class Interpreter:
 
 def index_error(graph: Graph, node: Node, index: int, extent: int) -> ShapeError:
     """The error for a bad index at a gather or scatter_add, with the inputs that the index came from."""
-    names = [name for name in graph.inputs_reaching(node.inputs[1]) if graph.inputs[name].dtype.is_integer]
+    names = [name for name in graph.inputs_reaching(node.operands[1]) if graph.inputs[name].dtype.is_integer]
     error = IndexOutOfRange(index, extent, f", from {' or '.join(names)}," if 0 < len(names) <= 3 else "")
     error.where = node.describe()
     return error

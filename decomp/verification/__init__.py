@@ -9,7 +9,7 @@ from decomp.verification.op_checks import verify_ops
 from decomp.verification.report import Report
 from decomp.verification.rule_checks import verify_rule
 from primitives import Graph
-from primitives.op import Op
+from primitives.ir.op import Op
 from shape_infer import DecompError
 
 __all__ = ["Report", "verify"]

@@ -14,7 +14,8 @@ from decomp.verification.reproducer import element_assertion
 from decomp.verification.rounding import MARGIN, MASKED_ROW, NAN_AT_A_BRANCH, NONFINITE_PRODUCT, TIES_IN_A_SORT, UNIT
 from decomp.verification.subject import Subject
 from primitives import DType
-from primitives.op import Array, IndexOutOfRange
+from primitives.ir.primitive import IndexOutOfRange
+from primitives.ir.types import Array
 from shape_infer import DecompError
 
 #: The first cases, which are small and mostly ordinary, show how large each output typically is.

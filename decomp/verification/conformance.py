@@ -5,17 +5,19 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any, TypeAlias
 
+from decomp.decomposition.decomposing import decompose
+from decomp.decomposition.target import Target, TargetLike
 from decomp.demo import training_step
-from decomp.rewrite.decomposition import decompose
-from decomp.targets import Target, TargetLike
+from decomp.runtime.stepping import Stepper
 from decomp.verification.examples import in_every_dtype
 from decomp.verification.executors import Trial, check_executor
-from decomp.verification.inputs.roles import concrete
 from decomp.verification.inputs.sampler import BRIEF, Effort, expect_seed
 from decomp.verification.report import Check, Report, merged
-from primitives import NAMES, DType, Graph
-from primitives.op import PRIMITIVES, Array, Op
-from primitives.replay import as_results
+from primitives import NAMES, DType, Graph, Node, argsort, cast
+from primitives.ir.op import Op, Trait
+from primitives.ir.primitive import PRIMITIVES
+from primitives.ir.replay import as_results
+from primitives.ir.types import Array
 from shape_infer import DecompError, UnsupportedOpError
 
 #: From a graph to a function of all its inputs, in order, that returns all its outputs.
@@ -62,14 +64,14 @@ def _functions_of(backend: Any) -> Mapping[str, Callable[..., Array]]:
 
 
 def _interpreter(functions: Mapping[str, Callable[..., Array]], graph: Graph) -> Callable[..., Sequence[Array]]:
+    stepper = Stepper(graph)
+
+    def step(node: Node, operands: Sequence[Array | None], attrs: Mapping[str, Any]) -> tuple[Any, ...]:
+        return as_results(functions[node.op.name](*operands, **attrs))
+
     def run(*arrays: Array) -> list[Array]:
         sizes = graph.binder.bind({name: array.shape for name, array in zip(graph.inputs, arrays)})
-        values = dict(zip(graph.inputs.values(), arrays))
-        for node in graph.nodes:
-            attrs = {name: concrete(each, sizes) for name, each in node.attrs.items()}
-            operands = [None if value is None else values[value] for value in node.inputs]
-            values.update(zip(node.outputs, as_results(functions[node.op.name](*operands, **attrs))))
-        return [values[value] for value in graph.outputs.values()]
+        return stepper.run(arrays, sizes, step)
 
     return run
 
@@ -97,7 +99,8 @@ def _check_primitive(op: Op, compiler: Compiler, target: Target, dtypes: Sequenc
 def _dtype_of(graph: Graph) -> DType:
     """The dtype that a primitive's example is in."""
     node = graph.nodes[-1]
-    return node.inputs[0].dtype if node.op.name in ("cast", "less", "equal", "argsort") else node.output.dtype
+    changes_dtype = node.op.has(Trait.COMPARISON) or node.op is cast or node.op is argsort
+    return (node.operands[0] if changes_dtype else node.output).dtype
 
 
 def _check_graph(name: str, graph: Graph, compiler: Compiler, target: Target, seed: int, effort: Effort) -> Check:

@@ -20,7 +20,8 @@ from decomp.verification.reproducer import element_assertion
 from decomp.verification.subgraphs import restricted
 from decomp.verification.widened import Widened, widen
 from primitives import DType, Graph, Node
-from primitives.op import Array, IndexOutOfRange
+from primitives.ir.primitive import IndexOutOfRange
+from primitives.ir.types import Array
 
 Direction: TypeAlias = Mapping[str, Array]
 

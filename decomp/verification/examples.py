@@ -9,7 +9,8 @@ import numpy as np
 from decomp.verification.forward_calls import spec_of
 from decomp.verification.round_trips import round_trip_of_example
 from primitives import DType, Graph
-from primitives.op import Op, Primitive
+from primitives.ir.op import Op
+from primitives.ir.primitive import Primitive
 from shape_infer import DecompError, symbol
 
 Example: TypeAlias = Mapping[str, Any]

@@ -16,7 +16,7 @@ from decomp.verification.report import Check
 from decomp.verification.subgraphs import side_by_side
 from decomp.verification.subject import Subject
 from primitives import DType, Graph
-from primitives.op import Array
+from primitives.ir.types import Array
 from shape_infer import DecompError
 
 #: The native outputs for each trial and case.
@@ -40,7 +40,7 @@ class Trial(NamedTuple):
 
 def check_executor(trial: Trial, check_name: str, executor_name: str, run: Run) -> Check:
     subject, sampler, cases = trial
-    casts = (node for node in subject.trusted.nodes if node.op is p.cast and node.inputs[0].dtype.is_float)
+    casts = (node for node in subject.trusted.nodes if node.op is p.cast and node.operands[0].dtype.is_float)
     if any(node.output.dtype.is_integer for node in casts):  # which integer a NaN becomes is left open
         cases = [case for case in cases if case.style not in NONFINITE]
     comparison = Comparison(subject, subject.trusted_outputs, Oracle(executor_name, run, is_executor=True), DType.F64)

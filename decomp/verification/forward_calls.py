@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from decomp.composite import Composite, signature_of
-from decomp.gradients import MASK, WrittenGradient
+from decomp.language.composite import Composite
+from decomp.language.gradients import MASK, WrittenGradient
+from decomp.language.spec import Spec
+from decomp.language.templates import signature_of
 from decomp.rewrite.rules import ByName
-from decomp.spec import Spec
 from primitives import Node, TensorType, Value
-from primitives.node import Attributes
-from primitives.op import Op
+from primitives.ir.attributes import Attributes
+from primitives.ir.op import Op
 from shape_infer import DecompError, Facts
 
 

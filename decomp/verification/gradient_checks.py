@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from decomp.rewrite.decomposition import decompose
+from decomp.decomposition.decomposing import decompose
 from decomp.verification.differences import Claim, Differences
 from decomp.verification.examination import Judge, Unsettled, Verdict, examine
 from decomp.verification.forward_calls import is_gradient

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from decomp.rewrite.decomposition import decompose
+from decomp.decomposition.decomposing import decompose
 from decomp.runtime.compiled import compile
 from decomp.verification.comparison import Comparison
 from decomp.verification.examination import Judge, examine
@@ -16,7 +16,7 @@ from decomp.verification.report import Check, Culprit, Report, merged
 from decomp.verification.rule_checks import BUILT_IN_RULES, check_rewritten_nodes, is_rewritten
 from decomp.verification.subject import Subject
 from primitives import Graph
-from primitives.op import Array
+from primitives.ir.types import Array
 from shape_infer import Condition
 
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from decomp.rewrite.decomposition import decompose
+from decomp.decomposition.decomposing import decompose
 from decomp.verification.inputs.sampler import Case
 from decomp.verification.report import Culprit
 from decomp.verification.subgraphs import restricted
 from decomp.verification.widened import Widened
 from primitives import Graph, Node
-from primitives.op import Array
+from primitives.ir.types import Array
 from shape_infer import DecompError
 
 _SAME_VALUE = 1e-5

@@ -8,9 +8,9 @@ from importlib.util import find_spec
 from itertools import chain, pairwise
 from typing import NamedTuple
 
-from decomp.composite import COMPOSITES
-from decomp.gradients import MASK
-from decomp.plugins import import_installed_ops
+from decomp.decomposition.plugins import import_installed_ops
+from decomp.language.composite import COMPOSITES
+from decomp.language.gradients import MASK
 from decomp.runtime.compiled import compile
 from decomp.verification import references
 from decomp.verification.comparison import Comparison
@@ -24,8 +24,9 @@ from decomp.verification.oracles import Oracle
 from decomp.verification.report import Check, Report, merged
 from decomp.verification.round_trips import RoundTrip, is_surrogate, round_trip_of_example
 from primitives import DType
-from primitives.builder import Builder
-from primitives.op import PRIMITIVES, Op, Primitive
+from primitives.ir.builder import Builder
+from primitives.ir.op import Op
+from primitives.ir.primitive import PRIMITIVES, Primitive
 from shape_infer import DecompError
 
 _GRAPHS_PER_BUILD = 40

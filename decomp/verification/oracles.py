@@ -12,15 +12,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from decomp.extras import import_extra
-from decomp.files.dg import SUFFIX, load_dg
-from decomp.files.paths import existing_file
+from decomp.dg.files import SUFFIX, load_dg
 from decomp.runtime.compiled import compile
+from decomp.support.extras import import_extra
+from decomp.support.paths import existing_file
 from decomp.verification.inputs.sampler import Case
 from decomp.verification.inputs.values import NONFINITE, Style
 from decomp.verification.widened import widen
 from primitives import DType, Graph
-from primitives.op import Array
+from primitives.ir.types import Array
 from shape_infer import Condition, DecompError, Size, eq, substitute
 
 #: From an array for every input, by name, to the outputs in order; None where it has no opinion.
@@ -150,19 +150,15 @@ def _conditions_of(other: Graph, shapes: Mapping[str, Sequence[Size]]) -> list[C
     """What `other` requires of its sizes, in terms of the shapes that it will be given."""
     if any(len(shapes[name]) != value.ndim for name, value in other.inputs.items()):
         return []
-    ours: dict[str, Size] = {}
-    for each in other.binder.solutions:
-        ours[each.name] = (shapes[each.input][each.axis] - substitute(each.offset, ours)) // substitute(
-            each.scale, ours
-        )
+    ours = other.binder.in_terms_of(shapes)
     pairs = (pair for name, value in other.inputs.items() for pair in zip(value.shape, shapes[name]))
     conditions = [eq(substitute(declared, ours), given) for declared, given in pairs]
     return conditions + [each.condition.map_sizes(lambda size: substitute(size, ours)) for each in other.requirements]
 
 
 def _file(path: Path, graph: Graph) -> Oracle:
-    from decomp.exporters.c.loading import ExportedLibrary
-    from decomp.exporters.runtimes import load_exported
+    from decomp.foreign.c_library import ExportedLibrary
+    from decomp.foreign.runtimes import load_exported
 
     runner = load_exported(path)
     match path.suffix.lower():

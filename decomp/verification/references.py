@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from decomp.exporters import to_torch
-from decomp.extras import import_extra
 from decomp.rewrite.rules import ByName
+from decomp.support.extras import import_extra
 from decomp.verification.forward_calls import spec_of
 from decomp.verification.inputs.roles import concrete
 from decomp.verification.inputs.sizes import Sizes
@@ -17,8 +17,9 @@ from decomp.verification.oracles import Oracle
 from decomp.verification.round_trips import RoundTrip
 from decomp.verification.widened import widen
 from primitives import DType, Value
-from primitives.op import Array, Op
-from primitives.replay import as_results
+from primitives.ir.op import Op
+from primitives.ir.replay import as_results
+from primitives.ir.types import Array
 
 NAME = "PyTorch"
 _PURPOSE = "Comparing with PyTorch"
@@ -60,7 +61,7 @@ def needless_requirement(op: Op, trip: RoundTrip) -> str:
 
 
 def _tensors(trip: RoundTrip, arrays: Mapping[str, Array]) -> dict[str, Any]:
-    from decomp.frontends.torch.arrays import to_tensor
+    from decomp.foreign.torch_arrays import to_tensor
 
     return {name: to_tensor(array).requires_grad_(name in trip.claim.gradients) for name, array in arrays.items()}
 
@@ -77,13 +78,13 @@ def _call(torch: Any, reference: ByName, trip: RoundTrip, tensors: Mapping[str, 
 
 
 def _run_exported(module: Callable[..., Any], arrays: Mapping[str, Array]) -> list[Array]:
-    from decomp.frontends.torch.arrays import to_array, to_tensor
+    from decomp.foreign.torch_arrays import to_array, to_tensor
 
     return list(map(to_array, module(*map(to_tensor, arrays.values()))))
 
 
 def _run(torch: Any, reference: ByName, trip: RoundTrip, arrays: Mapping[str, Array]) -> list[Array | None]:
-    from decomp.frontends.torch.arrays import to_array
+    from decomp.foreign.torch_arrays import to_array
 
     graph, (seeds, gradients), _ = trip
     sizes, tensors = graph.binder.bind({name: array.shape for name, array in arrays.items()}), _tensors(trip, arrays)

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from primitives import Node
-from primitives.op import Array
+from primitives.ir.types import Array
 
 Status = Literal["passed", "failed", "skipped"]
 

@@ -5,18 +5,19 @@ import math
 import textwrap
 import zlib
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from decomp import ops
-from decomp.files.weights import serialize
-from decomp.rewrite.decomposition import decompose
+from decomp.decomposition.decomposing import decompose
+from decomp.support.safetensors_files import serialize
 from primitives import NAMES, Graph
-from primitives.builder import Builder
-from primitives.node import Origin
-from primitives.op import Array
-from primitives.printing import format_graph, stored_arrays
+from primitives.ir.mapping import copy_node, rebuild
+from primitives.ir.node import Origin
+from primitives.ir.printing import format_graph, stored_arrays
+from primitives.ir.types import Array
 
 _MOST_SPELLED_OUT = 200
 _WEIGHTS = "constants.safetensors"
@@ -53,12 +54,9 @@ def _portable(graph: Graph) -> Graph:
     """Without a user's own ops, which another process lacks, and without stored values and origins."""
     if not all(name in NAMES or hasattr(ops, name) for name in graph.op_counts()):
         graph = decompose(graph)
-    with Builder() as builder:
-        values = builder.adopt_inputs(graph)
-        for node in graph.nodes:
-            builder.copy(node, values, Origin())
+    graph = rebuild(graph, partial(copy_node, origin=Origin()))
     requirements = [each._replace(reason="", where="") for each in graph.requirements]
-    return Graph(builder.inputs, builder.nodes, {name: values[x] for name, x in graph.outputs.items()}, requirements)
+    return Graph(graph.inputs, graph.nodes, graph.outputs, requirements)
 
 
 def _array_source(array: Array) -> str:

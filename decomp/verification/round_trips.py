@@ -3,18 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from decomp.autodiff.backpropagation import backpropagate
-from decomp.composite import Composite
-from decomp.gradients import MASK
+from decomp.language.backpropagation import backpropagate
+from decomp.language.composite import Composite
+from decomp.language.gradients import MASK
 from decomp.rewrite.rules import ByName
 from decomp.verification.differences import Claim
 from decomp.verification.forward_calls import forward_call, named_arguments, spec_of, written_gradient_of
 from decomp.verification.subgraphs import standalone, unused_name
 from primitives import DType, Graph, Node, TensorType, Value
-from primitives.builder import Builder
 from primitives.checks import expect_shape
-from primitives.op import Op
-from primitives.replay import as_results
+from primitives.ir.builder import Builder
+from primitives.ir.op import Op
+from primitives.ir.replay import as_results
 from shape_infer import DecompError, Requirement
 
 

@@ -16,7 +16,9 @@ import primitives as p
 from decomp.verification.inputs.sampler import Case
 from decomp.verification.widened import Widened
 from primitives import DType, Node, Value
-from primitives.op import Array, Op, Primitive
+from primitives.ir.op import Op, Trait
+from primitives.ir.primitive import Primitive
+from primitives.ir.types import Array
 
 #: The relative error of one step. Those of f32 and f64 leave room for library functions and other formulas.
 UNIT = {DType.F16: 2.0**-11, DType.BF16: 2.0**-8, DType.F32: 2.0**-21, DType.F64: 2.0**-40}
@@ -65,13 +67,13 @@ def analyse(widened: Widened, case: Case, coarsest: DType = DType.F64) -> Analys
     conventions: set[str] = set()
 
     def observe(node: Node, attrs: Mapping[str, Any], operands: Sequence[Array], result: Array) -> None:
-        incoming = [variances.get(value) for value in node.inputs]
+        incoming = [variances.get(value) for value in node.operands]
         is_varying, dtype = node.output in widened.varying, node.output.dtype
         if is_varying:
             conventions.update(_conventions_met(node, attrs, operands))
             if node.op is p.reduce_max and ((result < _MASKED) & np.isfinite(result)).any():
                 conventions.add(MASKED_ROW)
-        rounds = dtype.is_float and node.op in _ROUNDING
+        rounds = dtype.is_float and _may_round(node.op)
         # A decision that depends on sizes alone is part of the meaning, so it is certain.
         may_differ = is_varying or (dtype.is_float and node.op is not p.floor)
         is_exact = all(each is None for each in incoming)
@@ -83,10 +85,9 @@ def analyse(widened: Widened, case: Case, coarsest: DType = DType.F64) -> Analys
                 precision = max(dtype, coarsest if is_varying else dtype, key=UNIT.__getitem__)
                 variance = variance + np.where(_is_exact(step, precision) & (variance == 0), 0, _own(step, precision))
             if np.any(variance):
-                variances[node.output] = np.where(
-                    np.isfinite(step.result) & (variance > 0), np.fmin(variance, _HUGE), 0
-                )
-        for value in widened.dying[node]:
+                is_uncertain = np.isfinite(step.result) & (variance > 0)
+                variances[node.output] = np.where(is_uncertain, np.fmin(variance, _HUGE), 0)
+        for value in widened.stepper.dying[node]:
             variances.pop(value, None)
 
     with np.errstate(all="ignore"):
@@ -102,7 +103,7 @@ def _as_float(array: Array) -> Array:
 def _conventions_met(node: Node, attrs: Mapping[str, Any], operands: Sequence[Array]) -> list[str]:
     met = []
     decides = node.op in (p.reduce_max, p.argsort) or not node.output.dtype.is_float
-    if decides or node.op in (p.mul, p.matmul, p.convolve, p.where):
+    if decides or node.op.has(Trait.CONTRACTION) or node.op in (p.mul, p.where):
         floats = [x for x in operands if x.dtype.kind == "f"]
         if not all(np.isfinite(x).all() for x in floats):
             if decides and any(np.isnan(x).any() for x in floats):
@@ -175,7 +176,11 @@ _SQUARED_SLOPES: dict[Op, Callable[[Array, Array], Any]] = {
     p.sin: lambda x, out: 1,
     p.cos: lambda x, out: 1,
 }
-_ROUNDING = frozenset[Op]({*_TERMS, *_SQUARED_SLOPES, p.add, p.sub, p.mul, p.div, p.pow, p.sqrt, p.cumprod, p.cast})
+
+
+def _may_round(op: Op) -> bool:
+    is_exact = op is p.floor or op is p.reduce_max
+    return op is p.cast or (op.has(Trait.ARITHMETIC, Trait.ACCUMULATING) and not is_exact)
 
 
 def _moved(step: _Step) -> Array:
@@ -233,7 +238,7 @@ def _compared(step: _Step) -> Array:
 def _truncated(step: _Step) -> Array:
     (x,), (variance,) = step.operands, step.variances
     dtype = step.node.output.dtype
-    if step.node.op is p.cast and (dtype.is_float or (dtype.is_integer and not step.node.inputs[0].dtype.is_float)):
+    if step.node.op is p.cast and (dtype.is_float or (dtype.is_integer and not step.node.operands[0].dtype.is_float)):
         return variance
     edge = np.zeros(()) if dtype is DType.BOOL else x.round()
     return np.asarray(_may_swap(x, edge, variance, np.zeros(())) * (_UNCERTAIN + variance))

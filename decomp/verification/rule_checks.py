@@ -7,8 +7,8 @@ decomposed as usual is cut out and given hard values of its own. That also finds
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 
-from decomp.rewrite.decomposition import decompose, rewrite, rulebook
-from decomp.rewrite.rulebook import Attempt
+from decomp.decomposition.decomposing import decompose, rewrite, rulebook
+from decomp.decomposition.rulebook import Attempt
 from decomp.rewrite.rules import Rule
 from decomp.runtime.compiled import compile
 from decomp.verification.comparison import Comparison
@@ -19,6 +19,7 @@ from decomp.verification.rule_examples import graphs_for
 from decomp.verification.subgraphs import cut_out, inlined, kind_of
 from decomp.verification.subject import Subject
 from primitives import Graph, Node
+from primitives.ir.graph import fingerprint
 from shape_infer import DecompError
 
 BUILT_IN_RULES = "the built-in rules"
@@ -78,15 +79,6 @@ def check_rewrite(name: str, subject: Subject, seed: int, effort: Effort, culpri
     return examine(subject.graph, sampler, sampler.cases(effort), [Judge(name, comparison, locate=lambda _: culprit)])[
         0
     ]
-
-
-def fingerprint(graph: Graph) -> Hashable:
-    """Equal for graphs that compute the same values by the same steps, in whatever order."""
-    keys: dict[object, int] = {None: 0, **{value: hash(name) for name, value in graph.inputs.items()}}
-    for node in graph.nodes:
-        key = hash((node.op, repr(node.attrs.key), *map(keys.__getitem__, node.inputs)))
-        keys.update({value: hash((key, at)) for at, value in enumerate(node.outputs) if value is not None})
-    return tuple(keys[value] for value in graph.outputs.values())
 
 
 def is_rewritten(graph: Graph, trusted: Graph) -> bool:

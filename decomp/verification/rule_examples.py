@@ -11,9 +11,10 @@ from decomp.verification.examples import checked_through, examples_of, in_dtype,
 from decomp.verification.round_trips import round_trip_of_example
 from decomp.verification.subgraphs import standalone
 from primitives import DType, Graph, Node, Value
-from primitives.builder import Builder
-from primitives.op import Op, Primitive
-from primitives.replay import as_results
+from primitives.ir.builder import Builder
+from primitives.ir.op import Op
+from primitives.ir.primitive import Primitive
+from primitives.ir.replay import as_results
 from shape_infer import DecompError
 
 _MOST_COMBINATIONS = 200

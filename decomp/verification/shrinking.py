@@ -7,7 +7,7 @@ import numpy as np
 from decomp.verification.inputs.roles import concrete
 from decomp.verification.inputs.sampler import Case, Sampler
 from decomp.verification.inputs.sizes import Sizes
-from primitives.op import Array
+from primitives.ir.types import Array
 
 #: What each of the two stages may spend, in the units of `Work.cost`.
 _BUDGET = 30_000_000

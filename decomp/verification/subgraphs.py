@@ -1,24 +1,22 @@
 """New graphs made from the nodes of others."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cache, partial
-from typing import Any
 
-from decomp.composite import Composite
+from decomp.language.composite import Composite
+from decomp.language.templates import splice
 from primitives import DType, Graph, Node, TensorType, Value
-from primitives.builder import Builder
-from primitives.node import map_sizes
-from shape_infer import Facts, Requirement, ShapeError, Size, Sym, substitute, symbol, symbols_in
+from primitives.ir.attributes import map_sizes, resized
+from primitives.ir.builder import Builder, ValueMap
+from primitives.ir.graph import live_nodes
+from primitives.ir.mapping import copy_node, map_nodes, rebuild
+from primitives.ir.node import Slots
+from shape_infer import Facts, Requirement, ShapeError, Sym, substitute, symbol, symbols_in
 
 
 def restricted(graph: Graph, outputs: Mapping[str, Value]) -> Graph:
     """The part of `graph` that computes these of its values."""
-    needed = {value.node for value in outputs.values()}
-    for node in reversed(graph.nodes):
-        if node in needed:
-            needed.update(value.node for value in node.inputs if value is not None)
-    nodes = [node for node in graph.nodes if node in needed]
-    return Graph(graph.inputs, nodes, outputs, graph.requirements, graph.stored)
+    return Graph(graph.inputs, live_nodes(graph.nodes, outputs.values()), outputs, graph.requirements, graph.stored)
 
 
 def distinct_nodes(graph: Graph) -> list[tuple[int, Node]]:
@@ -35,15 +33,16 @@ def kind_of(node: Node) -> Hashable:
 
 def cut_out(graph: Graph, nodes: Sequence[Node]) -> Graph:
     """Some nodes as a graph of their own. Its outputs are the last node's, and what the nodes read are its inputs."""
+    computed = {value for node in nodes for value in node.results}
     with Builder() as builder:
-        values: dict[Value | None, Value | None] = {None: None}
+        values = ValueMap()
         for node in nodes:
             for position, value in enumerate(node.inputs):
-                if value not in values:
+                if value is not None and value not in computed and value not in values:
                     name = node.op.input_names[position] if position < len(node.op.input_names) else "part"
                     values[value] = builder.input(unused_name(name, builder.inputs), value.type)
-            builder.copy(node, values, node.origin._replace(group=None))
-    outputs = {f"out{at}": new for at, value in enumerate(nodes[-1].outputs) if (new := values[value]) is not None}
+        map_nodes(nodes, values, lambda node, values: copy_node(node, values, node.origin._replace(group=None)))
+    outputs = {f"out{at}": values[value] for at, value in enumerate(nodes[-1].outputs) if value is not None}
     return standalone(builder.finish(outputs), graph.requirements)
 
 
@@ -54,45 +53,26 @@ def side_by_side(graphs: Sequence[Graph]) -> Graph:
         for number, graph in enumerate(graphs):
             renamed = {name: symbol(f"{number}.{name}") for name in graph.size_names}
             rename = cache(partial(substitute, values=renamed))
-            values: dict[Value | None, Value | None] = {None: None}
+            values = ValueMap()
             for name, value in graph.inputs.items():
-                values[value] = builder.input(f"{number}.{name}", _with_sizes(value, rename))
+                values[value] = builder.input(f"{number}.{name}", resized(value.type, rename))
             for condition, reason, where in graph.requirements:
                 builder.facts.require(condition.map_sizes(rename), reason, where)
-            for node in graph.nodes:
-                types = [_with_sizes(value, rename) for value in node.outputs]
-                operands = tuple(values[value] for value in node.inputs)
-                values.update(
-                    zip(node.outputs, builder.emit(node.op, operands, node.attrs.map_sizes(rename), types, node.origin))
-                )
-            outputs |= {
-                f"{number}.{name}": new for name, value in graph.outputs.items() if (new := values[value]) is not None
-            }
+            map_nodes(graph.nodes, values, partial(copy_node, resize=rename))
+            outputs |= {f"{number}.{name}": values[value] for name, value in graph.outputs.items()}
     return builder.finish(outputs)
-
-
-def _with_sizes(value: Value, change: Callable[[Sym], Size]) -> TensorType:
-    return TensorType(value.dtype, map_sizes(value.shape, change))
 
 
 def inlined(graph: Graph) -> Graph:
     """`graph` with each composite op replaced by its body, and no pattern rule or simplification."""
 
-    def inline(body: Graph, values: dict[Any, Any]) -> None:
-        for node in body.nodes:
-            if not isinstance(node.op, Composite):
-                builder.copy(node, values)
-                continue
-            template = node.op.template_of(node, Facts()).graph
-            inner: dict[Any, Any] = {None: None}
-            inner |= {value: values[node.inputs[int(at)]] for at, value in template.inputs.items()}
-            inline(template, inner)
-            values.update({node.outputs[int(at)]: inner[value] for at, value in template.outputs.items()})
+    def inline(node: Node, values: ValueMap) -> Slots:
+        if not isinstance(node.op, Composite):
+            return copy_node(node, values)
+        results = splice(node.op.template_of(node, Facts()).graph, values.of(node.inputs), inline)
+        return tuple(map(results.get, range(len(node.outputs))))
 
-    with Builder() as builder:
-        outer = builder.adopt_inputs(graph)
-        inline(graph, outer)
-    return builder.finish({name: outer[value] for name, value in graph.outputs.items()})
+    return rebuild(graph, inline)
 
 
 def unused_name(name: str, taken: Iterable[str]) -> str:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 
-from decomp.rewrite.decomposition import decompose
+from decomp.decomposition.decomposing import decompose
 from decomp.runtime.interpreter import Interpreter
 from decomp.verification.inputs.sampler import Case
 from decomp.verification.oracles import Oracle
 from decomp.verification.rounding import analyse
 from decomp.verification.widened import Widened
 from primitives import DType, Graph
-from primitives.op import Array
+from primitives.ir.types import Array
 from shape_infer import DecompError
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 
 import decomp
-from decomp.exporters.runtimes import load_exported
-from decomp.frontends.torch.arrays import to_array, to_tensor
+from decomp.foreign.runtimes import load_exported
+from decomp.foreign.torch_arrays import to_array, to_tensor
 
 #: The routes that keep sizes dynamic, and then all of them.
 DYNAMIC = ["onnxruntime", "xla", "fx"]

@@ -9,7 +9,7 @@ import torch
 import decomp
 import primitives as p
 from decomp import ops
-from decomp.targets import Target
+from decomp.decomposition.target import Target
 from shape_infer import floor_scale, le
 from tests.exporters.routes import ALL, DYNAMIC, exported, run
 

@@ -8,8 +8,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import decomp
 import primitives as p
-from decomp.frontends.torch.arrays import to_tensor
-from primitives.builder import Builder
+from decomp.foreign.torch_arrays import to_tensor
+from primitives.ir.builder import Builder
 from tests.random_graphs import primitive_graph, random_arrays, random_sizes
 
 

@@ -7,8 +7,8 @@ import pytest
 import decomp
 import primitives as p
 from decomp import ops
-from decomp.exporters.runtimes import load_exported
-from primitives.builder import Builder
+from decomp.foreign.runtimes import load_exported
+from primitives.ir.builder import Builder
 
 
 @pytest.fixture

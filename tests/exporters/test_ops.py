@@ -5,7 +5,7 @@ from functools import lru_cache
 import pytest
 
 from decomp import ops
-from decomp.composite import COMPOSITES
+from decomp.language.composite import COMPOSITES
 from decomp.verification.examples import examples_of, in_dtype
 from decomp.verification.executors import Trial, check_executor
 from decomp.verification.inputs.sampler import Effort

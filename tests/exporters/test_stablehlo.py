@@ -6,8 +6,8 @@ from jaxlib.mlir import ir
 import decomp
 import primitives
 from decomp import ops
-from decomp.exporters.runtimes import load_exported
-from primitives.builder import Builder
+from decomp.foreign.runtimes import load_exported
+from primitives.ir.builder import Builder
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ import pytest
 
 import decomp
 from shape_infer import evaluate
-from tests.files.test_fuzzing import as_bytes, mutate
+from tests.dg.test_fuzzing import as_bytes, mutate
 from tests.frontends.onnx.node_cases import in_form, node_cases
 from tests.frontends.paddle.sample import SAMPLE, WEIGHTS
 from tests.frontends.paddle.test_ops import CASES, saved_case

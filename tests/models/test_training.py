@@ -8,7 +8,7 @@ import torch
 
 import decomp
 import primitives
-from decomp.exporters.runtimes import load_exported
+from decomp.foreign.runtimes import load_exported
 from tests.models.architectures import ARCHITECTURES
 from tests.models.zoo import ZOO, eager_step
 

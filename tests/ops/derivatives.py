@@ -7,7 +7,7 @@ import torch
 
 import decomp
 from primitives import TensorType, reduce_sum
-from primitives.replay import as_results, replay
+from primitives.ir.replay import as_results, replay
 from tests.ops.comparing import assert_equal_arrays
 
 

@@ -5,7 +5,7 @@ import inspect
 import pytest
 
 from decomp import ops
-from decomp.composite import COMPOSITES
+from decomp.language.composite import COMPOSITES
 from tests.ops.calls import FORWARD
 
 CONV = "stride=1, padding=0, dilation=1, groups=1, transposed=False, output_padding=0"

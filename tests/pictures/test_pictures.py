@@ -16,8 +16,8 @@ from decomp.pictures import MAX_INLINE_NODES
 from decomp.pictures.dot import to_dot
 from decomp.pictures.svg import to_svg
 from primitives import DType, TensorType
-from primitives.builder import Builder
-from primitives.node import Origin
+from primitives.ir.builder import Builder
+from primitives.ir.node import Origin
 from shape_infer import symbol
 from tests.random_graphs import random_graph
 

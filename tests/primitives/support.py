@@ -3,7 +3,7 @@
 import numpy as np
 
 from primitives import Value
-from primitives.builder import Builder
+from primitives.ir.builder import Builder
 from shape_infer import evaluate
 
 

@@ -7,8 +7,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import primitives as p
-from primitives.builder import current_builder
-from primitives.op import PRIMITIVES
+from primitives.ir.builder import current_builder
+from primitives.ir.primitive import PRIMITIVES
+from primitives.ops.movement import with_size
 from shape_infer import evaluate, parse_size
 from tests.primitives.support import build, f64, run, run_all
 
@@ -50,7 +51,7 @@ def assert_gradients_match_finite_differences(function, types, points):
 
 def wrapped(x, count, axis):
     """Indices into `axis` that repeat, `count` of them."""
-    shape = p.movement.with_size(x.shape, axis, count)
+    shape = with_size(x.shape, axis, count)
     return p.broadcast(p.arrays.positions(shape, axis) * 2 % x.shape[axis], shape)
 
 

@@ -6,8 +6,8 @@ import pytest
 import decomp
 from decomp import ops
 from primitives import constant
-from primitives.builder import Builder
 from primitives.checks import require
+from primitives.ir.builder import Builder
 from shape_infer import le
 
 

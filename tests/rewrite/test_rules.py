@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 import decomp
 import primitives as p
 from decomp import DecompError, ShapeError, UnsupportedOpError, decompose, ops, rule, trace
-from decomp.rewrite.rules import STANDING_RULES
+from decomp.rewrite.rules import BUILT_IN_RULES
 from primitives.checks import require
 from shape_infer import eq, ge
 
@@ -188,7 +188,7 @@ def test_a_pattern_does_not_swallow_a_kept_op():
 
 def test_a_built_in_pattern_does_not_bypass_a_users_rule_for_an_op_inside_it(monkeypatch):
     shortcut = rule(lambda x: ops.amax(exponential(x)))(lambda x: exponential(p.reduce_max(x)))
-    monkeypatch.setattr("decomp.rewrite.rulebook.STANDING_RULES", [*STANDING_RULES, shortcut])
+    monkeypatch.setattr("decomp.decomposition.rulebook.BUILT_IN_RULES", [*BUILT_IN_RULES, shortcut])
     graph = trace(lambda x: ops.amax(exponential(x)), x="f64[3]")
     assert [node.op.name for node in decompose(graph).nodes] == ["reduce_max", "exp"]
     assert run(decompose(graph, rules=[rule(exponential)(lambda x: -x)]), [1, 2, 3])[0] == -1

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 import decomp
 import primitives as p
 from decomp import DecompError, ShapeError
-from primitives.builder import Builder
+from primitives.ir.builder import Builder
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 

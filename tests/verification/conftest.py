@@ -1,6 +1,6 @@
 import pytest
 
-from decomp.composite import COMPOSITES
+from decomp.language.composite import COMPOSITES
 
 
 @pytest.fixture(autouse=True)

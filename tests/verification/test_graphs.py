@@ -9,7 +9,7 @@ import torch
 import decomp
 import primitives as p
 from decomp import demo, ops
-from primitives.builder import Builder
+from primitives.ir.builder import Builder
 from tests.models.zoo import ZOO
 
 

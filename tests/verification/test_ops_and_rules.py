@@ -7,8 +7,8 @@ import pytest
 import decomp
 import primitives as p
 from decomp import ops
+from decomp.language.spec import checked
 from decomp.runtime.native.executable import Executable
-from decomp.spec import checked
 from decomp.testing import assert_verified
 from decomp.verification.examples import examples_of
 from decomp.verification.executors import Trial

@@ -10,7 +10,7 @@ loading     builds a written file and calls it, to verify it
 from pathlib import Path
 
 from decomp.exporters.c.interface import Interface
-from decomp.files.atomic import replacing
+from decomp.support.atomic import replacing
 from primitives import Graph
 
 

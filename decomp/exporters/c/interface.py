@@ -7,15 +7,15 @@ from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
+from decomp.codegen.c.program import Program
+from decomp.codegen.c.sizes import SizeWriter
+from decomp.codegen.c.text import comment, indented
 from decomp.exporters.c.literals import array_definition, string
 from decomp.exporters.c.names import argument_names, in_ascii, library_name
 from decomp.exporters.c.runtime import runtime_for
 from decomp.runtime.calling import as_input
-from decomp.runtime.native.c_program import Program
-from decomp.runtime.native.c_sizes import SizeWriter
-from decomp.runtime.native.c_text import comment, indented
 from primitives import DType, Graph, TensorType, Value
-from primitives.op import Array
+from primitives.ir.types import Array
 from shape_infer import Condition, FormatError, ShapeError
 
 _ELEMENTS = {

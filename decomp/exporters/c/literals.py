@@ -5,9 +5,9 @@ import textwrap
 
 import numpy as np
 
-from decomp.runtime.native.c_text import STORED_AS, literal, table
+from decomp.codegen.c.text import STORED_AS, literal, table
 from primitives import DType
-from primitives.op import Array
+from primitives.ir.types import Array
 
 #: A larger array is written as a string of its bytes, which compilers read ten times as fast, in far less memory.
 _MOST_NUMBERS = 4096

@@ -2,7 +2,7 @@
 
 import re
 
-from decomp.runtime.native.c_program import Program
+from decomp.codegen.c.program import Program
 from decomp.runtime.native.toolchain import INCLUDE
 
 _INCLUSION = re.compile(r'^#include "(.+)".*\n', re.MULTILINE)

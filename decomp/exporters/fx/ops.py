@@ -1,49 +1,41 @@
-"""Each op in ATen: the lowerings that come first, and the spelling of what they leave."""
+"""Each op in ATen."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch.fx import Node
 
 import primitives as p
-from decomp.exporters import instructions as i
 from decomp.exporters.fx.writer import Writer, aten, torch_dtype
-from decomp.exporters.lowering import arithmetic, convolution, movement, widening, windows
 from decomp.exporters.spellings import Spellings
+from decomp.lowerings import instructions as i
 from primitives import DType, Value
-from primitives.contractions import Pairs
-from primitives.op import Array
-from primitives.types import F32, F64, I32, I64
-from primitives.windows import Steps
+from primitives.ir.op import Op, Trait
+from primitives.ir.primitive import primitives_with
+from primitives.ir.types import I32, I64, Array
+from primitives.ops.contractions import Pairs
+from primitives.ops.windows import Steps
 from shape_infer import Shape, Size, maximum
 
-LOWERINGS = [
-    arithmetic.any_as_maximum,
-    widening(arithmetic.HALVES, p.cumsum, p.cumprod, p.scatter_add, p.fold, p.convolve),
-    arithmetic.less_or_equal,
-    arithmetic.negation,
-    arithmetic.cast_in_two_steps,
-    arithmetic.flooring_division,
-    arithmetic.uniform_as_hash,
-    movement.slice_then_reverse,
-    movement.pad_then_crop,
-    movement.gather_whole_rows,
-    movement.scatter_whole_rows,
-    windows.window_by_axes,
-    windows.fold_by_axes,
-    convolution.convolving([F32, F64], max_rank=3),
-    convolution.input_dilation_as_transposed,
-]
-
 SPELLINGS = Spellings()
-SPELLINGS.one_to_one(
-    {name: getattr(aten, name).default for name in ("exp", "log", "sqrt", "tanh", "erf", "sin", "cos", "atan", "floor")}
-    | {name: getattr(aten, name).Tensor for name in ("add", "sub", "mul", "div")}
-    | {p.pow: aten.pow.Tensor_Tensor, p.less: aten.lt.Tensor, p.equal: aten.eq.Tensor, p.where: aten.where.self}
-    | {i.less_equal: aten.le.Tensor, i.logical_not: aten.logical_not.default, i.bit_xor: aten.bitwise_xor.Tensor}
-    | {p.stop_gradient: aten.detach.default, p.matmul: aten.matmul.default},
-    lambda function, w, out, *inputs: w.op(function, *inputs),
-)
+_IN_ATEN: dict[Op, Any] = {
+    **{op: getattr(aten, op.name).default for op in primitives_with(Trait.ARITHMETIC) if len(op.input_names) == 1},
+    p.add: aten.add.Tensor,
+    p.sub: aten.sub.Tensor,
+    p.mul: aten.mul.Tensor,
+    p.div: aten.div.Tensor,
+    p.pow: aten.pow.Tensor_Tensor,
+    p.less: aten.lt.Tensor,
+    p.equal: aten.eq.Tensor,
+    p.where: aten.where.self,
+    p.stop_gradient: aten.detach.default,
+    p.matmul: aten.matmul.default,
+    i.less_equal: aten.le.Tensor,
+    i.logical_not: aten.logical_not.default,
+    i.bit_xor: aten.bitwise_xor.Tensor,
+}
+SPELLINGS.one_to_one(_IN_ATEN, lambda function, w, out, *inputs: w.op(function, *inputs))
 SPELLINGS.one_to_one(
     {p.cumsum: aten.cumsum.default, p.cumprod: aten.cumprod.default},
     lambda function, w, out, x, axis: w.op(function, x, axis, dtype=torch_dtype(x.dtype)),

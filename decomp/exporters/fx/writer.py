@@ -13,9 +13,9 @@ import torch
 from torch import fx, nn
 
 from decomp.exporters.sizes import Operation, SizeWriter
-from decomp.frontends.torch.arrays import to_tensor
+from decomp.foreign.torch_arrays import to_tensor
 from primitives import DType, Graph, Value
-from primitives.op import Array
+from primitives.ir.types import Array
 from shape_infer import Condition, Size
 
 aten = torch.ops.aten

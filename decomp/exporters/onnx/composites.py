@@ -6,7 +6,7 @@ from decomp import ops
 from decomp.exporters.onnx.writer import Writer
 from decomp.exporters.spellings import Spellings, in_f32, on_floats, on_integers
 from primitives import Node, Value
-from primitives.op import Op
+from primitives.ir.op import Op
 from shape_infer import Size
 
 

@@ -8,13 +8,15 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from decomp.exporters.lowering import lower, with_implicit_broadcasts
-from decomp.exporters.onnx.ops import LOWERINGS, SPELLINGS
-from decomp.exporters.onnx.writer import ELEMENT_TYPES, Writer
+from decomp.exporters.broadcasts import with_implicit_broadcasts
+from decomp.exporters.onnx.backend import BACKEND
+from decomp.exporters.onnx.ops import SPELLINGS
+from decomp.exporters.onnx.writer import Writer
 from decomp.exporters.sizes import size_label
-from decomp.files.atomic import replacing
+from decomp.foreign.onnx_types import ELEMENT_TYPES
+from decomp.support.atomic import replacing
 from primitives import Graph, Value
-from primitives.op import Array
+from primitives.ir.types import Array
 from shape_infer import DecompError
 
 OPSET, OPSET_OF_CUMPROD = 21, 26
@@ -30,7 +32,7 @@ def write_model(graph: Graph, path: Path) -> None:
     if not graph.outputs:
         raise DecompError("An ONNX model needs an output, but this graph has none.")
     _check_names(graph)
-    writer = _write_nodes(with_implicit_broadcasts(lower(graph, LOWERINGS)))
+    writer = _write_nodes(with_implicit_broadcasts(BACKEND.lower(graph)))
     read = {name for node in writer.nodes for name in node.inputs}
     arrays = {**graph.stored, **{name: array for name, array in writer.constants.items() if name in read}}
     model = _model(graph, writer)
@@ -64,7 +66,7 @@ def _text(text: str) -> str:
 def _write_nodes(graph: Graph) -> Writer:
     writer = Writer(graph)
     for node in graph.nodes:
-        writer.names[node.output] = SPELLINGS[node.op.name](writer, node.output, *node.inputs, **node.attrs)
+        writer.names[node.output] = SPELLINGS.write(writer, node)
         if node.output.dtype.is_integer and not writer.unchecked.isdisjoint(node.inputs):
             writer.unchecked.add(node.output)
     writer.name_outputs(graph.output_names, graph.outputs.values())

@@ -1,4 +1,4 @@
-"""Each op in ONNX: the lowerings that come first, and the spelling of what they leave."""
+"""Each op in ONNX."""
 
 import math
 from collections.abc import Sequence
@@ -6,78 +6,26 @@ from collections.abc import Sequence
 import numpy as np
 
 import primitives as p
-from decomp.exporters import instructions as i
-from decomp.exporters.lowering import (
-    arithmetic,
-    convolution,
-    in_float64,
-    lowers,
-    movement,
-    operands_of,
-    widening,
-    windows,
-)
 from decomp.exporters.onnx import composites
-from decomp.exporters.onnx.writer import UINT32, Writer
+from decomp.exporters.onnx.writer import Writer
 from decomp.exporters.spellings import Spellings
-from decomp.targets.lowerings.arithmetic import atan_by_polynomial, erf_by_polynomial
-from decomp.targets.lowerings.contractions import sum_by_matmul
+from decomp.foreign.onnx_types import UINT32
+from decomp.lowerings import instructions as i
 from primitives import DType, Value
-from primitives.contractions import Pairs
-from primitives.movement import with_size
-from primitives.op import Array
-from primitives.types import BF16, BOOL, F32, I8, I32, I64, U8
-from primitives.windows import Steps
+from primitives.ir.op import Trait
+from primitives.ir.primitive import primitives_with
+from primitives.ir.types import BF16, BOOL, F32, I32, I64, Array
+from primitives.ops.contractions import Pairs
+from primitives.ops.movement import with_size
+from primitives.ops.windows import Steps
 from shape_infer import Shape, Size, ceil_divide
 
 _SUM_BLOCK = 4096
 
 
-@lowers(p.reduce_sum)
-def exact_integer_sum(x: Value, axes: Sequence[int]) -> Value | None:
-    """ONNX Runtime sums integers as floats, which is exact only for those that were widened to i64."""
-    widened = any(not source.dtype.is_float for source in operands_of(p.cast, x))
-    return sum_by_matmul.replacement.function(x, axes) if x.dtype is I64 and not widened else None
-
-
-@lowers(p.where)
-def where_as_logic(condition: Value, x: Value, y: Value) -> Value | None:
-    return (condition & x) | (~condition & y) if x.dtype is BOOL else None
-
-
-_FUNCTIONS = (p.exp, p.log, p.sqrt, p.tanh, p.erf, p.sin, p.cos, p.atan, p.floor)
-_ARITHMETIC = (p.add, p.sub, p.mul, p.div, p.pow, p.less, p.equal, p.where, i.less_equal)
-_ALONG_AXES = (p.reduce_sum, p.reduce_max, p.cumsum, p.cumprod, p.argsort, p.scatter_add, p.fold, p.matmul, p.convolve)
-
-LOWERINGS = [
-    arithmetic.any_as_maximum,
-    widening(arithmetic.HALVES, *_FUNCTIONS, *_ARITHMETIC, *_ALONG_AXES, p.pad, *composites.KEPT),
-    widening({BOOL: U8}, p.less, i.less_equal, p.reduce_max),
-    widening({I8: I32, U8: I32}, p.cumsum, p.cumprod, p.matmul),
-    widening({I8: I64, U8: I64, I32: I64}, p.reduce_sum),
-    arithmetic.less_or_equal,
-    arithmetic.negation,
-    arithmetic.cast_in_two_steps,
-    arithmetic.flooring_division,
-    arithmetic.power_by_squaring,
-    arithmetic.uniform_as_hash,
-    exact_integer_sum,
-    where_as_logic,
-    in_float64(erf_by_polynomial),
-    in_float64(atan_by_polynomial),
-    movement.slice_then_reverse,
-    movement.pad_then_crop,
-    movement.gather_whole_rows,
-    windows.window_by_axes,
-    windows.fold_by_axes,
-    convolution.weight_gradient_by_positions,
-    convolution.convolving([F32]),
-    convolution.input_dilation_as_transposed,
-]
-
 SPELLINGS = Spellings(composites.SPELLINGS)
 SPELLINGS.one_to_one(
-    {op: op.name.capitalize() for op in (*_FUNCTIONS, p.sub, p.div, p.pow, p.less, p.equal, p.where)}
+    {op: op.name.capitalize() for op in (*primitives_with(Trait.ARITHMETIC, Trait.COMPARISON), p.where)}
     | {p.matmul: "MatMul", i.less_equal: "LessOrEqual", i.logical_not: "Not", i.truncated_div: "Div"}
     | {i.bit_xor: "BitwiseXor"},
     lambda op_type, w, out, *inputs: w.op(op_type, *inputs),

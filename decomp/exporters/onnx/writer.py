@@ -8,14 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from decomp.exporters.sizes import Operation, SizeWriter
+from decomp.foreign.onnx_types import ELEMENT_TYPES
 from primitives import DType, Graph, Value
-from primitives.op import Array
-from primitives.types import BF16, BOOL, F16, F32, F64, I8, I32, I64, U8
+from primitives.ir.types import F64, I64, Array
 from shape_infer import Condition, Size, Sym
-
-#: The numbers of `TensorProto.DataType`.
-ELEMENT_TYPES = {F32: 1, U8: 2, I8: 3, I32: 6, I64: 7, BOOL: 9, F16: 10, F64: 11, BF16: 16}
-UINT32 = 12
 
 _ARITHMETIC = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "minimum": "Min", "maximum": "Max"}
 

@@ -2,31 +2,37 @@
 
 import primitives as p
 from decomp import ops
-from decomp.exporters.instructions import opaque
-from decomp.exporters.lowering import Lowering, operands_of, unbroadcast
-from decomp.rewrite.algebra import made_by, scalar_of
+from decomp.lowerings.instructions import opaque
+from decomp.rewrite.algebra import made_by, operands_of, scalar_of, unbroadcast
+from decomp.rewrite.rules import lowering
 from primitives import Node, Value
 
 
-def _before_rounding(node: Node) -> Value | None:
+def _rounds_a_quotient(node: Node, x: Value) -> bool:
     """XLA multiplies by a divisor's reciprocal, after which 49 / 49 rounds down to 0."""
-    division = operands_of(p.div, node.inputs[0])
-    if not division or made_by(opaque, division[1]) or (node.op is p.cast and node.output.dtype.is_float):
-        return None
-    result: Value = node.op.build(division[0] / opaque(division[1]), **node.attrs)
+    division = operands_of(p.div, x)
+    rounds = not (node.op is p.cast and node.output.dtype.is_float)
+    return rounds and bool(division) and not made_by(opaque, division[1])
+
+
+def _hide_the_divisor(node: Node, x: Value) -> Value:
+    dividend, divisor = operands_of(p.div, x)
+    result: Value = node.op.build(dividend / opaque(divisor), **node.attrs)
     return result
 
 
-def _between_constants(node: Node) -> Value | None:
+def _adds_a_second_constant(x: Value, y: Value) -> bool:
     """XLA joins the constants of `(x + 1) - 1`, which defeats a compensated formula."""
-    earlier = [each for op in (p.add, p.sub) for operand in node.inputs for each in operands_of(op, operand)]
-    if not (node.output.dtype.is_float and any(map(scalar_of, node.inputs)) and any(map(scalar_of, earlier))):
-        return None
-    result: Value = node.op.build(*(opaque(unbroadcast(x)) if scalar_of(x) else x for x in node.inputs))
+    earlier = [each for op in (p.add, p.sub) for operand in (x, y) for each in operands_of(op, operand)]
+    return x.dtype.is_float and any(map(scalar_of, (x, y))) and any(map(scalar_of, earlier))
+
+
+def _hide_the_constant(node: Node) -> Value:
+    result: Value = node.op.build(*(opaque(unbroadcast(x)) if scalar_of(x) else x for x in node.operands))
     return result
 
 
 BARRIERS = [
-    Lowering([p.floor, ops.ceil, ops.round, p.cast], _before_rounding),
-    Lowering([p.add, p.sub], _between_constants),
+    *(lowering(op, when=_rounds_a_quotient)(_hide_the_divisor) for op in (p.floor, ops.ceil, ops.round, p.cast)),
+    *(lowering(op, when=_adds_a_second_constant)(_hide_the_constant) for op in (p.add, p.sub)),
 ]

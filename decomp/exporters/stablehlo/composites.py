@@ -6,7 +6,7 @@ from decomp import ops
 from decomp.exporters.spellings import Spellings, in_f32, on_floats, on_integers
 from decomp.exporters.stablehlo.writer import Tensor, Writer
 from primitives import Node, Value
-from primitives.op import Op
+from primitives.ir.op import Op
 
 _IN_ANY_FLOAT: dict[Op, str] = {ops.maximum: "maximum", ops.minimum: "minimum", ops.sigmoid: "logistic"}
 _IN_ANY_FLOAT |= {ops.ceil: "ceil", ops.round: "round_nearest_even"}

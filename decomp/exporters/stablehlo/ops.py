@@ -1,4 +1,4 @@
-"""Each op in StableHLO: the lowerings that come first, and the spelling of what they leave.
+"""Each op in StableHLO.
 
 An op whose sizes are all static is written in its static form, so that a module with every size fixed has no other.
 """
@@ -6,65 +6,28 @@ An op whose sizes are all static is written in its static form, so that a module
 from collections.abc import Sequence
 
 import primitives as p
-from decomp.exporters import instructions as i
-from decomp.exporters.lowering import arithmetic, convolution, in_float64, movement, sines, widening, windows
-from decomp.exporters.sizes import is_static
 from decomp.exporters.spellings import Spellings
 from decomp.exporters.stablehlo import composites
-from decomp.exporters.stablehlo.barriers import BARRIERS
 from decomp.exporters.stablehlo.writer import Tensor, Writer, integers, type_text
-from decomp.targets.lowerings.arithmetic import atan_by_polynomial, tanh_by_exp
+from decomp.lowerings import instructions as i
 from primitives import DType, TensorType, Value
-from primitives.contractions import Pairs
-from primitives.movement import with_size
-from primitives.op import Array, Op
-from primitives.types import BF16, BOOL, F32, F64, I32, I64, U8
-from primitives.windows import Steps
+from primitives.ir.op import Op
+from primitives.ir.types import BF16, BOOL, F32, I64, Array
+from primitives.ops.contractions import Pairs
+from primitives.ops.movement import with_size
+from primitives.ops.windows import Steps
 from shape_infer import Shape, Size, maximum, minimum
+from shape_infer.size import is_static
 
-_FUNCTIONS: dict[Op, str] = {p.exp: "exponential", p.log: "log", p.sqrt: "sqrt", p.tanh: "tanh", p.erf: "chlo.erf"}
-_FUNCTIONS |= {p.sin: "sine", p.cos: "cosine", p.floor: "floor", p.pow: "power"}
-_ACCUMULATING = (p.reduce_sum, p.cumsum, p.cumprod, p.scatter_add, p.fold, p.matmul, p.convolve)
-
-LOWERINGS = [
-    arithmetic.any_as_maximum,
-    widening(arithmetic.HALVES, *_FUNCTIONS, p.atan, *composites.KEPT, *_ACCUMULATING),
-    widening({BF16: F32}, p.add, p.sub, p.mul, p.div),
-    widening({U8: I32}, p.cumsum, p.cumprod, i.reverse),
-    *BARRIERS,
-    arithmetic.less_or_equal,
-    arithmetic.negation,
-    arithmetic.cast_in_two_steps,
-    arithmetic.flooring_division,
-    arithmetic.power_by_squaring,
-    arithmetic.uniform_as_hash,
-    movement.slice_then_reverse,
-    movement.pad_then_crop,
-    movement.gather_whole_rows,
-    movement.gather_from_flat,
-    movement.scatter_whole_rows,
-    movement.scatter_into_flat,
-    windows.window_by_axes,
-    windows.fold_by_axes,
-    convolution.convolving([F32, F64], max_rank=3),
-]
-#: IREE, which takes only static modules, cannot link these float64 functions, and is careless with the rest.
-STATIC_LOWERINGS = [
-    in_float64(tanh_by_exp),
-    in_float64(atan_by_polynomial),
-    sines.sin_by_series,
-    sines.cos_by_series,
-    arithmetic.power_of_magnitude,
-    convolution.grouped_dilation_as_matmul,
-]
+_RENAMED: dict[Op, str] = {
+    p.exp: "exponential", p.log: "log", p.sqrt: "sqrt", p.tanh: "tanh", p.erf: "chlo.erf", p.sin: "sine",
+    p.cos: "cosine", p.floor: "floor", p.pow: "power", p.sub: "subtract", p.div: "divide", p.where: "select",
+    i.truncated_div: "divide", i.logical_not: "not", i.bit_xor: "xor", i.opaque: "optimization_barrier",
+    i.unsigned_pow: "power",
+}  # fmt: skip
 
 SPELLINGS = Spellings(composites.SPELLINGS)
-SPELLINGS.one_to_one(
-    _FUNCTIONS
-    | {p.sub: "subtract", p.div: "divide", p.where: "select", i.truncated_div: "divide"}
-    | {i.logical_not: "not", i.bit_xor: "xor", i.opaque: "optimization_barrier", i.unsigned_pow: "power"},
-    lambda name, w, out, *inputs: w.op(name, out.type, *inputs),
-)
+SPELLINGS.one_to_one(_RENAMED, lambda name, w, out, *inputs: w.op(name, out.type, *inputs))
 SPELLINGS.one_to_one(
     {p.less: "LT", p.equal: "EQ", i.less_equal: "LE"},
     lambda direction, w, out, x, y: w.compare(direction, out.type, x, y),

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from decomp.exporters.sizes import Operation, SizeWriter, is_static
+from decomp.exporters.sizes import Operation, SizeWriter
 from primitives import DType, Graph, TensorType, Value
-from primitives.types import BOOL, I32, I64, U8
+from primitives.ir.types import BOOL, I32, I64, U8
 from shape_infer import Condition, Shape, Size
+from shape_infer.size import is_static
 
 INTEGER, TRUTH = TensorType(I64, ()), TensorType(BOOL, ())
 _DIRECTIONS = {"==": "EQ", "!=": "NE", "<=": "LE"}

@@ -12,19 +12,18 @@ from typing import Any
 import numpy as np
 
 import primitives as p
-from decomp.composite import Composite
 from decomp.frontends.common import size_arithmetic
 from decomp.frontends.common.limits import MAX_FOLDED
 from decomp.frontends.common.size_arithmetic import ELEMENTWISE, NotASize, plainest
+from decomp.language.composite import Composite
 from primitives import DType, Node, Value
 from primitives.checks import simplified
-from primitives.node import map_sizes
-from primitives.op import Array, Primitive
-from primitives.replay import as_results
-from primitives.types import I64
+from primitives.ir.attributes import map_sizes
+from primitives.ir.op import Trait
+from primitives.ir.primitive import Primitive
+from primitives.ir.replay import as_results
+from primitives.ir.types import I64, Array
 from shape_infer import Sym, maximum
-
-_MOVERS = (p.reshape, p.transpose, p.broadcast, p.slice, p.pad, p.concat, p.gather, p.stop_gradient)
 
 
 class Contents:
@@ -57,9 +56,10 @@ class Contents:
         if node is None or 0 in shape:
             return []
         if not isinstance(node.op, Composite):
-            return list(node.inputs)
+            return list(node.operands)
         if value not in self._expanded:
-            self._expanded.update(zip(node.outputs, as_results(node.op.expand(node.inputs, node.attrs))))
+            results = zip(node.outputs, as_results(node.op.expand(node.inputs, node.attrs)))
+            self._expanded.update((old, new) for old, new in results if old is not None)
         return [self._expanded[value]]
 
     def _compute(self, value: Value, sources: list[Value]) -> Array | None:
@@ -81,21 +81,17 @@ def _evaluate(node: Node, op: Primitive[...], arrays: list[Array]) -> Array:
     dtype, attrs = node.output.dtype, node.attrs.map_sizes(simplified)
     if op is p.dim:
         return _packed([attrs["size"]], (), dtype)
-    if op is p.uniform or any(map(_is_dynamic, attrs.values())):
+    if op is p.uniform or attrs.is_dynamic:
         raise NotASize
     if all(array.dtype != object for array in arrays):
         return op.evaluate(arrays, attrs, dtype)
-    if op in _MOVERS:
+    if op.has(Trait.MOVEMENT):
         return _moved(op, arrays, attrs, dtype)
     if op.name in ELEMENTWISE:
         rows = zip(*map(_elements, arrays))
-        elements = [ELEMENTWISE[op.name](node.inputs[-1].dtype, *row, *attrs.values()) for row in rows]
+        elements = [ELEMENTWISE[op.name](node.operands[-1].dtype, *row, **attrs) for row in rows]
         return _packed(elements, arrays[0].shape, dtype)
     return _accumulated(op, arrays[0], attrs, dtype)
-
-
-def _is_dynamic(attribute: Any) -> bool:
-    return any(map(_is_dynamic, attribute)) if isinstance(attribute, tuple) else isinstance(attribute, Sym)
 
 
 def _moved(op: Primitive[...], arrays: list[Array], attrs: Mapping[str, Any], dtype: DType) -> Array:

@@ -10,10 +10,10 @@ import primitives
 from decomp.frontends.common.contents import Contents
 from decomp.frontends.common.limits import MAX_OPS, within
 from primitives import DType, Graph, TensorType, Value
-from primitives.builder import SEED, Builder, current_builder
-from primitives.graph import Provenance
-from primitives.node import Origin
-from primitives.op import Array
+from primitives.ir.builder import SEED, Builder, current_builder
+from primitives.ir.graph import Provenance
+from primitives.ir.node import Origin
+from primitives.ir.types import Array
 from shape_infer import DecompError, FormatError, Size, UnsupportedOpError, symbol
 from shape_infer.size import symbols_in
 
@@ -101,12 +101,12 @@ class Importer(Builder):
         pending, leaves = [value], set()
         while pending:
             value = pending.pop()
-            if value is not None and value not in seen:
+            if value not in seen:
                 seen.add(value)
                 if value.node is None:
                     leaves.add(value)
                 else:
-                    pending += value.node.inputs
+                    pending += value.node.operands
         return {name for name, each in self.inputs.items() if each in leaves} if leaves else set()
 
     def step(self, origin: Origin, translate: Callable[[], Any], locate: Callable[[], str] | None = None) -> Any:

@@ -11,9 +11,9 @@ from decomp.frontends.common.table import Ints, Sizes, read_as, supported
 from primitives import DType, Value, concat, constant, iota, reshape, transpose
 from primitives.arrays import expand_dims, narrow, squeeze
 from primitives.checks import check, require, simplified
-from primitives.operands import lift
+from primitives.ir.types import F64, I64
+from primitives.ops.operands import lift
 from primitives.subscripts import slice_range
-from primitives.types import F64, I64
 from shape_infer import (
     Size,
     ceil_divide,

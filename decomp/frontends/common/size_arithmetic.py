@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from primitives import DType
 from primitives.checks import known, simplified
-from primitives.types import BOOL, F32, F64, I32, I64
+from primitives.ir.types import BOOL, F32, F64, I32, I64
 from shape_infer import Size, Sym, eq, floor_scale, ge, gt, lt, maximum, minimum, ne
 
 #: A float is "short" if its numerator and denominator are at most this, so that a size times it is not rounded.
@@ -122,14 +122,14 @@ def floor(dtype: DType, a: Any) -> Ratio:
     return Ratio(numerator // denominator)
 
 
-def cast(source: DType, a: Any, target: DType) -> Any:
-    if target is BOOL:
+def cast(source: DType, a: Any, dtype: DType) -> Any:
+    if dtype is BOOL:
         return 1 - equal(source, a, 0.0 if source.is_float else 0)
-    if target not in (I32, I64, F32, F64):
+    if dtype not in (I32, I64, F32, F64):
         raise NotASize
     if not source.is_float:
-        return Ratio(a) if target.is_float else a
-    if target.is_float:
+        return Ratio(a) if dtype.is_float else a
+    if dtype.is_float:
         return _ratio(a, exact=False)
     if isinstance(a, Rounded):
         return floor_scale(*a)

@@ -1,8 +1,8 @@
 """Reading ONNX models."""
 
-from decomp.extras import import_extra
-from decomp.files.paths import PathLike, existing_file
 from decomp.frontends.onnx.table import onnx_op
+from decomp.support.extras import import_extra
+from decomp.support.paths import PathLike, existing_file
 from primitives import Graph
 
 __all__ = ["foreign_names", "load_onnx"]

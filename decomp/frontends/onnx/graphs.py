@@ -12,7 +12,6 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
 
-from decomp.files.text import did_you_mean
 from decomp.frontends.common.importer import Refused, import_program, importer, is_installed
 from decomp.frontends.common.limits import MAX_NESTING, within
 from decomp.frontends.common.table import Entry, supported
@@ -22,8 +21,9 @@ from decomp.frontends.onnx.reference import InOnnxRuntime
 from decomp.frontends.onnx.table import REFUSED, Unsigned32, constant_of, dtype_of, onnx_op
 from primitives import Graph, Value
 from primitives.checks import check
-from primitives.node import Origin
+from primitives.ir.node import Origin
 from shape_infer import FormatError, Size, UnsupportedOpError, parse_size, symbol
+from shape_infer.errors import did_you_mean
 
 #: An integer initializer above this many elements is data, such as quantized weights, and not a setting.
 _LARGEST_SETTING = 4096

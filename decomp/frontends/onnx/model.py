@@ -10,12 +10,11 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
-from decomp.files.paths import companion_file, read_bytes
 from decomp.frontends.common.importer import well_formed
 from decomp.frontends.common.limits import MAX_NESTING, MAX_OPS, within
 from decomp.frontends.onnx.table import dtype_of
-from primitives.op import Array
-from primitives.types import MAX_RANK
+from decomp.support.paths import companion_file, read_bytes
+from primitives.ir.types import MAX_RANK, Array
 from shape_infer import FormatError
 
 FunctionKey = tuple[str, str, str]

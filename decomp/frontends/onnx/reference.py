@@ -8,11 +8,11 @@ from typing import Any
 
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from decomp.exporters.onnx.writer import ELEMENT_TYPES
-from decomp.exporters.runtimes import Runner, load_exported
+from decomp.foreign.onnx_types import ELEMENT_TYPES
+from decomp.foreign.runtimes import Runner, load_exported
 from decomp.frontends.onnx.model import Model
 from primitives import Graph
-from primitives.op import Array
+from primitives.ir.types import Array
 
 
 class InOnnxRuntime:

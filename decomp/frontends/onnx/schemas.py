@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs
 
-from decomp.exporters.onnx.writer import ELEMENT_TYPES
+from decomp.foreign.onnx_types import ELEMENT_TYPES
 from decomp.frontends.common.table import supported
 from decomp.frontends.onnx.model import domain_of
 from primitives import Value

@@ -13,10 +13,10 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from decomp.exporters.onnx.writer import ELEMENT_TYPES
+from decomp.foreign.onnx_types import ELEMENT_TYPES
 from decomp.frontends.common.table import Table, supported
 from primitives import DType, Value, constant
-from primitives.op import Array
+from primitives.ir.types import Array
 
 onnx_op = Table(f"{__package__}.tables")
 

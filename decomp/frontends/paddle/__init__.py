@@ -1,10 +1,10 @@
 """Reading the programs that Paddle 3 saves as JSON. Paddle itself is not needed."""
 
-from decomp.files.paths import PathLike, existing_file
 from decomp.frontends.paddle.graphs import translate_program
 from decomp.frontends.paddle.program import Program
 from decomp.frontends.paddle.table import paddle_op
 from decomp.frontends.paddle.weights import read_weights
+from decomp.support.paths import PathLike, existing_file
 from primitives import Graph
 
 __all__ = ["foreign_names", "load_paddle"]

@@ -1,7 +1,6 @@
 """Walking a Paddle program."""
 
 from collections.abc import Mapping
-from difflib import get_close_matches
 from functools import lru_cache, partial
 from typing import Any
 
@@ -14,9 +13,10 @@ from decomp.frontends.paddle.reference import run_in_paddle
 from decomp.frontends.paddle.table import dtype_of, paddle_op
 from primitives import DType, Graph, Value
 from primitives.checks import check, require
-from primitives.node import Origin
-from primitives.op import Array
+from primitives.ir.node import Origin
+from primitives.ir.types import Array
 from shape_infer import FormatError, UnsupportedOpError, eq
+from shape_infer.errors import did_you_mean
 
 #: Attributes that say where or how a kernel runs, or only repeat the dtype of its result.
 _IMMATERIAL = frozenset({
@@ -126,8 +126,7 @@ class _Walk:
 
 @lru_cache(maxsize=256)
 def _suggestion(name: str) -> str:
-    nearest = get_close_matches(name[:200], [*paddle_op.entries, *paddle_op.gradients], n=1, cutoff=0.82)
-    return f" The nearest name that has one is {nearest[0]}." if nearest else ""
+    return did_you_mean(name, [*paddle_op.entries, *paddle_op.gradients], similarity=0.82)
 
 
 def _stated(entry: Entry, types: list[Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from primitives.op import Array
+from primitives.ir.types import Array
 
 _LITERALS = {
     "BININT", "BININT1", "BININT2", "LONG1", "BINFLOAT", "NONE", "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8",

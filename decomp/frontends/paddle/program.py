@@ -5,11 +5,11 @@ from operator import getitem
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from decomp.files.text import error_at, parse_json, read_text
 from decomp.frontends.common.importer import well_formed
 from decomp.frontends.common.limits import MAX_OPS, within
 from decomp.frontends.paddle.positions import element_positions
-from primitives.types import MAX_RANK
+from decomp.support.text import error_at, parse_json, read_text
+from primitives.ir.types import MAX_RANK
 from shape_infer import FormatError
 
 NEWEST_VERSION = 4

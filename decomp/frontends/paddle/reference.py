@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from decomp.extras import import_extra
 from decomp.frontends.paddle.program import FETCH, Program
-from primitives.op import Array
+from decomp.support.extras import import_extra
+from primitives.ir.types import Array
 
 
 def run_in_paddle(program: Program, arrays: Mapping[str, Array]) -> list[Array]:

@@ -15,12 +15,12 @@ for one list of tensors.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from decomp.autodiff.backpropagation import backpropagate
 from decomp.frontends.common.importer import importer
 from decomp.frontends.common.table import Entry, F, Table, supported
+from decomp.language.backpropagation import backpropagate
 from primitives import DType, Value, reshape
-from primitives.builder import record
 from primitives.checks import expect_shape
+from primitives.ir.builder import record
 from shape_infer import FormatError, ShapeError
 
 

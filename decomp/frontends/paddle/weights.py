@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from decomp.files.paths import companion_file, read_bytes
 from decomp.frontends.common.importer import well_formed
 from decomp.frontends.paddle.pickles import pickled_arrays
 from decomp.frontends.paddle.program import Program
-from primitives.op import Array
+from decomp.support.paths import companion_file, read_bytes
+from primitives.ir.types import Array
 from shape_infer import FormatError
 
 #: `VarType` codes. bf16, code 22, is held as its bits, as in a pickle.

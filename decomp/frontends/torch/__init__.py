@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
-from decomp.extras import import_extra
+from decomp.support.extras import import_extra
 from primitives import Graph
 from shape_infer import DecompError
 

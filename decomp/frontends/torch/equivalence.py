@@ -3,11 +3,15 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from decomp.rewrite.algebra import ELEMENTWISE, scalar_of
-from decomp.rewrite.decomposition import decompose
+from decomp.decomposition.decomposing import decompose
+from decomp.rewrite.algebra import scalar_of
 from decomp.rewrite.simplifier import Simplifier
-from primitives import Graph, Value, add, broadcast, reduce_sum
-from primitives.replay import fix_sizes
+from primitives import Graph, Node, Value, add, broadcast, reduce_sum
+from primitives.ir.builder import ValueMap
+from primitives.ir.mapping import copy_node, map_nodes
+from primitives.ir.node import Slots
+from primitives.ir.op import Trait
+from primitives.ir.replay import fix_sizes
 
 
 def are_equivalent(a: Graph, b: Graph, sizes: Mapping[str, int]) -> bool:
@@ -17,28 +21,27 @@ def are_equivalent(a: Graph, b: Graph, sizes: Mapping[str, int]) -> bool:
     if _structure(a) == _structure(b):
         return True
     a, b = (decompose(fix_sizes(graph, sizes)) for graph in (a, b))
-    with _Normalizer() as builder:
+    with Simplifier() as builder:
         inputs = [builder.input(name, value.type) for name, value in a.inputs.items()]
-        return all(ours is theirs for ours, theirs in zip(builder.results(a, inputs), builder.results(b, inputs)))
+        return all(ours is theirs for ours, theirs in zip(_normal_results(a, inputs), _normal_results(b, inputs)))
 
 
-class _Normalizer(Simplifier):
-    """Also looks past axes of size 1, which one branch may have and the other not."""
+def _normal_results(graph: Graph, inputs: Sequence[Value]) -> Slots:
+    values = map_nodes(graph.nodes, ValueMap(zip(graph.inputs.values(), inputs)), _normalized)
+    return values.of(graph.outputs.values())
 
-    def results(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
-        values = dict(zip(graph.inputs.values(), inputs))
-        for node in graph.nodes:
-            operands, result = [values[value] for value in node.inputs], node.output
-            if node.op in (broadcast, reduce_sum) and result.size == operands[0].size:
-                values[result] = operands[0].reshape(result.shape)
-            elif node.op is add and scalar_of(operands[1]) == 0:  # a mask that hides nothing
-                values[result] = operands[0]
-            elif node.op in ELEMENTWISE:
-                flat = node.op.build(*(x.reshape(x.size) for x in operands), **node.attrs)
-                values[result] = flat.reshape(result.shape)
-            else:
-                self.copy(node, values)
-        return [values[value] for value in graph.outputs.values()]
+
+def _normalized(node: Node, values: ValueMap) -> Slots:
+    """Look past axes of size 1, which one branch may have and the other not."""
+    operands, result = [values[value] for value in node.operands], node.output
+    if node.op in (broadcast, reduce_sum) and result.size == operands[0].size:
+        return (operands[0].reshape(result.shape),)
+    if node.op is add and scalar_of(operands[1]) == 0:  # a mask that hides nothing
+        return (operands[0],)
+    if node.op.has(Trait.ELEMENTWISE):
+        flat = node.op.build(*(x.reshape(x.size) for x in operands), **node.attrs)
+        return (flat.reshape(result.shape),)
+    return copy_node(node, values)
 
 
 def _structure(graph: Graph) -> list[Hashable]:

@@ -1,6 +1,6 @@
 """Everything that one capture could not translate, gathered into one error."""
 
-from primitives.node import Origin
+from primitives.ir.node import Origin
 from shape_infer import UnsupportedOpError
 
 _PLACES_SHOWN = 3

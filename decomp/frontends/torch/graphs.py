@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from decomp.frontends.torch.arrays import to_array
+from decomp.foreign.torch_arrays import to_array
 from decomp.frontends.torch.oracle import run_in_eager
 from decomp.frontends.torch.tracing import Program, trace_program
 from primitives import Graph
-from primitives.builder import SEED
-from primitives.graph import GradientOutput, Provenance, read_only
+from primitives.ir.builder import SEED
+from primitives.ir.graph import GradientOutput, Provenance, read_only
 
 LOSS = "loss"
 

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from decomp.frontends.torch.arrays import to_array, to_tensor
+from decomp.foreign.torch_arrays import to_array, to_tensor
 from decomp.frontends.torch.layout import memory_order
 from decomp.frontends.torch.recorder import map_arguments
 from decomp.frontends.torch.table import written_arguments

@@ -4,7 +4,7 @@ import torch
 from torch.utils._mode_utils import no_dispatch
 
 from primitives import Value
-from primitives.builder import Builder
+from primitives.ir.builder import Builder
 
 
 class ReplayingBuilder(Builder):

@@ -16,8 +16,8 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import primitives
+from decomp.foreign.torch_arrays import our_dtype, to_array
 from decomp.frontends.torch import storage
-from decomp.frontends.torch.arrays import our_dtype, to_array
 from decomp.frontends.torch.assertions import is_checking
 from decomp.frontends.torch.failures import Failures
 from decomp.frontends.torch.guards import Guards
@@ -29,8 +29,8 @@ from decomp.frontends.torch.table import entries, expansion_of, op_name, plain_f
 from decomp.frontends.torch.tensor import TracedTensor
 from decomp.frontends.torch.translation import Call, positional_defaults
 from primitives import Value
-from primitives.builder import Builder
-from primitives.node import Origin
+from primitives.ir.builder import Builder
+from primitives.ir.node import Origin
 from shape_infer import DecompError, UnsupportedOpError
 
 aten = torch.ops.aten

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules import transformer
 
-from decomp.frontends.torch.arrays import our_dtype, to_array
+from decomp.foreign.torch_arrays import our_dtype, to_array
 from decomp.frontends.torch.equivalence import are_equivalent
 from decomp.frontends.torch.guards import Guards
 from decomp.frontends.torch.layout import fills_its_memory
@@ -29,9 +29,9 @@ from decomp.frontends.torch.substitutes import substitutes_enabled
 from decomp.frontends.torch.symbolic import from_torch_size
 from decomp.frontends.torch.translation import float_value
 from primitives import DType, Graph, TensorType, Value
-from primitives.builder import Builder
-from primitives.node import Origin
-from primitives.operands import lift
+from primitives.ir.builder import Builder
+from primitives.ir.node import Origin
+from primitives.ops.operands import lift
 from shape_infer import (
     Binder,
     Condition,

@@ -11,13 +11,13 @@ import torch
 from torch._ops import OpOverload
 
 import primitives
-from decomp.frontends.torch.arrays import our_dtype
+from decomp.foreign.torch_arrays import our_dtype
 from decomp.frontends.torch.guards import Guards
 from decomp.frontends.torch.symbolic import FloatNode, from_torch_size
 from decomp.frontends.torch.table import Entry, entries
 from primitives import DType, Value
 from primitives.arrays import larger, smaller
-from primitives.operands import lift
+from primitives.ops.operands import lift
 from shape_infer import Sym, UnsupportedOpError
 
 #: Keywords that say where or how a result is stored, or whose whole effect is the dtype that PyTorch reports.

@@ -14,7 +14,7 @@ from decomp.runtime.machine import expect_memory
 from decomp.runtime.native.libraries import Libraries
 from decomp.runtime.native.outputs import Block, OutputMemory
 from primitives import Graph
-from primitives.op import Array
+from primitives.ir.types import Array
 from shape_infer import DecompError, Size, evaluate
 
 _DONE, _OTHER_INPUTS, _BAD_INDEX = range(3)

@@ -7,10 +7,10 @@ from functools import cache
 
 import numpy as np
 
-import primitives as p
-from decomp.runtime.native.c_program import Program
+from decomp.codegen.c.program import Program
 from decomp.runtime.native.toolchain import CompilerError, Toolchain, Workers
 from primitives import DType, Graph
+from primitives.ir.op import Trait
 
 _HEADERS = '#include "maths.h"\n#include "program.h"\n\n'
 #: Below this many lines, starting a second compiler costs more than it saves.
@@ -69,7 +69,7 @@ def translation_units(program: Program) -> list[str]:
 
 
 def _likely_contractions(graph: Graph) -> set[str]:
-    dtypes = {node.output.dtype.compute for node in graph.nodes if node.op is p.matmul or node.op is p.convolve}
+    dtypes = {node.output.dtype.compute for node in graph.nodes if node.op.has(Trait.CONTRACTION)}
     return {f"PD_CONTRACT_{dtype.name}" for dtype in dtypes & {DType.F32, DType.F64}}
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from decomp.runtime.machine import expect_memory
-from primitives.op import Array
+from primitives.ir.types import Array
 
 _ALIGNMENT = 64
 _RECYCLED_FROM_BYTES = 64 * 1024

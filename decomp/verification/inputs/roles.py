@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import primitives as p
+from decomp.language.spec import Spec
 from decomp.rewrite.algebra import scalar_of
 from decomp.rewrite.rules import ByName
-from decomp.spec import Spec
 from decomp.verification.forward_calls import forward_call, is_gradient, spec_of
 from decomp.verification.inputs.saved import RELABELLING, source_of
 from decomp.verification.inputs.sizes import Sizes
 from decomp.verification.inputs.values import Palette
 from primitives import Graph, Node, TensorType, Value
-from primitives.node import map_sizes
-from primitives.op import Array
+from primitives.ir.attributes import map_sizes
+from primitives.ir.op import Trait
+from primitives.ir.types import Array
 from shape_infer import DecompError, Size, evaluate
 
 _MOVING = RELABELLING | {p.broadcast, p.transpose, p.slice}
@@ -117,12 +118,12 @@ def _read_primitives(lowered: Graph, roles: Mapping[str, Role]) -> None:
     """Follow floats through floats and integers through integers, to the comparisons and indices that they reach."""
     sources = {value: frozenset({name} & roles.keys()) for name, value in lowered.inputs.items()}
     for node in lowered.nodes:
-        result, operands = node.output, node.inputs
-        if node.op in (p.gather, p.scatter_add):
+        result, operands = node.output, node.operands
+        if node.op.has(Trait.INDEXING):
             for name in sources[operands[1]]:
                 roles[name].extents.add(operands[0].shape[node.attrs["axis"]])
             operands = operands[::2]
-        elif node.op in (p.less, p.equal):
+        elif node.op.has(Trait.COMPARISON):
             for ours, other in (operands, operands[::-1]):
                 for name in sources[ours]:
                     _note_comparison(roles[name], node, other, source_of(ours, _MOVING) is lowered.inputs[name])

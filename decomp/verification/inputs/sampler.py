@@ -14,7 +14,7 @@ import numpy as np
 from numpy.random import Generator
 
 import primitives as p
-from decomp.rewrite.decomposition import decompose
+from decomp.decomposition.decomposing import decompose
 from decomp.runtime.interpreter import Interpreter
 from decomp.verification.inputs.plan import plan
 from decomp.verification.inputs.roles import concrete, find_roles
@@ -23,7 +23,9 @@ from decomp.verification.inputs.sizes import Sizes, SizeSpace, Work
 from decomp.verification.inputs.values import NONFINITE, Palette, Style, draw, integer_range
 from decomp.verification.subgraphs import restricted
 from primitives import Graph, Node
-from primitives.op import Array, IndexOutOfRange
+from primitives.ir.op import Trait
+from primitives.ir.primitive import IndexOutOfRange
+from primitives.ir.types import Array
 from shape_infer import Condition, DecompError, evaluate
 
 #: The ranges to try for inputs on which ordinary values give NaN: those of log, of asin and of acosh.
@@ -143,7 +145,7 @@ class Sampler:
         except IndexOutOfRange:
             return None
         for node, index in zip(self._indexing, indices):
-            if ((index < 0) | (index >= evaluate(node.inputs[0].shape[node.attrs["axis"]], sizes))).any():
+            if ((index < 0) | (index >= evaluate(node.operands[0].shape[node.attrs["axis"]], sizes))).any():
                 return None
         return Case(sizes, style, arrays, self.space.work(sizes))
 
@@ -179,13 +181,13 @@ class Sampler:
         """The gathers and scatters whose indices come from an integer input."""
         reached = {self._lowered.inputs[name] for name, role in self.roles.items() if role.extents}
         for node in self._lowered.nodes:
-            if not node.output.dtype.is_float and not reached.isdisjoint(node.inputs):
+            if not node.output.dtype.is_float and not reached.isdisjoint(node.operands):
                 reached.add(node.output)
-        return [n for n in self._lowered.nodes if n.op in (p.gather, p.scatter_add) and n.inputs[1] in reached]
+        return [n for n in self._lowered.nodes if n.op.has(Trait.INDEXING) and n.operands[1] in reached]
 
     @cached_property
     def _indices(self) -> Interpreter:
-        return Interpreter(restricted(self._lowered, {str(at): n.inputs[1] for at, n in enumerate(self._indexing)}))
+        return Interpreter(restricted(self._lowered, {str(at): n.operands[1] for at, n in enumerate(self._indexing)}))
 
     def _example_sizes(self) -> Sizes | None:
         arrays = {**self._graph.stored, **self._graph.provenance.examples}
@@ -213,7 +215,7 @@ class Sampler:
         spoiled: list[Node] = []
 
         def observe(node: Node, result: Array) -> None:
-            if not spoiled and node.inputs and node.op is not p.broadcast and np.any(result != result):
+            if not spoiled and node.operands and node.op is not p.broadcast and np.any(result != result):
                 spoiled.append(node)
 
         try:

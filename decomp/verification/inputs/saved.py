@@ -7,8 +7,9 @@ import primitives as p
 from decomp.verification.forward_calls import ForwardCall, forward_call, is_gradient
 from decomp.verification.subgraphs import unused_name
 from primitives import Graph, TensorType, Value
-from primitives.builder import Builder
-from primitives.replay import as_results
+from primitives.ir.builder import Builder, ValueMap
+from primitives.ir.mapping import map_nodes
+from primitives.ir.replay import as_results
 from shape_infer import DecompError
 
 #: These keep every element, in order.
@@ -24,7 +25,7 @@ class Closure(NamedTuple):
 
 def source_of(value: Value, through: frozenset[Any] = RELABELLING) -> Value:
     while value.node is not None and value.node.op in through:
-        value = value.node.inputs[0]
+        value = value.node.operands[0]
     return value
 
 
@@ -41,10 +42,8 @@ def with_forward_ops(graph: Graph) -> Closure:
         return Closure(graph, {})
     computed: dict[str, str] = {}
     with Builder() as builder:
-        values = builder.adopt_inputs(graph)
-        for node in graph.nodes:
-            builder.copy(node, values)
-        outputs = {name: values[value] for name, value in graph.outputs.items()}
+        values = map_nodes(graph.nodes, builder.adopt_inputs(graph))
+        outputs = values.named(graph.outputs)
         for call in calls:
             read = {name for x in call.inputs if isinstance(x, Value) for name in graph.inputs_reaching(x)}
             wanted = {at: free.get(source_of(value), "") for at, value in call.saved.items()}
@@ -58,9 +57,12 @@ def with_forward_ops(graph: Graph) -> Closure:
     return Closure(builder.finish(outputs), computed)
 
 
-def _call_forward(builder: Builder, call: ForwardCall, values: dict[Any, Any]) -> tuple[Any, ...]:
+def _call_forward(builder: Builder, call: ForwardCall, values: ValueMap) -> tuple[Any, ...]:
+    def new_input(name: str, type: TensorType) -> Value:
+        return builder.input(unused_name(f"forward_{name}", builder.inputs), type)
+
     operands = [
-        builder.input(unused_name(f"forward_{name}", builder.inputs), x) if isinstance(x, TensorType) else values[x]
+        new_input(name, x) if isinstance(x, TensorType) else None if x is None else values[x]
         for name, x in zip(call.op.input_names, call.inputs)
     ]
     try:

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 import primitives as p
 from decomp.verification.inputs.solver import solve
 from primitives import Graph
+from primitives.ir.op import Trait
 from shape_infer import Condition, Shape, Size, eq, evaluate, ge
 
 Sizes: TypeAlias = Mapping[str, int]
@@ -49,9 +50,9 @@ class SizeSpace:
         self._node_count = len(steps)
         self._shapes = Counter(value.shape for value in (*graph.inputs.values(), *(n.output for n in steps)))
         self._products = Counter(
-            node.output.shape + (node.inputs[0].shape[-1:] if node.op is p.matmul else node.inputs[1].shape[1:])
+            node.output.shape + (node.operands[0].shape[-1:] if node.op is p.matmul else node.operands[1].shape[1:])
             for node in steps
-            if node.op in (p.matmul, p.convolve)
+            if node.op.has(Trait.CONTRACTION)
         )
 
     @property

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from primitives.op import Array
+from primitives.ir.types import Array
 from shape_infer import Condition, Size, interpret
 
 _MAX_MOVES = 80

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from primitives import DType
-from primitives.op import Array
+from primitives.ir.types import Array
 
 
 class Style(Enum):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import decomp
-from decomp.exporters.runtimes import load_exported
+from decomp.foreign.runtimes import load_exported
 from tests.models.zoo import ZOO, eager_step
 from tests.runtime.native.support import sweep
 

@@ -13,7 +13,7 @@ import decomp
 import primitives as p
 from decomp import ops
 from decomp.demo import training_step
-from primitives.builder import Builder
+from primitives.ir.builder import Builder
 from shape_infer import le
 from tests.random_graphs import every_primitive_graph, random_graph
 from tests.runtime.native.support import ROOT, run, strangely_named_graph, sweep

@@ -6,9 +6,9 @@ import pytest
 import decomp
 import primitives as p
 from decomp.demo import training_step
-from decomp.exporters.runtimes import load_exported
+from decomp.foreign.runtimes import load_exported
 from primitives import DType, TensorType
-from primitives.builder import Builder
+from primitives.ir.builder import Builder
 from tests.random_graphs import every_primitive_graph, random_graph
 from tests.runtime.native.support import STRANGE_NAMES, check_against_reference, seeds, strangely_named_graph
 

@@ -5,7 +5,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import decomp
-from decomp.frontends.torch.arrays import to_array
+from decomp.foreign.torch_arrays import to_array
 
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 

@@ -27,7 +27,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import decomp
-from decomp.frontends.torch.arrays import to_array
+from decomp.foreign.torch_arrays import to_array
 
 VERDICTS = ("right", "refused", "wrong", "crashed")  # from best to worst
 RANDOM_TRIALS, STANDARD_ERRORS = 300, 6

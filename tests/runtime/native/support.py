@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import decomp
-from primitives.builder import Builder
-from primitives.node import Origin
-from primitives.types import BOOL, F32, I64, TensorType
+from primitives.ir.builder import Builder
+from primitives.ir.node import Origin
+from primitives.ir.types import BOOL, F32, I64, TensorType
 from shape_infer import evaluate, le, symbol
 from tests.random_graphs import assert_same, random_arrays, random_graph, random_sizes
 

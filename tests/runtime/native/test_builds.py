@@ -4,8 +4,8 @@ import platform
 
 import pytest
 
+from decomp.codegen.c.program import Program
 from decomp.runtime.machine import processor_identity
-from decomp.runtime.native.c_program import Program
 from decomp.runtime.native.libraries import translation_units
 from decomp.runtime.native.toolchain import INCLUDE
 from tests.random_graphs import every_primitive_graph
@@ -59,7 +59,7 @@ def test_runs_are_clean_under_address_and_undefined_behaviour_sanitizers(instruc
         import os
         del os.environ["LD_PRELOAD"]  # which would slow the compiler down
         from tests.runtime.native.test_builds import work_out
-        from tests.runtime.native.test_indices import check_bad_indices
+        from tests.codegen.test_indices import check_bad_indices
         check_bad_indices("native")
         for seed in {seeds}:
             work_out(seed)

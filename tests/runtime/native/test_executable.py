@@ -12,7 +12,7 @@ import decomp
 import primitives as p
 from decomp import ops
 from decomp.runtime import machine
-from primitives.builder import Builder
+from primitives.ir.builder import Builder
 from tests.runtime.native.support import STRANGE_NAMES, run_python, strangely_named_graph
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)

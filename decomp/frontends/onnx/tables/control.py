@@ -9,7 +9,7 @@ from decomp.frontends.common.table import Ints, Sizes, read_as, supported
 from decomp.frontends.onnx.table import Subgraph, onnx_op
 from primitives import Value, concat, constant, where
 from primitives.checks import check, same_shape
-from primitives.types import I64
+from primitives.ir.types import I64
 from shape_infer import normalize_axis
 
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import primitives as p
 from decomp import ops
-from decomp.exporters.onnx.writer import UINT32
+from decomp.foreign.onnx_types import UINT32
 from decomp.frontends.common.elementwise import divide, expect_full_slices
 from decomp.frontends.common.importer import importer
 from decomp.frontends.common.table import choose, read_as
 from decomp.frontends.onnx.table import Unsigned32, dtype_of, onnx_op
 from primitives import Value, where
 from primitives.arrays import isnan
-from primitives.types import F64, I64
+from primitives.ir.types import F64, I64
 
 _UNARY: dict[str, Callable[[Value], Value]] = {
     "Abs": abs, "Acos": ops.acos, "Acosh": ops.acosh, "Asin": ops.asin, "Asinh": ops.asinh, "Atan": p.atan,

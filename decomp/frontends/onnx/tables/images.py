@@ -8,7 +8,7 @@ from decomp.frontends.onnx.table import onnx_op
 from decomp.frontends.onnx.tables.matrices import explicit_padding, window_padding
 from primitives import Value, iota
 from primitives.arrays import move_axis
-from primitives.operands import lift
+from primitives.ops.operands import lift
 from shape_infer import product, window_span
 
 

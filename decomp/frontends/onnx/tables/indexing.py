@@ -13,10 +13,10 @@ from decomp.ops.indexing import wrap_negative
 from primitives import Value, broadcast, cumprod, cumsum, gather, iota, pad, scatter_add, slice, where
 from primitives.arrays import along, expand_dims, full, narrow, positions, squeeze
 from primitives.checks import expect_shape, require, same_shape
-from primitives.movement import with_size
-from primitives.operands import lift
+from primitives.ir.types import BOOL, I64
+from primitives.ops.movement import with_size
+from primitives.ops.operands import lift
 from primitives.subscripts import from_either_end
-from primitives.types import BOOL, I64
 from shape_infer import Size, ge, lt, maximum, minimum, normalize_axis, product
 
 _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "max", "min": "min", "mean": "mean"}

@@ -8,7 +8,7 @@ from decomp.frontends.onnx.table import onnx_op
 from primitives import Value, broadcast
 from primitives.arrays import move_axis
 from primitives.checks import check, expect_shape, same_shape
-from primitives.types import BOOL, F64
+from primitives.ir.types import BOOL, F64
 from shape_infer import Size, maximum, window_span
 
 Pairs = list[tuple[Size, Size]]

@@ -9,7 +9,7 @@ from decomp.frontends.onnx.tables.matrices import conv
 from decomp.ops.resampling import take_rows
 from primitives import DType, Value, iota
 from primitives.arrays import along, larger, smaller
-from primitives.types import F32, F64, I32, U8
+from primitives.ir.types import F32, F64, I32, U8
 from shape_infer import normalize_axis
 
 

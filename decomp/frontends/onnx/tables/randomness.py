@@ -3,15 +3,15 @@
 from typing import Any
 
 from decomp import ops
-from decomp.exporters.onnx.writer import ELEMENT_TYPES
+from decomp.foreign.onnx_types import ELEMENT_TYPES
 from decomp.frontends.common.importer import importer
 from decomp.frontends.common.table import Sizes, read_as, supported
 from decomp.frontends.onnx.table import dtype_of, onnx_op
 from decomp.ops.randomness import random_normal, random_uniform
 from primitives import Value, where
 from primitives.arrays import full
-from primitives.operands import lift
-from primitives.types import BOOL
+from primitives.ir.types import BOOL
+from primitives.ops.operands import lift
 
 
 @onnx_op("Dropout")

@@ -13,8 +13,8 @@ from decomp.frontends.onnx.table import Unsigned32, constant_of, dtype_of, onnx_
 from primitives import Value, broadcast, concat, constant, dim, iota, reshape, transpose, where
 from primitives.arrays import expand_dims, positions, squeeze, zeros, zeros_like
 from primitives.checks import check, known, require, simplified
-from primitives.operands import broadcast_shapes
-from primitives.types import F32, I64
+from primitives.ir.types import F32, I64
+from primitives.ops.operands import broadcast_shapes
 from shape_infer import Size, ceil_divide, eq, maximum, ne, normalize_axes, normalize_axis, product
 
 

@@ -6,9 +6,9 @@ from decomp.ops.losses import reduce_losses
 from primitives import DType, Value, exp, log, reshape, where
 from primitives.arrays import larger, move_axis, positions, zeros_like
 from primitives.checks import expect_shape
-from primitives.movement import with_size
-from primitives.operands import lift
-from primitives.replay import as_results
+from primitives.ir.replay import as_results
+from primitives.ops.movement import with_size
+from primitives.ops.operands import lift
 
 
 def _labels_beside(label: Value, x: Value, axis: int) -> Value:

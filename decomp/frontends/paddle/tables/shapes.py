@@ -13,8 +13,8 @@ from decomp.frontends.paddle.table import paddle_op
 from primitives import DType, Value, add, broadcast, concat, constant, dim, iota, reshape, stop_gradient, transpose
 from primitives.arrays import along, expand_dims, flip, squeeze, sum_to, zeros
 from primitives.checks import expect_shape, known, require
-from primitives.movement import with_size
-from primitives.types import F64
+from primitives.ir.types import F64
+from primitives.ops.movement import with_size
 from shape_infer import Size, eq, ne, normalize_axis, product
 
 

@@ -11,7 +11,7 @@ from decomp.frontends.torch.substitutes import substitute_for
 from decomp.frontends.torch.table import aten
 from decomp.frontends.torch.tensor import TracedTensor
 from primitives import DType, Value, broadcast
-from primitives.operands import broadcast_shapes, broadcast_together
+from primitives.ops.operands import broadcast_shapes, broadcast_together
 
 
 def _alike(*tensors: Value) -> list[Value]:

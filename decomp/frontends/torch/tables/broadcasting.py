@@ -13,7 +13,7 @@ from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.substitutes import substitute_for
 from decomp.frontends.torch.symbolic import from_torch_size, to_torch_size
 from decomp.frontends.torch.tensor import TracedTensor
-from primitives.operands import broadcast_shapes
+from primitives.ops.operands import broadcast_shapes
 from shape_infer import Shape, maximum
 
 _WITH_IN_PLACE_FORMS = (

@@ -8,7 +8,7 @@ import primitives as p
 from decomp.frontends.torch.table import aten
 from primitives import DType, Value
 from primitives.arrays import full, positions
-from primitives.operands import lift
+from primitives.ops.operands import lift
 from shape_infer import Shape, Size, Sym, UnsupportedOpError, ceil_divide, maximum
 
 

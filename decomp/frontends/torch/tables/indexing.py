@@ -20,7 +20,7 @@ from decomp.ops.segments import bounds_passed
 from primitives import DType, Value
 from primitives.arrays import full, zeros
 from primitives.checks import expect_shape, same_shape
-from primitives.movement import with_size
+from primitives.ops.movement import with_size
 from shape_infer import Shape, Size, UnsupportedOpError, maximum
 
 Indices = Sequence[Value | None]

@@ -8,7 +8,7 @@ from decomp.ops.classification import Labels, label_counts
 from decomp.ops.losses import REDUCTIONS
 from primitives import Value, broadcast, reduce_sum
 from primitives.arrays import zeros
-from primitives.operands import broadcast_together
+from primitives.ops.operands import broadcast_together
 from shape_infer import Size
 
 Optional = Value | None

@@ -8,7 +8,8 @@ from decomp.frontends.torch.table import aten
 from primitives import Value
 from primitives.arrays import expand_dims, move_axis
 from primitives.checks import expect_shape
-from primitives.operands import broadcast_together
+from primitives.ops.movement import with_size
+from primitives.ops.operands import broadcast_together
 from shape_infer import Shape
 
 Steps = tuple[int, ...]
@@ -65,7 +66,7 @@ def trace(x: Value) -> Value:
 @aten("linalg_cross", promote=2)
 def cross(a: Value, b: Value, *, dim: int) -> Value:
     a, b = broadcast_together(a, b)
-    expect_shape(a, p.movement.with_size(a.shape, dim, 3), "An operand")
+    expect_shape(a, with_size(a.shape, dim, 3), "An operand")
     (a_next, a_last), (b_next, b_last) = ([ops.roll(x, shift=shift, axis=dim) for shift in (-1, 1)] for x in (a, b))
     return a_next * b_last - a_last * b_next
 

@@ -6,6 +6,7 @@ from decomp import ops
 from decomp.frontends.torch.table import aten
 from decomp.ops.extrema import reduced_shape
 from decomp.ops.standardizing import inverse_deviation
+from decomp.rewrite.algebra import operands_of
 from primitives import Value, cast
 from primitives.arrays import full_like, zeros
 from primitives.checks import expect_shape
@@ -17,9 +18,8 @@ Optional = Value | None
 
 def _unrounded(statistic: Value, shape: Shape) -> Value:
     """PyTorch rounds the statistics that it saves to f16 or bf16. Where the forward op is at hand, use its own."""
-    node = statistic.node
-    is_rounded = node is not None and node.op is cast and node.inputs[0].dtype is statistic.dtype.compute
-    return (node.inputs[0] if node is not None and is_rounded else statistic).reshape(shape)
+    unrounded = [x for x in operands_of(cast, statistic) if x.dtype is statistic.dtype.compute]
+    return (unrounded[0] if unrounded else statistic).reshape(shape)
 
 
 def _trailing(x: Value, shape: Shape) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from decomp.ops.randomness import random_normal, random_uniform
 from primitives import DType, Value, argsort, broadcast, cumsum, exp, floor, stop_gradient
 from primitives.arrays import full, larger
 from primitives.checks import require
-from primitives.operands import broadcast_shapes, lift
+from primitives.ops.operands import broadcast_shapes, lift
 from shape_infer import Shape, Size, le
 
 

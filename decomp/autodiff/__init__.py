@@ -1,1 +1,0 @@
-"""Reverse-mode differentiation of any graph, composite or decomposed, to any order."""

@@ -1,0 +1,1 @@
+"""From fused loops to C text."""

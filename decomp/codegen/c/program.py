@@ -1,0 +1,132 @@
+"""Writing a whole graph: its kernels, and the tables by which `include/program.h` plans memory and runs them."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from decomp.codegen.c.kernels import KernelWriter
+from decomp.codegen.c.sizes import SizeWriter
+from decomp.codegen.c.text import block, comment, identifiers, table
+from decomp.codegen.loops.expressions import Buffer
+from decomp.codegen.loops.grouping import Kernel, Step, group
+from decomp.codegen.loops.preparing import prepare
+from decomp.codegen.loops.staging import Staging
+from primitives import Graph, Node
+from shape_infer import Size, product
+
+_NAMED_OPS = 8
+
+
+class Function(NamedTuple):
+    name: str
+    heading: str
+    lines: Sequence[str]
+
+    @property
+    def signature(self) -> str:
+        return f"PD_KERNEL void {self.name}(void *context, i64 begin, i64 end, int thread)"
+
+    def __str__(self) -> str:
+        return "\n".join([self.heading, *block(self.signature, self.lines), ""])
+
+
+class Program:
+    """A graph of primitives in C. Its external arrays are the inputs, then the constants, then the outputs."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.prepared = prepare(graph)
+        staging = Staging(self.prepared)
+        self.constants = list(staging.constants.values())
+        #: The gathers and scatters, by the number under which a bad index is reported.
+        self.sites: dict[Node, int] = {}
+        self.functions: dict[tuple[str, ...], Function] = {}
+        self._size_names = graph.size_names
+        self._buffers = {each: at for at, each in enumerate([*staging.inputs, *staging.constants, *staging.outputs])}
+        self._external_count = len(self._buffers)
+        self._slots: dict[Size, int] = {}
+        self._lifetimes: dict[Buffer, list[int]] = {}
+        self._row_sizes: dict[Buffer, Size] = {}
+        self._steps: list[str] = []
+        self._operands: list[list[int]] = []
+        self._operand_count = 0
+        steps = group(staging.steps)
+        self.library_kinds = {step.kind for step in steps if not isinstance(step, Kernel)}
+        self._users = Counter(buffer for step in steps for buffer in {*step.read, *step.written})
+        for step in steps:
+            self._add(step)
+
+    def _add(self, step: Step) -> None:
+        if isinstance(step, Kernel):
+            local = {each for each in step.written if self._users[each] == 1 and each not in self._buffers}
+            writes = Counter(stage.target.buffer for stage in step.stages)
+            unread = {each for each in step.written - step.read - local if self._users[each] == writes[each] == 1}
+            code = KernelWriter(step, local, unread, lambda node: self.sites.setdefault(node, len(self.sites))).write()
+            nodes = [node for stage in step.stages for node in (stage.node, *stage.reader.nodes) if node is not None]
+            if code.identity not in self.functions:
+                declarations = [f"{line} {note}" for line, note in code.declarations]
+                lines = ["const pd_call *const call PD_UNUSED = context;", "(void)thread;", *declarations, *code.body]
+                (name,) = identifiers([_rule_names(nodes)[0]], f"kernel{len(self.functions)}_")
+                self.functions[code.identity] = Function(name, _describe(nodes), lines)
+            self._row_sizes.update(code.row_sizes)
+            start, buffers, sizes = f"PD_RUN_KERNEL, {self.functions[code.identity].name}", code.buffers, code.sizes
+        else:
+            start, buffers, sizes, nodes = f"{step.kind}, NULL", [*step.read, *step.written], step.sizes, [step.node]
+        for buffer in buffers:
+            if self._buffers.setdefault(buffer, len(self._buffers)) >= self._external_count:
+                self._lifetimes.setdefault(buffer, [len(self._steps), 0])[1] = len(self._steps)
+        counts = f"{self._operand_count}, {len(buffers)}, {len(sizes)}"
+        self._steps.append(f"{{{start}, {counts}}}, {comment(nodes[0].describe() if nodes else 'copy')}")
+        self._operands.append([*(self._buffers[buffer] for buffer in buffers), *map(self._slot, sizes)])
+        self._operand_count += len(self._operands[-1])
+
+    def _slot(self, size: Size) -> int:
+        return self._slots.setdefault(size, len(self._slots))
+
+    def tables(self, linkage: str) -> str:
+        """The definition of `pd_graph`, which follows the kernels' declarations."""
+        temporaries = []
+        for buffer, (born, dies) in self._lifetimes.items():
+            elements = self._slot(self._row_sizes.get(buffer, product(buffer.shape)))
+            per_thread = int(buffer in self._row_sizes)
+            temporaries.append(f"{{{elements}, {buffer.dtype.numpy.itemsize}, {per_thread}, {born}, {dies}}},")
+        fields = [
+            ".compute_sizes = compute_sizes,",
+            f".size_count = {len(self._slots)},",
+            f".external_count = {self._external_count},",
+            f".temporaries = temporaries, .temporary_count = {len(temporaries)},",
+            f".steps = steps, .step_count = {len(self._steps)},",
+            ".operands = operands,",
+            f".scratch_bytes = {'PD_CONTRACT_SCRATCH' if self.has_contractions else 0},",
+        ]
+        parts = [
+            self._size_function(),
+            table("pd_temporary temporaries", temporaries or ["{0}"]),
+            table("pd_step steps", self._steps or ["{0}"]),
+            table("i32 operands", [", ".join(map(str, row)) + "," for row in self._operands]),
+            [f"{linkage}const pd_program pd_graph = {{", *(f"    {field}" for field in fields), "};"],
+        ]
+        return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
+
+    @property
+    def has_contractions(self) -> bool:
+        return any(kind.startswith("PD_CONTRACT") for kind in self.library_kinds)
+
+    def _size_function(self) -> list[str]:
+        writer = SizeWriter(self._size_names)
+        lines = ["int overflow = 0;"]
+        lines += [f"const i64 {name} PD_UNUSED = named[{at}];" for at, name in enumerate(writer.names.values())]
+        results = [f"sizes[{slot}] = {writer.write(size)};" for size, slot in self._slots.items()]
+        heading = "static PD_COLD int compute_sizes(const i64 *named PD_UNUSED, i64 *sizes PD_UNUSED)"
+        return block(heading, [*lines, *writer.lines, *results, "return !overflow;"])
+
+
+def _rule_names(nodes: Iterable[Node]) -> list[str]:
+    """The ops that the nodes were before decomposition."""
+    return list(dict.fromkeys(node.origin.rules[0] if node.origin.rules else node.op.name for node in nodes)) or [
+        "copy"
+    ]
+
+
+def _describe(nodes: Sequence[Node]) -> str:
+    primitives = dict.fromkeys(node.op.name for node in nodes)
+    return comment(f"{', '.join(_rule_names(nodes)[:_NAMED_OPS])}: {', '.join(primitives)}")

@@ -1,0 +1,59 @@
+"""Bringing a graph of primitives to the narrower form that the rest of the backend handles.
+
+Afterwards arithmetic sees only i32, i64, f32, f64 and (elementwise) bool; a convolution reads nothing outside its
+input; and sizes that are known to be equal are spelled alike.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+import primitives as p
+from decomp.codegen.loops.convolutions import convolve_within_input, depthwise_as_short_sum
+from decomp.decomposition.backends import Backend
+from decomp.lowerings.arithmetic import drop_stop_gradient
+from decomp.lowerings.contractions import matmul_by_sum
+from decomp.lowerings.instructions import valid_convolve
+from decomp.lowerings.precision import HALVES, widening
+from decomp.rewrite.rules import lowering
+from primitives import Graph, Value
+from primitives.arrays import larger
+from primitives.ir.mapping import copy_node, rebuild
+from primitives.ir.op import Trait
+from primitives.ir.primitive import PRIMITIVES, primitives_with
+from primitives.ir.types import BOOL, F32, F64, I8, I32, I64, U8
+from shape_infer import Facts
+
+
+@lowering(p.argsort, when=lambda x: x.dtype not in (F64, I64))
+def _sort_wide_keys(x: Value, axis: int) -> Value:
+    return p.argsort(x.astype(F64 if x.dtype.is_float else I64), axis)
+
+
+@lowering(p.reduce_max, when=lambda x: x.dtype in (BOOL, I8, U8))
+def _maximum_through_i32(x: Value, axes: Sequence[int]) -> Value:
+    """An empty row gives the lowest i32, which has to become the lowest of x's dtype."""
+    return larger(p.reduce_max(x.astype(I32), axes), int(x.dtype.lowest)).astype(x.dtype)
+
+
+_COMPUTING = primitives_with(Trait.ARITHMETIC, Trait.ACCUMULATING)
+
+_BACKEND = Backend(
+    "the native backend",
+    [*PRIMITIVES.values(), valid_convolve],
+    [
+        drop_stop_gradient,
+        _sort_wide_keys,
+        _maximum_through_i32,
+        *widening(HALVES, F32, _COMPUTING),
+        *widening([I8, U8], I32, _COMPUTING),
+        *widening([BOOL], I32, primitives_with(Trait.ACCUMULATING)),
+        matmul_by_sum.only(lambda a: a.dtype.is_integer),
+        convolve_within_input,
+        depthwise_as_short_sum,
+    ],
+)
+
+
+def prepare(graph: Graph) -> Graph:
+    simplify = Facts(graph.requirements).simplify
+    return _BACKEND.lower(rebuild(graph, partial(copy_node, resize=simplify), resize=simplify))

@@ -1,0 +1,295 @@
+"""From a prepared graph to stages: one or a few for each value that is stored."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from itertools import product as combinations
+
+import primitives as p
+from decomp.codegen.loops.contractions import Contraction, contractions_of
+from decomp.codegen.loops.expressions import Access, Buffer, Expression, Literal, Load
+from decomp.codegen.loops.indices import Index, Loop, Space, within_loops
+from decomp.codegen.loops.reading import Indices, Reader, window_source
+from decomp.codegen.loops.stages import PIECE, LibraryCall, Stage, are_too_few
+from decomp.codegen.loops.storing import MAX_UNROLLED_TERMS, behind_reshapes, choose_stored
+from primitives import DType, Graph, Node, Value
+from primitives.ir.op import Trait
+from primitives.ir.types import Array
+from shape_infer import Facts, Shape, Size, UnsupportedOpError, ceil_divide, maximum, minimum, product
+from shape_infer.size import is_static
+
+_MAX_CONTRACTION_LOOPS = 32
+_MAX_PIECES = 16
+#: Each piece starts on a cache line, so that its vectors are aligned and no two threads write to one line.
+_PARTIALS_PER_LINE = 8
+#: The least work that is worth a piece of its own: rows of a column sum, and elements of a total.
+_ROWS_PER_PIECE, _ELEMENTS_PER_PIECE = 8, 16384
+
+
+class Staging:
+    def __init__(self, graph: Graph) -> None:
+        self.steps: list[Stage | LibraryCall] = []
+        self.inputs = [Buffer(value.dtype, value.shape) for value in graph.inputs.values()]
+        self.constants: dict[Buffer, Array] = {}
+        self._facts = Facts(graph.requirements)
+        self._homes = dict(zip(graph.inputs.values(), self.inputs))
+        self._stored, self._unrolled = choose_stored(graph)
+        self._readers: dict[Value, list[Node]] = defaultdict(list)
+        for node in graph.nodes:
+            for value in node.operands:
+                self._readers[value].append(node)
+        self._returned = Counter(map(behind_reshapes, graph.outputs.values()))
+        for node in graph.nodes:
+            if node.output in self._stored and node.output not in self._homes:
+                self._lower(node)
+        self.outputs: list[Buffer] = []
+        taken = {*self.inputs, *self.constants}
+        for value in graph.outputs.values():
+            home = self._homes[behind_reshapes(value)]
+            self.outputs.append(self._copy(value) if home in taken else home)
+            taken.add(home)
+
+    def _lower(self, node: Node) -> None:
+        op, out = node.op, node.output
+        if op is p.constant:
+            self._homes[out] = Buffer(out.dtype, out.shape)
+            self.constants[self._homes[out]] = node.attrs["value"]
+        elif op.has(Trait.CONTRACTION):
+            self._contract(node)
+        elif op.has(Trait.REDUCTION) and node not in self._unrolled:
+            self._homes[out] = self._reduce(node)
+        else:
+            special: dict[object, Callable[[Node], Buffer]] = {
+                p.concat: self._concat, p.scatter_add: self._scatter, p.fold: self._fold, p.argsort: self._sort,
+                p.cumsum: self._scan, p.cumprod: self._scan,
+            }  # fmt: skip
+            self._homes[out] = special[op](node) if op in special else self._copy(out)
+
+    def _stage(self, shape: Sequence[Size], build: Callable[[Reader, Indices], Stage]) -> None:
+        self.steps.append(within_loops(shape, self._facts, lambda at: build(Reader(self._homes, at), at.indices)))
+
+    def _fill(
+        self,
+        node: Node | None,
+        buffer: Buffer,
+        shape: Shape,
+        value: Callable[[Reader, Indices], Expression],
+        place: Callable[[Indices], Sequence[Index]] = lambda indices: indices,
+    ) -> None:
+        def build(reader: Reader, indices: Indices) -> Stage:
+            target = Access(buffer, tuple(place(indices)))
+            return _vectorized(Stage(node, reader, reader.space.loops, target, value(reader, indices)))
+
+        self._stage(shape, build)
+
+    def _copy(self, value: Value, node: Node | None = None) -> Buffer:
+        buffer = Buffer(value.dtype, value.shape)
+        self._fill(node or value.node, buffer, value.shape, lambda reader, indices: reader.read(value, indices))
+        return buffer
+
+    def _has_one_reader(self, value: Value) -> bool:
+        return len(self._readers[value]) == 1 and value not in self._returned
+
+    def _concat(self, node: Node) -> Buffer:
+        buffer, axis = Buffer(node.output.dtype, node.output.shape), node.attrs["axis"]
+
+        def place_part(part: Value, start: Size) -> None:
+            def shifted(indices: Indices) -> Indices:
+                return (*indices[:axis], indices[axis] + start, *indices[axis + 1 :])
+
+            self._fill(node, buffer, part.shape, lambda reader, indices: reader.read(part, indices), shifted)
+
+        start: Size = 0
+        for part in node.operands:
+            place_part(part, start)
+            start += part.shape[axis]
+        return buffer
+
+    def _scatter(self, node: Node) -> Buffer:
+        x, _, updates = node.operands
+        in_place = x.node is not None and x.node.op is p.scatter_add and self._has_one_reader(x)
+        buffer = self._homes[x] if in_place else self._copy(x, node)
+
+        def build(reader: Reader, indices: Indices) -> Stage:
+            target = Access(buffer, *reader.look_up(node, indices, ()))
+            stage = Stage(node, reader, reader.space.loops, target, reader.read(updates, indices), combine="add")
+            stage.accumulates, stage.serial = True, frozenset(reader.space.axes[node.attrs["axis"]])
+            return _vectorized(stage)
+
+        self._stage(updates.shape, build)
+        return buffer
+
+    def _fold(self, node: Node) -> Buffer:
+        (x,), strides, dilations = node.operands, node.attrs["stride"], node.attrs["dilation"]
+        buffer, leading = Buffer(x.dtype, node.output.shape), x.ndim - 2 * len(strides)
+        taps = x.shape[leading : leading + len(strides)]
+        if is_static(*taps) and max(math.prod(taps), math.prod(strides)) <= MAX_UNROLLED_TERMS:
+            for phases in combinations(*map(range, strides)):
+                self._fold_phase(node, buffer, list(map(int, taps)), phases)
+            return buffer
+
+        def build(reader: Reader, indices: Indices) -> Stage:
+            target = Access(buffer, window_source(indices, strides, dilations))
+            stage = Stage(node, reader, reader.space.loops, target, reader.read(x, indices), combine="add")
+            stage.accumulates, stage.serial = True, frozenset(reader.space.loops_along(range(leading, x.ndim)))
+            return _vectorized(stage)
+
+        self._fill(node, buffer, buffer.shape, lambda reader, indices: Literal(0, x.dtype))
+        self._stage(x.shape, build)
+        return buffer
+
+    def _fold_phase(self, node: Node, buffer: Buffer, taps: Sequence[int], phases: Sequence[int]) -> None:
+        """The outputs at `phase + stride*i` are all reached by the same taps, so each is one short sum."""
+        (x,), strides, dilations = node.operands, node.attrs["stride"], node.attrs["dilation"]
+        leading = x.ndim - 2 * len(strides)
+        reaching = [
+            [(tap, (phase - tap * gap) // stride) for tap in range(count) if (phase - tap * gap) % stride == 0]
+            for count, phase, stride, gap in zip(taps, phases, strides, dilations)
+        ]
+
+        def total(reader: Reader, indices: Indices) -> Expression:
+            terms = []
+            for choice in combinations(*reaching):
+                windows = [index + shift for index, (_, shift) in zip(indices[leading:], choice)]
+                place = [*indices[:leading], *(Index(None, tap) for tap, _ in choice), *windows]
+                terms.append(reader.read_padded(x, place, range(x.ndim - len(strides), x.ndim), 0))
+            return reader.total("add", terms or [Literal(0, x.dtype)])
+
+        def place(indices: Indices) -> Indices:
+            spatial = (index * stride + phase for index, stride, phase in zip(indices[leading:], strides, phases))
+            return (*indices[:leading], *spatial)
+
+        counts = (ceil_divide(size - at, stride) for size, at, stride in zip(buffer.shape[leading:], phases, strides))
+        self._fill(node, buffer, (*buffer.shape[:leading], *counts), total, place)
+
+    def _scan(self, node: Node) -> Buffer:
+        (x,) = node.operands
+        buffer = Buffer(x.dtype, x.shape)
+
+        def build(reader: Reader, indices: Indices) -> Stage:
+            along = reader.space.axes[node.attrs["axis"]]
+            others = [loop for loop in reader.space.loops if loop not in along]
+            stage = Stage(node, reader, [*others, *along], Access(buffer, indices), reader.read(x, indices))
+            stage.combine, stage.scans = "add" if node.op is p.cumsum else "mul", True
+            stage.reduced = stage.serial = frozenset(along)
+            if others and others[-1] is reader.space.loops[-1] and stage.may_vectorize(others[-1]):
+                stage.vector = others[-1]
+            return stage
+
+        self._stage(x.shape, build)
+        return buffer
+
+    def _reduce(self, node: Node) -> Buffer:
+        (x,), out = node.operands, node.output
+        combine = "add" if node.op is p.reduce_sum else "max"
+        buffer = Buffer(out.dtype, out.shape)
+
+        def build(reader: Reader, indices: Indices) -> Stage:
+            kept = tuple(index for axis, index in enumerate(indices) if axis not in node.attrs["axes"])
+            stage = Stage(node, reader, reader.space.loops, Access(buffer, kept), reader.read(x, indices))
+            stage.combine, stage.reduced = combine, frozenset(reader.space.loops_along(node.attrs["axes"]))
+            return _arrange_reduction(stage, may_cut=True)
+
+        self._stage(x.shape, build)
+        first = self.steps[-1]
+        if isinstance(first, Stage) and first.pieces is not None:
+            partials = first.target.buffer
+
+            def add_pieces(reader: Reader, indices: Indices) -> Stage:
+                target = Access(buffer, indices[1:])
+                value = reader.note(Load(Access(partials, (indices[0], target.address))))
+                stage = Stage(node, reader, reader.space.loops, target, value)
+                stage.combine, stage.reduced = combine, frozenset(reader.space.axes[0])
+                return _arrange_reduction(stage, may_cut=False)
+
+            self._stage((first.pieces, *out.shape), add_pieces)
+        return buffer
+
+    def _sort(self, node: Node) -> Buffer:
+        (x,), axis = node.operands, node.attrs["axis"]
+        keys = self._homes.get(x) or self._copy(x, node)
+        order, spare = Buffer(DType.I64, x.shape), Buffer(DType.I64, (4, *x.shape))
+        sizes = [product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])]
+        self.steps.append(LibraryCall(node, f"PD_SORT_{x.dtype.name}", [keys], [order, spare], sizes))
+        return order
+
+    def _contract(self, node: Node) -> None:
+        """Where only a transposed result is wanted, the contraction writes it that way."""
+        result, order = node.output, range(node.output.ndim)
+        reader = self._readers[result][0] if self._has_one_reader(result) else node
+        if reader.op is p.transpose and reader.output in self._stored:
+            result, order = reader.output, reader.attrs["axes"]
+        buffer = Buffer(result.dtype, result.shape)
+        for contraction in contractions_of(node):
+            self.steps.append(self._contraction_call(node, contraction, buffer, order))
+        self._homes[result] = buffer
+
+    def _contraction_call(
+        self, node: Node, contraction: Contraction, buffer: Buffer, order: Sequence[int]
+    ) -> LibraryCall:
+        def build(space: Space) -> LibraryCall | Value:
+            *operand_places, out = contraction.places(space.indices)
+            accesses = []
+            for value, place in zip(node.operands, operand_places):
+                load = Reader(self._homes, space).read(value, place)
+                if 0 in value.shape:
+                    load = Load(Access(Buffer(value.dtype, value.shape), tuple(place)))
+                if not isinstance(load, Load) or load.access.guard or load.access.address.irregular_loops:
+                    awkward: Value = value
+                    return awkward
+                accesses.append(load.access)
+            accesses.append(Access(buffer, tuple(out[axis] for axis in order)))
+            if len(space.loops) > _MAX_CONTRACTION_LOOPS:
+                raise UnsupportedOpError(f"{node.describe()} has more than {_MAX_CONTRACTION_LOOPS} axes in all.")
+            sizes = [access.address.offset for access in accesses]
+            for (role, _), loops in zip(contraction.axes, space.axes):
+                for loop in loops:
+                    sizes += [int(role), loop.extent, *(access.address.stride(loop) for access in accesses)]
+            read = [access.buffer for access in accesses[:2]]
+            return LibraryCall(node, f"PD_CONTRACT_{buffer.dtype.name}", read, [buffer], sizes)
+
+        shape = [size for _, size in contraction.axes]
+        while isinstance(call := within_loops(shape, self._facts, build), Value):
+            self._homes[call] = self._copy(call)
+        return call
+
+
+def _vectorized(stage: Stage) -> Stage:
+    """Run the innermost loop on vectors, if its lanes have evenly spaced targets."""
+    if stage.loops and stage.may_vectorize(last := stage.loops[-1]) and stage.target.address.stride(last) != 0:
+        stage.vector = last
+    return stage
+
+
+def _contiguous_loop(stage: Stage) -> Loop | None:
+    """The loop along which most of the large inputs are adjacent in memory; at a tie, the innermost."""
+
+    def merit(loop: Loop) -> int:
+        return sum(len(load.address.terms) for load in stage.loads if load.address.stride(loop) in (1, 2))
+
+    roomy = [loop for loop in stage.loops if not isinstance(loop.extent, int) or loop.extent >= 4]
+    best = max(reversed(roomy or stage.loops), key=merit, default=None)
+    return best if best is not None and stage.may_vectorize(best) else None
+
+
+def _arrange_reduction(stage: Stage, may_cut: bool) -> Stage:
+    """Order the loops. A long reduction with too few rows of its own to share among threads is cut into pieces."""
+    vector = stage.vector = _contiguous_loop(stage)
+    in_order = sorted(stage.loops, key=lambda loop: loop is vector)
+    kept = [loop for loop in in_order if loop not in stage.reduced]
+    reduced = [loop for loop in in_order if loop in stage.reduced]
+    terms = product(loop.extent for loop in reduced)
+    sums_columns = vector in kept and in_order[0] in reduced
+    per_piece = _ROWS_PER_PIECE if sums_columns else _ELEMENTS_PER_PIECE
+    is_short = isinstance(terms, int) and terms <= max(2 * per_piece, MAX_UNROLLED_TERMS)
+    has_rows = not are_too_few(product(loop.extent for loop in kept))
+    if not may_cut or is_short or (has_rows and not sums_columns):
+        stage.loops, stage.serial = [*kept, *reduced], stage.reduced
+        return stage
+    stage.loops, stage.accumulates = in_order, True
+    stage.pieces = minimum(maximum(terms // per_piece, 1), _MAX_PIECES)
+    result = stage.target.buffer
+    dtype = DType.F64 if result.dtype.is_float and stage.combine == "add" else result.dtype
+    pitch = ceil_divide(product(result.shape), _PARTIALS_PER_LINE) * _PARTIALS_PER_LINE
+    stage.target = Access(Buffer(dtype, (stage.pieces, pitch)), (Index.of(PIECE), stage.target.address))
+    return stage

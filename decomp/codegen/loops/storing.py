@@ -1,0 +1,136 @@
+"""Choosing which values get memory of their own. Every other value is recomputed wherever it is read."""
+
+import math
+from enum import IntEnum
+from typing import NamedTuple
+
+import primitives as p
+from primitives import Graph, Node, Value
+from primitives.ir.op import Op, Trait
+
+MAX_UNROLLED_TERMS = 32
+_MAX_RECOMPUTED_OPS = 10
+#: These two bound the C compiler's time, and our recursion.
+_MAX_FUSED_OPS, _MAX_DEPTH = 400, 48
+
+
+class _Demand(IntEnum):
+    """How often each element of a value is read, if it is more than once."""
+
+    BY_SEVERAL_READERS = 1
+    AGAIN_AND_AGAIN = 2
+    FROM_MEMORY = 3
+
+
+class _Cost(NamedTuple):
+    """What it takes to compute an element of a value from stored ones."""
+
+    ops: frozenset[Node] = frozenset()
+    #: The stored values that are read and are about as large as this one.
+    streams: frozenset[Value] = frozenset()
+    depth: int = 0
+    slow: bool = False
+    gathers: bool = False
+    unrolls: bool = False
+
+
+def choose_stored(graph: Graph) -> tuple[set[Value], set[Node]]:
+    """The values to store, and the reductions that are short enough to be written out as expressions."""
+    unrolled: set[Node] = set()
+    stored = set(graph.inputs.values()) | {behind_reshapes(value) for value in graph.outputs.values()}
+    stored.update(node.output for node in graph.nodes if not _can_fuse(node.op))
+    demands = _find_demands(graph, stored)
+    costs: dict[Value, _Cost] = {}
+
+    def cost_of(value: Value) -> _Cost:
+        return _Cost(streams=frozenset([value])) if value in stored else costs[value]
+
+    for node in graph.nodes:
+        stored.update(value for value in node.operands if _hinders(cost_of(value), value, node))
+        cost = costs[node.output] = _cost(node, [cost_of(value) for value in node.operands])
+        if node.op.has(Trait.REDUCTION) and _may_unroll(node, cost_of(node.operands[0])):
+            unrolled.add(node)
+        elif node.op.has(Trait.REDUCTION):
+            stored.add(node.output)
+        if _deserves_memory(node, cost, demands.get(node.output)):
+            stored.add(node.output)
+    return stored, unrolled
+
+
+def _can_fuse(op: Op) -> bool:
+    """Whether one element of the result can be an expression of the operands' elements."""
+    return op.has(Trait.SOURCE, Trait.ELEMENTWISE, Trait.VIEW, Trait.SELECTIVE, Trait.REDUCTION)
+
+
+def behind_reshapes(value: Value) -> Value:
+    while value.node is not None and value.node.op is p.reshape:
+        value = value.node.operands[0]
+    return value
+
+
+def _may_unroll(node: Node, operand: _Cost) -> bool:
+    extents = [node.operands[0].shape[axis] for axis in node.attrs["axes"]]
+    terms = math.prod(extents) if all(isinstance(extent, int) for extent in extents) else 0
+    return 0 < terms <= MAX_UNROLLED_TERMS and not operand.unrolls and terms * len(operand.ops) <= _MAX_FUSED_OPS
+
+
+def _find_demands(graph: Graph, stored: set[Value]) -> dict[Value, _Demand]:
+    """Walk backward. A value that one node reads, at one place per element, is fused into that reader for free."""
+    demands: dict[Value, _Demand] = {}
+    readers: dict[Value, Node] = {}
+    for node in reversed(graph.nodes):
+        out = node.output
+        reads_in_step = (
+            (node.op.has(Trait.ELEMENTWISE) or node.op is p.reshape) and out not in stored and out not in demands
+        )
+        reader = readers.get(out, node) if reads_in_step else node
+        passed_on = demands.get(out) if node.op.has(Trait.VIEW) and out not in stored else None
+        for position, value in enumerate(node.operands):
+            shared = _Demand.BY_SEVERAL_READERS if readers.setdefault(value, reader) is not reader else None
+            found = [each for each in (demands.get(value), passed_on, shared, _own_demand(node, position)) if each]
+            if found:
+                demands[value] = max(found)
+    return demands
+
+
+def _own_demand(node: Node, position: int) -> _Demand | None:
+    if node.op.has(Trait.CONTRACTION):
+        return _Demand.FROM_MEMORY
+    if node.op.has(Trait.REPEATING) and position == 0:
+        return _Demand.AGAIN_AND_AGAIN
+    return None
+
+
+def _cost(node: Node, operands: list[_Cost]) -> _Cost:
+    is_free = node.op.has(Trait.VIEW) or not node.operands
+    return _Cost(
+        frozenset(() if is_free else [node]).union(*(each.ops for each in operands)),
+        frozenset().union(*(each.streams for each in operands if node.op is not p.broadcast)),
+        1 + max((each.depth for each in operands), default=0),
+        (node.op.has(Trait.COSTLY) and node.output.ndim > 0) or any(each.slow for each in operands),
+        node.op is p.gather or any(each.gathers for each in operands),
+        node.op.has(Trait.REDUCTION) or any(each.unrolls for each in operands),
+    )
+
+
+def _hinders(cost: _Cost, value: Value, reader: Node) -> bool:
+    """Indexing by data may leave a loop scalar, so it is kept apart from slow maths."""
+    if reader.op.has(Trait.INDEXING) and value is not reader.operands[0]:
+        return cost.slow or (cost.gathers and reader.op is p.gather)
+    # A bad index has to be reported even where a selective reader would skip its element.
+    return cost.gathers and reader.op.has(Trait.SELECTIVE, Trait.COSTLY)
+
+
+def _deserves_memory(node: Node, cost: _Cost, demand: _Demand | None) -> bool:
+    if len(cost.ops) > _MAX_FUSED_OPS or cost.depth > _MAX_DEPTH:
+        return True
+    if node.op is p.constant and node.output.size != 1:
+        return True
+    if demand is None or node.op.has(Trait.VIEW):
+        return False
+    is_cheap = len(cost.ops) <= _MAX_RECOMPUTED_OPS and not (cost.slow or cost.gathers or cost.unrolls)
+    if demand is _Demand.BY_SEVERAL_READERS:
+        return not (is_cheap and len(cost.streams) <= 1)
+    if demand is _Demand.AGAIN_AND_AGAIN:
+        return not (is_cheap and (node.output.ndim == 0 or not node.operands))
+    return True

@@ -1,0 +1,34 @@
+"""The targets of our own printers: the exporters' and the native backend's."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from decomp.decomposition.decomposing import expect_legal
+from decomp.decomposition.lowering import Lowerer
+from decomp.decomposition.rulebook import Rulebook
+from decomp.decomposition.target import Target
+from decomp.rewrite.rules import Lowering
+from primitives import Graph, Node
+from primitives.ir.op import Op
+
+
+class Backend(Target):
+    """The ops that a printer spells, and the lowerings that come first. It refuses any node that one of those fits."""
+
+    def __init__(self, name: str, ops: Collection[Op], lowerings: Sequence[Lowering]) -> None:
+        super().__init__(name, (), rules=lowerings)
+        self._spelled = frozenset(ops)
+        self._lowerings: dict[Op, list[Lowering]] = defaultdict(list)
+        for lowering in lowerings:
+            self._lowerings[lowering.root].append(lowering)
+
+    def accepts(self, node: Node) -> bool:
+        return node.op in self._spelled and not any(each.fits(node) for each in self._lowerings[node.op])
+
+    def lower(self, graph: Graph) -> Graph:
+        """A decomposed graph, with each node in a form that the printer takes."""
+        book = Rulebook(self, frozenset(), (), with_plugins=False)
+        lowerer = Lowerer(book, keeps_origins=True)
+        lowered = lowerer.lower(graph)
+        expect_legal(lowerer.refused, self)
+        return lowered

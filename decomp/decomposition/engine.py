@@ -1,0 +1,170 @@
+"""Applying rules and bodies until only primitives, and what the target accepts, are left."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+
+from decomp.decomposition.expansions import Application, Expansion, with_names
+from decomp.decomposition.rulebook import Attempt, Observer, Rulebook, ignore
+from decomp.language.composite import Composite
+from decomp.language.templates import MAX_NESTING, cycle_to, signature_of
+from decomp.rewrite.matching import Match
+from decomp.rewrite.rules import Rule
+from decomp.rewrite.simplifier import Simplifier
+from primitives import Graph, Node, Value
+from primitives.ir.builder import ValueMap, current_builder
+from primitives.ir.graph import fingerprint
+from primitives.ir.mapping import copy_node, rebuild
+from primitives.ir.node import Origin
+from primitives.ir.op import Op
+from shape_infer import DecompError, Facts
+
+
+class Rewriter:
+    """Rewrites each body and replacement once per signature, and splices the result in wherever it is used."""
+
+    def __init__(self, book: Rulebook, observe: Observer = ignore) -> None:
+        self._book, self._observe = book, observe
+        #: The composite ops that stay whole for now, since a pattern is looking for them.
+        self._held: set[Op] = set()
+        self._rewritten: dict[Hashable, Graph] = {}
+        self._in_progress: dict[Hashable, str] = {}
+        self._bodies_used: dict[Hashable, set[str]] = {}
+        self._fired: list[str] = []
+
+    def rewrite(self, graph: Graph) -> Graph:
+        spanning = [rule for rules in self._book.eager.values() for rule in rules if rule.spans_nodes]
+        if not spanning:
+            return self.one_pass(graph, outermost=True)
+        self._held = {op for rule in spanning for op in rule.ops if isinstance(op, Composite)}
+        if self._held:
+            graph = self._until_settled(graph)
+            self._held, self._rewritten = set(), {}
+        return self._until_settled(graph)
+
+    def one_pass(self, graph: Graph, *, outermost: bool = False) -> Graph:
+        """Expand each node once, simplify, and drop dead code. In the `outermost` graph, each node starts a group."""
+        groups = {node: at for at, node in enumerate(graph.nodes) if node.origin.group is None} if outermost else {}
+
+        def expand(node: Node, values: ValueMap) -> Sequence[Value | None]:
+            op, place, rules, group = node.origin
+            return self._expand(node, values, Origin(op, place, rules, groups.get(node, group)))
+
+        return rebuild(graph, expand, Simplifier(self._book.is_legal))
+
+    def _expand(self, node: Node, values: ValueMap, origin: Origin) -> Sequence[Value | None]:
+        facts = current_builder().facts
+        try:
+            expansions = self._expansions(node, values, facts)
+        except DecompError as error:
+            error.where = node.describe()
+            raise
+        stays = not expansions or expansions[0].result is not None
+        outputs = list(copy_node(node, values, origin) if stays else [None] * len(node.outputs))
+        for expansion in expansions:
+            for condition, reason, _ in expansion.graph.requirements:
+                facts.require(condition, reason, node.describe())
+            # A pattern may have matched nodes that are already rewritten.
+            inputs = [None if value is None else values.get(value, value) for value in expansion.inputs]
+            for position, result in expansion._replace(inputs=inputs).splice(origin).items():
+                outputs[position if expansion.result is None else expansion.result] = result
+        return outputs
+
+    def _until_settled(self, graph: Graph) -> Graph:
+        """A pattern may span nodes that came from different bodies or replacements, so it takes several passes."""
+        graph = self.one_pass(graph, outermost=True)
+        forms = [fingerprint(graph)]
+        fired: list[list[str]] = []
+        while len(forms) <= MAX_NESTING and forms[-1] not in forms[:-1]:
+            self._fired = []
+            graph = self.one_pass(graph, outermost=True)
+            forms.append(fingerprint(graph))
+            if not self._fired or forms[-1] == forms[-2]:
+                return graph
+            fired.append(self._fired)
+        # If no form came back, the graph grows without end, and the later passes show by which rules.
+        cycle_start = min(forms.index(forms[-1]), MAX_NESTING // 2)
+        names = list(dict.fromkeys(name for each in fired[cycle_start:] for name in each))
+        raise _cycle([*names, names[0]])
+
+    def _expansions(self, node: Node, values: ValueMap, facts: Facts) -> list[Expansion]:
+        """One expansion for the whole node, if there is one, and then any for single results."""
+        op, book = node.op, self._book
+        if op.name in book.keep:
+            return []
+        expands = isinstance(op, Composite) and op not in self._held and not book.target.accepts(node)
+        partial: dict[int, Expansion] = {}
+        for rules in (book.eager.get(op, ()), book.fallbacks.get(op, ()) if expands else ()):
+            for rule in rules:
+                if rule.result not in partial and (found := self._apply(rule, node, values, facts)):
+                    if found.result is None:
+                        return [found, *partial.values()]
+                    partial[found.result] = found
+        return [self._body(node, facts), *partial.values()] if expands else list(partial.values())
+
+    def _apply(self, rule: Rule, node: Node, values: ValueMap, facts: Facts) -> Expansion | None:
+        match = rule.match(node)
+        if isinstance(match, str) and rule.spans_nodes:
+            # Matching the node on its rewritten inputs too lets one pass follow a chain of any length.
+            second = rule.match(Node(node.op, values.of(node.inputs), node.attrs, node.origin, node.outputs))
+            match = second if isinstance(second, Match) else match
+        obstacle = match if isinstance(match, str) else self._book.protected(rule, match.nodes)
+        if obstacle or isinstance(match, str):
+            self._observe(Attempt(node, rule, obstacle))
+            return None
+        application = Application(rule, match, facts)
+        if rule.spans_nodes and (body := self._body_led_back_to(application, match.nodes)):
+            self._observe(Attempt(node, rule, f"its result would decompose into this same body of {body}"))
+            return None
+        self._fired.append(rule.name)
+        self._observe(Attempt(node, rule, replacement=application.as_written))
+        replacement = self._once(application.key, rule.name, application.trace)
+        application.commit(replacement)
+        return application.expansion(replacement)
+
+    def _body_led_back_to(self, application: Application, nodes: Sequence[Node]) -> str | None:
+        """A pattern that fuses nodes into an op is often that op's body too, and has to leave the body alone."""
+        enclosing = set(list(self._in_progress.values())[-1:])
+        enclosing |= set(nodes[0].origin.rules).intersection(*(node.origin.rules for node in nodes))
+        if not enclosing:
+            return None
+        if application.key not in self._bodies_used:
+            self._bodies_used[application.key] = self._bodies_in(application.trace())
+        return min(enclosing & self._bodies_used[application.key], default=None)
+
+    def _bodies_in(self, graph: Graph) -> set[str]:
+        """The composite ops that decomposing `graph` expands, at any depth."""
+        names = set()
+        for node in graph.nodes:
+            if isinstance(node.op, Composite) and not self._book.is_legal(node):
+                names |= {node.op.name, *self._bodies_in(node.op.template_of(node, Facts()).graph)}
+        return names
+
+    def _body(self, node: Node, facts: Facts) -> Expansion:
+        op = node.op
+        assert isinstance(op, Composite)
+        signature = signature_of(node.inputs, facts)
+
+        def trace() -> Graph:
+            body = op.template(signature, node.attrs).graph
+            self._observe(Attempt(node, None, replacement=lambda: with_names(body, op.input_names, op.output_names)))
+            return body
+
+        return Expansion(op.name, self._once((op, signature, node.attrs.key), op.name, trace), node.inputs)
+
+    def _once(self, key: Hashable, name: str, trace: Callable[[], Graph]) -> Graph:
+        graph = self._rewritten.get(key)
+        if graph is not None:
+            return graph
+        if key in self._in_progress or len(self._in_progress) >= MAX_NESTING:
+            raise _cycle(cycle_to(name, list(self._in_progress.values())))
+        self._in_progress[key] = name
+        try:
+            graph = self._rewritten[key] = self.one_pass(trace())
+        finally:
+            del self._in_progress[key]
+        return graph
+
+
+def _cycle(names: Sequence[str]) -> DecompError:
+    return DecompError(f"These rules rewrite one another's results without end: {' -> '.join(names)}.")

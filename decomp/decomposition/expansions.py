@@ -1,0 +1,125 @@
+"""Putting a graph in the place of a node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from decomp.language.templates import signature_of, splice, trace_template
+from decomp.rewrite.matching import Match
+from decomp.rewrite.rules import Rule
+from primitives import Graph, Node, Value, broadcast
+from primitives.ir.attributes import Attributes
+from primitives.ir.builder import MISUSE, ValueMap, current_builder
+from primitives.ir.graph import live_nodes
+from primitives.ir.mapping import copy_node
+from primitives.ir.node import Origin, Slots
+from shape_infer import DecompError, Facts, ShapeError
+
+
+class Expansion(NamedTuple):
+    """What takes a node's place: a graph, already rewritten, on some of the values before the node."""
+
+    name: str
+    graph: Graph
+    inputs: Sequence[Value | None]
+    #: The one result of the node that is replaced; None for all.
+    result: int | None = None
+
+    def splice(self, origin: Origin, copy: Callable[[Node, ValueMap, Origin], Slots] = copy_node) -> dict[int, Value]:
+        """Record the graph's nodes, each with the rules that led to it added to `origin`."""
+        origins: dict[tuple[str, ...], Origin] = {}
+
+        def copy_with_origin(step: Node, values: ValueMap) -> Slots:
+            path = step.origin.rules
+            if path not in origins:
+                origins[path] = Origin(origin.op, origin.place, (*origin.rules, self.name, *path), origin.group)
+            return copy(step, values, origins[path])
+
+        return splice(self.graph, self.inputs, copy_with_origin)
+
+
+def _replaced(node: Node, result: int | None) -> Sequence[Value | None]:
+    return node.outputs if result is None else [node.outputs[result]]
+
+
+class Application:
+    """A rule where it has matched. Applications with one `key` have the same replacement."""
+
+    def __init__(self, rule: Rule, match: Match, facts: Facts) -> None:
+        self.rule = rule
+        self._node, self._facts = match.nodes[0], facts
+        self._tensors = {name: value for name, value in match.bound.items() if _holds_tensors(value)}
+        self._settings = Attributes({name: value for name, value in match.bound.items() if name not in self._tensors})
+        self.inputs = [x for each in self._tensors.values() for x in (each if isinstance(each, tuple) else [each])]
+        self._signature = signature_of(self.inputs, facts)
+        results = signature_of(_replaced(self._node, rule.result), facts)
+        self._broadcast_to = results[0] if match.broadcasts and len(results) == 1 else None
+        self.key: Hashable = rule, self._signature, results, tuple(match.bound), self._settings.key
+
+    def trace(self) -> Graph:
+        """The replacement as the rule writes it."""
+        try:
+            return trace_template(self.rule.name, self._call, self._signature).graph
+        except MISUSE as cause:
+            raise DecompError(f"The rule {self.rule.name} cannot be traced: {cause}") from cause
+
+    def draft(self) -> Expansion:
+        """The replacement of a `Lowering`, traced on the values themselves. Its inputs are whichever it reads."""
+        with current_builder().for_draft() as draft:
+            result = self.rule.replacement({**self._settings, **self._tensors})
+        nodes = live_nodes(draft.nodes, [result])
+        computed = {node.output for node in nodes}
+        read = dict.fromkeys([*(value for node in nodes for value in node.operands), result])
+        inputs = [value for value in read if value not in computed]
+        graph = Graph({str(at): value for at, value in enumerate(inputs)}, nodes, {"0": result})
+        return Expansion(self.rule.name, graph, inputs)
+
+    def as_written(self) -> Graph:
+        names = [name for name, each in self._tensors.items() if isinstance(each, Value)]
+        return with_names(self.trace(), names if len(names) == len(self.inputs) else (), ())
+
+    def _call(self, *stand_ins: Value) -> Any:
+        supply = iter(stand_ins)
+        tensors = {
+            name: tuple(next(supply) for _ in value) if isinstance(value, tuple) else next(supply)
+            for name, value in self._tensors.items()
+        }
+        result = self.rule.replacement({**self._settings, **tensors})
+        if self._broadcast_to is not None and isinstance(result, Value):
+            return broadcast(result, self._broadcast_to.shape)
+        return result
+
+    def expansion(self, graph: Graph) -> Expansion:
+        return Expansion(self.rule.name, graph, self.inputs, self.rule.result)
+
+    def commit(self, graph: Graph) -> None:
+        """Accept a replacement, which has to keep the types. What it requires of sizes, the graph now does."""
+        name = self.rule.name
+        for condition, reason, _ in graph.requirements:
+            self._facts.require(condition, reason, f"rule {name}, at {self._node.describe()}")
+        replaced = _replaced(self._node, self.rule.result)
+        if any(int(position) >= len(replaced) for position in graph.outputs):
+            raise ShapeError(f"The rule {name} gives too many results: {self._node.op.name} has {len(replaced)} here.")
+        for position, old in enumerate(replaced):
+            new = graph.outputs.get(str(position))
+            if old is not None and (new is None or not self._have_one_type(old, new)):
+                given = "nothing" if new is None else new.type
+                raise ShapeError(f"The rule {name} should keep the type {old.type}, but gives {given}.")
+
+    def _have_one_type(self, a: Value, b: Value) -> bool:
+        return (a.dtype, a.ndim) == (b.dtype, b.ndim) and all(map(self._facts.same, a.shape, b.shape))
+
+
+def with_names(template: Graph, input_names: Sequence[str], output_names: Sequence[str]) -> Graph:
+    """A template for people to read. Its own inputs and outputs are named by their positions."""
+
+    def named(values: Mapping[str, Value], names: Sequence[str], stem: str) -> dict[str, Value]:
+        return {names[int(at)] if int(at) < len(names) else stem + at: value for at, value in values.items()}
+
+    inputs, outputs = named(template.inputs, input_names, "in"), named(template.outputs, output_names, "out")
+    return Graph(inputs, template.nodes, outputs, template.requirements)
+
+
+def _holds_tensors(bound: Any) -> bool:
+    return isinstance(bound, Value) or (isinstance(bound, tuple) and any(isinstance(each, Value) for each in bound))

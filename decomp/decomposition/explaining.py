@@ -1,0 +1,83 @@
+"""Which rule takes an op's place, and why the others do not."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from decomp.decomposition.decomposing import rewrite
+from decomp.decomposition.rulebook import Attempt, Rulebook
+from decomp.language.composite import Composite
+from decomp.rewrite.rules import Rule
+from primitives import Graph
+from primitives.ir.op import Op
+from shape_infer import DecompError
+
+
+class Verdict(NamedTuple):
+    rule: str
+    #: `given`, `target <name>`, `plug-in <name>`, `built in`, `written body` or `derived body`.
+    source: str
+    #: Why it never fired; empty if it did.
+    obstacle: str
+
+
+class Explanation(NamedTuple):
+    #: Every rule that mentions the op, in falling precedence.
+    verdicts: list[Verdict]
+    #: The first of them that fired, and one result of it as it is written. None where the op stays.
+    winner: str | None
+    result: Graph | None
+    #: The ops that this result decomposes into.
+    leads_to: dict[str, int]
+    #: How many nodes of the op are left that the target refuses.
+    refused: int
+
+
+def explain(graph: Graph, op: Op, book: Rulebook) -> Explanation:
+    """Watch the engine decompose `graph`. Where the op has several nodes, several rules may fire."""
+    candidates: list[Rule | None] = [rule for rule in book.in_order() if op in rule.ops]
+    if isinstance(op, Composite):
+        candidates.append(None)
+    attempts: dict[Rule | None, Attempt] = {}
+
+    def observe(attempt: Attempt) -> None:
+        is_relevant = attempt.rule in candidates and (attempt.rule is not None or attempt.node.op is op)
+        if is_relevant and (attempt.rule not in attempts or (attempts[attempt.rule].obstacle and not attempt.obstacle)):
+            attempts[attempt.rule] = attempt
+
+    decomposed = rewrite(graph, book, observe)
+    left = [node for node in decomposed.nodes if node.op is op]
+    if not left and op.name not in graph.op_counts() and all(each.node.op is not op for each in attempts.values()):
+        raise DecompError(f"The graph has no {op.name}, before or during its decomposition.")
+    fired = [rule for rule in candidates if rule in attempts and not attempts[rule].obstacle]
+    verdicts = [
+        Verdict(
+            _name(rule, op),
+            _body_source(op) if rule is None else book.sources[rule],
+            attempts[rule].obstacle if rule in attempts else _why_untried(rule, op, fired, book),
+        )
+        for rule in candidates
+    ]
+    refused = sum(not book.is_legal(node) for node in left)
+    replacement = attempts[fired[0]].replacement if fired else None
+    if replacement is None:
+        return Explanation(verdicts, None, None, {}, refused)
+    result = replacement()
+    return Explanation(verdicts, _name(fired[0], op), result, rewrite(result, book).op_counts(), refused)
+
+
+def _name(rule: Rule | None, op: Op) -> str:
+    return op.name if rule is None else rule.name
+
+
+def _body_source(op: Op) -> str:
+    return "derived body" if isinstance(op, Composite) and op.is_derived else "written body"
+
+
+def _why_untried(rule: Rule | None, op: Op, fired: Sequence[Rule | None], book: Rulebook) -> str:
+    if op.name in book.keep:
+        return f"{op.name} is kept"
+    if rule is not None and rule.root is not op:
+        return f"no {rule.root.name} is left to replace"
+    if fired:
+        return f"{_name(fired[0], op)} comes first"
+    return f"the target accepts {op.name}" if op.name in book.target.ops else "it is simplified away first"

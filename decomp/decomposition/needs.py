@@ -1,0 +1,52 @@
+"""What a backend still lacks to run a graph."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from decomp.decomposition.decomposing import rewrite
+from decomp.decomposition.rulebook import Attempt, Rulebook
+from primitives import Graph, Node
+
+
+class Need(NamedTuple):
+    """An op that is left after every rule has been tried, and that the target refuses."""
+
+    op: str
+    nodes: int
+    dtypes: tuple[str, ...]
+    #: Whether the target has the op, but not in this form.
+    is_narrowed: bool
+    #: How many nodes each path leads to, commonest first. A path is the foreign op, the rules, and then the op.
+    paths: dict[tuple[str, ...], int]
+    #: The lowerings that would remove the need, each with the ops that it would take instead.
+    alternatives: dict[str, tuple[str, ...]]
+
+
+def needs(graph: Graph, book: Rulebook) -> list[Need]:
+    """Commonest first; empty if the graph decomposes for the target."""
+    instead: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+
+    def observe(attempt: Attempt) -> None:
+        if attempt.rule is not None and attempt.lacking and attempt.node.op.name not in attempt.lacking:
+            instead[attempt.node.op.name][attempt.rule.name] |= attempt.lacking
+
+    refused: dict[str, list[Node]] = defaultdict(list)
+    for node in rewrite(graph, book, observe).nodes:
+        if not book.is_legal(node):
+            refused[node.op.name].append(node)
+    found = [
+        Need(
+            name,
+            len(nodes),
+            tuple(sorted({str(value.dtype) for node in nodes for value in (*node.operands, *node.results)})),
+            name in book.target.ops,
+            dict(Counter(map(_path, nodes)).most_common()),
+            {rule: tuple(sorted(ops)) for rule, ops in instead[name].items()},
+        )
+        for name, nodes in refused.items()
+    ]
+    return sorted(found, key=lambda need: (-need.nodes, need.op))
+
+
+def _path(node: Node) -> tuple[str, ...]:
+    return tuple(filter(None, (node.origin.op, *node.origin.rules, node.op.name)))

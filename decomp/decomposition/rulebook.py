@@ -1,0 +1,80 @@
+"""Which rules are tried on an op, and in what order."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from decomp.decomposition.plugins import installed_rules
+from decomp.decomposition.target import Target
+from decomp.lowerings import LOWERINGS, TO_COMPOSITES
+from decomp.rewrite.rules import BUILT_IN_RULES, Rule
+from primitives import Graph, Node
+from primitives.ir.op import Op
+
+
+class Attempt(NamedTuple):
+    """A rule that was tried on a node."""
+
+    node: Node
+    #: None for the op's own body.
+    rule: Rule | None
+    #: Why the rule did not fire; empty if it did.
+    obstacle: str = ""
+    #: If it fired, makes the replacement as it is written.
+    replacement: Callable[[], Graph] | None = None
+    #: For a lowering that matched in vain, the ops in its result that the target refuses.
+    lacking: frozenset[str] = frozenset()
+
+
+Observer = Callable[[Attempt], None]
+
+
+def ignore(attempt: Attempt) -> None:
+    """The observer for when nobody asks why."""
+
+
+class Rulebook:
+    """In falling precedence: the caller's rules, the target's, plug-ins', and ours."""
+
+    def __init__(
+        self, target: Target, keep: frozenset[str], rules: Sequence[Rule], *, with_plugins: bool = True
+    ) -> None:
+        self.target, self.keep = target, keep
+        #: Where each rule is from.
+        self.sources: dict[Rule, str] = {}
+        #: By root op: the rules for any node, and those for a node that is not legal.
+        self.eager: dict[Op, list[Rule]] = defaultdict(list)
+        self.fallbacks: dict[Op, list[Rule]] = defaultdict(list)
+        for rule in rules:
+            self._add(rule, "given", eager=True)
+        plugins = installed_rules() if with_plugins else []
+        for source, offered in ((f"target {target.name}", target.rules), *plugins):
+            for rule in offered:
+                self._add(rule, source, eager=rule.spans_nodes)
+        self._overridden = {rule.root for rule in self.sources}
+        self._ours = frozenset(BUILT_IN_RULES) - self.sources.keys()
+        to_composites = [rule for name, rule in TO_COMPOSITES.items() if name in target.ops or name in keep]
+        for rule in (*BUILT_IN_RULES, *to_composites, *LOWERINGS):
+            self._add(rule, "built in", eager=False)
+
+    def _add(self, rule: Rule, source: str, *, eager: bool) -> None:
+        if rule not in self.sources:
+            self.sources[rule] = source
+            index = self.eager if eager else self.fallbacks
+            index[rule.root].append(rule)
+
+    def in_order(self) -> list[Rule]:
+        """Every rule, in the order that those for one op are tried."""
+        return [rule for index in (self.eager, self.fallbacks) for rules in index.values() for rule in rules]
+
+    def is_legal(self, node: Node) -> bool:
+        return node.op.name in self.keep or self.target.accepts(node)
+
+    def protected(self, rule: Rule, nodes: Sequence[Node]) -> str:
+        """Why `rule` may not replace the nodes that it has matched; empty if it may."""
+        for node in nodes:
+            if node.op.name in self.keep:
+                return f"{node.op.name} is kept"
+            if node is not nodes[0] and node.op in self._overridden and rule in self._ours:
+                return f"it would bypass the rule that overrides {node.op.name}"
+        return ""

@@ -1,0 +1,1 @@
+"""The `.dg` format. docs/formats.md specifies it."""

@@ -1,0 +1,226 @@
+"""Building a graph from a `.dg` file's statements. Every node is type-checked by its op, as in a trace."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from decomp.dg.literals import array_from
+from decomp.dg.scanner import Source
+from decomp.dg.syntax import Argument, Call, Input, Literal, Name, Program, Stored
+from primitives import DType, Graph, TensorType, Value, constant
+from primitives.ir.attributes import Attributes
+from primitives.ir.builder import Builder
+from primitives.ir.graph import GradientOutput, Provenance
+from primitives.ir.replay import as_results
+from primitives.ir.types import Array
+from shape_infer import DecompError, Facts, FormatError, ShapeError, eq
+from shape_infer.errors import did_you_mean
+
+
+def build_graph(source: Source, program: Program, weights: Mapping[str, Array] | None) -> Graph:
+    with Builder() as builder:
+        return _Reader(source, program, weights, builder).graph()
+
+
+class _Reader:
+    def __init__(self, source: Source, program: Program, weights: Mapping[str, Array] | None, builder: Builder) -> None:
+        self._source = source
+        self._program = program
+        self._weights = weights
+        self._builder = builder
+        self._values: dict[str, Value] = {}
+        #: The attributes and result types of each kind of call that has been checked.
+        self._checked: dict[Hashable, tuple[Attributes, list[TensorType | None]]] = {}
+
+    def graph(self) -> Graph:
+        self._add_requirements()
+        for each in self._program.inputs:
+            self._add_input(each)
+        for call in self._program.calls:
+            self._add_call(call)
+        with self._blaming(0):
+            self._drop_restatements()
+        outputs: dict[str, Value] = {}
+        for output in self._program.outputs:
+            if output.name.text in outputs:
+                self._fail(output.name.place, f"There is already an output called {output.name.text}.")
+            outputs[output.name.text] = self._value(output.value)
+        graph = self._builder.finish(outputs, Provenance(gradients=tuple(self._gradients(outputs))))
+        with self._blaming(self._program.inputs[0].name.place if self._program.inputs else 0):
+            graph.binder  # noqa: B018  (raises if the inputs do not determine every named size)
+        return graph
+
+    def _fail(self, place: int, message: str) -> NoReturn:
+        raise self._source.error(place, message)
+
+    @contextmanager
+    def _blaming(self, place: int) -> Iterator[None]:
+        """Whatever an op raises at a file's arguments is that file's mistake."""
+        try:
+            yield
+        except DecompError as error:
+            raise self._source.error(place, str(error).replace("\n  ", ": ", bool(error.where))) from None
+        except Exception as error:
+            raise self._source.error(place, f"This cannot be traced: {error!r}.") from error
+
+    def _add_requirements(self) -> None:
+        """They come first, since a node's type may hold only where they do."""
+        place = 0
+        for requirement, place in self._program.requirements:
+            with self._blaming(place):
+                if Facts().decide(requirement.condition) is False:
+                    raise ShapeError(f"No sizes can satisfy {requirement.condition}.")
+        with self._blaming(place):
+            self._builder.facts = Facts(requirement for requirement, _ in self._program.requirements)
+
+    def _drop_restatements(self) -> None:
+        """Once `N == M` is known, an op may ask of `N` what the file already asks of `M`."""
+        written = [requirement for requirement, _ in self._program.requirements]
+        if added := self._builder.facts.requirements[len(written) :]:
+            simplify = Facts(written).simplify
+            known = Facts(each._replace(condition=each.condition.map_sizes(simplify)) for each in written)
+            new = [each for each in added if not known.decide(each.condition.map_sizes(simplify))]
+            self._builder.facts = Facts(written + new)
+
+    def _add_input(self, given: Input) -> None:
+        name, default = given.name, given.default
+        array = None if default is None else self._array(default, given.type)
+        self._check_new(name)
+        with self._blaming(name.place):
+            self._values[name.text] = self._builder.input(name.text, given.type, array, frozen=given.frozen)
+
+    def _array(self, data: Stored | Literal, type: TensorType | None, dtype: Any = None) -> Array:
+        with self._blaming(data.place):
+            if isinstance(data, Stored):
+                array = self._stored(data.key)
+            else:
+                chosen = DType.of(dtype) if dtype is not None else type and type.dtype
+                array = array_from(data.value, chosen, type and type.shape)
+            if type is not None and not _fits(TensorType.of(array), type):
+                raise ShapeError(f"The array is {TensorType.of(array)}, but the type here is {type}.")
+        return array
+
+    def _stored(self, key: str) -> Array:
+        if self._weights is None:
+            raise FormatError(
+                "This array is in a weights file, but none is named. Write the graph with decomp.save, "
+                'or add a second line such as: weights "model.safetensors"'
+            )
+        if key not in self._weights:
+            raise FormatError(f"The weights file has no array called {key}.{did_you_mean(key, self._weights)}")
+        return self._weights[key]
+
+    def _add_call(self, call: Call) -> None:
+        declared = [result and result.type for result in call.results]
+        if call.op is constant and call.arguments:
+            arguments, keywords = [self._constant(call)], {}
+        else:
+            arguments = [self._operand(argument) for argument in call.arguments]
+            keywords = {name: self._operand(argument) for name, argument in call.keywords.items()}
+        with self._blaming(call.place), self._builder.at(call.origin):
+            values = self._record(call, arguments, keywords, declared)
+        for result, value in zip(call.results, values):
+            if result is not None:
+                if value is None:
+                    self._fail(result.name.place, f"This call does not compute {result.name.text}. Write _ for it.")
+                self._check_new(result.name)
+                self._values[result.name.text] = value
+
+    def _constant(self, call: Call) -> Array:
+        data, *rest = [*call.arguments, *call.keywords.values()]
+        if len(rest) > 1 or "value" in call.keywords or isinstance(data, Name):
+            self._fail(call.place, "constant takes its elements, and may take a dtype.")
+        result = call.results[0] if call.results else None
+        return self._array(data, result and result.type, self._operand(rest[0]) if rest else None)
+
+    def _operand(self, argument: Argument) -> Any:
+        assert not isinstance(argument, Stored)
+        return self._value(argument) if isinstance(argument, Name) else argument.value
+
+    def _record(
+        self, call: Call, arguments: list[Any], keywords: dict[str, Any], declared: list[TensorType | None]
+    ) -> tuple[Any, ...]:
+        """Record the call: as exactly one node of the written types, where it stands for one."""
+        builder, count = self._builder, len(self._builder.nodes)
+        inputs, attributes = call.op.bind(arguments, keywords)
+        has_only_values = all(each is None or isinstance(each, Value) for each in inputs)
+        signature = tuple(each.type if isinstance(each, Value) else None for each in inputs)
+        key = call.op, signature, tuple(attributes), Attributes(attributes).key, tuple(declared)
+        if not has_only_values or key not in self._checked:
+            values = as_results(builder.call(call.op, inputs, attributes))
+            types = self._check_types(call, values, declared)
+            attrs = self._lone_node(call, inputs, count)
+            if attrs is None and has_only_values and all(declared):
+                attrs = self._node_without_facts(call, inputs, attributes)
+            if attrs is None:
+                return values
+            del builder.nodes[count:]
+            self._checked[key] = attrs, types
+        return builder.emit(call.op, tuple(inputs), *self._checked[key], call.origin)
+
+    def _lone_node(self, call: Call, inputs: Sequence[Any], count: int) -> Attributes | None:
+        """The attributes of the node that was recorded after the first `count`, if it is just the call."""
+        added = self._builder.nodes[count:]
+        is_lone = len(added) == 1 and added[0].op is call.op and list(map(id, added[0].inputs)) == list(map(id, inputs))
+        return added[0].attrs if is_lone else None
+
+    def _node_without_facts(self, call: Call, inputs: Sequence[Any], attributes: dict[str, Any]) -> Attributes | None:
+        """A node may have been traced before the requirement that makes it needless. It is kept, as it was written."""
+        builder, count = self._builder, len(self._builder.nodes)
+        facts, builder.facts = builder.facts, Facts()
+        try:
+            builder.call(call.op, inputs, attributes)
+            return self._lone_node(call, inputs, count)
+        finally:
+            builder.facts = facts
+            del builder.nodes[count:]
+
+    def _check_types(
+        self, call: Call, values: Sequence[Value | None], declared: Sequence[TensorType | None]
+    ) -> list[TensorType | None]:
+        """Each result's type: the written one, which must agree with the op's, or else the op's."""
+        if len(values) != len(declared):
+            results = f"{len(values)} result{'s' * (len(values) != 1)}"
+            raise ShapeError(f"{call.op.name} has {results} here, not {len(declared)}. Write _ to skip one.")
+        for value, type in zip(values, declared):
+            if value is not None and type is not None and value.type != type:
+                reason = f"The result is {value.type}, but is written as {type}."
+                if not _fits(value.type, type):
+                    raise ShapeError(reason)
+                for computed, written in zip(value.shape, type.shape):
+                    self._builder.require(eq(computed, written), reason)
+        return [None if value is None else type or value.type for value, type in zip(values, declared)]
+
+    def _check_new(self, name: Name) -> None:
+        if name.text in self._values:
+            self._fail(name.place, f"{name.text} is defined twice. Give each value a name of its own.")
+
+    def _value(self, name: Name) -> Value:
+        if name.text not in self._values:
+            self._fail(name.place, self._why_unknown(name.text))
+        return self._values[name.text]
+
+    def _why_unknown(self, name: str) -> str:
+        defined = (result.name for call in self._program.calls for result in call.results if result)
+        if later := next((each for each in defined if each.text == name), None):
+            line = self._source.text.count("\n", 0, later.place) + 1
+            advice = "Each value is defined above its uses, and a graph can have no cycle."
+            return f"{name} is used before line {line} defines it. {advice}"
+        if name in self._source.sizes:
+            return f"{name} is a size, not a tensor. Write ({name}) to use it as a number."
+        return f"There is no value called {name}.{did_you_mean(name, self._values)}"
+
+    def _gradients(self, outputs: Mapping[str, Value]) -> Iterator[GradientOutput]:
+        for name, _, of, wrt in self._program.outputs:
+            if of is not None and wrt is not None:
+                for given, kind, known in ((of, "output", outputs), (wrt, "input", self._builder.inputs)):
+                    if given.text not in known:
+                        advice = did_you_mean(given.text, known)
+                        self._fail(given.place, f"There is no {kind} called {given.text}.{advice}")
+                yield GradientOutput(name.text, of.text, wrt.text)
+
+
+def _fits(found: TensorType, written: TensorType) -> bool:
+    """Whether two types agree in everything but dynamic sizes."""
+    sizes_agree = all(a == b or type(a) is not int or type(b) is not int for a, b in zip(found.shape, written.shape))
+    return found.dtype is written.dtype and found.ndim == written.ndim and sizes_agree

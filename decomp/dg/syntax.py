@@ -1,0 +1,305 @@
+"""The statements of a `.dg` file, parsed but not yet type-checked."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NamedTuple, TypeAlias
+
+from decomp.decomposition.registry import find_op
+from decomp.dg.scanner import MAX_NESTING, Scanner, Source
+from decomp.language.backpropagation import derived_op
+from decomp.language.composite import COMPOSITES, Composite
+from primitives import constant
+from primitives.ir.node import Origin
+from primitives.ir.op import Op
+from primitives.ir.printing import VERSION
+from primitives.ir.types import TensorType
+from shape_infer import FormatError, Requirement, UnsupportedOpError
+from shape_infer.errors import did_you_mean
+
+MAX_LINES = 2_000_000
+_MASK = re.compile(r"\bwanted_*\s*=")
+
+
+class Name(NamedTuple):
+    """A name, and its position in the file."""
+
+    text: str
+    place: int
+
+
+class Stored(NamedTuple):
+    """The array that the weights file has under `key`."""
+
+    key: str
+    place: int
+
+
+class Literal(NamedTuple):
+    value: Any
+    place: int
+
+
+Argument: TypeAlias = Name | Stored | Literal
+
+
+class Input(NamedTuple):
+    name: Name
+    type: TensorType
+    default: Stored | Literal | None
+    frozen: bool
+
+
+class Result(NamedTuple):
+    name: Name
+    type: TensorType | None
+
+
+class Call(NamedTuple):
+    #: None stands for `_`.
+    results: list[Result | None]
+    op: Op
+    place: int
+    arguments: list[Argument]
+    keywords: dict[str, Argument]
+    origin: Origin
+
+
+class Output(NamedTuple):
+    name: Name
+    value: Name
+    of: Name | None
+    wrt: Name | None
+
+
+@dataclass
+class Program:
+    weights: Name | None = None
+    inputs: list[Input] = field(default_factory=list)
+    requirements: list[tuple[Requirement, int]] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    outputs: list[Output] = field(default_factory=list)
+
+
+def parse(source: Source) -> Program:
+    statements = source.statements()
+    _check_version(source, next(statements, None))
+    if source.text.count("\n") > MAX_LINES:
+        raise FormatError(f"{source.name} has more lines than the limit of {MAX_LINES:,}.")
+    parser = _Parser()
+    for scanner in statements:
+        parser.statement(scanner)
+    if not parser.has_ended:
+        message = "The file seems to be cut short. If it is whole, add a last line that says `end`."
+        raise source.error(len(source.text.rstrip()), message)
+    return parser.program
+
+
+def weights_name(source: Source) -> str:
+    """The weights file that the text names on its second line, read without the rest; empty if there is none."""
+    for scanner in islice(source.statements(), 1, 2):
+        if _keyword(scanner) == "weights":
+            return scanner.name()
+    return ""
+
+
+def _check_version(source: Source, scanner: Scanner | None) -> None:
+    if scanner is None or not scanner.accept_word("decomp"):
+        message = f"This is not a .dg file, or it lacks its first line: `decomp {VERSION}`."
+        raise source.error(scanner.place if scanner else 0, message)
+    word = scanner.peek_word()
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", word) and float(word) > VERSION:
+        scanner.fail(
+            f"The file has version {word} of the format, which is newer than this release reads (up to {VERSION}). "
+            "Install a later release of primdecomp."
+        )
+    if not scanner.accept_word(str(VERSION)):
+        scanner.expected(f"the format's version, {VERSION}")
+    _finish(scanner)
+
+
+def _keyword(scanner: Scanner) -> str | None:
+    """The word that starts a statement, unless that is a value's name: no word is reserved."""
+    return None if scanner.word_is_followed_by("=", ":", ",") else scanner.name("a statement").lower()
+
+
+def _finish(scanner: Scanner) -> None:
+    if not scanner.at_end:
+        scanner.expected("the end of the line")
+
+
+def _name(scanner: Scanner, what: str = "a name") -> Name:
+    place = scanner.place
+    return Name(scanner.name(what), place)
+
+
+def _options(scanner: Scanner, readers: Mapping[str, Callable[[Scanner], Any] | None]) -> dict[str, Any]:
+    """The `name=value` pairs that end a statement. An option without a reader is a bare word."""
+    found: dict[str, Any] = {}
+    while not scanner.at_end:
+        scanner.accept(",")
+        word = _name(scanner, f"the end of the line, or {' or '.join(readers)}")
+        option = word.text.lower()
+        if option not in readers or option in found:
+            complaint = f"{option} is given twice." if option in found else _unknown("option", word.text, readers)
+            scanner.fail(complaint, word.place)
+        if read := readers[option]:
+            scanner.expect("=")
+        found[option] = read(scanner) if read else True
+    return found
+
+
+def _unknown(kind: str, word: str, known: Iterable[str]) -> str:
+    advice = did_you_mean(word, known) or f" Use one of: {', '.join(known)}."
+    return f"There is no {kind} {word} here.{advice}"
+
+
+def _integer(scanner: Scanner) -> int:
+    place, value = scanner.place, scanner.literal()
+    if type(value) is not int:
+        scanner.fail("Expected an integer.", place)
+    return value
+
+
+def _data(scanner: Scanner, own_name: str) -> Stored | Literal:
+    """`stored`, `stored("key")`, or elements written out."""
+    place = scanner.place
+    if not scanner.accept_word("stored"):
+        return Literal(scanner.literal(), place)
+    keys = scanner.items(")", scanner.name) if scanner.accept("(") else [own_name]
+    if len(keys) != 1:
+        scanner.fail("stored takes one key of the weights file.", place)
+    return Stored(keys[0], place)
+
+
+class _Parser:
+    def __init__(self) -> None:
+        self.program = Program()
+        self.has_ended = False
+        self._count = 0
+        self._origin = Origin()
+        self._statements: dict[str, Callable[[Scanner], None]] = {
+            "weights": self._weights,
+            "input": self._input,
+            "require": self._require,
+            "origin": self._set_origin,
+            "output": self._output,
+            "end": self._end,
+        }
+
+    def statement(self, scanner: Scanner) -> None:
+        if self.has_ended:
+            scanner.fail("Nothing may follow `end`.")
+        place, is_bare_call = scanner.place, scanner.word_is_followed_by("(")
+        keyword = _keyword(scanner)
+        if keyword is None:
+            self._call(scanner)
+        elif keyword in self._statements:
+            self._statements[keyword](scanner)
+        elif is_bare_call:
+            scanner.fail(f"Give the result a name: y = {keyword}(...).", place)
+        elif scanner.word_is_followed_by("(", "["):
+            scanner.expected("'=' or ':'")
+        else:
+            scanner.fail(_unknown("statement", keyword, self._statements), place)
+        _finish(scanner)
+        self._count += 1
+
+    def _weights(self, scanner: Scanner) -> None:
+        if self._count:
+            scanner.fail("The weights line comes once, straight after the version line.", scanner.offset)
+        self.program.weights = _name(scanner, "a file's name in quotes")
+
+    def _input(self, scanner: Scanner) -> None:
+        name = _name(scanner)
+        scanner.expect(":")
+        type = scanner.type(gives_sizes=True)
+        default = _data(scanner, name.text) if scanner.accept("=") else None
+        self.program.inputs.append(Input(name, type, default, "frozen" in _options(scanner, {"frozen": None})))
+
+    def _require(self, scanner: Scanner) -> None:
+        place, condition = scanner.place, scanner.condition()
+        if scanner.peek_word() == "and":
+            scanner.fail("Write each part of an `and` on a `require` line of its own.")
+        options = _options(scanner, {"reason": Scanner.name, "where": Scanner.name})
+        self.program.requirements.append((Requirement(condition, **options), place))
+
+    def _set_origin(self, scanner: Scanner) -> None:
+        self._origin = Origin(**_options(scanner, {"op": Scanner.name, "place": Scanner.name, "group": _integer}))
+
+    def _output(self, scanner: Scanner) -> None:
+        name = _name(scanner)
+        value = _name(scanner, "a value's name") if scanner.accept("=") else name
+        options = _options(scanner, {"of": _name, "wrt": _name})
+        if len(options) == 1:
+            scanner.fail("A gradient needs both `of`, an output, and `wrt`, an input.", name.place)
+        self.program.outputs.append(Output(name, value, options.get("of"), options.get("wrt")))
+
+    def _end(self, scanner: Scanner) -> None:
+        self.has_ended = True
+
+    def _call(self, scanner: Scanner) -> None:
+        results = scanner.items("=", lambda: _result(scanner))
+        name = _name(scanner, "an op's name")
+        if not scanner.accept("("):
+            scanner.expected("'(' after an op's name, as in y = add(x, 1)")
+        try:
+            op = _op_called(name.text, min(scanner.count(_MASK), MAX_NESTING))
+        except UnsupportedOpError as error:
+            scanner.fail(f"{error} An op of your own must be defined before the file is loaded.", name.place)
+        call = Call(results, op, name.place, [], {}, self._origin)
+        scanner.items(")", lambda: _add_argument(scanner, call))
+        self.program.calls.append(call._replace(origin=self._origin._replace(rules=_rules(scanner))))
+
+
+def _op_called(name: str, masks: int) -> Op:
+    """A derived gradient op shows in its `wanted` mask, so it keeps its meaning if a written op takes its name."""
+    base, _, suffix = name.rpartition("_")
+    has_own_mask = name in COMPOSITES and "wanted" in COMPOSITES[name].attribute_names
+    if masks and suffix in ("grad", "vjp") and not has_own_mask:
+        forward = _op_called(base, masks - 1)
+        if isinstance(forward, Composite):
+            return derived_op(forward)
+    return find_op(name)
+
+
+def _result(scanner: Scanner) -> Result | None:
+    if scanner.accept_word("_"):
+        return None
+    return Result(_name(scanner), scanner.type() if scanner.accept(":") else None)
+
+
+def _add_argument(scanner: Scanner, call: Call) -> None:
+    op = call.op
+    if scanner.word_is_followed_by("="):
+        keyword, known = _name(scanner), (*op.input_names, *op.attribute_names)
+        if keyword.text in call.keywords:
+            scanner.fail(f"{keyword.text} is given twice.", keyword.place)
+        if keyword.text not in known:
+            advice = did_you_mean(keyword.text, known)
+            scanner.fail(f"{op.name}({op.parameter_list()}) has no parameter {keyword.text}.{advice}", keyword.place)
+        scanner.expect("=")
+        call.keywords[keyword.text] = _argument(scanner, is_tensor=keyword.text in op.input_names)
+    elif call.keywords:
+        scanner.expected("name=value, as in the argument before")
+    elif op is constant and not call.arguments:
+        call.arguments.append(_data(scanner, next((each.name.text for each in call.results if each), "")))
+    else:
+        call.arguments.append(_argument(scanner, bool(op.variadic) or len(call.arguments) < len(op.input_names)))
+
+
+def _argument(scanner: Scanner, is_tensor: bool) -> Argument:
+    place = scanner.place
+    if is_tensor and not scanner.sees_literal():
+        return _name(scanner, "a value's name")
+    return Literal(scanner.literal(), place)
+
+
+def _rules(scanner: Scanner) -> tuple[str, ...]:
+    if not scanner.accept_word("via"):
+        return ()
+    rules = [scanner.name("a rule's name")]
+    while scanner.accept(","):
+        rules.append(scanner.name("a rule's name"))
+    return tuple(rules)

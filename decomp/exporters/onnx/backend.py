@@ -1,0 +1,71 @@
+"""What is lowered before a graph is written, so that ONNX Runtime has each node and gives our results for it."""
+
+import primitives as p
+from decomp.decomposition.backends import Backend
+from decomp.exporters.onnx.composites import KEPT
+from decomp.exporters.onnx.ops import SPELLINGS
+from decomp.lowerings import (
+    arithmetic,
+    contractions,
+    convolution,
+    indexing,
+    integers,
+    movement,
+    precision,
+    randomness,
+    weight_gradients,
+    windows,
+)
+from decomp.lowerings.empty import without_empty_tensors
+from decomp.lowerings.instructions import less_equal
+from decomp.lowerings.precision import HALVES, in_float64, widening
+from decomp.rewrite.algebra import operands_of
+from primitives import Value
+from primitives.ir.op import Trait
+from primitives.ir.primitive import primitives_with
+from primitives.ir.types import BOOL, F32, I8, I32, I64, U8
+
+
+def _may_be_too_large_for_floats(x: Value) -> bool:
+    """ONNX Runtime sums integers as floats, which is exact only for those that were widened to i64."""
+    was_widened = any(not source.dtype.is_float for source in operands_of(p.cast, x))
+    return x.dtype is I64 and not was_widened
+
+
+_COMPUTING = primitives_with(Trait.ARITHMETIC, Trait.COMPARISON, Trait.ACCUMULATING)
+
+BACKEND = Backend(
+    "ONNX",
+    SPELLINGS,
+    [
+        *without_empty_tensors(SPELLINGS),
+        integers.any_as_maximum,
+        *widening(HALVES, F32, [*_COMPUTING, less_equal, p.where, p.argsort, p.pad, *KEPT]),
+        *widening([BOOL], U8, [p.less, less_equal, p.reduce_max]),
+        *widening([I8, U8], I32, [p.cumsum, p.cumprod, p.matmul]),
+        *widening([I8, U8, I32], I64, [p.reduce_sum]),
+        precision.cast_through_f32,
+        precision.cast_through_i64,
+        integers.less_or_equal,
+        integers.negation,
+        integers.flooring_division,
+        integers.power_by_squaring,
+        integers.where_as_logic,
+        randomness.uniform_by_bit_ops,
+        contractions.sum_by_matmul.only(_may_be_too_large_for_floats),
+        in_float64(arithmetic.erf_by_polynomial),
+        in_float64(arithmetic.atan_by_polynomial),
+        movement.slice_then_reverse,
+        movement.pad_then_crop,
+        indexing.gather_whole_rows,
+        windows.window_by_slices,
+        windows.window_by_gather,
+        windows.fold_by_blocks,
+        windows.fold_by_scatter,
+        weight_gradients.weight_gradient_by_positions,
+        weight_gradients.weight_gradient_by_matmul,
+        convolution.convolve_by_kernel([F32]),
+        convolution.convolve_by_matmul,
+        convolution.input_dilation_as_transposed,
+    ],
+)

@@ -1,0 +1,82 @@
+"""What is lowered before a graph is written, so that XLA and IREE have each node and give our results for it."""
+
+from collections.abc import Sequence
+
+import primitives as p
+from decomp.decomposition.backends import Backend
+from decomp.exporters.stablehlo.barriers import BARRIERS
+from decomp.exporters.stablehlo.composites import KEPT
+from decomp.exporters.stablehlo.ops import SPELLINGS
+from decomp.lowerings import (
+    arithmetic,
+    convolution,
+    indexing,
+    integers,
+    movement,
+    precision,
+    randomness,
+    sines,
+    weight_gradients,
+    windows,
+)
+from decomp.lowerings.empty import without_empty_tensors
+from decomp.lowerings.instructions import plain_convolve, reverse
+from decomp.lowerings.precision import HALVES, in_float64, widening
+from decomp.rewrite.rules import lowering
+from primitives.ir.op import Trait
+from primitives.ir.primitive import primitives_with
+from primitives.ir.types import BF16, F32, F64, I32, U8
+
+#: One step of these rounds once, even in f16.
+_BASIC = (p.add, p.sub, p.mul, p.div)
+_ROUNDING_OFTEN = [
+    op for op in primitives_with(Trait.ARITHMETIC, Trait.ACCUMULATING) if op not in (*_BASIC, p.reduce_max)
+]
+
+_LOWERINGS = [
+    *without_empty_tensors(SPELLINGS),
+    integers.any_as_maximum,
+    *widening(HALVES, F32, [*_ROUNDING_OFTEN, *KEPT]),
+    *widening([BF16], F32, _BASIC),
+    *widening([U8], I32, [p.cumsum, p.cumprod, reverse]),
+    *BARRIERS,
+    precision.cast_through_f32,
+    precision.cast_through_i64,
+    integers.less_or_equal,
+    integers.negation,
+    integers.flooring_division,
+    integers.power_by_squaring,
+    randomness.uniform_by_bit_ops,
+    movement.slice_then_reverse,
+    movement.pad_then_crop,
+    indexing.gather_whole_rows,
+    indexing.gather_from_flat,
+    indexing.scatter_whole_rows,
+    indexing.scatter_into_flat,
+    windows.window_by_slices,
+    windows.window_by_gather,
+    windows.fold_by_blocks,
+    windows.fold_by_scatter,
+    weight_gradients.weight_gradient_by_matmul,
+    convolution.convolve_by_kernel([F32, F64], max_rank=3),
+    convolution.convolve_by_matmul,
+]
+
+
+def _is_grouped_and_dilated(groups: int, dilation: Sequence[int]) -> bool:
+    """There IREE's kernel lets a NaN or an infinity between the taps reach the result."""
+    return groups > 1 and max(dilation) > 1
+
+
+#: IREE, which takes only static modules, cannot link these float64 functions, and is careless with the rest.
+_FOR_IREE = [
+    in_float64(arithmetic.tanh_by_exp),
+    in_float64(arithmetic.atan_by_polynomial),
+    sines.sin_by_series,
+    sines.cos_by_series,
+    arithmetic.pow_of_magnitude,
+    lowering(plain_convolve, when=_is_grouped_and_dilated)(convolution.convolve_by_matmul.replacement.function),
+]
+
+DYNAMIC_BACKEND = Backend("StableHLO", SPELLINGS, _LOWERINGS)
+STATIC_BACKEND = Backend("StableHLO", SPELLINGS, _LOWERINGS + _FOR_IREE)

@@ -1,1 +1,0 @@
-"""Graphs on disk: our own `.dg` text, and the way in from other formats."""

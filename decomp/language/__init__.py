@@ -1,0 +1,1 @@
+"""Composite ops, their gradients, tracing, and reverse-mode differentiation to any order."""

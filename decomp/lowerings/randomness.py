@@ -1,0 +1,36 @@
+"""`uniform` as integer arithmetic, with the same bits."""
+
+import primitives as p
+from decomp.lowerings.instructions import bit_xor, shift_right
+from decomp.rewrite.rules import lowering
+from primitives import Value
+from primitives.ir.types import F32, I32, I64
+from primitives.ops.operands import broadcast_together
+from primitives.ops.sources import Words, random_bits
+from shape_infer import Shape, product
+
+
+def _uniform(words: Words, seed: Value, shape: Shape, stream: int) -> Value:
+    bits: Value = random_bits(words, seed, p.constant(stream, I64), p.iota(product(shape)))
+    return p.reshape(bits.astype(F32) * 2.0**-24, shape)
+
+
+def _xor_bit_by_bit(a: Value, b: Value) -> Value:
+    bits = p.constant([2**bit for bit in range(32)], I64)
+    return p.reduce_sum((a[..., None] // bits + b[..., None] // bits) % 2 * bits, -1)
+
+
+@lowering(p.uniform)
+def uniform_by_hash(seed: Value, shape: Shape, stream: int) -> Value:
+    """The documented hash in i64, with each exclusive or taken bit by bit."""
+    return _uniform(Words(_xor_bit_by_bit, lambda x, bits: x // 2**bits, lambda x: x % 2**32), seed, shape, stream)
+
+
+@lowering(p.uniform)
+def uniform_by_bit_ops(seed: Value, shape: Shape, stream: int) -> Value:
+    """The hash in i32, whose sums and products wrap to the same bits as unsigned ones."""
+    words = Words(lambda a, b: bit_xor(*broadcast_together(a, b)), shift_right, lambda x: x.astype(I32))
+    return _uniform(words, seed, shape, stream)
+
+
+RULES = (uniform_by_hash,)

@@ -1,0 +1,69 @@
+"""Counting, scanning and sorting from plain arithmetic."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import primitives as p
+from decomp.lowerings.precision import is_narrow
+from decomp.rewrite.rules import lowering, rule
+from primitives import DType, Value, where
+from primitives.arrays import expand_dims, full, isnan, pad_axis, positions
+from primitives.checks import require
+from primitives.ir.builder import current_builder
+from shape_infer import Size, le, minimum
+
+_LONGEST_SCAN = 2**32
+_MAX_TABULATED = 2**16
+
+
+@lowering(p.iota, when=lambda size: isinstance(size, int) and size <= _MAX_TABULATED)
+def iota_by_constant(size: int) -> Value:
+    """A table."""
+    return p.constant(np.arange(size), DType.I64)
+
+
+@lowering(p.iota)
+def iota_by_cumsum(size: Size) -> Value:
+    """A running count."""
+    return p.cumsum(full([size], 1, DType.I64), 0) + -1
+
+
+def _scan_by_doubling(x: Value, axis: int, combine: Callable[[Any, Any], Value], identity: float) -> Value:
+    size = x.shape[axis]
+    longest = current_builder().facts.bounds(size)[1]
+    if math.isinf(longest):
+        longest = _LONGEST_SCAN
+        require(le(size, _LONGEST_SCAN), "The scan is written out in 32 steps.")
+    for step in range((max(int(longest), 1) - 1).bit_length()):
+        shift = minimum(2**step, size)
+        x = combine(x, pad_axis(x, axis, shift, -shift, identity))
+    return x
+
+
+@rule(p.cumsum, when=lambda x: not is_narrow(x))
+def cumsum_by_doubling(x: Value, axis: int) -> Value:
+    """Add a copy shifted by 1, then by 2, 4, 8..."""
+    return _scan_by_doubling(x, axis, p.add, -0.0)
+
+
+@rule(p.cumprod, when=lambda x: not is_narrow(x))
+def cumprod_by_doubling(x: Value, axis: int) -> Value:
+    """Multiply by a copy shifted by 1, then by 2, 4, 8..."""
+    return _scan_by_doubling(x, axis, p.mul, 1)
+
+
+@lowering(p.argsort)
+def argsort_by_counting(x: Value, axis: int) -> Value:
+    """An element's rank is the number that come before it. This compares every pair."""
+    this, other = expand_dims(x, axis + 1), expand_dims(x, axis)
+    here, there = positions(this.shape, axis), positions(other.shape, axis + 1)
+    tied = (this == other) | (isnan(this) & isnan(other))
+    before = where(tied, there < here, (other < this) | isnan(this))
+    ranks = p.reduce_sum(before.astype(DType.I64), axis + 1)
+    return p.reduce_sum(where(expand_dims(ranks, axis) == here, there, 0), axis + 1)
+
+
+RULES = (iota_by_constant, iota_by_cumsum, cumsum_by_doubling, cumprod_by_doubling, argsort_by_counting)

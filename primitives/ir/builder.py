@@ -1,0 +1,168 @@
+"""Recording a graph, one node at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from primitives.ir.attributes import Attributes, Resize, resized
+from primitives.ir.graph import Graph, Provenance, live_nodes, read_only
+from primitives.ir.node import Node, Origin, Slots, Value
+from primitives.ir.op import Op, Scope, current_scope
+from primitives.ir.types import I64, MAX_RANK, DType, TensorType
+from shape_infer import Condition, DecompError, Facts, ShapeError, Size, ge
+
+SEED = "seed"
+#: What Python raises when a rule meets an argument of the wrong kind.
+MISUSE = (TypeError, ValueError, IndexError, AttributeError, ZeroDivisionError, OverflowError)
+#: The type of each output of a node; None for one that is masked.
+Types: TypeAlias = Sequence[TensorType | None]
+
+
+def current_builder() -> Builder:
+    scope = current_scope()
+    if not isinstance(scope, Builder):
+        raise DecompError("A pattern may use ops and operators only, not helpers that look at sizes.")
+    return scope
+
+
+class ValueMap(dict[Value, Value]):
+    """From the values of one graph to those that stand for them in another."""
+
+    def of(self, values: Iterable[Value | None]) -> Slots:
+        return tuple([None if value is None else self[value] for value in values])
+
+    def named(self, values: Mapping[str, Value]) -> dict[str, Value]:
+        return {name: self[value] for name, value in values.items()}
+
+
+class Builder(Scope):
+    """A graph under construction. Inside `with builder:`, calling an op records it here."""
+
+    def __init__(self) -> None:
+        self.inputs: dict[str, Value] = {}
+        self.nodes: list[Node] = []
+        self.stored: dict[str, Any] = {}
+        self.frozen: set[str] = set()
+        self.facts = Facts()
+        #: Given to each new node.
+        self.origin = Origin()
+        self._outermost: Op | None = None
+        self._streams = 0
+        self._identity = object()  # values must not keep the whole builder alive
+
+    def input(self, name: str, type: TensorType | str, stored: Any = None, *, frozen: bool = False) -> Value:
+        """Add an input. `stored` is its default array; `grad` leaves out a `frozen` one unless asked."""
+        type = TensorType.of(type)
+        if name in self.inputs:
+            raise DecompError(f"Two inputs are called {name}.")
+        if type.ndim > MAX_RANK:
+            raise ShapeError(f"Input {name} has rank {type.ndim}, above the limit of {MAX_RANK}.")
+        for size in type.shape:
+            if not isinstance(size, int) or size < 0:
+                self.require(ge(size, 0), f"The sizes of {name}, {type}, cannot be negative.")
+        if stored is not None:
+            self.stored[name] = read_only(stored)
+        if frozen:
+            self.frozen.add(name)
+        value = self.inputs[name] = Value(type, None, self._identity)
+        return value
+
+    def random_stream(self) -> tuple[Value, int]:
+        """The graph's `seed` input, made on first use, and a stream number that no other node has."""
+        seed = self.inputs.get(SEED)
+        if seed is None:
+            seed = self.input(SEED, TensorType(I64, ()), np.zeros((), np.int64), frozen=True)
+        if seed.type != (I64, ()):
+            raise ShapeError(f"Random ops need the input {SEED} to be i64[], but it is {seed.type}. Rename it.")
+        self._streams += 1
+        return seed, self._streams - 1
+
+    @contextmanager
+    def at(self, origin: Origin) -> Iterator[None]:
+        """Give `origin` to the nodes and requirements recorded in the block."""
+        previous, self.origin = self.origin, origin
+        try:
+            yield
+        finally:
+            self.origin = previous
+
+    def call(self, op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if self._outermost is not None:
+            return op.build(*args, **kwargs)
+        self._outermost = op
+        try:
+            return op.build(*args, **kwargs)
+        except DecompError as error:
+            error.where = self._where()
+            raise
+        except MISUSE as cause:
+            given = ", ".join([*map(repr, args), *(f"{name}={value!r}" for name, value in kwargs.items())])
+            misuse = DecompError(f"{op.name}({given}) cannot be traced: {cause}")
+            misuse.where = self._where()
+            raise misuse from cause
+        finally:
+            self._outermost = None
+
+    def _where(self) -> str:
+        return self.origin.describe(self._outermost.name if self._outermost else "").strip()
+
+    def require(self, condition: Condition, reason: str = "") -> None:
+        if self.facts.decide(condition) is not True:
+            self.facts.require(condition, reason, self._where())
+
+    def check_owns(self, value: Any) -> None:
+        if not isinstance(value, Value):
+            raise ShapeError(f"Expected a symbolic tensor, but got {type(value).__name__}. Wrap an array in constant.")
+        if value.scope is not self._identity:
+            raise DecompError(f"{value} belongs to another trace. Pass it in as an argument.")
+
+    def emit(self, op: Op, inputs: Slots, attrs: Attributes, types: Types, origin: Origin) -> Slots:
+        """Append a node whose arguments and result types are already known to be right."""
+        node = Node(op, inputs, attrs, origin)
+        identity = self._identity
+        node.outputs = tuple([None if type is None else Value(type, node, identity) for type in types])
+        self.nodes.append(node)
+        return node.outputs
+
+    def adopt_inputs(self, graph: Graph, resize: Resize | None = None) -> ValueMap:
+        """Start from another graph's inputs and requirements, with no check of either."""
+        self.inputs = {name: Value(resized(x.type, resize), None, self._identity) for name, x in graph.inputs.items()}
+        self.stored, self.frozen, self.facts = dict(graph.stored), set(graph.frozen), Facts(graph.requirements)
+        return ValueMap(zip(graph.inputs.values(), self.inputs.values()))
+
+    def for_nested_graph(self) -> Builder:
+        """An empty builder that treats nodes as this one does."""
+        return Builder()
+
+    def for_draft(self) -> Builder:
+        """One for nodes that may be copied into this builder later. They work on its values, and know its facts."""
+        draft = self.for_nested_graph()
+        draft.facts, draft._identity = self.facts, self._identity
+        return draft
+
+    def finish(self, outputs: Mapping[str, Value], provenance: Provenance | None = None) -> Graph:
+        """The graph of `outputs`, without the nodes that they do not need. Every requirement stays."""
+        for value in outputs.values():
+            self.check_owns(value)
+        inputs = dict(self.inputs)
+        if self._streams and SEED in self.stored:
+            inputs[SEED] = inputs.pop(SEED)
+        nodes = live_nodes(self.nodes, outputs.values())
+        return Graph(inputs, nodes, outputs, self.facts.requirements, self.stored, self.frozen, provenance)
+
+
+def record(op: Op, inputs: Sequence[Value], dtype: DType, shape: Sequence[Size], /, **attrs: Any) -> Value:
+    """Record a primitive. Its constructor has checked the inputs and put the attributes in their normal form."""
+    builder = current_builder()
+    for value in inputs:
+        builder.check_owns(value)
+    if len(shape) > MAX_RANK:
+        raise ShapeError(f"The result has rank {len(shape)}, above the limit of {MAX_RANK}.")
+    types = [TensorType(dtype, tuple(shape))]
+    (result,) = builder.emit(op, tuple(inputs), Attributes(attrs), types, builder.origin)
+    assert result is not None
+    return result

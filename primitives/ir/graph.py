@@ -1,0 +1,163 @@
+"""A finished graph: an ordered list of immutable nodes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from primitives.ir.methods import METHODS
+from primitives.ir.node import Node, Value
+from primitives.ir.results import Results
+from shape_infer import Binder, DecompError, Requirement
+from shape_infer.errors import did_you_mean
+
+
+class GradientOutput(NamedTuple):
+    """The output called `name` is the gradient of the scalar output `of` for the input `wrt`."""
+
+    name: str
+    of: str
+    wrt: str
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What a graph should agree with. It has no part in running the graph."""
+
+    #: The graph that this one was decomposed from.
+    composite: Graph | None = None
+    #: Decomposes any graph as `composite` was, with the same rules and target.
+    lower: Callable[[Graph], Graph] | None = None
+    #: The rules that the caller gave for that.
+    rules: tuple[Any, ...] = ()
+    #: Runs the source program, from an array for every input by name, to the outputs in order.
+    framework: Callable[[Mapping[str, NDArray[Any]]], Sequence[NDArray[Any]]] | None = None
+    framework_name: str = ""
+    #: The arrays that the program was captured with.
+    examples: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    gradients: tuple[GradientOutput, ...] = ()
+
+
+def read_only(array: Any) -> NDArray[Any]:
+    """A dense array in native byte order that nobody else can change: a copy, unless it is one already."""
+    given = np.asarray(array)
+    if given.flags.owndata and given.flags.c_contiguous and given.dtype.isnative and not given.flags.writeable:
+        return given
+    copy = np.array(given, given.dtype.newbyteorder("="), order="C")
+    copy.flags.writeable = False
+    return copy
+
+
+class Graph:
+    """Named inputs, nodes in the order that they run, named outputs, and what the sizes must satisfy."""
+
+    #: Draws a graph as SVG, for notebooks. Pictures belong to `decomp`, which sets this.
+    painter: ClassVar[Callable[[Graph], str | None] | None] = None
+
+    def __init__(
+        self,
+        inputs: Mapping[str, Value],
+        nodes: Iterable[Node],
+        outputs: Mapping[str, Value],
+        requirements: Iterable[Requirement] = (),
+        stored: Mapping[str, NDArray[Any]] | None = None,
+        frozen: Iterable[str] = (),
+        provenance: Provenance | None = None,
+    ) -> None:
+        self.inputs: Mapping[str, Value] = MappingProxyType(dict(inputs))
+        self.nodes = tuple(nodes)
+        self.outputs: Mapping[str, Value] = MappingProxyType(dict(outputs))
+        self.requirements = tuple(requirements)
+        #: The default array of each parameter and buffer.
+        self.stored: Mapping[str, NDArray[Any]] = MappingProxyType(dict(stored or {}))
+        #: The buffers and the parameters that are not trained.
+        self.frozen = frozenset(frozen)
+        self.provenance = provenance or Provenance()
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(self.inputs)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(self.outputs)
+
+    @cached_property
+    def binder(self) -> Binder:
+        """Reads the named sizes off real shapes, and checks the requirements."""
+        return Binder({name: value.shape for name, value in self.inputs.items()}, self.requirements)
+
+    @property
+    def size_names(self) -> tuple[str, ...]:
+        return tuple(solution.name for solution in self.binder.solutions)
+
+    def op_counts(self) -> dict[str, int]:
+        """How many nodes each op has, commonest first."""
+        return dict(Counter(node.op.name for node in self.nodes).most_common())
+
+    def inputs_reaching(self, value: Value) -> list[str]:
+        """The names of the inputs that `value` is computed from."""
+        reached = {value}
+        for node in reversed(self.nodes):
+            if not reached.isdisjoint(node.outputs):
+                reached.update(node.operands)
+        return [name for name, candidate in self.inputs.items() if candidate in reached]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Results[Value]:
+        """Inside `trace`, apply the graph to symbolic values. Its stored inputs become those of the new graph."""
+        results: Results[Value] = METHODS["inline"](self, args, kwargs)
+        return results
+
+    def __repr__(self) -> str:
+        return f"<Graph: {len(self.inputs)} inputs, {len(self.nodes)} nodes, {len(self.outputs)} outputs>"
+
+    def __deepcopy__(self, _memo: object) -> Graph:
+        return self  # nothing in it can be changed
+
+    def _repr_svg_(self) -> str | None:
+        return Graph.painter(self) if Graph.painter else None
+
+    def __str__(self) -> str:
+        return str(METHODS["format_graph"](self))
+
+
+def live_nodes(nodes: Sequence[Node], results: Iterable[Value]) -> list[Node]:
+    """Those of `nodes` that `results` are computed by, in order."""
+    needed = {value.node for value in results}
+    for node in reversed(nodes):
+        if node in needed:
+            needed.update([value.node for value in node.inputs if value is not None])
+    return [node for node in nodes if node in needed]
+
+
+def fingerprint(graph: Graph) -> Hashable:
+    """Equal for graphs that compute the same values by the same steps, in whatever order."""
+    codes: dict[Value | None, int] = {None: 0, **{value: hash(name) for name, value in graph.inputs.items()}}
+    for node in graph.nodes:
+        code = hash((node.op, repr(node.attrs.key), *[codes[value] for value in node.inputs]))
+        codes.update((value, hash((code, at))) for at, value in enumerate(node.outputs) if value is not None)
+    return tuple(codes[value] for value in graph.outputs.values())
+
+
+def arguments_by_name(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Positional arguments fill the inputs that have no stored value; keywords fill or override any input."""
+    unstored = [name for name in graph.inputs if name not in graph.stored]
+    if len(args) > len(unstored):
+        raise DecompError(f"The graph takes {len(unstored)} arrays ({', '.join(unstored)}), but got {len(args)}.")
+    given = dict(zip(unstored, args))
+    for name, array in kwargs.items():
+        if name not in graph.inputs:
+            raise DecompError(f"The graph has no input called {name}.{did_you_mean(name, graph.inputs, or_list=True)}")
+        if name in given:
+            raise DecompError(f"The input {name} is given twice, by position and by name.")
+        given[name] = array
+    if missing := [name for name in unstored if name not in given]:
+        raise DecompError(f"No array is given for the input {', '.join(missing)}.")
+    return given

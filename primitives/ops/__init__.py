@@ -1,0 +1,1 @@
+"""The forty primitives, each with its type rule and its NumPy meaning."""
