@@ -13,6 +13,7 @@ from decomp.decomposition.target import Target, TargetLike
 from decomp.language.tracing import expect_graph
 from decomp.rewrite.rules import Rule, as_rules
 from primitives import Graph, Node
+from primitives.ir.mapping import all_nodes
 from shape_infer import UnsupportedOpError
 
 
@@ -45,12 +46,12 @@ def rewrite(graph: Graph, book: Rulebook, observe: Observer = ignore) -> Graph:
     """The graph with all rules applied. A node that none can make legal stays."""
     with _without_garbage_collection():
         graph = Rewriter(book, observe).rewrite(graph)
-        return graph if all(map(book.is_legal, graph.nodes)) else Lowerer(book, observe).lower(graph)
+        return graph if all(map(book.is_legal, all_nodes(graph))) else Lowerer(book, observe).lower(graph)
 
 
 def _decomposed(graph: Graph, book: Rulebook) -> Graph:
     result = rewrite(graph, book)
-    expect_legal([node for node in result.nodes if not book.is_legal(node)], book.target)
+    expect_legal([node for node in all_nodes(result) if not book.is_legal(node)], book.target)
     return result
 
 

@@ -1,6 +1,6 @@
 """Making one graph from another, a node at a time. Every pass and transform is a `change` given to `map_nodes`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 from primitives.ir.attributes import Attributes, Resize, resized
@@ -41,6 +41,15 @@ def rebuild(
     with builder or Builder() as builder:
         values = map_nodes(graph.nodes, builder.adopt_inputs(graph, resize), change)
     return builder.finish(values.named(graph.outputs))
+
+
+def all_nodes(graph: Graph) -> Iterator[Node]:
+    """The graph's nodes, and those of the graphs in their attributes."""
+    for node in graph.nodes:
+        for attribute in node.attrs.values():
+            if type(attribute) is Graph:
+                yield from all_nodes(attribute)
+        yield node
 
 
 def _with_graphs_rebuilt(node: Node, change: Change) -> Node:
