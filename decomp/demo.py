@@ -1,4 +1,4 @@
-"""A small 3-D network that finds a ball in a noisy volume. Its training step holds all five founding gradient ops."""
+"""A small 3-D network that finds a ball in a noisy volume. It convolves, resizes and takes maxima."""
 
 import math
 from collections.abc import Mapping

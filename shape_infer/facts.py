@@ -20,7 +20,9 @@ class _Simplifier(Substitution):
 
     def _order(self, a: Size, b: Size) -> tuple[Size, Size] | None:
         low, high = self._bounds.of(to_expr(b - a))
-        return (a, b) if low >= 0 else (b, a) if high <= 0 else None
+        if low >= 0:
+            return a, b
+        return (b, a) if high <= 0 else None
 
     def minimum(self, a: Size, b: Size) -> Size:  # type: ignore[override]
         return ordered[0] if (ordered := self._order(a, b)) else minimum(a, b)
@@ -77,7 +79,9 @@ class Facts:
         if condition in self._recorded:
             return True
         answers = [self._decide(comparison) for comparison in condition.alternatives]
-        return True if True in answers else None if None in answers else False
+        if True in answers:
+            return True
+        return None if None in answers else False
 
     def require(self, condition: Condition, reason: str = "", where: str = "") -> None:
         """Record `condition` unless it is known to hold. Raise if it is known not to."""
@@ -94,7 +98,7 @@ class Facts:
     def _decide(self, comparison: Comparison) -> bool | None:
         low, high = self.bounds(comparison.right - comparison.left)
         if comparison.relation == "<=":
-            return True if low >= 0 else False if high < 0 else None
+            return None if low < 0 <= high else low >= 0
         if low == high == 0:
             return comparison.relation == "=="
         if low > 0 or high < 0 or ne(comparison.left, comparison.right) in self._recorded:

@@ -205,7 +205,10 @@ def product(sizes: Iterable[Size]) -> Size:
 def _winner(atom: Any, a: Size, b: Size) -> Size | None:
     """The one that `atom` picks at every size, if there is one."""
     low, high = ALWAYS.of(to_expr(a - b))
-    return None if low < 0 < high else a if (low >= 0) == (atom is Greatest) else b
+    if low < 0 < high:
+        return None
+    larger, smaller = (a, b) if low >= 0 else (b, a)
+    return larger if atom is Greatest else smaller
 
 
 def _extreme(atom: Any, a: Size, b: Size) -> Size:
@@ -249,7 +252,9 @@ def _cancel(a: Size, b: Size) -> Size | None:
 def exact_quotient(a: Size, b: Size) -> Size | None:
     """The `q` with `q * b == a` at every size, if there is one in closed form."""
     if isinstance(b, Sym):
-        return 0 if a == 0 else 1 if a is b else _cancel(a, b)
+        if a is b:
+            return 1
+        return 0 if a == 0 else _cancel(a, b)
     quotient = floor_divide(a, b)
     return quotient if b and quotient * b == a else None
 

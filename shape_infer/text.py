@@ -1,6 +1,7 @@
 """Sizes as text, in both directions. The parser runs no code, and no name is special."""
 
 import json
+import operator
 import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache, reduce
@@ -15,7 +16,6 @@ from shape_infer.size import (
     Size,
     Sym,
     broadcast_size,
-    floor_divide,
     floor_scale,
     fresh_symbol,
     maximum,
@@ -33,6 +33,7 @@ _TOKEN = re.compile(
     r"""|(?P<name>[^\s\x00-/:-@\[-^`{-\x7f]+)|(?P<mark>//|[<>=!]=|\S)|(?P<end>\Z))"""
 )
 _FUNCTIONS: dict[str, Callable[[Size, Size], Size]] = {"min": minimum, "max": maximum, "broadcast": broadcast_size}
+_PRODUCTS: dict[str, Callable[[Size, Size], Size]] = {"*": operator.mul, "//": operator.floordiv, "%": operator.mod}
 _RELATIONS = {"==": eq, "!=": ne, "<=": le, "<": lt, ">=": ge, ">": gt}
 
 
@@ -114,14 +115,11 @@ class SizeParser:
 
     def _product(self) -> Size:
         result = self._factor()
-        while sign := self._accept("*", "//", "%"):
+        while sign := self._accept(*_PRODUCTS):
             other = self._factor()
             if _weight(result) * _weight(other) > MAX_TERMS**2 or (sign != "*" and other == 0):
                 self.fail("a divisor other than 0" if other == 0 else "a smaller expression")
-            quotient = 0 if sign == "*" else floor_divide(result, other)
-            result = self._bounded(
-                result * other if sign == "*" else quotient if sign == "//" else result - other * quotient
-            )
+            result = self._bounded(_PRODUCTS[sign](result, other))
         return result
 
     def _factor(self) -> Size:
@@ -216,10 +214,3 @@ def parse_size(text: str) -> Size:
     size = parser.size()
     parser.finish()
     return size
-
-
-def parse_condition(text: str) -> Condition:
-    parser = SizeParser(text)
-    condition = parser.condition()
-    parser.finish()
-    return condition

@@ -42,10 +42,11 @@ def _finite(value: Any) -> Any:
 def table(headings: Iterable[str], rows: Iterable[Iterable[Any]], footers: Iterable[Any] = ()) -> Table:
     """A plain table. A heading that starts with `>` has its column aligned right."""
     feet = [str(each) for each in footers]
-    columns = [
-        Column(heading.removeprefix(">"), feet[at] if feet else "", justify="right" if heading[:1] == ">" else "left")
-        for at, heading in enumerate(headings)
-    ]
+    columns = []
+    for at, heading in enumerate(headings):
+        column = Column(heading.removeprefix(">"), justify="right" if heading.startswith(">") else "left")
+        column.footer = feet[at] if feet else ""
+        columns.append(column)
     result = Table(*columns, box=box.SIMPLE, show_footer=bool(feet), show_edge=False, pad_edge=False)
     for row in rows:
         result.add_row(*map(str, row))

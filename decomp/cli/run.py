@@ -77,9 +77,10 @@ def _read(graph: Graph, argument: str) -> Iterator[tuple[str | None, Any]]:
     if not equals or os.path.isfile(argument):
         path = Path(argument).expanduser()
         found = read_arrays(path)
-        yield from (
-            found.items() if isinstance(found, dict) else [(path.stem if path.stem in graph.inputs else None, found)]
-        )
+        if isinstance(found, dict):
+            yield from found.items()
+        else:
+            yield path.stem if path.stem in graph.inputs else None, found
     elif Path(value).suffix.lower() in SUFFIXES:
         found = read_arrays(Path(value).expanduser())
         if isinstance(found, dict) and name not in found and len(found) != 1:

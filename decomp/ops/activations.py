@@ -93,7 +93,9 @@ def _slopes(x: Value, weight: Value) -> Value:
     channels = x.shape[min(x.ndim - 1, 1)] if x.ndim else 1
     reason = f"weight should have one slope, or one for each channel of x, {x.type}, but is {weight.type}."
     require(eq(weight.size, 1) | eq(channels, weight.size), reason)
-    return along(weight, 1, x.ndim) if x.ndim > 1 else weight if x.ndim else weight.reshape()
+    if x.ndim == 0:
+        return weight.reshape()
+    return along(weight, 1, x.ndim) if x.ndim > 1 else weight
 
 
 @checked(
@@ -209,7 +211,8 @@ _KINDS: dict[str, tuple[Callable[..., Value], Callable[..., Value]]] = {
 
 
 def _activation_in_torch(torch: Any, x: Any, kind: str) -> Any:
-    return x if kind == "none" else getattr(torch.nn.functional, "hardtanh" if kind == "relu1" else kind)(x)
+    name = "hardtanh" if kind == "relu1" else kind
+    return x if kind == "none" else getattr(torch.nn.functional, name)(x)
 
 
 @checked(

@@ -30,7 +30,9 @@ def reduction_axes(x: Value, axis: Axes) -> tuple[int, ...]:
 
 def reverse_order(x: Value) -> Value:
     """Maps the smallest value to the largest, and is its own inverse. Negating would overflow the lowest integer."""
-    return -x if x.dtype.is_float else ~x if x.dtype is DType.BOOL else (x.dtype.lowest + x.dtype.highest) - x
+    if x.dtype is DType.BOOL:
+        return ~x
+    return -x if x.dtype.is_float else (x.dtype.lowest + x.dtype.highest) - x
 
 
 def _extreme(x: Value, axis: Axes, keepdim: bool, order: Callable[[Value], Value]) -> Value:

@@ -93,7 +93,8 @@ def polygamma(x: Value, *, order: int = 0) -> Value:
     positive = _polygamma_of_positive(where(x < 0, 1 - x, x), order)
     angle = _angle(where(x < 0, x, 0.5))
     poles = math.pi ** (order + 1) * _cotangent_derivative(cos(angle) / sin(angle), order)
-    at_pole = math.nan if order == 0 else math.inf if order % 2 else -math.inf
+    infinity = math.inf if order % 2 else -math.inf
+    at_pole = math.nan if order == 0 else infinity
     return where(x < 0, where(angle == 0, at_pole, (-positive if order % 2 else positive) - poles), positive)
 
 

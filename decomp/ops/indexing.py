@@ -120,13 +120,11 @@ def _merge_indexed(x: Value, indices: Sequence[Value], axes: Sequence[int] | Non
         expect_index(each)
         coordinate = wrap_negative(each.astype(I64), extent)
         # Once merged, a position past the end of one axis would look like one in the next row.
-        coordinates.append(
-            coordinate if len(indices) == 1 else index_select(iota(extent), broadcast(coordinate, shape), axis=0)
-        )
-    merged = reshape(
-        transpose(x, order),
-        with_size([x.shape[axis] for axis in (*others[:at], first, *others[at:])], at, product(extents)),
-    )
+        if len(indices) > 1:
+            coordinate = index_select(iota(extent), broadcast(coordinate, shape), axis=0)
+        coordinates.append(coordinate)
+    other_extents = [x.shape[axis] for axis in others]
+    merged = reshape(transpose(x, order), [*other_extents[:at], product(extents), *other_extents[at:]])
     return _Indexed(merged, plane_position(coordinates, extents), at, order)
 
 

@@ -32,8 +32,9 @@ def grad_of_each(out_grad: Value, shape: Shape, reduction: str, divisor: Value |
     expect_option(reduction, REDUCTIONS, "reduction")
     expect_float(out_grad, "out_grad")
     expect_shape(out_grad, shape if reduction == "none" else (), "out_grad", f"the result for reduction={reduction}")
-    share = out_grad / (product(shape) if divisor is None else divisor) if reduction == "mean" else out_grad
-    return broadcast(share, shape)
+    if reduction == "mean":
+        out_grad = out_grad / (product(shape) if divisor is None else divisor)
+    return broadcast(out_grad, shape)
 
 
 def reduced_in_torch(losses: Any, reduction: str) -> Any:

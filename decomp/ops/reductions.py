@@ -9,7 +9,7 @@ from decomp.ops.extrema import amax, reverse_order
 from decomp.ops.rows import Rows
 from primitives import DType, Value, broadcast, cumprod, iota, stop_gradient, where
 from primitives.arrays import flip, isnan, narrow, pad_axis
-from shape_infer import Axes
+from shape_infer import Axes, normalize_axes
 
 EXAMPLES: tuple[dict[str, Any], ...] = (
     dict(x="f32[N, C]", axis=1),
@@ -60,8 +60,7 @@ def _products_before(flat: Value) -> Value:
 
 
 def _prod_in_torch(torch: Any, x: Any, axis: Any, keepdim: bool) -> Any:
-    axes = range(x.dim()) if axis is None else [axis] if isinstance(axis, int) else axis
-    for each in sorted((each % x.dim() for each in axes), reverse=True):
+    for each in reversed(normalize_axes(axis, x.dim())):
         x = x.prod(each, keepdim)
     return x
 

@@ -130,13 +130,17 @@ def scatter_reduce(
     if reduce in ("max", "min"):
         writers = largest_writers(index, updates if reduce == "max" else reverse_order(updates), axis, extent)
         best = written_by(writers, updates, axis)
-        return where(writers > 0, (larger if reduce == "max" else smaller)(x, best) if include_self else best, x)
+        better = larger if reduce == "max" else smaller
+        return where(writers > 0, better(x, best) if include_self else best, x)
     count = count_at(index, full((), True, BOOL), axis, extent)
     start = x if include_self else where(count > 0, int(reduce == "prod"), x)
     if reduce == "prod":
         return start * _products(index, updates, axis, extent)
     total = scatter_add(start, index, updates, axis)
-    return total if reduce == "sum" else div(total, (count + 1 if include_self else larger(count, 1)).astype(x.dtype))
+    if reduce == "sum":
+        return total
+    terms = count + 1 if include_self else larger(count, 1)
+    return div(total, terms.astype(x.dtype))
 
 
 @gradient_of(scatter_reduce, wrt=("x", "updates"))

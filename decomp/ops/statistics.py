@@ -85,8 +85,12 @@ def vector_norm(x: Value, *, p: float = 2, axis: Axes = None, keepdim: bool = Fa
     expect_float(x)
     check(p == p, "p should not be NaN.")
     rows = Rows(x, axis, keepdim)
-    if p in (0, 1, 2):
-        return rows.finish(_length(x, rows) if p == 2 else rows.sum(abs(x) if p else (x != 0).astype(x.dtype)))
+    if p == 0:
+        return rows.finish(rows.sum((x != 0).astype(x.dtype)))
+    if p == 1:
+        return rows.finish(rows.sum(abs(x)))
+    if p == 2:
+        return rows.finish(_length(x, rows))
     extreme = larger(rows.max(abs(x)), 0) if p > 0 else -rows.max(-abs(x))
     if math.isinf(p):
         return rows.finish(extreme)

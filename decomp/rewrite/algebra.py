@@ -108,7 +108,9 @@ def _(size: Any) -> Value | None:
 
 @_identity(p.add)
 def _(x: Value, y: Value) -> Value | None:
-    return x if _is_zero(y, -1) else y if _is_zero(x, -1) else None
+    if _is_zero(y, -1):
+        return x
+    return y if _is_zero(x, -1) else None
 
 
 @_identity(p.sub)
@@ -120,7 +122,9 @@ def _(x: Value, y: Value) -> Value | None:
 def _(x: Value, y: Value) -> Value | None:
     if not x.dtype.is_float and 0 in (scalar_of(x), scalar_of(y)):
         return x if scalar_of(x) == 0 else y
-    return x if scalar_of(y) == 1 else y if scalar_of(x) == 1 else None
+    if scalar_of(y) == 1:
+        return x
+    return y if scalar_of(x) == 1 else None
 
 
 @_identity(p.div)
@@ -135,7 +139,9 @@ def _(x: Value, y: Value) -> Value | None:
         return x * x * x
     if power == -1 and x.dtype.is_float:
         return 1 / x
-    return x if power == 1 else x * x if power == 2 else None
+    if power == 2:
+        return x * x
+    return x if power == 1 else None
 
 
 @_identity(p.equal)

@@ -164,7 +164,9 @@ def lowering(op: Op, /, *, when: Callable[..., Any] | None = None) -> Callable[[
 
 
 def as_rules(given: Rule | Iterable[Rule] | None) -> tuple[Rule, ...]:
-    rules = () if given is None else tuple(given) if isinstance(given, Iterable) else (given,)
+    if given is None:
+        return ()
+    rules = tuple(given) if isinstance(given, Iterable) else (given,)
     if strangers := [each for each in rules if not isinstance(each, Rule)]:
         raise DecompError(f"Expected rules made with @decomp.rule, but got {strangers[0]!r}.")
     return rules

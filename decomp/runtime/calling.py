@@ -31,8 +31,7 @@ def as_input(name: str, given: Any, type: TensorType) -> Array:
     try:
         array = np.asarray(given)
         if isinstance(given, int | float | list | tuple) and not isinstance(given, np.generic):
-            fitting = "biuf" if type.dtype.is_float or not array.size else "b" if type.dtype is DType.BOOL else "iu"
-            array = np.array(given, wanted) if array.dtype.kind in fitting else array
+            array = np.array(given, wanted) if _may_become(array, type.dtype) else array
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise ShapeError(f"Input {name} should be a {type} array, but cannot be read as one: {error}") from None
     if array.dtype.newbyteorder("=") != wanted or isinstance(given, np.ma.MaskedArray):
@@ -43,3 +42,9 @@ def as_input(name: str, given: Any, type: TensorType) -> Array:
         return np.require(array, wanted, ["C", "A"])
     except (MemoryError, ValueError) as error:
         raise DecompError(f"There is not enough memory for a dense copy of input {name}: {error}") from None
+
+
+def _may_become(numbers: Array, dtype: DType) -> bool:
+    if dtype.is_float or not numbers.size:
+        return numbers.dtype.kind in "biuf"
+    return numbers.dtype.kind in ("b" if dtype is DType.BOOL else "iu")

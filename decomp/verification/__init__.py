@@ -3,7 +3,7 @@
 from typing import Any
 
 from decomp.rewrite.rules import Rule
-from decomp.verification.graphs import verify_graph
+from decomp.verification.graph_checks import verify_graph
 from decomp.verification.inputs.sampler import expect_seed
 from decomp.verification.op_checks import verify_ops
 from decomp.verification.report import Report

@@ -45,7 +45,7 @@ def sole_node(graph: Graph, wrong_outputs: Sequence[str]) -> Culprit | None:
 
 
 def _results(graph: Graph, arrays: Mapping[str, Array]) -> Iterator[tuple[Node, Array]]:
-    values = [(node, value) for node in graph.nodes for value in node.outputs if value is not None]
+    values = [(node, value) for node in graph.nodes for value in node.results]
     exposed = decompose(restricted(graph, {str(at): value for at, (_, value) in enumerate(values)}))
     sizes = graph.binder.bind({name: arrays[name].shape for name in graph.inputs})
     return zip((node for node, _ in values), Widened(exposed).run(arrays, sizes).values())

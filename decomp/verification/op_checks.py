@@ -32,7 +32,7 @@ from shape_infer import DecompError
 _GRAPHS_PER_BUILD = 40
 
 
-class Call(NamedTuple):
+class ExampleCall(NamedTuple):
     """One way to call an op and take its gradient."""
 
     trip: RoundTrip
@@ -78,10 +78,10 @@ def _in_batches(findings: Iterable[_Findings]) -> Iterator[list[_Findings]]:
     yield batch
 
 
-def calls_of(op: Op, seed: int) -> Iterator[Call]:
+def calls_of(op: Op, seed: int) -> Iterator[ExampleCall]:
     """The op's examples; then some of them in other dtypes, and with only one gradient wanted."""
     examples = examples_of(op)
-    yield from (Call(round_trip_of_example(op, example), THOROUGH) for example in examples)
+    yield from (ExampleCall(round_trip_of_example(op, example), THOROUGH) for example in examples)
     if not examples:
         return
     # Only a composite op promises to compute in f32 and round once.
@@ -92,7 +92,7 @@ def calls_of(op: Op, seed: int) -> Iterator[Call]:
         variants += [(examples[0], slice(at, at + 1)) for at in range(len(written.wrt))]
     for example, wrt in variants:
         with suppress(DecompError):  # not every op takes every dtype
-            yield Call(round_trip_of_example(op, example, wrt), BRIEF)
+            yield ExampleCall(round_trip_of_example(op, example, wrt), BRIEF)
 
 
 def check_call(op: Op, trip: RoundTrip, trial: Trial) -> list[Check]:

@@ -86,7 +86,9 @@ class Check:
 
     @property
     def status(self) -> Status:
-        return "failed" if self.failure else "passed" if self.cases else "skipped"
+        if self.failure:
+            return "failed"
+        return "passed" if self.cases else "skipped"
 
     def as_dict(self) -> dict[str, Any]:
         found = {"name": self.name, "status": self.status, "cases": self.cases, "notes": list(self.notes)}

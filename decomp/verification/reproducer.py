@@ -1,7 +1,6 @@
 """A failure as a Python program that needs nothing but this package."""
 
 import base64
-import math
 import textwrap
 import zlib
 from collections.abc import Mapping
@@ -78,7 +77,7 @@ def _nested(array: Any) -> str:
 
 
 def _number(number: float) -> str:
-    return repr(number) if math.isfinite(number) else "np.nan" if number != number else "-" * (number < 0) + "np.inf"
+    return repr(number).replace("inf", "np.inf").replace("nan", "np.nan")
 
 
 def _packed(data: bytes) -> str:

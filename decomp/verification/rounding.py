@@ -112,7 +112,8 @@ def _conventions_met(node: Node, attrs: Mapping[str, Any], operands: Sequence[Ar
                 met.append(NONFINITE_PRODUCT)
         if node.op is p.argsort and floats:
             ordered = np.moveaxis(np.sort(floats[0], attrs["axis"]), attrs["axis"], 0)
-            met += [TIES_IN_A_SORT] * bool((ordered[1:] == ordered[:-1]).any())
+            if (ordered[1:] == ordered[:-1]).any():
+                met.append(TIES_IN_A_SORT)
     return met
 
 

@@ -76,9 +76,9 @@ def check_rewrite(name: str, subject: Subject, seed: int, effort: Effort, culpri
     """Compare a decomposed graph with `subject.trusted`."""
     sampler = Sampler(subject.composite, subject.trusted, seed, rewritten=decompose(subject.graph))
     comparison = Comparison(subject, subject.runner(compile(subject.graph, "numpy")), subject.reference(BUILT_IN_RULES))
-    return examine(subject.graph, sampler, sampler.cases(effort), [Judge(name, comparison, locate=lambda _: culprit)])[
-        0
-    ]
+    judge = Judge(name, comparison, locate=lambda _: culprit)
+    (check,) = examine(subject.graph, sampler, sampler.cases(effort), [judge])
+    return check
 
 
 def is_rewritten(graph: Graph, trusted: Graph) -> bool:
@@ -113,7 +113,7 @@ def _rewritten_places(subject: Subject) -> Iterator[tuple[int, Graph, Graph]]:
                     seen.add(kinds)
                     yield position, part, lowered
                 break
-            feeding = {x.node for each in nodes for x in each.inputs if x is not None} - explained
+            feeding = {x.node for each in nodes for x in each.operands} - explained
             nodes = [each for each in composite.nodes[:position] if each in feeding or each in nodes] + [node]
 
 

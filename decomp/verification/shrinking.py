@@ -36,7 +36,8 @@ def _smaller(case: Case, sampler: Sampler) -> Iterator[Case | None]:
     seen: list[Sizes] = []
     for wish in _smaller_sizes(case.sizes):
         pinned = [name for name in wish if wish[name] != case.sizes[name]]
-        sizes = sampler.space.near(wish, pinned, at_least=0 if case.work.has_empty else 1) if pinned else None
+        least = 0 if case.work.has_empty else 1
+        sizes = sampler.space.near(wish, pinned, at_least=least) if pinned else None
         if sizes is None or sizes in seen or sum(sizes.values()) >= sum(case.sizes.values()):
             continue
         seen.append(sizes)

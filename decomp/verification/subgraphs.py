@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cache, partial
+from itertools import chain, count
 
 from decomp.language.composite import Composite
 from decomp.language.templates import splice
@@ -77,7 +78,8 @@ def inlined(graph: Graph) -> Graph:
 
 def unused_name(name: str, taken: Iterable[str]) -> str:
     names = set(taken)
-    return next(each for number in range(len(names) + 1) if (each := f"{name}{number or ''}") not in names)
+    candidates = chain([name], (f"{name}{number}" for number in count(1)))
+    return next(each for each in candidates if each not in names)
 
 
 def standalone(graph: Graph, inherited: Iterable[Requirement] = ()) -> Graph:

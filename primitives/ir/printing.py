@@ -68,7 +68,7 @@ def format_array(array: NDArray[Any]) -> str:
 def value_names(graph: Graph) -> dict[Any, str]:
     """A name for each value: an input's own, and `%0`, `%1`, ... for the results of nodes."""
     unused = (name for number in itertools.count() if (name := f"%{number}") not in graph.inputs)
-    results = (value for node in graph.nodes for value in node.outputs if value is not None)
+    results = (value for node in graph.nodes for value in node.results)
     return {value: name for name, value in graph.inputs.items()} | dict(zip(results, unused))
 
 
@@ -119,7 +119,9 @@ def format_graph(graph: Graph, weights: str = "") -> str:
 def _input_lines(graph: Graph) -> Iterator[str]:
     keys = _stored_keys(graph)
     for name, value in graph.inputs.items():
-        default = "" if name not in keys else " = stored" if keys[name] == name else f" = stored({quote(keys[name])})"
+        default = ""
+        if name in keys:
+            default = " = stored" if keys[name] == name else f" = stored({quote(keys[name])})"
         yield f"input {format_name(name)}: {value.type}{default}{', frozen' if name in graph.frozen else ''}"
 
 

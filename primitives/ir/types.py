@@ -82,11 +82,15 @@ class DType(Enum):
     @property
     def lowest(self) -> Any:
         """The identity of `max`."""
-        return -np.inf if self.is_float else False if self is BOOL else int(np.iinfo(self.numpy).min)
+        if self is BOOL:
+            return False
+        return -np.inf if self.is_float else int(np.iinfo(self.numpy).min)
 
     @property
     def highest(self) -> Any:
-        return np.inf if self.is_float else True if self is BOOL else int(np.iinfo(self.numpy).max)
+        if self is BOOL:
+            return True
+        return np.inf if self.is_float else int(np.iinfo(self.numpy).max)
 
 
 BOOL, I8, U8, I32, I64, F16, BF16, F32, F64 = (

@@ -25,10 +25,15 @@ def lift(operand: Any, dtype: DType | None = None) -> Value:
         return constant(operand)
     if not isinstance(operand, Real | np.bool_):
         raise ShapeError(f"Expected a symbolic tensor or a number, but got {operand!r}.")
-    if dtype is None:
-        dtype = BOOL if isinstance(operand, bool | np.bool_) else I64 if isinstance(operand, Integral) else F32
+    dtype = dtype or _own_dtype(operand)
     expect_value_of(dtype, operand)
     return constant(float(operand) if dtype.is_float else operand, dtype)
+
+
+def _own_dtype(number: object) -> DType:
+    if isinstance(number, bool | np.bool_):
+        return BOOL
+    return I64 if isinstance(number, Integral) else F32
 
 
 def lift_together(*operands: Any) -> list[Value]:

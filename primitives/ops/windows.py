@@ -32,10 +32,8 @@ def window(x: Value, /, size: Sequence[Size], stride: PerAxis = 1, dilation: Per
     """`out[..., t, o] = x[..., o*stride + t*dilation]` over the last `len(size)` axes: all taps, then all positions."""
     size = as_shape(size, "size")
     check(len(size) <= x.ndim, f"size {format_shape(size)} has more axes than {x.type}.")
-    stride, dilation = (
-        positive_per_axis(stride, len(size), "stride"),
-        positive_per_axis(dilation, len(size), "dilation"),
-    )
+    stride = positive_per_axis(stride, len(size), "stride")
+    dilation = positive_per_axis(dilation, len(size), "dilation")
     leading = x.ndim - len(size)
     shape = (*x.shape[:leading], *size, *count_windows(x.shape[leading:], size, stride, dilation))
     return record(window, [x], x.dtype, shape, size=size, stride=stride, dilation=dilation)

@@ -20,7 +20,7 @@ from decomp.support.array_files import SUFFIXES, read_arrays, write_arrays
 from decomp.support.text import decode, parse_json
 from primitives import TensorType
 from shape_infer import DecompError, FormatError, parse_size
-from shape_infer.text import parse_condition
+from shape_infer.text import SizeParser
 from tests.dg.op_examples import OPS, example_graphs
 
 SAMPLES = Path(__file__).with_name("version1")
@@ -129,7 +129,7 @@ FUZZERS = {
     "dg": fuzz_graphs,
     "type": fuzz_text(TensorType.of, TYPES),
     "size": fuzz_text(parse_size, SIZES),
-    "condition": fuzz_text(parse_condition, CONDITIONS),
+    "condition": fuzz_text(lambda text: SizeParser(text).condition(), CONDITIONS),
     "json": fuzz_json,
     "arrays": fuzz_arrays,
 }

@@ -107,11 +107,11 @@ class Kernel:
         shared = self._worth_sharing(stage)
         if not shared or len(self.stages) >= _MAX_STAGES or len({self.pieces, stage.pieces} - {None}) > 1:
             return False
-        ways = [
-            extended
-            for rows in self.ways
-            if (loops := rows.loops_for(stage, shared)) and (extended := rows.including(stage, loops, self.written))
-        ]
+        ways = []
+        for rows in self.ways:
+            loops = rows.loops_for(stage, shared)
+            if loops and (extended := rows.including(stage, loops, self.written)):
+                ways.append(extended)
         if not ways and not self._shares_one_nest_with(stage):
             return False
         self.stages.append(stage)

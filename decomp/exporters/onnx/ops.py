@@ -166,9 +166,8 @@ def _(w: Writer, out: Value, x: Value, axis: int) -> str:
     # TopK is stable, but has no place for NaN. So sort NaN with infinity, and then again by what was NaN.
     is_nan = w.op("IsNaN", x)
     order = order_of(w.op("Where", is_nan, w.constant(math.inf, x.dtype.numpy), x))
-    return w.op(
-        "GatherElements", order, order_of(w.op("GatherElements", w.cast(is_nan, I32), order, axis=axis)), axis=axis
-    )
+    was_nan = w.op("GatherElements", w.cast(is_nan, I32), order, axis=axis)
+    return w.op("GatherElements", order, order_of(was_nan), axis=axis)
 
 
 def _strict(w: Writer, index: Value) -> Value | str:

@@ -64,7 +64,9 @@ class Writer(SizeWriter[str]):
         for dynamic, run in itertools.groupby(sizes, lambda size: isinstance(size, Sym)):
             group = list(run)
             parts += map(self, group) if dynamic else [self.constant(group)]
-        return self.op("Concat", *parts, axis=0) if len(parts) > 1 else parts[0] if parts else self.constant([])
+        if not parts:
+            return self.constant([])
+        return self.op("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
 
     def scalar(self, size: Size) -> str:
         return self.op("Squeeze", self(size)) if isinstance(size, Sym) else self.constant(size)

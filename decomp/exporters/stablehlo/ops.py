@@ -222,10 +222,8 @@ def _other_axes(x: Value, axis: int) -> list[int]:
 @SPELLINGS.of(i.take)
 def _(w: Writer, out: Value, x: Value, index: Value, axis: int) -> Tensor:
     rows = f"offset_dims = {_other_axes(x, axis)}, collapsed_slice_dims = [{axis}], start_index_map = [{axis}]"
-    numbers, row = (
-        f"#stablehlo.gather<{rows}, index_vector_dim = 1>",
-        with_size(x.shape, axis, minimum(x.shape[axis], 1)),
-    )
+    numbers = f"#stablehlo.gather<{rows}, index_vector_dim = 1>"
+    row = with_size(x.shape, axis, minimum(x.shape[axis], 1))
     if is_static(*row):
         return w.op("gather", out.type, x, index, dimension_numbers=numbers, slice_sizes=integers(row))
     return w.op("dynamic_gather", out.type, x, index, w.vector(row), dimension_numbers=numbers)

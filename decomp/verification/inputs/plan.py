@@ -42,8 +42,9 @@ def plan(space: SizeSpace, rng: Generator, example: Sizes | None = None) -> Iter
 def _hard_values(space: SizeSpace, base: Sizes, names: list[str]) -> Iterator[Step]:
     """Each style on small tensors, then on longer ones. Static sizes may be tiny, so they get more draws."""
     yield from (Step(base, style) for style in (*_HARD_STYLES, Style.NEGATIVE, Style.NEAR_TIES, Style.OFFSET))
-    for name in (names or [""] * 4)[:4]:
-        longer = space.near({**base, name: base[name] + (16 if len(names) > 1 else 64)}, [name]) if name else base
+    growth = 16 if len(names) > 1 else 64
+    grown = (space.near({**base, name: base[name] + growth}, [name]) for name in names[:4])
+    for longer in grown if names else [base] * 4:
         yield from (Step(longer, style) for style in _HARD_STYLES[:4])
 
 

@@ -58,13 +58,12 @@ def with_forward_ops(graph: Graph) -> Closure:
 
 
 def _call_forward(builder: Builder, call: ForwardCall, values: ValueMap) -> tuple[Any, ...]:
-    def new_input(name: str, type: TensorType) -> Value:
-        return builder.input(unused_name(f"forward_{name}", builder.inputs), type)
+    def operand(name: str, given: Value | TensorType | None) -> Value | None:
+        if isinstance(given, TensorType):
+            return builder.input(unused_name(f"forward_{name}", builder.inputs), given)
+        return None if given is None else values[given]
 
-    operands = [
-        new_input(name, x) if isinstance(x, TensorType) else None if x is None else values[x]
-        for name, x in zip(call.op.input_names, call.inputs)
-    ]
+    operands = list(map(operand, call.op.input_names, call.inputs))
     try:
         return as_results(call.op(*operands, **call.attrs))
     except DecompError:  # the gradient op accepts what its forward op does not, so there is nothing to compute from

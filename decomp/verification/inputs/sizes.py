@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import primitives as p
 from decomp.verification.inputs.solver import solve
-from primitives import Graph
+from primitives import Graph, Node
 from primitives.ir.op import Trait
 from shape_infer import Condition, Shape, Size, eq, evaluate, ge
 
@@ -44,16 +44,12 @@ class SizeSpace:
         steps = [node for form in lowered for node in form.nodes]
         values = [
             *graph.inputs.values(),
-            *(value for node in graph.nodes for value in node.outputs if value is not None),
+            *(value for node in graph.nodes for value in node.results),
         ]
         self._extents = list(dict.fromkeys(size for value in values for size in value.shape))
         self._node_count = len(steps)
         self._shapes = Counter(value.shape for value in (*graph.inputs.values(), *(n.output for n in steps)))
-        self._products = Counter(
-            node.output.shape + (node.operands[0].shape[-1:] if node.op is p.matmul else node.operands[1].shape[1:])
-            for node in steps
-            if node.op.has(Trait.CONTRACTION)
-        )
+        self._products = Counter(_products_in(node) for node in steps if node.op.has(Trait.CONTRACTION))
 
     @property
     def static_extents(self) -> list[int]:
@@ -91,3 +87,9 @@ class SizeSpace:
             max(elements, default=0),
             any(evaluate(size, sizes, memo) == 0 for size in self._extents if size != 0),
         )
+
+
+def _products_in(contraction: Node) -> Shape:
+    """The shape of all that is multiplied: the result's, and then the axes that are summed."""
+    a, b = contraction.operands
+    return contraction.output.shape + (a.shape[-1:] if contraction.op is p.matmul else b.shape[1:])

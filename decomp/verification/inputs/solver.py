@@ -43,7 +43,7 @@ class _Candidates:
         gaps = []
         for left, relation, right in condition.alternatives:
             excess = interpret(left, self, self._memo) - interpret(right, self, self._memo)
-            gaps.append(abs(excess) if relation == "==" else np.maximum(excess, 0) if relation == "<=" else excess == 0)
+            gaps.append({"==": abs(excess), "<=": np.maximum(excess, 0), "!=": excess == 0}[relation])
         return reduce(np.minimum, gaps) * 1.0
 
 

@@ -1,6 +1,7 @@
 """ONNX files as they are found, and files that are damaged or cannot be translated."""
 
-import time
+import cProfile
+import pstats
 
 import numpy as np
 import onnx
@@ -143,10 +144,10 @@ MISTAKES = {
 @pytest.mark.parametrize("name", MISTAKES)
 def test_a_mistake_or_an_excess_is_refused_at_once(name, tmp_path):
     text, complaint = MISTAKES[name]
-    path, start = saved(tmp_path, text), time.process_time()
-    with pytest.raises(FormatError, match=complaint):
+    path = saved(tmp_path, text)
+    with cProfile.Profile() as work, pytest.raises(FormatError, match=complaint):
         decomp.load(path)
-    assert time.process_time() - start < 5
+    assert pstats.Stats(work).total_calls < 10**6
 
 
 @pytest.mark.parametrize("start", ["Identity(n)", "Add(n, one)"])
