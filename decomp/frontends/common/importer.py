@@ -142,7 +142,7 @@ class Importer(Builder):
         if lines:
             raise UnsupportedOpError("\n".join([f"{source} holds ops that cannot be translated:", *lines]))
 
-    def wiser(self) -> "Importer | None":
+    def for_next_pass(self) -> "Importer | None":
         """The importer for another pass, if this one has learned anything."""
         first_of: dict[Size, Size] = {}
         sizes = dict(self._sizes)
@@ -183,7 +183,7 @@ def import_program(
             current.raise_refusals(source)
             if not outputs:
                 raise FormatError(f"{source} has no outputs.")
-            following = current.wiser()
+            following = current.for_next_pass()
             if following is None:
                 framework = None if current.is_random else in_framework(current.finish(outputs))
                 return current.finish(outputs, Provenance(framework=framework, framework_name=framework_name))

@@ -79,8 +79,8 @@ class Toolchain(NamedTuple):
         """The library that these translation units link to, built unless the cache has it."""
         key = hashlib.sha256(repr((self, processor_identity(), _headers_digest(), sources)).encode()).hexdigest()[:40]
         cached = fetch(key)
-        library = cached or _in_workshop("built", partial(self._build, sources))
-        loaded = _in_workshop("loaded", partial(_load_copy, library))
+        library = cached or _in_temporary_folder("built", partial(self._build, sources))
+        loaded = _in_temporary_folder("loaded", partial(_load_copy, library))
         if cached is None:
             store(key, library)
         return loaded
@@ -112,7 +112,7 @@ def _load_copy(library: bytes, folder: Path) -> ctypes.CDLL:
     return ctypes.CDLL(str(path))
 
 
-def _in_workshop(goal: str, work: Callable[[Path], T]) -> T:
+def _in_temporary_folder(goal: str, work: Callable[[Path], T]) -> T:
     """Work in a private temporary folder; in the cache's, where the system's is full or lets nothing run."""
     failures = []
     for parent in (tempfile.gettempdir, cache_folder):
