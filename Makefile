@@ -2,8 +2,9 @@
 PYTHON ?= python3
 CORE = .venv-core/bin
 DEV = .venv/bin
+TORCH_VERSIONS = 2.13.0 2.14.1
 
-.PHONY: demo test lint sweep install-check conformance mutants fuzz bench docs
+.PHONY: demo test lint sweep install-check torch-versions conformance mutants fuzz bench docs
 
 demo: .venv-core/installed
 	$(CORE)/decomp demo
@@ -23,6 +24,12 @@ sweep: .venv/installed
 
 install-check: .venv/installed
 	$(DEV)/python -m pytest -m sweep tests/test_packaging.py
+
+# What we assume of PyTorch's private API, on each supported version.
+torch-versions: $(TORCH_VERSIONS:%=.venv-torch-%/installed)
+	for version in $(TORCH_VERSIONS); do \
+		.venv-torch-$$version/bin/python -m pytest tests/foreign/test_torch_internals.py || exit 1; \
+	done
 
 conformance: .venv/installed
 	$(DEV)/python -m tests.frontends.torch.opinfo --jobs 2
@@ -49,4 +56,9 @@ docs: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(DEV)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv-torch-%/installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable . pytest torch==$*
 	touch $@

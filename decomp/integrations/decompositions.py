@@ -7,13 +7,21 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import SymFloat, SymInt, Tensor, fx
-from torch._ops import OpOverload, OpOverloadPacket
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 from decomp.exporters import to_torch
+from decomp.foreign.torch_internals import (
+    OpOverload,
+    OpOverloadPacket,
+    TreeSpec,
+    check_sizes,
+    modes_disabled,
+    schema,
+    tree_flatten,
+    tree_map_only,
+)
 from decomp.frontends.torch import from_fx
-from decomp.frontends.torch.fx import hint, layout_of, stand_in
+from decomp.frontends.torch.expressions import hint
+from decomp.frontends.torch.fx import layout_of, stand_in
 from decomp.frontends.torch.table import entries
 from shape_infer import DecompError, UnsupportedOpError
 
@@ -27,17 +35,14 @@ def build_table(ops: Iterable[Any] | None) -> dict[Any, Callable[..., Any]]:
     if ops is None:
         chosen = [op for op in entries() if "backward" in op.name() and _is_functional(op)]
     else:
-        chosen = [
-            overload
-            for op in (ops if isinstance(ops, list | tuple | set | dict) else [ops])
-            for overload in _overloads(op)
-        ]
+        given = ops if isinstance(ops, list | tuple | set | dict) else [ops]
+        chosen = [overload for op in given for overload in _overloads(op)]
     return {op: partial(_decompose, op) for op in chosen}
 
 
 def _is_functional(op: OpOverload) -> bool:
     is_random = torch.Tag.nondeterministic_seeded in op.tags
-    return not (op._schema.is_mutable or op.is_view or entries()[op].updates or is_random)
+    return not (schema(op).is_mutable or op.is_view or entries()[op].updates or is_random)
 
 
 def _overloads(op: Any) -> list[OpOverload]:
@@ -63,12 +68,12 @@ class _Inliner(fx.Interpreter):
         if target is aten.sym_size.int:
             return args[0].shape[args[1]]
         if target is aten._assert_scalar.default:
-            return torch._check(args[0], lambda: args[1])
+            return check_sizes(args[0], lambda: args[1])
         return target(*args, **kwargs)
 
     def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
         constant = super().get_attr(target, args, kwargs)
-        with _disable_current_modes():
+        with modes_disabled():
             elements = constant.tolist()
         return torch.tensor(elements, dtype=constant.dtype)  # a tracer can make this one fake
 
@@ -79,7 +84,7 @@ def _decompose(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
     if _is_decomposing.get() or not any(isinstance(each, Tensor) for each in operands):
         return NotImplemented
     try:
-        with _disable_current_modes():
+        with modes_disabled():
             call = _single_call(op, leaves, structure, operands)
             graph = from_fx(call)
             module = to_torch(graph)
@@ -96,17 +101,18 @@ def _decompose(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
         results = [_laid_out_as(named.get(f"out{at}"), like) for at, like in enumerate(expected)]
     finally:
         _is_decomposing.reset(entered)
-    return tree_unflatten(results, results_structure)
+    return results_structure.unflatten(results)
 
 
-def _single_call(op: OpOverload, leaves: list[Any], structure: Any, operands: list[Any]) -> fx.GraphModule:
+def _single_call(op: OpOverload, leaves: list[Any], structure: TreeSpec, operands: list[Any]) -> fx.GraphModule:
     """A module that calls `op` once, with a placeholder for each of `operands`."""
     graph = fx.Graph()
     placeholders = {}
     for position, operand in enumerate(operands):
         placeholders[id(operand)] = node = graph.placeholder(f"x{position}")
         node.meta["val"] = operand
-    graph.output(graph.call_function(op, *tree_unflatten([placeholders.get(id(x), x) for x in leaves], structure)))
+    args, kwargs = structure.unflatten([placeholders.get(id(leaf), leaf) for leaf in leaves])
+    graph.output(graph.call_function(op, args, kwargs))
     return fx.GraphModule(torch.nn.Module(), graph)
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 from torch import SymInt, Tensor, fx
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from decomp.foreign.torch_internals import is_known_true
 
 aten = torch.ops.aten
 
@@ -41,9 +42,11 @@ def _by_products(call: fx.Node) -> tuple[int, ...]:
 
 def _size_among(size: Any, nodes: Sequence[fx.Node]) -> Any:
     """A size as an integer, or as a new node that reads it off one of `nodes`."""
-    for node in nodes if isinstance(size, SymInt) else ():
+    if not isinstance(size, SymInt):
+        return int(size)
+    for node in nodes:
         for axis, extent in enumerate(getattr(node.meta["val"], "shape", ())):
-            if statically_known_true(extent == size):
+            if is_known_true(extent == size):
                 return node.graph.call_function(aten.sym_size.int, (node, axis))
     return int(size)
 

@@ -6,10 +6,8 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch._aot_autograd.utils import make_boxed_func
-from torch.utils._python_dispatch import _disable_current_modes
 
+from decomp.foreign.torch_internals import aot_backend, modes_disabled
 from decomp.frontends.torch import require_torch
 from decomp.integrations.kernels import Kernel
 from decomp.integrations.preparing import adopt_dtypes
@@ -29,17 +27,14 @@ def backend(
     if unknown := chosen.keys() - _OPTIONS:
         raise DecompError(f"The decomp backend has no option {min(unknown)}. It has: {', '.join(_OPTIONS)}.")
     build = partial(_build, options=chosen)
-    split_and_build = aot_autograd(
-        fw_compiler=lambda forward, _: make_boxed_func(build(forward)),
-        bw_compiler=lambda backward, _: make_boxed_func(_built_when_called(backward, build)),
-    )
+    split_and_build = aot_backend(build, partial(_built_when_called, build=build))
     with upsampling_kept_whole():
         compiled: Callable[..., Any] = split_and_build(module, examples)
     return compiled
 
 
 def _build(module: fx.GraphModule, options: Mapping[str, Any]) -> Callable[..., Any]:
-    with _disable_current_modes(), torch.autocast("cpu", enabled=False):  # a capture runs on real tensors
+    with modes_disabled(), torch.autocast("cpu", enabled=False):  # a capture runs on real tensors
         return split_off_views(module, partial(Kernel, **options))
 
 

@@ -11,10 +11,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey
-from torch._decomp.decompositions import upsample_compute_output_size
-from torch._ops import OpOverload
-from torch._prims_common import suggest_memory_format
+
+from decomp.foreign.torch_internals import (
+    DispatchKey,
+    OpOverload,
+    python_kernels,
+    suggest_memory_format,
+    upsampled_size,
+)
 
 _NAMES = (
     *(f"{stem}{rank}d" for stem in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)),
@@ -35,19 +39,13 @@ def upsampling_kept_whole() -> Iterator[None]:
                 backward.default: {DispatchKey.Meta: _backward_shape},
             }
             for op, kernels in changes.items():
-                undo.callback(_set_kernels, op, dict(op.py_kernels))
-                _set_kernels(op, op.py_kernels | kernels)
+                undo.enter_context(python_kernels(op, kernels))
         yield
-
-
-def _set_kernels(op: OpOverload, kernels: dict[DispatchKey, Any]) -> None:
-    op.py_kernels = {key: kernel for key, kernel in kernels.items() if kernel is not None}
-    op._dispatch_cache.clear()
 
 
 def _with_size(op: OpOverload, x: Tensor, size: Any, *settings: Any) -> Any:
     *align_corners, scales = settings
-    size = upsample_compute_output_size(x.shape, size, scales)
+    size = upsampled_size(x.shape, size, scales)
     return op(x, size, *align_corners, *(scales or [None] * len(size)))
 
 

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._ops import OpOverload
+
+from decomp.foreign.torch_internals import OpOverload
 
 
 def split_off_views(module: fx.GraphModule, build: Callable[[fx.GraphModule], Callable[..., Any]]) -> fx.GraphModule:

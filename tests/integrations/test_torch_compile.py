@@ -126,6 +126,14 @@ def test_an_integer_may_turn_negative():
         assert_close(*(torch.autograd.grad(out.sum(), x) for out in outs))
 
 
+def test_the_backward_pass_may_use_a_quotient_of_sizes():
+    function = lambda x: (x * int(x.shape[0] / 2)).sin() * (x.shape[0] / 4)  # noqa: E731
+    fast = compiled(function)
+    for size in (5, 8, 11):
+        x = torch.randn(size, requires_grad=True)
+        assert_close(*(torch.autograd.grad(each(x).sum(), x) for each in (fast, function)))
+
+
 def test_inference_and_autocast_match_eager():
     model, x = nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.GELU()).eval(), torch.randn(3, 4)
     with torch.inference_mode():

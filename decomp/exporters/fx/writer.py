@@ -4,6 +4,7 @@ import keyword
 import math
 import operator
 import re
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
 from functools import reduce
 from typing import Any
@@ -56,6 +57,7 @@ class Writer(SizeWriter[Any]):
         #: Holds the tensors, in submodules as their dotted names say.
         self.root = nn.Module()
         self.constants: list[str] = []
+        self._tensor_names: defaultdict[nn.Module, set[str]] = defaultdict(set)
         self._inputs: dict[str, fx.Node] = {}
         self._extents: dict[tuple[str, int], fx.Node] = {}
         taken = set(_IN_SCOPE)
@@ -75,11 +77,12 @@ class Writer(SizeWriter[Any]):
         *folders, leaf = name.split(".")
         owner, path = self.root, []
         for folder in folders:
-            path.append(_free_name(folder, _MODULE_ATTRIBUTES, owner._parameters, owner._buffers))
+            path.append(_free_name(folder, _MODULE_ATTRIBUTES, self._tensor_names[owner]))
             if not hasattr(owner, path[-1]):
                 owner.add_module(path[-1], nn.Module())
             owner = getattr(owner, path[-1])
-        path.append(_free_name(leaf, _MODULE_ATTRIBUTES, owner._parameters, owner._buffers, owner._modules))
+        path.append(_free_name(leaf, _MODULE_ATTRIBUTES, self._tensor_names[owner], dict(owner.named_children())))
+        self._tensor_names[owner].add(path[-1])
         if trained:
             owner.register_parameter(path[-1], nn.Parameter(to_tensor(array), requires_grad=False))
         else:

@@ -7,10 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._ops import OpOverload, OpOverloadPacket
-from torch.utils import _pytree as pytree
 
-from decomp.frontends.torch.graphs import LOSS, build_graph
+from decomp.foreign.torch_internals import OpOverload, OpOverloadPacket, TreeSpec, schema, uncompiled
+from decomp.frontends.torch.finishing import LOSS, build_graph
 from decomp.frontends.torch.modules import current_buffer, substituted
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.tensor import TracedTensor
@@ -29,7 +28,7 @@ def capture(fn: Callable[..., Any], args: Any, dynamic: Any = None, backward: bo
         raise DecompError(f"args should be a tuple of example arguments, but is {type(args).__name__}.")
     if dynamic is not None and (not isinstance(dynamic, list | tuple) or len(dynamic) != len(args)):
         raise ShapeError(f"dynamic should have one {{axis: name}} or None for each of the {len(args)} arguments.")
-    fn = getattr(fn, "_orig_mod", fn)  # what torch.compile wrapped
+    fn = uncompiled(fn)
     owner = getattr(fn, "__self__", fn)
     module = owner if isinstance(owner, nn.Module) else nn.Module()
     parameters, buffers = dict(module.named_parameters()), dict(module.named_buffers())
@@ -37,7 +36,8 @@ def capture(fn: Callable[..., Any], args: Any, dynamic: Any = None, backward: bo
     inputs: list[Input] = []
     templates = []
     for name, argument, axes in zip(_argument_names(fn, len(args)), args, dynamic or [None] * len(args)):
-        leaves, structure = flatten_argument(name + "_" * (name in parameters or name in buffers), argument)
+        is_taken = name in parameters or name in buffers
+        leaves, structure = flatten_argument(f"{name}_" if is_taken else name, argument)
         tensors = {path: leaf for path, leaf in leaves.items() if isinstance(leaf, Tensor)}
         if axes and not tensors:
             raise ShapeError(f"dynamic names axes of {name}, which is not a tensor.")
@@ -53,7 +53,8 @@ def capture(fn: Callable[..., Any], args: Any, dynamic: Any = None, backward: bo
         trained = [each.name for each in inputs if each.requires_grad]
     for name, tensor in (parameters | buffers).items():
         example = _example(name, tensor, needs_elements=True)
-        inputs.append(Input(name, example, tuple(example.shape), tensor.requires_grad, True, name not in trained))
+        shape = tuple(example.shape)
+        inputs.append(Input(name, example, shape, tensor.requires_grad, stored=True, frozen=name not in trained))
 
     modes = [(submodule, submodule.training) for submodule in module.modules()]
     names = [each.name for each in inputs]
@@ -73,7 +74,7 @@ class _Call:
     #: Which submodules were in training mode, since the user may switch them before the graph is verified.
     modes: list[tuple[nn.Module, bool]]
     #: Each argument's leaves, with `_INPUT` for a tensor, and its structure.
-    templates: list[tuple[list[Any], pytree.TreeSpec]]
+    templates: list[tuple[list[Any], TreeSpec]]
     input_names: list[str]
     state: dict[str, Tensor]
     buffer_names: list[str]
@@ -129,7 +130,7 @@ def _argument_names(fn: Callable[..., Any], count: int) -> list[str]:
     if isinstance(fn, OpOverloadPacket):
         fn = getattr(fn, fn.overloads()[0])
     if isinstance(fn, OpOverload):
-        names = [argument.name for argument in fn._schema.arguments]
+        names = [argument.name for argument in schema(fn).arguments]
         return [*names, *(f"arg{number}" for number in range(len(names), count))][:count]
     try:
         signature = inspect.signature(fn.forward if isinstance(fn, nn.Module) else fn)

@@ -3,18 +3,18 @@
 import logging
 import os
 import zipfile
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
-from torch.utils._pytree import tree_leaves
 
+from decomp.foreign.torch_internals import tree_leaves
 from decomp.frontends.torch.capture import declared_shape, gradients, loss_in
-from decomp.frontends.torch.fx import Replay, range_requirements, readable_shapes, stand_in
-from decomp.frontends.torch.graphs import LOSS, build_graph
+from decomp.frontends.torch.expressions import range_requirements, readable_shapes
+from decomp.frontends.torch.finishing import LOSS, build_graph
+from decomp.frontends.torch.fx import Replay, stand_in
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.tracing import Input, Program
 from decomp.frontends.torch.trees import name_results
@@ -56,9 +56,8 @@ def from_exported(exported: ExportedProgram, args: Any, dynamic: Any, backward: 
             owners[spec.arg.name] = first
             if first == spec.target:
                 is_trained = kind is InputKind.PARAMETER and tensor.requires_grad
-                inputs.append(
-                    Input(first, tensor.detach().cpu(), tuple(tensor.shape), is_trained, True, not is_trained)
-                )
+                example, shape = tensor.detach().cpu(), tuple(tensor.shape)
+                inputs.append(Input(first, example, shape, is_trained, stored=True, frozen=not is_trained))
 
     def run(tensors: list[Tensor], recorder: Recorder | None) -> dict[str, Any]:
         named = {each.name: tensor for each, tensor in zip(inputs, tensors)}
@@ -79,7 +78,7 @@ def from_exported(exported: ExportedProgram, args: Any, dynamic: Any, backward: 
         return {LOSS: loss.reshape(()), **grads, **{f"{name}.new": tensor for name, tensor in buffers.items()}}
 
     is_joint = any(spec.kind is OutputKind.GRADIENT_TO_PARAMETER for spec in exported.graph_signature.output_specs)
-    return build_graph(replace(Program(inputs, run), requirements=requirements), is_training_step=backward or is_joint)
+    return build_graph(Program(inputs, run, requirements=requirements), is_training_step=backward or is_joint)
 
 
 def _arguments(exported: ExportedProgram, described: dict[str, Any], args: Any, dynamic: Any) -> tuple[Any, Any]:

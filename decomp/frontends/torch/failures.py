@@ -22,8 +22,9 @@ class Failures:
         lines = ["These calls cannot be captured from PyTorch:"]
         for (op, problem), places in self._places.items():
             shown = [place for place in places if place][:_PLACES_SHOWN]
-            more = [f"{len(places) - _PLACES_SHOWN} more places"] * (len(places) > _PLACES_SHOWN)
-            lines.append(f"  {op} ({', '.join(shown + more)}): {problem}" if shown else f"  {op}: {problem}")
+            if len(places) > _PLACES_SHOWN:
+                shown.append(f"{len(places) - _PLACES_SHOWN} more places")
+            lines.append(f"  {op} ({', '.join(shown)}): {problem}" if shown else f"  {op}: {problem}")
         error = UnsupportedOpError("\n".join(lines))
         error.__cause__ = self._first_cause
         return error

@@ -67,7 +67,9 @@ def negation(question: Question) -> Question:
 
 def _combine(junction: Junction, answers: list[bool | None]) -> bool | None:
     decisive = junction.relation == "any"
-    return decisive if decisive in answers else None if None in answers else not decisive
+    if decisive in answers:
+        return decisive
+    return None if None in answers else not decisive
 
 
 class Guards:
@@ -87,7 +89,7 @@ class Guards:
         self.example = dict(example)
         self.branches: dict[Condition, Requirement] = {}
         #: The functions and lines that branched on a size or needed one as a number, and their globals.
-        self.askers: dict[tuple[CodeType, int], dict[str, Any]] = {}
+        self.guard_sites: dict[tuple[CodeType, int], dict[str, Any]] = {}
         self.left_the_example = False
         self._pretend = pretend
         self._follow_example = follow_example
@@ -144,7 +146,7 @@ class Guards:
             return self._holds(question, self.example)
         answer = self._holds(question, self.example if source else {**self.example, **self._pretend})
         if not source:
-            self._note_the_asker()
+            self._note_guard_site()
         asker = "PyTorch, called from" if source else "The code at"
         reason = f"{asker} {calling_line()} took a branch on a size when it was captured."
         for condition in self._clauses(question if answer else negation(question)):
@@ -164,7 +166,7 @@ class Guards:
     def fix(self, size: Size) -> int:
         """The example's value of a size that the code needs as a plain number."""
         value = self.at_example(size)
-        self._note_the_asker()
+        self._note_guard_site()
         if not self.is_opaque(size) and not self.facts.same(size, value):
             reason = f"The code at {calling_line()} needs {size} as a plain number."
             self.facts.require(shape_infer.eq(size, value), reason)
@@ -191,9 +193,9 @@ class Guards:
         """The capture has failed, and only goes on to find more failures: let the example answer everything."""
         self._has_given_up = True
 
-    def _note_the_asker(self) -> None:
+    def _note_guard_site(self) -> None:
         frame = direct_caller()
-        self.askers[frame.f_code, frame.f_lineno] = frame.f_globals
+        self.guard_sites[frame.f_code, frame.f_lineno] = frame.f_globals
 
     def _require(self, condition: Condition, reason: str) -> None:
         """Record `condition`, with `min(T, 64) == T` as the plainer `T <= 64`."""
@@ -202,7 +204,8 @@ class Guards:
             for whole, part in ((a, b), (b, a)):
                 operation, operands = outermost(whole)
                 if operation == "minimum" and part in operands:
-                    condition = shape_infer.le(part, operands[operands[0] is part])
+                    other = operands[1] if operands[0] is part else operands[0]
+                    condition = shape_infer.le(part, other)
         self.facts.require(condition, reason)
 
     def _holds(self, question: Question, values: Mapping[str, int]) -> bool:

@@ -6,6 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from decomp.foreign.torch_internals import buffer_table, parameter_table
+
 
 @contextmanager
 def substituted(root: nn.Module, substitutes: Mapping[int, Tensor]) -> Iterator[None]:
@@ -19,18 +21,19 @@ def substituted(root: nn.Module, substitutes: Mapping[int, Tensor]) -> Iterator[
             containers = [value for value in attributes.values() if type(value) in (dict, list)]
             for container in (attributes, *containers):
                 undo.callback(_refill, container, container.copy())
-            for table in (module._parameters, module._buffers):
+            for table in (parameter_table(module), buffer_table(module)):
                 for name, tensor in list(table.items()):
                     if id(tensor) in substitutes:
-                        undo.callback(table.__setitem__, name, tensor)  # type: ignore[arg-type]
-                        table[name] = substitutes[id(tensor)]  # type: ignore[assignment]
+                        undo.callback(table.__setitem__, name, tensor)
+                        table[name] = substitutes[id(tensor)]
         yield
 
 
 def current_buffer(root: nn.Module, name: str) -> Tensor | None:
     """What is now registered as `name`: a forward pass may have assigned another tensor to it."""
     path, _, attribute = name.rpartition(".")
-    return root.get_submodule(path)._buffers[attribute]
+    buffer: Tensor | None = buffer_table(root.get_submodule(path))[attribute]
+    return buffer
 
 
 def _refill(container: Any, contents: Any) -> None:

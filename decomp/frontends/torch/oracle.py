@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from decomp.foreign.torch_arrays import to_array, to_tensor
+from decomp.foreign.torch_internals import DispatchMode
 from decomp.frontends.torch.layout import memory_order
 from decomp.frontends.torch.recorder import map_arguments
 from decomp.frontends.torch.table import written_arguments
@@ -20,8 +20,9 @@ def run_in_eager(program: Program, arrays: Mapping[str, NDArray[Any]]) -> list[N
     """Given float64 in place of narrower inputs, the program computes all of its floats in float64."""
     with one_run_at_a_time, torch.inference_mode(False), torch.enable_grad():
         tensors = [_like_the_example(each, arrays[each.name]) for each in program.inputs]
-        is_widened = any(x.dtype is torch.float64 is not each.example.dtype for x, each in zip(tensors, program.inputs))
-        with _InFloat64() if is_widened else nullcontext():  # type: ignore[no-untyped-call]
+        once_narrow = [x for x, each in zip(tensors, program.inputs) if each.example.dtype is not torch.float64]
+        is_widened = any(x.dtype is torch.float64 for x in once_narrow)
+        with _InFloat64() if is_widened else nullcontext():
             results = program.run(tensors, None).values()
     return [to_array(result) if isinstance(result, torch.Tensor) else np.asarray(result) for result in results]
 
@@ -32,12 +33,8 @@ def _like_the_example(source: Input, array: NDArray[Any]) -> torch.Tensor:
     return in_memory.permute([order.index(axis) for axis in range(len(order))]).requires_grad_(source.requires_grad)
 
 
-class _InFloat64(TorchDispatchMode):
+class _InFloat64(DispatchMode):
     """Widens what the code itself casts, creates or holds in a narrower float."""
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op.is_view or written_arguments(op):

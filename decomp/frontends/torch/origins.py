@@ -8,13 +8,19 @@ from types import FrameType
 
 import torch
 from torch import nn
-from torch.fx.experimental import sym_node
-from torch.utils import _device
 
-_NOT_THE_USERS = tuple(os.path.dirname(path) + os.sep for path in (torch.__file__, __file__))
+from decomp.foreign.torch_internals import (
+    FORWARDING_FILES,
+    MODULE_CALL,
+    SYM_NODE_FILE,
+    newest_autograd_node,
+    running_autograd_node,
+)
+
+_THIS_PACKAGE = os.path.dirname(__file__) + os.sep
+_NOT_THE_USERS = (_THIS_PACKAGE, os.path.dirname(torch.__file__) + os.sep)
 #: This package, and what stands between it and a caller.
-_PLUMBING = _NOT_THE_USERS[1], *(str(each.__file__) for each in (torch, torch._ops, torch.overrides, _device, sym_node))
-_MODULE_CALL = nn.Module._call_impl.__code__
+_PLUMBING = (_THIS_PACKAGE, *FORWARDING_FILES)
 
 
 def _stack() -> Iterator[FrameType]:
@@ -36,7 +42,7 @@ def direct_caller() -> FrameType:
 def is_an_operator_in_the_users_code() -> bool:
     """Whether the method of a size's node that calls this was reached straight from the user's code."""
     frame = sys._getframe(2)
-    while frame.f_back is not None and frame.f_code.co_filename == sym_node.__file__:
+    while frame.f_back is not None and frame.f_code.co_filename == SYM_NODE_FILE:
         frame = frame.f_back
     return _is_the_users(frame)
 
@@ -68,15 +74,17 @@ class Places:
         self.given: str | None = None
 
     def current(self) -> str:
-        if (node := torch._C._current_autograd_node()) is not None:
-            place = self._by_autograd_node.get(node._sequence_nr(), "")
+        if (node := running_autograd_node()) is not None:
+            place = self._by_autograd_node.get(node, "")
+        elif self.given is not None:
+            place = self.given
         else:
-            place = self._module_path() or calling_line() if self.given is None else self.given
-        self._by_autograd_node.setdefault(torch._C._autograd._get_sequence_nr() - 1, place)
+            place = self._module_path() or calling_line()
+        self._by_autograd_node.setdefault(newest_autograd_node(), place)
         return place
 
     def _module_path(self) -> str | None:
         if len(self._paths) <= 1:
             return None
-        running = (id(frame.f_locals["self"]) for frame in _stack() if frame.f_code is _MODULE_CALL)
+        running = (id(frame.f_locals["self"]) for frame in _stack() if frame.f_code is MODULE_CALL)
         return next((self._paths[module] for module in running if module in self._paths), None)

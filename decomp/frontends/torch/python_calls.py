@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.backends import opt_einsum
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
+from decomp.foreign.torch_internals import check_sizes, tree_leaves
 from decomp.frontends.torch.stand_ins import SizeRange
 from decomp.frontends.torch.symbolic import SYMBOLIC, at_example
 
@@ -64,7 +64,7 @@ def _pool_whole_axes(kind: str, rank: int, x: Tensor, kernel_size: Any, *rest: A
     if not whole or any(at_example(sizes[axis]) != at_example(x.shape[axis]) for axis in whole):
         return NotImplemented
     for axis, size in enumerate(sizes, -rank):
-        torch._check(size == (x.shape[axis] if axis in whole else 1))
+        check_sizes(size == (x.shape[axis] if axis in whole else 1))
     if kind == "avg":
         return x.mean(whole, keepdim=True)
     for axis in reversed(whole):  # in this order, the first of tied elements wins

@@ -1,8 +1,8 @@
 """Giving each random op its stream."""
 
 import torch
-from torch.utils._mode_utils import no_dispatch
 
+from decomp.foreign.torch_internals import no_dispatch
 from primitives import Value
 from primitives.ir.builder import Builder
 

@@ -12,11 +12,16 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import primitives
 from decomp.foreign.torch_arrays import our_dtype, to_array
+from decomp.foreign.torch_internals import (
+    DispatchMode,
+    OpOverload,
+    is_forward_grad_enabled,
+    running_autograd_node,
+    schema,
+)
 from decomp.frontends.torch import storage
 from decomp.frontends.torch.assertions import is_checking
 from decomp.frontends.torch.failures import Failures
@@ -77,21 +82,16 @@ class Step:
         return (aten.reshape.default if self.op is aten.view.default else self.op)(*args, **kwargs)
 
 
-class Recorder(TorchDispatchMode):
+class Recorder(DispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, builder: Builder, guards: Guards, places: Places) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.builder, self.guards, self.places = builder, guards, places
         self.failures = Failures()
         #: The stand-in for each ordinary tensor that the code reached, beside that tensor, by its id.
         self.adopted: dict[int, tuple[torch.Tensor, TracedTensor]] = {}
         self._detaching = False
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Skipping would import Dynamo, which takes seconds, and it stands aside for any dispatch mode."""
-        return False
 
     def allocate(
         self, example: torch.Tensor, value: Value | None, *, varies: bool, differentiable: bool
@@ -155,23 +155,27 @@ class Recorder(TorchDispatchMode):
                 return expansion(*args, **(kwargs or {}))
         with self.builder.at(Origin(op_name(op), self.places.current())):
             step = Step(op, *map_arguments(self.adopt, (args, kwargs or {})))
-            if not op._schema.is_mutable or (op in entries() and entries()[op].updates):
+            if not schema(op).is_mutable or (op in entries() and entries()[op].updates):
                 return self._compute(step)
             targets = self._overwrite(step)
         originals = [kwargs[each.name] if each.kwarg_only else args[0] for each in targets]
-        return None if not op._schema.returns else originals[0] if len(originals) == 1 else tuple(originals)
+        if not schema(op).returns:
+            return None
+        return originals[0] if len(originals) == 1 else tuple(originals)
 
     def _compute(self, step: Step) -> Any:
         """Run an op that returns new tensors or views."""
         returned = self._run_example(step)
-        examples = list(returned) if isinstance(returned, tuple | list) else [] if returned is None else [returned]
+        examples = _as_list(returned)
         if not all(example is None or isinstance(example, torch.Tensor) for example in examples):
             self.read_elements(op_name(step.op), step.tensors)
             return returned
         if (mask := _output_mask_position(step.op)) is not None:
             examples = [example if wanted else None for example, wanted in zip(examples, step.args[mask])]
         results = self._views(step, examples) if step.op.is_view else self._fresh(step, examples)
-        return type(returned)(results) if isinstance(returned, tuple | list) else results[0] if results else None
+        if isinstance(returned, tuple | list):
+            return type(returned)(results)
+        return results[0] if results else None
 
     def _run_example(self, step: Step) -> Any:
         try:
@@ -202,14 +206,15 @@ class Recorder(TorchDispatchMode):
         base: TracedTensor = step.args[0]
         if step.varies and not base.home.varies:  # a constant, cut or shaped by a dynamic size
             base.home.varies = True
-        cuts = (self._detaching and torch._C._current_autograd_node() is None) or not _tracks_gradients()
+        cuts = (self._detaching and running_autograd_node() is None) or not _tracks_gradients()
         stops = [STOP_GRADIENT] if cuts and _is_differentiable(base) else []
         chains: list[list[View]] = [[] for _ in examples]
         values: list[Value | None] = [None] * len(examples)
         if base.value is not None and (step.op is aten.as_strided.default or self._can_translate(step)):
             with self._attempt():
                 if step.op is aten.as_strided.default:
-                    chains = [[*[STOP_GRADIENT] * (STOP_GRADIENT in base.views), self._strided(step, examples[0])]]
+                    earlier_stops = [STOP_GRADIENT] if STOP_GRADIENT in base.views else []
+                    chains = [[*earlier_stops, self._strided(step, examples[0])]]
                     values = [storage.read(base.home, chains[0])]
                 else:
                     call = self._call(step, examples, stop=False)
@@ -225,7 +230,8 @@ class Recorder(TorchDispatchMode):
     def _strided(self, step: Step, example: torch.Tensor) -> View:
         base, shape, strides, offset = step.args
         offset = base.storage_offset() if offset is None else offset
-        shape, strides, (offset,) = (tuple(map(from_torch_size, each)) for each in (shape, strides, [offset]))
+        shape, strides = tuple(map(from_torch_size, shape)), tuple(map(from_torch_size, strides))
+        offset = from_torch_size(offset)
         if base.home.order is None or any(map(self.guards.is_opaque, (*strides, offset))):
             raise UnsupportedOpError("It depends on how a tensor lies in memory, which a graph does not keep.")
         return storage.strided_view(base.home.order, shape, strides, offset, example)
@@ -236,7 +242,7 @@ class Recorder(TorchDispatchMode):
         targets = [step.kwargs.get(each.name) if each.kwarg_only else step.args[0] for each in written]
         kwargs = {name: value for name, value in step.kwargs.items() if all(name != each.name for each in written)}
         op = aten.as_strided.default if step.op is aten.as_strided_.default else plain_form(step.op)
-        if op._schema.is_mutable and op not in entries():
+        if schema(op).is_mutable and op not in entries():
             self._run_example(step)
             self._can_translate(step)
             return written
@@ -310,6 +316,12 @@ class Recorder(TorchDispatchMode):
             self.guards.give_up()
 
 
+def _as_list(returned: Any) -> list[Any]:
+    if returned is None:
+        return []
+    return list(returned) if isinstance(returned, tuple | list) else [returned]
+
+
 def _common_dtype(operands: list[Any]) -> torch.dtype:
     """The dtype that the operands of a comparison meet in. Other ops give bool only if all of them are bool."""
     pair = [operand for operand in operands if isinstance(operand, torch.Tensor | int | float)]
@@ -326,11 +338,11 @@ def _tracks_gradients() -> bool:
     Autograd also turns them off, in its backward pass and in the forward of a custom function, which stay
     differentiable here.
     """
-    if torch.is_grad_enabled() or torch._C._current_autograd_node() is not None:
+    if torch.is_grad_enabled() or running_autograd_node() is not None:
         return True
-    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+    return not is_forward_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
 @functools.cache
 def _output_mask_position(op: OpOverload) -> int | None:
-    return next((i for i, each in enumerate(op._schema.arguments) if each.name == "output_mask"), None)
+    return next((i for i, each in enumerate(schema(op).arguments) if each.name == "output_mask"), None)

@@ -11,10 +11,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
-from torch.utils._mode_utils import no_dispatch
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
+from decomp.foreign.torch_internals import (
+    SPARE_KEY,
+    OpOverload,
+    active_modes,
+    is_alias_of,
+    no_dispatch,
+    spare_key_off,
+    spare_key_on,
+)
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.symbolic import at_example, from_torch_size, to_torch_size
 from decomp.frontends.torch.table import entries, overload_named
@@ -22,9 +28,6 @@ from decomp.frontends.torch.tensor import TracedTensor
 from shape_infer import floor_scale
 
 aten = torch.ops.aten
-
-_KEY_NAME = "TESTING_ONLY_GenericMode"
-_KEY = torch._C._dispatch_key_parse(_KEY_NAME)
 
 #: Called with the recorder, the op that is replaced, and that op's arguments.
 Substitute = Callable[..., Any]
@@ -42,7 +45,7 @@ def substitute_for(*names: str) -> Callable[[Substitute], Substitute]:
 @contextmanager
 def substitutes_enabled() -> Iterator[None]:
     _libraries()
-    with torch._C._IncludeDispatchKeyGuard(_KEY):
+    with spare_key_on():
         yield
 
 
@@ -51,19 +54,19 @@ def _libraries() -> tuple[torch.library.Library, ...]:
     """The registrations, which last as long as these objects."""
     entries()  # the tables add substitutes of their own
     everything, ops = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
-    everything.fallback(torch.library.fallthrough_kernel, _KEY_NAME)
+    everything.fallback(torch.library.fallthrough_kernel, SPARE_KEY)
     for name, function in _SUBSTITUTES.items():
         op = overload_named(name)
-        ops.impl(op, functools.partial(_dispatch, function, op), _KEY_NAME)
+        ops.impl(op, functools.partial(_dispatch, function, op), SPARE_KEY)
     return everything, ops
 
 
 def _dispatch(function: Substitute, op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
     def original(*args: Any, **kwargs: Any) -> Any:
-        with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_KEY)):
+        with spare_key_off():
             return op(*args, **kwargs)
 
-    recorder = next((mode for mode in _get_current_dispatch_mode_stack() if isinstance(mode, Recorder)), None)
+    recorder = next((mode for mode in active_modes() if isinstance(mode, Recorder)), None)
     original.__name__ = op.overloadpacket.__name__
     return original(*args, **kwargs) if recorder is None else function(recorder, original, *args, **kwargs)
 
@@ -112,7 +115,7 @@ def _reshape(recorder: Recorder, original: Any, x: Tensor, shape: Any) -> Any:
         return original(x, shape)
     with no_dispatch():
         reshaped = original(x.example, list(map(at_example, shape)))
-        is_view = torch._C._is_alias_of(reshaped, x.example)  # type: ignore[attr-defined]
+        is_view = is_alias_of(reshaped, x.example)
     return x.view(shape) if is_view else aten._unsafe_view(x.clone(memory_format=torch.contiguous_format), shape)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from decomp.foreign.torch_internals import SymNodeBase
 from decomp.frontends.torch.guards import Comparison, Guards, Junction, Question, negation
 from decomp.frontends.torch.origins import is_an_operator_in_the_users_code
 from shape_infer import Size, Sym, ceil_divide, floor_scale, maximum, minimum, product
@@ -26,11 +27,10 @@ FLOAT_OPERATIONS: dict[str, Callable[..., float]] = {
 _EXACT_DENOMINATOR = 1 << 16
 
 
-class Node:
+class Node(SymNodeBase):
     """What PyTorch asks of every node."""
 
     pytype: type
-    expr = shape_env = _hint = None
 
     def __init__(self, guards: Guards) -> None:
         self.guards = guards
@@ -68,10 +68,8 @@ class Node:
     def wrap_bool(self, truth: bool) -> BoolNode:
         return BoolNode(self.guards, Junction("all" if truth else "any", ()))
 
-    def _graph_repr(self) -> Any:
+    def str(self) -> Any:
         return repr(self)
-
-    str = _graph_repr
 
 
 def _arithmetic(function: Callable[[Size, Size], Size]) -> Callable[[IntNode, IntNode], IntNode]:

@@ -25,14 +25,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
-from torch._library.custom_ops import OPDEFS
-from torch._ops import OpOverload
 
+from decomp.foreign.torch_internals import OpOverload, composite_kernel, custom_op_body, schema
 from decomp.frontends.mentions import mentioned_names
 from shape_infer import DecompError
 
 F = TypeVar("F", bound=Callable[..., Any])
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 @dataclass(frozen=True)
@@ -121,7 +119,7 @@ def foreign_names() -> dict[str, list[str]]:
 
 
 def written_arguments(op: OpOverload) -> list[Any]:
-    return [each for each in op._schema.arguments if each.alias_info is not None and each.alias_info.is_write]
+    return [each for each in schema(op).arguments if each.alias_info is not None and each.alias_info.is_write]
 
 
 @functools.cache
@@ -132,7 +130,7 @@ def plain_form(op: OpOverload) -> OpOverload:
     name = op.overloadpacket.__name__
     if torch.Tag.view_copy in op.tags:
         name = name.removesuffix("_copy")
-    elif not op._schema.is_mutable:
+    elif not schema(op).is_mutable:
         return op
     elif name.startswith("__i") and name.endswith("__"):
         name = "__" + name.removeprefix("__i")
@@ -150,15 +148,13 @@ def expansion_of(op: OpOverload) -> Callable[..., Any] | None:
     if op not in entries() and op in _EXPANSIONS:
         return _EXPANSIONS[op]
     if op.namespace == "torch_nn":
-        return OPDEFS[op.name()]._init_fn  # type: ignore[no-any-return]
-    if plain_form(op) not in entries() and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE):
-        return functools.partial(op._op_dk, _COMPOSITE)
-    return None
+        return custom_op_body(op)
+    return None if plain_form(op) in entries() else composite_kernel(op)
 
 
 def _positional_types(op: OpOverload) -> list[str]:
-    return [str(each.type) for each in op._schema.arguments if not each.kwarg_only]
+    return [str(each.type) for each in schema(op).arguments if not each.kwarg_only]
 
 
 def _keyword_names(op: OpOverload) -> list[str]:
-    return [each.name for each in op._schema.arguments if each.kwarg_only and not each.is_out]
+    return [each.name for each in schema(op).arguments if each.kwarg_only and not each.is_out]

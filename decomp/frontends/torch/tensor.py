@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.utils._mode_utils import no_dispatch
-from torch.utils._pytree import tree_map_only
 
+from decomp.foreign.torch_internals import disabled_torch_function, make_wrapper_subclass, no_dispatch, tree_map_only
 from decomp.frontends.torch.guards import Guards
 from decomp.frontends.torch.layout import strides_like
 from decomp.frontends.torch.storage import Storage, View, read
@@ -26,7 +25,7 @@ _STORAGE_BYTES = 1 << 60
 class TracedTensor(torch.Tensor):
     """A value of the graph, with the graph's sizes. `example` is what eager computes in its place."""
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = disabled_torch_function  # type: ignore[assignment]
 
     recorder: Recorder
     example: torch.Tensor
@@ -41,7 +40,7 @@ class TracedTensor(torch.Tensor):
     ) -> TracedTensor:
         shape = tuple(example.shape) if value is None else value.shape
         with recorder.guards.about_layout():
-            tensor: TracedTensor = torch.Tensor._make_wrapper_subclass(
+            tensor: TracedTensor = make_wrapper_subclass(
                 TracedTensor, *_geometry(recorder.guards, example, shape, home),
                 dtype=example.dtype, device=example.device, storage_size=_STORAGE_BYTES,
             )  # fmt: skip

@@ -10,12 +10,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
-from unittest import mock
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules import transformer
 
+from decomp.foreign import torch_internals
 from decomp.foreign.torch_arrays import our_dtype, to_array
 from decomp.frontends.torch.equivalence import are_equivalent
 from decomp.frontends.torch.guards import Guards
@@ -138,7 +137,7 @@ class _Attempt:
 
     def _most_symbolic_run(self) -> Trace:
         trace = self._run({})
-        while more := self.stand_ins.extended(trace.guards.askers):
+        while more := self.stand_ins.extended(trace.guards.guard_sites):
             fewer, self.stand_ins = self.stand_ins, more
             try:
                 trace = self._run({})
@@ -172,7 +171,9 @@ class _Attempt:
         at_one = dict.fromkeys(names, 1)
         sizes, known = {**self.sizes, **at_one}, {each.condition for each in trace.builder.facts.requirements}
         smaller = replace(self, program=_resized(self.program, sizes), sizes=sizes)
-        for run in (partial(self._run, at_one), partial(smaller._run, {})) if _all_hold(known, sizes) else ():
+        if not _all_hold(known, sizes):
+            return trace.guards.branches
+        for run in (partial(self._run, at_one), partial(smaller._run, {})):
             with suppress(DecompError), warnings.catch_warnings(action="ignore"):
                 other = run()
                 added = {
@@ -229,21 +230,16 @@ def _capturing() -> Iterator[None]:
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.enable_grad())
         # Otherwise the gradient of a write to a view is spelled with strides.
-        undo.enter_context(torch.autograd.grad_mode._force_original_view_tracking(True))
+        undo.enter_context(torch_internals.views_replayed())
         # Libraries read this flag to skip shortcuts that look at a tensor's elements.
-        undo.enter_context(mock.patch.object(torch.compiler, "_is_compiling_flag", True))
+        undo.enter_context(torch_internals.reported_as_compiling())
         # nn.Transformer takes one regardless: it looks whether its mask is causal.
-        undo.enter_context(mock.patch.object(transformer, "_detect_is_causal_mask", _is_declared_causal))
+        undo.enter_context(torch_internals.causal_masks_undetected())
         # oneDNN would take over recurrent layers with a fused kernel.
-        undo.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
-        torch._C._set_mkldnn_enabled(False)
+        undo.enter_context(torch_internals.onednn_disabled())
         undo.enter_context(substitutes_enabled())
         undo.enter_context(KeepSizesSymbolic())  # any such mode also turns off the fused path of nn.Transformer
         yield
-
-
-def _is_declared_causal(mask: Tensor | None, is_causal: bool | None = None, size: int | None = None) -> bool:
-    return is_causal is True
 
 
 def _traced_input(recorder: Recorder, source: Input) -> Tensor:
@@ -266,8 +262,10 @@ def _output(recorder: Recorder, name: str, result: Any) -> Value:
                 raise UnsupportedOpError(f"The output {name} is a by-product that only PyTorch's own kernels read.")
         elif isinstance(result, torch.SymFloat):
             result = float_value(result.node)
-        elif isinstance(result, torch.SymInt | torch.SymBool):
-            result = from_torch_size(result) if isinstance(result, torch.SymInt) else bool(result)
+        elif isinstance(result, torch.SymInt):
+            result = from_torch_size(result)
+        elif isinstance(result, torch.SymBool):
+            result = bool(result)
         return lift(result, DType.F64 if isinstance(result, float) else None)
 
 

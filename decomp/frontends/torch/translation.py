@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._ops import OpOverload
 
 import primitives
 from decomp.foreign.torch_arrays import our_dtype
+from decomp.foreign.torch_internals import OpOverload, schema
 from decomp.frontends.torch.guards import Guards
 from decomp.frontends.torch.symbolic import FloatNode, from_torch_size
 from decomp.frontends.torch.table import Entry, entries
@@ -66,7 +66,9 @@ class Call:
         if entry.at_least_1d:
             args = [x.reshape(1) if isinstance(x, Value) and x.ndim == 0 else x for x in args]
         returned = entry.function(*args, **self._keywords(entry, dtype))
-        results = list(returned) if isinstance(returned, tuple | list) else [returned] * bool(self.expected)
+        if not isinstance(returned, tuple | list):
+            returned = [returned] if self.expected else []
+        results = list(returned)
         if len(results) != len(self.expected) + len(entry.updates):
             raise UnsupportedOpError(f"It gives {len(results)} results here, and {len(self.expected)} in PyTorch.")
         checked = [self._conform(result, expected, entry) for result, expected in zip(results, self.expected)]
@@ -134,9 +136,9 @@ def float_value(node: FloatNode) -> Value | float:
 
 @functools.cache
 def keyword_defaults(op: OpOverload) -> dict[str, Any]:
-    return {each.name: each.default_value for each in op._schema.arguments if each.kwarg_only and not each.is_out}
+    return {each.name: each.default_value for each in schema(op).arguments if each.kwarg_only and not each.is_out}
 
 
 @functools.cache
 def positional_defaults(op: OpOverload) -> tuple[Any, ...]:
-    return tuple(each.default_value for each in op._schema.arguments if not each.kwarg_only)
+    return tuple(each.default_value for each in schema(op).arguments if not each.kwarg_only)

@@ -6,15 +6,15 @@ from numbers import Real
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
+from decomp.foreign.torch_internals import TreeSpec, tree_flatten_with_path
 from decomp.frontends.torch.symbolic import SYMBOLIC
 from shape_infer import DecompError
 
 
-def flatten_argument(name: str, argument: Any) -> tuple[dict[str, Any], pytree.TreeSpec]:
+def flatten_argument(name: str, argument: Any) -> tuple[dict[str, Any], TreeSpec]:
     """The leaves of one argument, named `x`, `x.0` or `x.key`, and what puts them together again."""
-    leaves, structure = pytree.tree_flatten_with_path(argument, is_leaf=lambda leaf: isinstance(leaf, torch.Size))
+    leaves, structure = tree_flatten_with_path(argument, is_leaf=lambda leaf: isinstance(leaf, torch.Size))
     keys = ([str(*dataclasses.astuple(key)) for key in path] for path, _ in leaves)  # type: ignore[call-overload]
     return {".".join([name, *path]): leaf for path, (_, leaf) in zip(keys, leaves)}, structure
 

@@ -7,6 +7,7 @@ import torch
 
 import primitives as p
 from decomp import ops
+from decomp.foreign.torch_internals import below_autograd
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.substitutes import substitute_for
 from decomp.frontends.torch.table import aten
@@ -116,7 +117,7 @@ def keep_whole(recorder: Recorder, original: Any, *args: Any) -> Any:
     """PyTorch would loop over the axis, in quadratic time. Only that loop can be differentiated by PyTorch again."""
     if torch.is_grad_enabled():
         return original(*args)
-    with torch._C._AutoDispatchBelowAutograd():
+    with below_autograd():
         return original(*args)
 
 

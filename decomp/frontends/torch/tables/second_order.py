@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from decomp.foreign.torch_internals import is_in_func_transform
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.substitutes import substitute_for
 
@@ -15,7 +16,7 @@ def _needs_our_formula(*tensors: Tensor | None) -> bool:
     given = [x for x in tensors if x is not None]
     is_recorded = torch.is_grad_enabled() and any(x.requires_grad for x in given)
     is_dynamic = any(isinstance(size, torch.SymInt) for x in given for size in x.shape)
-    return is_recorded and is_dynamic and not torch._C._are_functorch_transforms_active()
+    return is_recorded and is_dynamic and not is_in_func_transform()
 
 
 class _ConvolutionBackward(torch.autograd.Function):

@@ -1,0 +1,269 @@
+"""All of PyTorch's private API that we use. No other module names any of it.
+
+A new release of PyTorch may change what is here; `make torch-versions` checks it against each supported one. The parts
+that only `torch.compile` needs take seconds to import, so the functions that use them import them.
+
+Whatever can call back into a capture is an alias, not a wrapper: a capture reads the stack to find the user's line.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+from torch._decomp import decompositions
+from torch._library import custom_ops
+from torch.fx.experimental import sym_node
+from torch.nn.modules import transformer
+from torch.utils import _device, _mode_utils, _python_dispatch, _pytree
+
+# Ops
+
+OpOverload = torch._ops.OpOverload
+OpOverloadPacket = torch._ops.OpOverloadPacket
+DispatchKey = torch._C.DispatchKey
+
+
+def schema(op: OpOverload) -> torch.FunctionSchema:
+    return op._schema
+
+
+def composite_kernel(op: OpOverload) -> Callable[..., Any] | None:
+    """PyTorch's spelling of `op` in other ops, if it has one that autograd can see through."""
+    key = DispatchKey.CompositeImplicitAutograd
+    has_one = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+    return functools.partial(op._op_dk, key) if has_one else None
+
+
+def custom_op_body(op: OpOverload) -> Callable[..., Any]:
+    """The function that `torch.library.custom_op` made into `op`."""
+    body: Callable[..., Any] = custom_ops.OPDEFS[op.name()]._init_fn
+    return body
+
+
+@contextmanager
+def python_kernels(op: OpOverload, changes: Mapping[DispatchKey, Callable[..., Any] | None]) -> Iterator[None]:
+    """Replace the kernels that PyTorch runs for `op` while it traces. None removes one."""
+    kernels = {key: kernel for key, kernel in {**op.py_kernels, **changes}.items() if kernel is not None}
+    op._dispatch_cache.clear()
+    try:
+        with _replaced(op, "py_kernels", kernels):
+            yield
+    finally:
+        op._dispatch_cache.clear()
+
+
+# Dispatch
+
+no_dispatch = _mode_utils.no_dispatch
+active_modes = _python_dispatch._get_current_dispatch_mode_stack
+modes_disabled = _python_dispatch._disable_current_modes
+below_autograd = torch._C._AutoDispatchBelowAutograd
+
+#: A dispatch key above autograd that PyTorch leaves unused.
+SPARE_KEY = "TESTING_ONLY_GenericMode"
+_SPARE_KEY = torch._C._dispatch_key_parse(SPARE_KEY)
+
+
+def spare_key_on() -> AbstractContextManager[None]:
+    return torch._C._IncludeDispatchKeyGuard(_SPARE_KEY)
+
+
+def spare_key_off() -> AbstractContextManager[None]:
+    return torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_SPARE_KEY))
+
+
+class DispatchMode(_python_dispatch.TorchDispatchMode):
+    """Sees each op that runs inside it, below autograd."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Skipping would import Dynamo, which takes seconds, and it stands aside for any dispatch mode."""
+        return False
+
+
+# Tensors and modules
+
+make_wrapper_subclass = torch.Tensor._make_wrapper_subclass
+disabled_torch_function = torch._C._disabled_torch_function_impl
+is_alias_of = torch._C._is_alias_of  # type: ignore[attr-defined]
+suggest_memory_format = torch._prims_common.suggest_memory_format
+upsampled_size: Callable[..., Any] = decompositions.upsample_compute_output_size
+
+
+def parameter_table(module: nn.Module) -> dict[str, Any]:
+    """The dict in which `module` keeps its own parameters. Unlike `setattr`, it takes any tensor."""
+    return module._parameters
+
+
+def buffer_table(module: nn.Module) -> dict[str, Any]:
+    return module._buffers
+
+
+def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The module that `torch.compile` wrapped, or else `function` itself."""
+    return getattr(function, "_orig_mod", function)
+
+
+# Nested arguments
+
+TreeSpec = _pytree.TreeSpec
+tree_flatten = _pytree.tree_flatten
+tree_flatten_with_path = _pytree.tree_flatten_with_path
+tree_leaves = _pytree.tree_leaves
+tree_map_only = _pytree.tree_map_only
+
+# Autograd
+
+is_forward_grad_enabled = torch._C._is_fwd_grad_enabled
+is_in_func_transform = torch._C._are_functorch_transforms_active
+
+
+def newest_autograd_node() -> int:
+    """The number of the node that autograd made last in this thread."""
+    return torch._C._autograd._get_sequence_nr() - 1
+
+
+def running_autograd_node() -> int | None:
+    """The number of the node whose backward is running, or None outside a backward pass."""
+    node = torch._C._current_autograd_node()
+    return None if node is None else node._sequence_nr()
+
+
+# The stack
+
+#: The files whose frames stand between a call and the mode or the size that answers it.
+FORWARDING_FILES = tuple(str(each.__file__) for each in (torch, torch._ops, torch.overrides, _device, sym_node))
+SYM_NODE_FILE = sym_node.__file__
+#: The code that runs a module, which is its local `self`.
+MODULE_CALL = nn.Module._call_impl.__code__
+
+# Settings of the whole process
+
+
+def views_replayed() -> AbstractContextManager[None]:
+    """Autograd spells the gradient of a write to a view with the view's own ops, and not with strides."""
+    return torch.autograd.grad_mode._force_original_view_tracking(True)
+
+
+def reported_as_compiling() -> AbstractContextManager[None]:
+    """`torch.compiler.is_compiling()` is true."""
+    return _replaced(torch.compiler, "_is_compiling_flag", True)
+
+
+def causal_masks_undetected() -> AbstractContextManager[None]:
+    """`nn.Transformer` takes a mask as causal only where it is told so, and does not look at its elements."""
+
+    def is_declared_causal(mask: torch.Tensor | None, is_causal: bool | None = None, size: int | None = None) -> bool:
+        return is_causal is True
+
+    return _replaced(transformer, "_detect_is_causal_mask", is_declared_causal)
+
+
+@contextmanager
+def onednn_disabled() -> Iterator[None]:
+    was_enabled = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(False)
+    try:
+        yield
+    finally:
+        torch._C._set_mkldnn_enabled(was_enabled)
+
+
+@contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+# Symbolic numbers. An expression is one of sympy's.
+
+Symbolic = torch.SymInt | torch.SymFloat | torch.SymBool
+
+#: Asserts a condition on sizes, without branching on it.
+check_sizes: Callable[..., None] = torch._check
+
+
+class SymNodeBase:
+    """The private attributes that PyTorch reads of a symbolic number's node, for a node that is not its own."""
+
+    expr = shape_env = _hint = None
+
+    def _graph_repr(self) -> str:
+        return repr(self)
+
+
+def expression_of(number: Symbolic) -> Any:
+    return number.node.expr
+
+
+def traced_value(number: Symbolic) -> Any:
+    """What a number was when PyTorch traced it, or None if it depends on data."""
+    return number.node.hint
+
+
+def value_range(number: Symbolic) -> Any:
+    """The `lower` and `upper` limits of a number."""
+    return number.node.shape_env.bound_sympy(number.node.expr)
+
+
+def symbol_ranges(number: Symbolic) -> Any:
+    """Such limits for each symbol that PyTorch traced together with `number`."""
+    return number.node.shape_env.var_to_range
+
+
+def new_sym_int(symbol: Any, example: int) -> torch.SymInt:
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    return torch.SymInt(sym_node.SymNode(symbol, ShapeEnv(), int, example))
+
+
+def is_known_true(condition: torch.SymBool | bool) -> bool:
+    """Whether a condition holds at every size. Asking adds no guard."""
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    return statically_known_true(condition)
+
+
+def evaluate_expression(expression: Any, values: dict[Any, Any]) -> Any:
+    """Evaluate with Python's operators. On FX proxies, that records the expression in their graph."""
+    from torch.utils._sympy.interp import sympy_interp
+    from torch.utils._sympy.reference import PythonReferenceAnalysis
+
+    class Operators(PythonReferenceAnalysis):
+        """PyTorch's own class leaves these to sympy."""
+
+        @staticmethod
+        def int_truediv(a: Any, b: Any) -> Any:
+            return a / b
+
+        @staticmethod
+        def trunc_to_int(x: Any, dtype: torch.dtype) -> Any:
+            return torch.sym_int(x)
+
+    return sympy_interp(Operators, values, expression)
+
+
+# torch.compile
+
+Compiler = Callable[[torch.fx.GraphModule], Callable[..., Any]]
+
+
+def aot_backend(compile_forward: Compiler, compile_backward: Compiler) -> Callable[..., Any]:
+    """A backend in which AOTAutograd makes a forward and a backward graph of ATen ops, for these to compile."""
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._functorch._aot_autograd.utils import make_boxed_func
+
+    return aot_autograd(
+        fw_compiler=lambda forward, examples: make_boxed_func(compile_forward(forward)),
+        bw_compiler=lambda backward, examples: make_boxed_func(compile_backward(backward)),
+    )
