@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from decomp.language.composite import USER_OPS
+
 
 @pytest.fixture(autouse=True)
 def _second_compiler(request):
@@ -12,6 +14,15 @@ def _second_compiler(request):
     callspec = getattr(request.node, "callspec", None)
     if callspec and "'clang'" in repr(callspec.params) and not shutil.which("clang"):
         pytest.skip("clang is not installed.")
+
+
+@pytest.fixture
+def forget_new_ops():
+    """Later tests do not see the ops that this one defines."""
+    before = dict(USER_OPS)
+    yield
+    USER_OPS.clear()
+    USER_OPS.update(before)
 
 
 @pytest.fixture(params=["numpy", "native"])

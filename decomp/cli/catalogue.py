@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from decomp.decomposition.plugins import import_installed_ops
-from decomp.language.composite import COMPOSITES, Composite
+from decomp.language.composite import COMPOSITES, USER_OPS, Composite
 from primitives.ir.op import Op
 from primitives.ir.primitive import PRIMITIVES
 
@@ -46,7 +46,7 @@ def entry_of(op: Op) -> Entry:
     if not isinstance(op, Composite):
         return Entry(op.name, "primitive", "primitives", op.parameter_list(), description, "", "", "")
     return Entry(
-        op.name,
+        op.name if op.is_built_in else op.spelling,
         "gradient" if op.forward else "composite",
         _home(op).removeprefix(_OURS),
         op.parameter_list(),
@@ -69,7 +69,8 @@ def _is_declared(op: Composite[..., object]) -> bool:
 def catalogue() -> list[Entry]:
     """The primitives by name, then the composite ops by family, in the order that they are defined."""
     import_installed_ops()
-    composites = sorted((entry_of(op) for op in COMPOSITES.values() if _is_declared(op)), key=lambda each: each.family)
+    defined = (*COMPOSITES.values(), *USER_OPS.values())
+    composites = sorted((entry_of(op) for op in defined if _is_declared(op)), key=lambda each: each.family)
     return [entry_of(PRIMITIVES[name]) for name in sorted(PRIMITIVES)] + composites
 
 
@@ -84,7 +85,7 @@ def foreign_names() -> dict[str, dict[str, list[str]]]:
 
 def ops_page() -> str:
     foreign = foreign_names()
-    own = [each for each in catalogue() if each.name in COMPOSITES and _home(COMPOSITES[each.name]).startswith(_OURS)]
+    own = [each for each in catalogue() if each.name in COMPOSITES]
     families = {family: list(entries) for family, entries in groupby(own, lambda entry: entry.family)}
     lines = [_INTRODUCTION, "| Family | Ops |", "|---|---|"]
     for family, entries in families.items():

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -55,7 +56,7 @@ def table(headings: Iterable[str], rows: Iterable[Iterable[Any]], footers: Itera
 
 def before_and_after(before: Graph, after: Graph) -> Table:
     """Each op's count in two graphs, composite ops first."""
-    old, new = before.op_counts(), after.op_counts()
+    old, new = (Counter(node.op.spelling for node in graph.nodes) for graph in (before, after))
     names = sorted(old | new, key=lambda name: (name in NAMES, -new.get(name, 0), -old.get(name, 0), name))
     rows = (
         (name, "primitive" if name in NAMES else "composite", old.get(name, "-"), new.get(name, "-")) for name in names

@@ -75,7 +75,7 @@ def _example_of(op: Op) -> Graph:
     forward = getattr(op, "forward", None)
     for example in examples_of(forward or op):
         graph = round_trip_of_example(forward or op, example, slice(None if forward else 0)).graph
-        if op.name in graph.op_counts():
+        if any(node.op is op for node in graph.nodes):
             return graph
     raise DecompError(f"{op.name} has no example. Give a model that uses it: decomp explain {op.name} MODEL")
 

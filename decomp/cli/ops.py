@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 import click
@@ -49,7 +50,7 @@ def ops(words: Sequence[str], primitives: bool, markdown: bool, as_json: bool) -
 
 def _matching(word: str) -> list[Entry]:
     if os.path.isfile(word) or ":" in word:
-        return [entry_of(find_op(name)) for name in load_model(word).op_counts()]
+        return [entry_of(op) for op, _ in Counter(node.op for node in load_model(word).nodes).most_common()]
     found = [entry for entry in catalogue() if word.lower() in entry.name.lower() or word.lower() == entry.family]
     return found or [entry_of(find_op(word))]
 

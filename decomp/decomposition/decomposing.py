@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from decomp.decomposition.engine import Rewriter
 from decomp.decomposition.lowering import Lowerer
-from decomp.decomposition.registry import op_names
+from decomp.decomposition.registry import find_ops
 from decomp.decomposition.rulebook import Observer, Rulebook, ignore
 from decomp.decomposition.target import Target, TargetLike
 from decomp.language.tracing import expect_graph
@@ -39,7 +39,7 @@ def decompose(
 
 
 def rulebook(keep: Iterable[str] = (), target: TargetLike = None, rules: Iterable[Rule] | None = None) -> Rulebook:
-    return Rulebook(Target.of(target), op_names(keep or ()), as_rules(rules))
+    return Rulebook(Target.of(target), frozenset(find_ops(keep or ())), as_rules(rules))
 
 
 def rewrite(graph: Graph, book: Rulebook, observe: Observer = ignore) -> Graph:
@@ -57,7 +57,7 @@ def _decomposed(graph: Graph, book: Rulebook) -> Graph:
 
 def expect_legal(refused: Sequence[Node], target: Target) -> None:
     """Raise if any node is refused, and list the first of each op."""
-    first_of_each = {node.op.name: node for node in reversed(refused)}
+    first_of_each = {node.op.spelling: node for node in reversed(refused)}
     if first_of_each:
         listed = "".join(f"\n  {_locate(node)}" for _, node in sorted(first_of_each.items()))
         raise UnsupportedOpError(f"No rule leads from these ops to ones that {target.name} accepts:{listed}")
@@ -65,7 +65,7 @@ def expect_legal(refused: Sequence[Node], target: Target) -> None:
 
 def _locate(node: Node) -> str:
     place = node.describe()
-    return f"{node.op.name} of {node.output.type}" + ("" if place == node.op.name else f", in {place}")
+    return f"{node.op.spelling} of {node.output.type}" + ("" if place == node.op.name else f", in {place}")
 
 
 @contextmanager

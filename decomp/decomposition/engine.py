@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 
-from decomp.decomposition.expansions import Application, Expansion, with_names
+from decomp.decomposition.expansions import Application, Expansion, have_one_type, with_names
 from decomp.decomposition.rulebook import Attempt, Observer, Rulebook, ignore
 from decomp.language.composite import Composite
-from decomp.language.templates import MAX_NESTING, cycle_to, signature_of
+from decomp.language.templates import MAX_NESTING, Signature, cycle_to, signature_of
 from decomp.rewrite.matching import Match
 from decomp.rewrite.rules import Rule
 from decomp.rewrite.simplifier import Simplifier
@@ -17,7 +17,7 @@ from primitives.ir.graph import fingerprint
 from primitives.ir.mapping import copy_node, rebuild
 from primitives.ir.node import Origin
 from primitives.ir.op import Op
-from shape_infer import DecompError, Facts
+from shape_infer import DecompError, Facts, ShapeError
 
 
 class Rewriter:
@@ -90,7 +90,7 @@ class Rewriter:
     def _expansions(self, node: Node, values: ValueMap, facts: Facts) -> list[Expansion]:
         """One expansion for the whole node, if there is one, and then any for single results."""
         op, book = node.op, self._book
-        if op.name in book.keep:
+        if book.keeps(op):
             return []
         expands = isinstance(op, Composite) and op not in self._held and not book.target.accepts(node)
         partial: dict[int, Expansion] = {}
@@ -137,20 +137,22 @@ class Rewriter:
         names = set()
         for node in graph.nodes:
             if isinstance(node.op, Composite) and not self._book.is_legal(node):
-                names |= {node.op.name, *self._bodies_in(node.op.template_of(node, Facts()).graph)}
+                names |= {node.op.spelling, *self._bodies_in(node.op.template_of(node, Facts()).graph)}
         return names
 
     def _body(self, node: Node, facts: Facts) -> Expansion:
         op = node.op
         assert isinstance(op, Composite)
         signature = signature_of(node.inputs, facts)
+        if not op.is_built_in:
+            _expect_recorded_types(node, op.template(signature, node.attrs).types, facts)
 
         def trace() -> Graph:
             body = op.template(signature, node.attrs).graph
             self._observe(Attempt(node, None, replacement=lambda: with_names(body, op.input_names, op.output_names)))
             return body
 
-        return Expansion(op.name, self._once((op, signature, node.attrs.key), op.name, trace), node.inputs)
+        return Expansion(op.spelling, self._once((op, signature, node.attrs.key), op.spelling, trace), node.inputs)
 
     def _once(self, key: Hashable, name: str, trace: Callable[[], Graph]) -> Graph:
         graph = self._rewritten.get(key)
@@ -164,6 +166,16 @@ class Rewriter:
         finally:
             del self._in_progress[key]
         return graph
+
+
+def _expect_recorded_types(node: Node, types: Signature, facts: Facts) -> None:
+    """A body follows the latest definitions of the ops that it calls, which may be newer than the node."""
+    for value, type in zip(node.outputs, types):
+        if value is not None and not (type and have_one_type(value.type, type, facts)):
+            raise ShapeError(
+                f"It gave {value.type} when the graph was traced, but now gives {type}. "
+                "If an op that it calls was defined again, trace the graph again."
+            )
 
 
 def _cycle(names: Sequence[str]) -> DecompError:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from decomp.language.templates import signature_of, splice, trace_template
 from decomp.rewrite.matching import Match
 from decomp.rewrite.rules import Rule
-from primitives import Graph, Node, Value, broadcast
+from primitives import Graph, Node, TensorType, Value, broadcast
 from primitives.ir.attributes import Attributes
 from primitives.ir.builder import MISUSE, ValueMap, current_builder
 from primitives.ir.graph import live_nodes
@@ -103,12 +103,13 @@ class Application:
             raise ShapeError(f"The rule {name} gives too many results: {self._node.op.name} has {len(replaced)} here.")
         for position, old in enumerate(replaced):
             new = graph.outputs.get(str(position))
-            if old is not None and (new is None or not self._have_one_type(old, new)):
+            if old is not None and (new is None or not have_one_type(old.type, new.type, self._facts)):
                 given = "nothing" if new is None else new.type
                 raise ShapeError(f"The rule {name} should keep the type {old.type}, but gives {given}.")
 
-    def _have_one_type(self, a: Value, b: Value) -> bool:
-        return (a.dtype, a.ndim) == (b.dtype, b.ndim) and all(map(self._facts.same, a.shape, b.shape))
+
+def have_one_type(a: TensorType, b: TensorType, facts: Facts) -> bool:
+    return (a.dtype, a.ndim) == (b.dtype, b.ndim) and all(map(facts.same, a.shape, b.shape))
 
 
 def with_names(template: Graph, input_names: Sequence[str], output_names: Sequence[str]) -> Graph:

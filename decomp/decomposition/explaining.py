@@ -41,13 +41,16 @@ def explain(graph: Graph, op: Op, book: Rulebook) -> Explanation:
 
     def observe(attempt: Attempt) -> None:
         is_relevant = attempt.rule in candidates and (attempt.rule is not None or attempt.node.op is op)
-        if is_relevant and (attempt.rule not in attempts or (attempts[attempt.rule].obstacle and not attempt.obstacle)):
+        earlier = attempts.get(attempt.rule)
+        is_first_to_fire = earlier is not None and earlier.obstacle and not attempt.obstacle
+        if is_relevant and (earlier is None or is_first_to_fire):
             attempts[attempt.rule] = attempt
 
     decomposed = rewrite(graph, book, observe)
     left = [node for node in decomposed.nodes if node.op is op]
-    if not left and op.name not in graph.op_counts() and all(each.node.op is not op for each in attempts.values()):
-        raise DecompError(f"The graph has no {op.name}, before or during its decomposition.")
+    seen = (*graph.nodes, *left, *(attempt.node for attempt in attempts.values()))
+    if all(node.op.qualified_name != op.qualified_name for node in seen):
+        raise DecompError(f"The graph has no {op.spelling}, before or during its decomposition.")
     fired = [rule for rule in candidates if rule in attempts and not attempts[rule].obstacle]
     verdicts = [
         Verdict(
@@ -74,10 +77,10 @@ def _body_source(op: Op) -> str:
 
 
 def _why_untried(rule: Rule | None, op: Op, fired: Sequence[Rule | None], book: Rulebook) -> str:
-    if op.name in book.keep:
+    if book.keeps(op):
         return f"{op.name} is kept"
     if rule is not None and rule.root is not op:
         return f"no {rule.root.name} is left to replace"
     if fired:
         return f"{_name(fired[0], op)} comes first"
-    return f"the target accepts {op.name}" if op.name in book.target.ops else "it is simplified away first"
+    return f"the target accepts {op.name}" if book.target.has(op) else "it is simplified away first"

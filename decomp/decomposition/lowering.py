@@ -71,7 +71,7 @@ class Lowerer:
         results = None if search in self._dead_ends else self._splice(rule, expansion, node.origin)
         if results is None:
             self._dead_ends.add(search)
-            lacking = frozenset(each.op.name for each in expansion.graph.nodes if not self._book.is_legal(each))
+            lacking = frozenset(each.op.spelling for each in expansion.graph.nodes if not self._book.is_legal(each))
             report_failure(Attempt(node, rule, f"the target lacks {', '.join(sorted(lacking))}", lacking=lacking))
             return None
         self._observe(Attempt(node, rule, replacement=application.as_written))

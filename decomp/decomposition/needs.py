@@ -27,19 +27,19 @@ def needs(graph: Graph, book: Rulebook) -> list[Need]:
     instead: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
 
     def observe(attempt: Attempt) -> None:
-        if attempt.rule is not None and attempt.lacking and attempt.node.op.name not in attempt.lacking:
-            instead[attempt.node.op.name][attempt.rule.name] |= attempt.lacking
+        if attempt.rule is not None and attempt.lacking and attempt.node.op.spelling not in attempt.lacking:
+            instead[attempt.node.op.spelling][attempt.rule.name] |= attempt.lacking
 
     refused: dict[str, list[Node]] = defaultdict(list)
     for node in rewrite(graph, book, observe).nodes:
         if not book.is_legal(node):
-            refused[node.op.name].append(node)
+            refused[node.op.spelling].append(node)
     found = [
         Need(
             name,
             len(nodes),
             tuple(sorted({str(value.dtype) for node in nodes for value in (*node.operands, *node.results)})),
-            name in book.target.ops,
+            book.target.has(nodes[0].op),
             dict(Counter(map(_path, nodes)).most_common()),
             {rule: tuple(sorted(ops)) for rule, ops in instead[name].items()},
         )
@@ -49,4 +49,4 @@ def needs(graph: Graph, book: Rulebook) -> list[Need]:
 
 
 def _path(node: Node) -> tuple[str, ...]:
-    return tuple(filter(None, (node.origin.op, *node.origin.rules, node.op.name)))
+    return tuple(filter(None, (node.origin.op, *node.origin.rules, node.op.spelling)))

@@ -39,7 +39,9 @@ class Rulebook:
     def __init__(
         self, target: Target, keep: frozenset[str], rules: Sequence[Rule], *, with_plugins: bool = True
     ) -> None:
-        self.target, self.keep = target, keep
+        self.target = target
+        #: The qualified names of the ops that stay whole.
+        self._keep = keep
         #: Where each rule is from.
         self.sources: dict[Rule, str] = {}
         #: By root op: the rules for any node, and those for a node that is not legal.
@@ -53,7 +55,7 @@ class Rulebook:
                 self._add(rule, source, eager=rule.spans_nodes)
         self._overridden = {rule.root for rule in self.sources}
         self._ours = frozenset(BUILT_IN_RULES) - self.sources.keys()
-        to_composites = [rule for name, rule in TO_COMPOSITES.items() if name in target.ops or name in keep]
+        to_composites = [rule for op, rule in TO_COMPOSITES.items() if target.has(op) or self.keeps(op)]
         for rule in (*BUILT_IN_RULES, *to_composites, *LOWERINGS):
             self._add(rule, "built in", eager=False)
 
@@ -67,13 +69,16 @@ class Rulebook:
         """Every rule, in the order that those for one op are tried."""
         return [rule for index in (self.eager, self.fallbacks) for rules in index.values() for rule in rules]
 
+    def keeps(self, op: Op) -> bool:
+        return op.qualified_name in self._keep
+
     def is_legal(self, node: Node) -> bool:
-        return node.op.name in self.keep or self.target.accepts(node)
+        return self.keeps(node.op) or self.target.accepts(node)
 
     def protected(self, rule: Rule, nodes: Sequence[Node]) -> str:
         """Why `rule` may not replace the nodes that it has matched; empty if it may."""
         for node in nodes:
-            if node.op.name in self.keep:
+            if self.keeps(node.op):
                 return f"{node.op.name} is kept"
             if node is not nodes[0] and node.op in self._overridden and rule in self._ours:
                 return f"it would bypass the rule that overrides {node.op.name}"

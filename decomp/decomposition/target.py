@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from decomp.decomposition import plugins
-from decomp.decomposition.registry import op_names
+from decomp.decomposition.registry import find_op, find_ops
 from decomp.decomposition.target_files import Test, read_target
 from decomp.rewrite.rules import Rule, as_rules
 from primitives import NAMES, Node
+from primitives.ir.names import BUILT_IN, BuiltInName
+from primitives.ir.op import Op
 from shape_infer import DecompError
 from shape_infer.errors import did_you_mean
 
@@ -19,30 +21,40 @@ class Target:
     """The ops that a backend accepts: any of the primitives, and composite ops that it has natively.
 
     `when` narrows an op to the nodes that a function approves. Of the `rules`, one for a single op is tried on the
-    nodes that are refused, and a pattern of several nodes everywhere.
+    nodes that are refused, and a pattern of several nodes everywhere. Where a user's op and a built-in one share a
+    name, it means the user's; `builtin.relu` and `user.relu` leave no doubt.
     """
 
     def __init__(
-        self, name: str, ops: Iterable[str], *, when: Mapping[str, Test] | None = None, rules: Iterable[Rule] = ()
+        self, name: str, ops: Iterable[str | Op], *, when: Mapping[Any, Test] | None = None, rules: Iterable[Rule] = ()
     ) -> None:
         if not isinstance(name, str) or not isinstance(when, Mapping | None):
             raise DecompError('A target takes a name, its ops and a dict: Target("npu", ["add"], when={"add": test}).')
         self.name = name
-        self.ops = op_names(ops)
-        self.when = {str(op): test for op, test in (when or {}).items()}
+        #: The ops that it was given, by their qualified names.
+        self.members = find_ops(ops)
+        self._names = {key: _name_among(op, self.members) for key, op in self.members.items()}
+        self.ops = frozenset(self._names.values())
         self.rules = as_rules(rules)
-        for narrowed, test in self.when.items():
-            if narrowed not in self.ops or not callable(test):
+        self.when: dict[str, Test] = {}
+        for narrowed, test in (when or {}).items():
+            op = find_op(narrowed, among=self.members)
+            if not self.has(op) or not callable(test):
                 raise DecompError(
                     f"when should map ops of {name} to functions of a node, but has {narrowed}: {test!r}."
                 )
+            self.when[self._names[op.qualified_name]] = test
 
     def __repr__(self) -> str:
         return f"<Target {self.name}: {len(self.ops)} ops>"
 
+    def has(self, op: Op) -> bool:
+        """Whether the op is among the target's, in any form."""
+        return op.qualified_name in self._names
+
     def accepts(self, node: Node) -> bool:
-        name = node.op.name
-        return name in self.ops and (name not in self.when or self.when[name](node))
+        name = self._names.get(node.op.qualified_name)
+        return name is not None and (name not in self.when or self.when[name](node))
 
     @staticmethod
     def of(target: TargetLike) -> Target:
@@ -59,7 +71,14 @@ class Target:
         return Target("the target", target)
 
 
-TargetLike: TypeAlias = Target | str | os.PathLike[str] | Iterable[str] | None
+def _name_among(op: Op, members: Container[str]) -> str:
+    """What `Target.ops` calls the op. Given to another target, it means the same op."""
+    if op.is_built_in:
+        return BuiltInName(op.name)
+    return op.qualified_name if f"{BUILT_IN}.{op.name}" in members else op.name
+
+
+TargetLike: TypeAlias = Target | str | os.PathLike[str] | Iterable[str | Op] | None
 
 #: Each exporter adds its format's.
 BUILT_IN_TARGETS = {"primitives": Target("primitives", NAMES)}

@@ -1,16 +1,18 @@
 """Reading a target from a TOML file."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
-from decomp.decomposition.registry import find_op
+from decomp.decomposition.registry import find_op, find_ops
 from decomp.decomposition.toml import TomlFile
 from decomp.rewrite.matching import has_attribute
 from decomp.rewrite.rules import Rule
 from decomp.support.paths import PathLike
-from primitives import DType, Node
+from primitives import DType, Node, cast, constant
 from primitives.ir.attributes import freeze
+from primitives.ir.op import Op
 from shape_infer import DecompError
 from shape_infer.errors import did_you_mean
 
@@ -25,8 +27,8 @@ class Description(NamedTuple):
     """The arguments of a `Target`."""
 
     name: str
-    ops: frozenset[str]
-    when: Mapping[str, Test]
+    ops: Sequence[Op]
+    when: Mapping[Op, Test]
     rules: tuple[Rule, ...]
 
 
@@ -48,7 +50,8 @@ class _Limits:
     def __call__(self, node: Node) -> bool:
         tensors = (*node.operands, *node.results)
         # Only floats are limited where only floats are listed: masks and indices are needed by any backend.
-        limited = [x for x in tensors if x.dtype.is_float or not all(each.is_float for each in self.dtypes or ())]
+        lists_only_floats = all(dtype.is_float for dtype in self.dtypes or ())
+        limited = [x for x in tensors if x.dtype.is_float or not lists_only_floats]
         return (
             (self.inherited is None or self.inherited(node))
             and (self.dtypes is None or all(x.dtype in self.dtypes for x in limited))
@@ -62,7 +65,9 @@ def _is_among(node: Node, name: str, choices: Sequence[Any]) -> bool:
     """Whether an attribute is one of `choices`, as a whole or on each axis."""
 
     def is_made_of_choices(value: Any) -> bool:
-        return bool(value) and all(map(is_made_of_choices, value)) if isinstance(value, tuple) else value in choices
+        if isinstance(value, tuple):
+            return bool(value) and all(map(is_made_of_choices, value))
+        return value in choices
 
     return is_made_of_choices(node.attrs[name]) or any(has_attribute(node, name, each) for each in choices)
 
@@ -77,25 +82,29 @@ class _Reader:
         name = self._one(table.get("name", self._file.path.stem), str, "name")
         if "extends" in table:
             base = self._look_up(find_base, self._one(table["extends"], str, "extends"), "extends")
+            ops, rules = dict(base.members), base.rules
+            inherited = {find_op(op, ops).qualified_name: test for op, test in base.when.items()}
         elif "ops" in table:
-            base = Description(name, frozenset(), {}, ())
+            ops, rules, inherited = {}, (), {}
         else:
             self._fail('A target needs ops = ["add", ...], or extends = "primitives".')
-        ops = (base.ops | self._ops(table, "ops")) - self._ops(table, "without")
+        ops |= self._ops(table, "ops")
+        removed = self._ops(table, "without", among=ops)
+        ops = {key: op for key, op in ops.items() if key not in removed}
         dtypes = self._dtypes(table)
-        when = {op: test for op, test in base.when.items() if op in ops}
-        inherited = dict(when)
+        when = {op: inherited[key] for key, op in ops.items() if key in inherited}
         if dtypes is not None:
-            when |= {op: _Limits(inherited.get(op), dtypes) for op in ops - {"cast"}}
-        for op, limits in self._one(table.get("when", {}), dict, "when").items():
-            if self._look_up(find_op, op, "when").name not in ops:
-                self._fail(f"{op} is not among the target's ops. Add it to ops.", "when", op)
-            when[op] = self._limits(op, self._one(limits, dict, "when", op), inherited.get(op), dtypes)
-        return Description(name, ops, when, base.rules)
+            when |= {op: _Limits(inherited.get(key), dtypes) for key, op in ops.items() if op is not cast}
+        for written, limits in self._one(table.get("when", {}), dict, "when").items():
+            key = self._look_up(partial(find_op, among=ops), written, "when").qualified_name
+            if key not in ops:
+                self._fail(f"{written} is not among the target's ops. Add it to ops.", "when", written)
+            when[ops[key]] = self._limits(ops[key], limits, inherited.get(key), dtypes, "when", written)
+        return Description(name, list(ops.values()), when, rules)
 
-    def _limits(self, op: str, table: dict[str, Any], inherited: Test | None, dtypes: list[DType] | None) -> _Limits:
-        path = "when", op
-        attribute_names = [name for name in find_op(op).attribute_names if op != "constant"]
+    def _limits(self, op: Op, given: Any, inherited: Test | None, dtypes: list[DType] | None, *path: str) -> _Limits:
+        table = self._one(given, dict, *path)
+        attribute_names = () if op is constant else op.attribute_names
         self._check_keys(table, [*_LIMITS, *attribute_names], *path)
         return _Limits(
             inherited,
@@ -105,8 +114,9 @@ class _Reader:
             {name: self._choices(table[name], *path, name) for name in attribute_names if name in table},
         )
 
-    def _ops(self, table: dict[str, Any], key: str) -> set[str]:
-        return {self._look_up(find_op, name, key).name for name in self._names(table.get(key, []), key)}
+    def _ops(self, table: dict[str, Any], key: str, among: Container[str] = ()) -> dict[str, Op]:
+        names = self._names(table.get(key, []), key)
+        return find_ops(self._look_up(partial(find_op, among=among), name, key) for name in names)
 
     def _names(self, given: Any, *path: str) -> list[str]:
         """A list of names, or several in one string."""

@@ -11,7 +11,9 @@ import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from decomp.dg.op_names import expect_current_ops
 from decomp.dg.reader import build_graph
 from decomp.dg.scanner import Source
 from decomp.dg.syntax import parse, weights_name
@@ -40,6 +42,7 @@ def save(graph: Graph, path: PathLike) -> None:
     path = as_path(path)
     if path.suffix.lower() != SUFFIX:
         raise DecompError(f"save writes .dg files, but the path is {path}. For other formats, use decomp.export.")
+    expect_current_ops(graph)
     real = Path(os.path.realpath(path))
     files: dict[Path, bytes] = {}
     weights = ""
@@ -62,8 +65,9 @@ def save(graph: Graph, path: PathLike) -> None:
 
 def load_dg(path: Path) -> Graph:
     source = Source(str(path), read_text(path))
-    program = parse(source)
-    return build_graph(source, program, _read_weights(path, program.weights.text) if program.weights else None)
+    parsed = parse(source)
+    weights = _read_weights(path, parsed.weights.text) if parsed.weights else None
+    return build_graph(source, parsed, weights)
 
 
 def _from_text(text: str, arrays: dict[str, Array]) -> Graph:
@@ -71,8 +75,13 @@ def _from_text(text: str, arrays: dict[str, Array]) -> Graph:
     return build_graph(source, parse(source), arrays)
 
 
-# As text, a graph can go to another process however long it is. Pickling its nodes would recurse along them.
-copyreg.pickle(Graph, lambda graph: (_from_text, (format_graph(graph), stored_arrays(graph))))
+def _pickle_as_text(graph: Graph) -> tuple[Any, ...]:
+    """As text, a graph can go to another process however long it is. Pickling its nodes would recurse along them."""
+    expect_current_ops(graph)
+    return _from_text, (format_graph(graph), stored_arrays(graph))
+
+
+copyreg.pickle(Graph, _pickle_as_text)
 
 
 def _digest(data: bytes) -> str:

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from decomp.dg.literals import array_from
 from decomp.dg.scanner import Source
-from decomp.dg.syntax import Argument, Call, Input, Literal, Name, Program, Stored
+from decomp.dg.syntax import Argument, Input, Literal, Name, NodeStatement, ParsedFile, Stored
 from primitives import DType, Graph, TensorType, Value, constant
 from primitives.ir.attributes import Attributes
 from primitives.ir.builder import Builder
@@ -17,15 +17,17 @@ from shape_infer import DecompError, Facts, FormatError, ShapeError, eq
 from shape_infer.errors import did_you_mean
 
 
-def build_graph(source: Source, program: Program, weights: Mapping[str, Array] | None) -> Graph:
+def build_graph(source: Source, parsed: ParsedFile, weights: Mapping[str, Array] | None) -> Graph:
     with Builder() as builder:
-        return _Reader(source, program, weights, builder).graph()
+        return _Reader(source, parsed, weights, builder).graph()
 
 
 class _Reader:
-    def __init__(self, source: Source, program: Program, weights: Mapping[str, Array] | None, builder: Builder) -> None:
+    def __init__(
+        self, source: Source, parsed: ParsedFile, weights: Mapping[str, Array] | None, builder: Builder
+    ) -> None:
         self._source = source
-        self._program = program
+        self._parsed = parsed
         self._weights = weights
         self._builder = builder
         self._values: dict[str, Value] = {}
@@ -34,19 +36,19 @@ class _Reader:
 
     def graph(self) -> Graph:
         self._add_requirements()
-        for each in self._program.inputs:
+        for each in self._parsed.inputs:
             self._add_input(each)
-        for call in self._program.calls:
+        for call in self._parsed.calls:
             self._add_call(call)
         with self._blaming(0):
             self._drop_restatements()
         outputs: dict[str, Value] = {}
-        for output in self._program.outputs:
+        for output in self._parsed.outputs:
             if output.name.text in outputs:
                 self._fail(output.name.place, f"There is already an output called {output.name.text}.")
             outputs[output.name.text] = self._value(output.value)
         graph = self._builder.finish(outputs, Provenance(gradients=tuple(self._gradients(outputs))))
-        with self._blaming(self._program.inputs[0].name.place if self._program.inputs else 0):
+        with self._blaming(self._parsed.inputs[0].name.place if self._parsed.inputs else 0):
             graph.binder  # noqa: B018  (raises if the inputs do not determine every named size)
         return graph
 
@@ -66,16 +68,16 @@ class _Reader:
     def _add_requirements(self) -> None:
         """They come first, since a node's type may hold only where they do."""
         place = 0
-        for requirement, place in self._program.requirements:
+        for requirement, place in self._parsed.requirements:
             with self._blaming(place):
                 if Facts().decide(requirement.condition) is False:
                     raise ShapeError(f"No sizes can satisfy {requirement.condition}.")
         with self._blaming(place):
-            self._builder.facts = Facts(requirement for requirement, _ in self._program.requirements)
+            self._builder.facts = Facts(requirement for requirement, _ in self._parsed.requirements)
 
     def _drop_restatements(self) -> None:
         """Once `N == M` is known, an op may ask of `N` what the file already asks of `M`."""
-        written = [requirement for requirement, _ in self._program.requirements]
+        written = [requirement for requirement, _ in self._parsed.requirements]
         if added := self._builder.facts.requirements[len(written) :]:
             simplify = Facts(written).simplify
             known = Facts(each._replace(condition=each.condition.map_sizes(simplify)) for each in written)
@@ -94,8 +96,8 @@ class _Reader:
             if isinstance(data, Stored):
                 array = self._stored(data.key)
             else:
-                chosen = DType.of(dtype) if dtype is not None else type and type.dtype
-                array = array_from(data.value, chosen, type and type.shape)
+                written_dtype, shape = (None, None) if type is None else (type.dtype, type.shape)
+                array = array_from(data.value, written_dtype if dtype is None else DType.of(dtype), shape)
             if type is not None and not _fits(TensorType.of(array), type):
                 raise ShapeError(f"The array is {TensorType.of(array)}, but the type here is {type}.")
         return array
@@ -110,7 +112,7 @@ class _Reader:
             raise FormatError(f"The weights file has no array called {key}.{did_you_mean(key, self._weights)}")
         return self._weights[key]
 
-    def _add_call(self, call: Call) -> None:
+    def _add_call(self, call: NodeStatement) -> None:
         declared = [result and result.type for result in call.results]
         if call.op is constant and call.arguments:
             arguments, keywords = [self._constant(call)], {}
@@ -126,7 +128,7 @@ class _Reader:
                 self._check_new(result.name)
                 self._values[result.name.text] = value
 
-    def _constant(self, call: Call) -> Array:
+    def _constant(self, call: NodeStatement) -> Array:
         data, *rest = [*call.arguments, *call.keywords.values()]
         if len(rest) > 1 or "value" in call.keywords or isinstance(data, Name):
             self._fail(call.place, "constant takes its elements, and may take a dtype.")
@@ -138,7 +140,7 @@ class _Reader:
         return self._value(argument) if isinstance(argument, Name) else argument.value
 
     def _record(
-        self, call: Call, arguments: list[Any], keywords: dict[str, Any], declared: list[TensorType | None]
+        self, call: NodeStatement, arguments: list[Any], keywords: dict[str, Any], declared: list[TensorType | None]
     ) -> tuple[Any, ...]:
         """Record the call: as exactly one node of the written types, where it stands for one."""
         builder, count = self._builder, len(self._builder.nodes)
@@ -158,13 +160,15 @@ class _Reader:
             self._checked[key] = attrs, types
         return builder.emit(call.op, tuple(inputs), *self._checked[key], call.origin)
 
-    def _lone_node(self, call: Call, inputs: Sequence[Any], count: int) -> Attributes | None:
+    def _lone_node(self, call: NodeStatement, inputs: Sequence[Any], count: int) -> Attributes | None:
         """The attributes of the node that was recorded after the first `count`, if it is just the call."""
         added = self._builder.nodes[count:]
         is_lone = len(added) == 1 and added[0].op is call.op and list(map(id, added[0].inputs)) == list(map(id, inputs))
         return added[0].attrs if is_lone else None
 
-    def _node_without_facts(self, call: Call, inputs: Sequence[Any], attributes: dict[str, Any]) -> Attributes | None:
+    def _node_without_facts(
+        self, call: NodeStatement, inputs: Sequence[Any], attributes: dict[str, Any]
+    ) -> Attributes | None:
         """A node may have been traced before the requirement that makes it needless. It is kept, as it was written."""
         builder, count = self._builder, len(self._builder.nodes)
         facts, builder.facts = builder.facts, Facts()
@@ -176,7 +180,7 @@ class _Reader:
             del builder.nodes[count:]
 
     def _check_types(
-        self, call: Call, values: Sequence[Value | None], declared: Sequence[TensorType | None]
+        self, call: NodeStatement, values: Sequence[Value | None], declared: Sequence[TensorType | None]
     ) -> list[TensorType | None]:
         """Each result's type: the written one, which must agree with the op's, or else the op's."""
         if len(values) != len(declared):
@@ -201,7 +205,7 @@ class _Reader:
         return self._values[name.text]
 
     def _why_unknown(self, name: str) -> str:
-        defined = (result.name for call in self._program.calls for result in call.results if result)
+        defined = (result.name for call in self._parsed.calls for result in call.results if result)
         if later := next((each for each in defined if each.text == name), None):
             line = self._source.text.count("\n", 0, later.place) + 1
             advice = "Each value is defined above its uses, and a graph can have no cycle."
@@ -211,7 +215,7 @@ class _Reader:
         return f"There is no value called {name}.{did_you_mean(name, self._values)}"
 
     def _gradients(self, outputs: Mapping[str, Value]) -> Iterator[GradientOutput]:
-        for name, _, of, wrt in self._program.outputs:
+        for name, _, of, wrt in self._parsed.outputs:
             if of is not None and wrt is not None:
                 for given, kind, known in ((of, "output", outputs), (wrt, "input", self._builder.inputs)):
                     if given.text not in known:

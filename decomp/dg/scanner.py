@@ -107,7 +107,9 @@ class Scanner:
         last = len(self.text[: self.position].rstrip())
         if self.at_end or "\n" in self.text[last : self.position]:
             is_cut = not self.source.text[self.place :].strip()
-            advice = " The file seems to be cut short." if is_cut else "" if self.at_end else " Is a bracket left open?"
+            advice = "" if self.at_end else " Is a bracket left open?"
+            if is_cut:
+                advice = " The file seems to be cut short."
             self.fail(f"Expected {what} at the end of this line.{advice}", self.offset + last)
         advice = _ADVICE.get(found[0] if found[0] != '"' else found, "")
         self.fail(f"Expected {what}, but found {found!r}.{advice}")

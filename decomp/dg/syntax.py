@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
-from decomp.decomposition.registry import find_op
+from decomp.dg.op_names import op_called
 from decomp.dg.scanner import MAX_NESTING, Scanner, Source
-from decomp.language.backpropagation import derived_op
-from decomp.language.composite import COMPOSITES, Composite
 from primitives import constant
 from primitives.ir.node import Origin
 from primitives.ir.op import Op
@@ -56,7 +54,7 @@ class Result(NamedTuple):
     type: TensorType | None
 
 
-class Call(NamedTuple):
+class NodeStatement(NamedTuple):
     #: None stands for `_`.
     results: list[Result | None]
     op: Op
@@ -74,15 +72,15 @@ class Output(NamedTuple):
 
 
 @dataclass
-class Program:
+class ParsedFile:
     weights: Name | None = None
     inputs: list[Input] = field(default_factory=list)
     requirements: list[tuple[Requirement, int]] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
+    calls: list[NodeStatement] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)
 
 
-def parse(source: Source) -> Program:
+def parse(source: Source) -> ParsedFile:
     statements = source.statements()
     _check_version(source, next(statements, None))
     if source.text.count("\n") > MAX_LINES:
@@ -93,7 +91,7 @@ def parse(source: Source) -> Program:
     if not parser.has_ended:
         message = "The file seems to be cut short. If it is whole, add a last line that says `end`."
         raise source.error(len(source.text.rstrip()), message)
-    return parser.program
+    return parser.parsed
 
 
 def weights_name(source: Source) -> str:
@@ -175,7 +173,7 @@ def _data(scanner: Scanner, own_name: str) -> Stored | Literal:
 
 class _Parser:
     def __init__(self) -> None:
-        self.program = Program()
+        self.parsed = ParsedFile()
         self.has_ended = False
         self._count = 0
         self._origin = Origin()
@@ -209,21 +207,22 @@ class _Parser:
     def _weights(self, scanner: Scanner) -> None:
         if self._count:
             scanner.fail("The weights line comes once, straight after the version line.", scanner.offset)
-        self.program.weights = _name(scanner, "a file's name in quotes")
+        self.parsed.weights = _name(scanner, "a file's name in quotes")
 
     def _input(self, scanner: Scanner) -> None:
         name = _name(scanner)
         scanner.expect(":")
         type = scanner.type(gives_sizes=True)
         default = _data(scanner, name.text) if scanner.accept("=") else None
-        self.program.inputs.append(Input(name, type, default, "frozen" in _options(scanner, {"frozen": None})))
+        is_frozen = "frozen" in _options(scanner, {"frozen": None})
+        self.parsed.inputs.append(Input(name, type, default, is_frozen))
 
     def _require(self, scanner: Scanner) -> None:
         place, condition = scanner.place, scanner.condition()
         if scanner.peek_word() == "and":
             scanner.fail("Write each part of an `and` on a `require` line of its own.")
         options = _options(scanner, {"reason": Scanner.name, "where": Scanner.name})
-        self.program.requirements.append((Requirement(condition, **options), place))
+        self.parsed.requirements.append((Requirement(condition, **options), place))
 
     def _set_origin(self, scanner: Scanner) -> None:
         self._origin = Origin(**_options(scanner, {"op": Scanner.name, "place": Scanner.name, "group": _integer}))
@@ -234,7 +233,7 @@ class _Parser:
         options = _options(scanner, {"of": _name, "wrt": _name})
         if len(options) == 1:
             scanner.fail("A gradient needs both `of`, an output, and `wrt`, an input.", name.place)
-        self.program.outputs.append(Output(name, value, options.get("of"), options.get("wrt")))
+        self.parsed.outputs.append(Output(name, value, options.get("of"), options.get("wrt")))
 
     def _end(self, scanner: Scanner) -> None:
         self.has_ended = True
@@ -245,23 +244,13 @@ class _Parser:
         if not scanner.accept("("):
             scanner.expected("'(' after an op's name, as in y = add(x, 1)")
         try:
-            op = _op_called(name.text, min(scanner.count(_MASK), MAX_NESTING))
+            op = op_called(name.text, min(scanner.count(_MASK), MAX_NESTING))
         except UnsupportedOpError as error:
-            scanner.fail(f"{error} An op of your own must be defined before the file is loaded.", name.place)
-        call = Call(results, op, name.place, [], {}, self._origin)
+            scanner.fail(str(error), name.place)
+        call = NodeStatement(results, op, name.place, [], {}, self._origin)
         scanner.items(")", lambda: _add_argument(scanner, call))
-        self.program.calls.append(call._replace(origin=self._origin._replace(rules=_rules(scanner))))
-
-
-def _op_called(name: str, masks: int) -> Op:
-    """A derived gradient op shows in its `wanted` mask, so it keeps its meaning if a written op takes its name."""
-    base, _, suffix = name.rpartition("_")
-    has_own_mask = name in COMPOSITES and "wanted" in COMPOSITES[name].attribute_names
-    if masks and suffix in ("grad", "vjp") and not has_own_mask:
-        forward = _op_called(base, masks - 1)
-        if isinstance(forward, Composite):
-            return derived_op(forward)
-    return find_op(name)
+        origin = self._origin._replace(rules=_rules(scanner))
+        self.parsed.calls.append(call._replace(origin=origin))
 
 
 def _result(scanner: Scanner) -> Result | None:
@@ -270,7 +259,7 @@ def _result(scanner: Scanner) -> Result | None:
     return Result(_name(scanner), scanner.type() if scanner.accept(":") else None)
 
 
-def _add_argument(scanner: Scanner, call: Call) -> None:
+def _add_argument(scanner: Scanner, call: NodeStatement) -> None:
     op = call.op
     if scanner.word_is_followed_by("="):
         keyword, known = _name(scanner), (*op.input_names, *op.attribute_names)
@@ -284,9 +273,11 @@ def _add_argument(scanner: Scanner, call: Call) -> None:
     elif call.keywords:
         scanner.expected("name=value, as in the argument before")
     elif op is constant and not call.arguments:
-        call.arguments.append(_data(scanner, next((each.name.text for each in call.results if each), "")))
+        own_name = next((result.name.text for result in call.results if result), "")
+        call.arguments.append(_data(scanner, own_name))
     else:
-        call.arguments.append(_argument(scanner, bool(op.variadic) or len(call.arguments) < len(op.input_names)))
+        is_tensor = bool(op.variadic) or len(call.arguments) < len(op.input_names)
+        call.arguments.append(_argument(scanner, is_tensor))
 
 
 def _argument(scanner: Scanner, is_tensor: bool) -> Argument:

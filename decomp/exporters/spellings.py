@@ -32,8 +32,7 @@ class Spellings(dict[Op, Callable[..., Any]]):
 
 def format_target(name: str, kept: Mapping[Op, Test]) -> Target:
     """Add a built-in target: the primitives, and those nodes of composite ops that the format keeps whole."""
-    when = {op.name: test for op, test in kept.items()}
-    target = BUILT_IN_TARGETS[name] = Target(name, [*NAMES, *when], when=when)
+    target = BUILT_IN_TARGETS[name] = Target(name, [*NAMES, *kept], when=kept)
     return target
 
 

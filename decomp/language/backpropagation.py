@@ -8,7 +8,7 @@ from functools import cache, partial
 from itertools import zip_longest
 from typing import Any
 
-from decomp.language.composite import COMPOSITES, Composite
+from decomp.language.composite import Composite, op_spelled
 from decomp.language.templates import signature_of, splice
 from primitives import Node, Value, reshape
 from primitives.arrays import zeros_like
@@ -89,7 +89,8 @@ def _call_derived(op: Composite[..., Any], node: Node, out_grads: Gradients, wan
     if not any(wanted) or all(gradient is None for gradient in out_grads):
         return ()
     derived = derived_op(op)
-    gradients: Gradients = derived(*node.inputs, *out_grads, **node.attrs, **{derived.attribute_names[-1]: wanted})
+    mask = derived.attribute_names[-1]
+    gradients: Gradients = derived(*node.inputs, *out_grads, **node.attrs, **{mask: wanted})
     return gradients
 
 
@@ -127,7 +128,7 @@ def derived_op(forward: Composite[..., Any]) -> Composite[..., Any]:
 
     It takes the forward inputs and then a gradient or None for each result. Its last attribute has a flag per input.
     """
-    taken = forward.written_gradient is not None or f"{forward.name}_grad" in COMPOSITES
+    taken = forward.written_gradient is not None or op_spelled(f"{forward.spelling}_grad") is not None
     return _derive(forward, f"{forward.name}_{'vjp' if taken else 'grad'}")
 
 
@@ -150,4 +151,5 @@ def _derive(forward: Composite[..., Any], name: str) -> Composite[..., Any]:
     body.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     op: Composite[..., Any] = Composite(body, widen=forward.widen)
     op.forward, op.is_derived = forward, True
+    op.namespace = forward.namespace
     return op

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 from weakref import WeakSet
 
@@ -14,6 +15,7 @@ from primitives import DType, Node, Value
 from primitives.arrays import computed_in
 from primitives.ir.attributes import Attributes, freeze
 from primitives.ir.builder import current_builder
+from primitives.ir.names import BUILT_IN, USER, namespace_in_files
 from primitives.ir.op import Op, current_scope
 from primitives.ir.primitive import PRIMITIVES
 from primitives.ops.operands import lift
@@ -27,7 +29,10 @@ P = ParamSpec("P")
 R = TypeVar("R")
 _MAX_TEMPLATES = 4096
 
+#: The built-in composite ops, and the latest definition of each of the user's.
 COMPOSITES: dict[str, Composite[..., Any]] = {}
+USER_OPS: dict[str, Composite[..., Any]] = {}
+_namespace_of_new_ops = BUILT_IN
 _traced: WeakSet[Composite[..., Any]] = WeakSet()
 
 
@@ -36,12 +41,15 @@ class Composite(Op, Generic[P, R]):
 
     def __init__(self, body: Callable[P, R], outputs: Sequence[str] = ("out",), widen: bool = True) -> None:
         super().__init__(body.__name__, inspect.signature(body), [inspect.Parameter.KEYWORD_ONLY], body.__doc__)
+        self.namespace = _namespace_of_new_ops
         self.body: Callable[..., Any] = body
         self.output_names = tuple(outputs)
         self.widen = widen
         self.written_gradient: WrittenGradient | None = None
         #: For a gradient op, the op that it is the gradient of.
         self.forward: Composite[..., Any] | None = None
+        #: For an op made by `gradient_of`, how it fits its forward op, even after another has taken its place.
+        self.as_gradient: WrittenGradient | None = None
         #: Whether the body was derived from the forward op's, not written.
         self.is_derived = False
         self.spec: Spec | None = None
@@ -51,6 +59,10 @@ class Composite(Op, Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = current_scope().call(self, args, kwargs)
         return result
+
+    @property
+    def definition(self) -> Op:
+        return self.forward.definition if self.forward and not self.as_gradient else self
 
     def build(self, *args: Any, **kwargs: Any) -> Any:
         builder = current_builder()
@@ -72,9 +84,10 @@ class Composite(Op, Generic[P, R]):
         return outputs if template.is_tuple else outputs[0]
 
     def _spell_call(self, inputs: Sequence[Value | None], attrs: Mapping[str, Any]) -> str:
-        names = [*(f"{name}=" for name in self.input_names), *[""] * len(inputs)]
-        tensors = [f"{name}{value.type}" for name, value in zip(names, inputs) if value is not None]
-        return f"{self.name}({', '.join([*tensors, *(f'{name}={value!r}' for name, value in attrs.items())])})"
+        labels = chain((f"{name}=" for name in self.input_names), repeat(""))
+        tensors = [f"{label}{value.type}" for label, value in zip(labels, inputs) if value is not None]
+        settings = [f"{name}={value!r}" for name, value in attrs.items()]
+        return f"{self.name}({', '.join(tensors + settings)})"
 
     def attributes(self, given: Mapping[str, Any]) -> Attributes:
         """Every attribute, in order and in its immutable form."""
@@ -106,16 +119,52 @@ class Composite(Op, Generic[P, R]):
 
 
 def forget_templates() -> None:
-    """Have every body traced afresh. One that differentiates goes stale when an op gains a written gradient."""
+    """Have every body traced afresh. One goes stale when an op that it calls is replaced, or gains a gradient."""
     while _traced:
         _traced.pop()._templates.clear()
 
 
+def close_library() -> None:
+    """The built-in ops are all defined. Every later op is the user's."""
+    global _namespace_of_new_ops
+    _namespace_of_new_ops = USER
+
+
 def register(composite: Composite[P, R]) -> Composite[P, R]:
-    if composite.name in COMPOSITES or composite.name in PRIMITIVES:
-        raise DecompError(f"There is already an op called {composite.name}. Rename it, or override it with a rule.")
-    COMPOSITES[composite.name] = composite
+    name = composite.name
+    if composite.is_built_in:
+        assert defined_op(BUILT_IN, name) is None, f"Two built-in ops are called {name}."
+        COMPOSITES[name] = composite
+    else:
+        if name in USER_OPS:
+            _retire(USER_OPS[name])
+        USER_OPS[name] = composite
+    forget_templates()
     return composite
+
+
+def _retire(replaced: Composite[..., Any]) -> None:
+    """Take away a user's op and its gradient ops, which are not those of the next definition."""
+    del USER_OPS[replaced.name]
+    for gradient in [each for each in USER_OPS.values() if each.forward is replaced]:
+        _retire(gradient)
+
+
+def defined_op(namespace: str, name: str) -> Op | None:
+    return USER_OPS.get(name) if namespace == USER else PRIMITIVES.get(name) or COMPOSITES.get(name)
+
+
+def split_name(text: str) -> tuple[str | None, str]:
+    """The namespace, if one is written, and the bare name."""
+    namespace, dot, name = text.partition(".")
+    is_qualified = dot and namespace in (BUILT_IN, USER) and text not in USER_OPS
+    return (namespace, name) if is_qualified else (None, text)
+
+
+def op_spelled(spelling: str) -> Op | None:
+    """The defined op that a graph's text means by `spelling`."""
+    namespace, name = split_name(spelling)
+    return defined_op(namespace or namespace_in_files(name), name)
 
 
 @overload
@@ -126,7 +175,8 @@ def op(body: Any = None, /, *, outputs: Sequence[str] = ("out",), widen: bool = 
     """Define a composite op. Positional parameters are tensors (or None); keyword-only ones are static attributes.
 
     `outputs` names the results, for `gradient_of`. An op that only moves data, or that chooses its own dtypes,
-    passes `widen=False` to see f16 and bf16 as they are.
+    passes `widen=False` to see f16 and bf16 as they are. The name may be a built-in op's. Defining an op again
+    replaces it.
     """
 
     def define(function: Callable[P, R]) -> Composite[P, R]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
 from decomp.language.backpropagation import pull_back_body
-from decomp.language.composite import Composite, forget_templates, register
+from decomp.language.composite import Composite, register
 from primitives import Value
 from primitives.checks import check
 from primitives.ir.replay import as_results
@@ -62,7 +62,7 @@ def gradient_of(
     Parameters are filled by name, from the forward op's inputs, attributes and results (`out`), the results' gradients
     (`out_grad`), and `output_mask`. Any other needs a default, or a function: `input_size=lambda x: x.shape[2:]`.
     The results are the gradients of `wrt`: by default, of the forward op's inputs in order. Whatever they leave out is
-    derived when it is needed.
+    derived when it is needed. It replaces an earlier gradient op of the user's, but never a built-in one.
     """
     if not isinstance(forward, Composite):
         raise DecompError(f"gradient_of takes a composite op, defined with @op, but got {forward!r}.")
@@ -75,10 +75,8 @@ def gradient_of(
         _check_signature(forward, gradient)
         if op.is_derived:
             op.body = _derived_body(forward, gradient)
-        register(op)
-        forward.written_gradient = gradient
-        forget_templates()
-        return op
+        op.as_gradient = forward.written_gradient = gradient
+        return register(op)
 
     return define
 
@@ -113,8 +111,10 @@ def _derived_body(forward: Composite[..., Any], gradient: WrittenGradient) -> Ca
 def _check_signature(forward: Composite[..., Any], gradient: WrittenGradient) -> None:
     op = gradient.op
     heading = f"{op.name} does not fit {forward.name}({forward.parameter_list()})"
-    if forward.written_gradient is not None:
-        raise DecompError(f"{forward.name} already has the gradient op {forward.written_gradient.op.name}.")
+    earlier = forward.written_gradient
+    if earlier is not None and earlier.op.is_built_in:
+        advice = "Override that with a rule, or define an op of your own."
+        raise DecompError(f"The built-in {forward.name} already has the gradient op {earlier.op.name}. {advice}")
     if strangers := [name for name in gradient.wrt if name not in forward.input_names]:
         raise DecompError(f"{heading}: wrt names {', '.join(strangers)}, which is not an input.")
     if op.variadic or not any(map(gradient.covers, forward.output_names)):
@@ -123,5 +123,6 @@ def _check_signature(forward: Composite[..., Any], gradient: WrittenGradient) ->
     for names, offered in ((op.input_names, tensors), (op.attribute_names, [*forward.attribute_names, MASK])):
         if unfilled := [name for name in names if name not in (*offered, *gradient.computed, *op.defaults)]:
             raise DecompError(f"{heading}: nothing fills {', '.join(unfilled)}. There are: {', '.join(offered)}.")
-    if op.is_derived and (lacking := [n for n in forward.signature.parameters if n not in op.signature.parameters]):
+    lacking = [name for name in forward.signature.parameters if name not in op.signature.parameters]
+    if op.is_derived and lacking:
         raise DecompError(f"{heading}: with no body, it needs {', '.join(lacking)} too.")

@@ -1,6 +1,7 @@
 """The composite ops: one framework-neutral vocabulary, for every rank, with a file for each family."""
 
 from decomp.language.composite import COMPOSITES as _COMPOSITES
+from decomp.language.composite import close_library as _close_library
 from decomp.ops.activations import (
     activation,
     activation_grad,
@@ -178,5 +179,7 @@ from decomp.ops.structure import (
     triu,
 )
 from decomp.ops.trigonometry import acos, acos_grad, asin, asin_grad, atan2, atan2_grad, hypot, tan
+
+_close_library()
 
 __all__ = [name for name in _COMPOSITES if name in globals()]

@@ -78,7 +78,7 @@ def _terminal(
 
 
 def _node_box(node: Node, names: Mapping[Value, str]) -> Box:
-    op, attributes = node.op.name, format_attributes(node)
+    op, attributes = node.op.spelling, format_attributes(node)
     gives = node.results
     results = [f"{names[value]}: {value.type}" for value in gives]
     operands = ["none" if value is None else names[value] for value in node.inputs]

@@ -1,6 +1,5 @@
 """Reading text as people save and type it, and pointing at their mistakes."""
 
-import codecs
 import json
 import re
 import unicodedata
@@ -9,13 +8,6 @@ from typing import Any
 from decomp.support.paths import PathLike, read_bytes
 from shape_infer import FormatError
 
-#: UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 #: How much of a long line an error shows, on each side of the mistake.
 _EXCERPT = 60
 _JSON_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
@@ -30,7 +22,7 @@ def read_text(path: PathLike) -> str:
 
 def decode(data: bytes, name: str) -> str:
     """What `read_text` gives for a file of these bytes."""
-    encoding = next((encoding for mark, encoding in _MARKS.items() if data.startswith(mark)), _unmarked_encoding(data))
+    encoding = json.detect_encoding(data).removesuffix("-sig")  # _tidy removes the mark
     try:
         text = _tidy(data.decode(encoding))
     except UnicodeDecodeError as error:
@@ -40,12 +32,6 @@ def decode(data: bytes, name: str) -> str:
     if not text or text.isspace():
         raise FormatError(f"{name} is empty.")
     return text
-
-
-def _unmarked_encoding(data: bytes) -> str:
-    """UTF-16 shows in the zero byte that each ASCII character has. A stray zero or two show nothing."""
-    even, odd = data[:4096:2].count(0), data[1:4096:2].count(0)
-    return "utf-8" if abs(even - odd) <= 2 else "utf-16-be" if even > odd else "utf-16-le"
 
 
 def _tidy(text: str) -> str:

@@ -46,7 +46,8 @@ def backend_checks(backend: Any, target: TargetLike, dtypes: Iterable[DType | st
     if not functions and not callable(backend):
         raise DecompError(f"A backend is a function that compiles a graph, or has one for each primitive: {backend!r}.")
     compiler = partial(_interpreter, functions) if functions else backend
-    accepted = Target.of(set(functions) if functions and target is None else target)
+    own_ops = [PRIMITIVES.get(name, name) for name in functions]
+    accepted = Target.of(own_ops if functions and target is None else target)
     is_right = True
     for op in PRIMITIVES.values():
         yield (check := _check_primitive(op, compiler, accepted, wanted, seed))
@@ -91,7 +92,7 @@ def _check_primitive(op: Op, compiler: Compiler, target: Target, dtypes: Sequenc
         return Check.skipped(op.name, "It takes none of these dtypes.")
     if not passed:
         return Check.failed(op.name, f"{op.name} is missing. {checks[0].notes[0]}")
-    note = " ".join(dict.fromkeys(passed)) + ("" if op.name in target.ops else ", as lowered")
+    note = " ".join(dict.fromkeys(passed)) + ("" if target.has(op) else ", as lowered")
     note += f"; not implemented: {' '.join(dict.fromkeys(lacking))}" if lacking else ""
     return replace(merged(checks)[0], notes=(note,))
 

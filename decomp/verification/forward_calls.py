@@ -47,8 +47,7 @@ def is_gradient(node: Node) -> bool:
 
 def written_gradient_of(node: Node) -> WrittenGradient | None:
     """None for a node of a derived op, which takes the forward inputs and then the results' gradients."""
-    written: WrittenGradient | None = node.op.forward.written_gradient  # type: ignore[attr-defined]
-    return written if written is not None and written.op is node.op else None
+    return node.op.as_gradient if isinstance(node.op, Composite) else None
 
 
 def forward_call(node: Node) -> ForwardCall:

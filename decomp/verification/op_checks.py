@@ -8,8 +8,7 @@ from importlib.util import find_spec
 from itertools import chain, pairwise
 from typing import NamedTuple
 
-from decomp.decomposition.plugins import import_installed_ops
-from decomp.language.composite import COMPOSITES
+from decomp.decomposition.registry import all_ops
 from decomp.language.gradients import MASK
 from decomp.runtime.compiled import compile
 from decomp.verification import references
@@ -26,7 +25,7 @@ from decomp.verification.round_trips import RoundTrip, is_surrogate, round_trip_
 from primitives import DType
 from primitives.ir.builder import Builder
 from primitives.ir.op import Op
-from primitives.ir.primitive import PRIMITIVES, Primitive
+from primitives.ir.primitive import Primitive
 from shape_infer import DecompError
 
 _GRAPHS_PER_BUILD = 40
@@ -48,8 +47,7 @@ class _Findings(NamedTuple):
 
 def checkable_ops() -> list[Op]:
     """Every op, but for the gradient ops that are checked through their forward ops."""
-    import_installed_ops()
-    return [op for op in (*PRIMITIVES.values(), *COMPOSITES.values()) if checked_through(op) is op]
+    return [op for op in all_ops() if checked_through(op) is op]
 
 
 def verify_ops(ops: Sequence[Op], seed: int = 0, backend: str = "auto") -> Iterator[Report]:
@@ -117,7 +115,7 @@ def check_call(op: Op, trip: RoundTrip, trial: Trial) -> list[Check]:
 
 def _title(op: Op) -> str:
     written = getattr(op, "written_gradient", None)
-    return op.name if written is None else f"{op.name}, {written.op.name}"
+    return op.spelling if written is None else f"{op.spelling}, {written.op.spelling}"
 
 
 def _examine_op(op: Op, seed: int, is_native: bool) -> _Findings:

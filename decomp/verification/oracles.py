@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from decomp.dg.files import SUFFIX, load_dg
+from decomp.ops import grid_sample_grad
 from decomp.runtime.compiled import compile
 from decomp.support.extras import import_extra
 from decomp.support.paths import existing_file
@@ -68,7 +69,8 @@ def framework_oracle(run: Run, name: str, graph: Graph) -> Oracle:
 
     def is_safe(case: Case) -> bool:
         """Some of a framework's kernels crash the process on an empty tensor, or on a grid that is not finite."""
-        return not case.work.has_empty and not (case.style in NONFINITE and "grid_sample_grad" in graph.op_counts())
+        samples_a_grid = any(node.op is grid_sample_grad for node in graph.nodes)
+        return not case.work.has_empty and not (case.style in NONFINITE and samples_a_grid)
 
     return Oracle(name, run, precise_run, is_framework=True, suits=is_safe)
 

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from decomp import ops
 from decomp.decomposition.decomposing import decompose
+from decomp.language.composite import defined_op
 from decomp.support.safetensors_files import serialize
-from primitives import NAMES, Graph
+from primitives import Graph
 from primitives.ir.mapping import copy_node, rebuild
+from primitives.ir.names import BUILT_IN
 from primitives.ir.node import Origin
 from primitives.ir.printing import format_graph, stored_arrays
 from primitives.ir.types import Array
@@ -51,7 +52,7 @@ def element_assertion(output: str, place: tuple[int, ...], expected: float, tole
 
 def _portable(graph: Graph) -> Graph:
     """Without a user's own ops, which another process lacks, and without stored values and origins."""
-    if not all(name in NAMES or hasattr(ops, name) for name in graph.op_counts()):
+    if not all(defined_op(BUILT_IN, node.op.name) is node.op for node in graph.nodes):
         graph = decompose(graph)
     graph = rebuild(graph, partial(copy_node, origin=Origin()))
     requirements = [each._replace(reason="", where="") for each in graph.requirements]

@@ -32,7 +32,7 @@ def check_rewritten_nodes(subject: Subject, seed: int, effort: Effort) -> Iterat
     places = list(_rewritten_places(subject))
     for position, part, lowered in places:
         node, rule = subject.composite.nodes[position], _rules_at_work(subject.graph, part, lowered)
-        name = f"rule {rule}" if rule else f"{node.op.name} as decomposed"
+        name = f"rule {rule}" if rule else f"{node.op.spelling} as decomposed"
         check = check_rewrite(
             name, Subject(lowered, decompose(part)), seed, effort.shared(len(places)), Culprit.of(node, position, rule)
         )

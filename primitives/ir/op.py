@@ -6,8 +6,10 @@ import inspect
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar, Token
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any, Self
 
+from primitives.ir.names import BUILT_IN, namespace_in_files
 from shape_infer import DecompError
 
 
@@ -52,6 +54,8 @@ class Op:
     """The base of primitives and composite ops. `op(*node.inputs, **node.attrs)` rebuilds any node."""
 
     traits: frozenset[Trait] = frozenset()
+    #: Whose op it is. A name alone does not identify an op, since a user's may share it with a built-in one.
+    namespace = BUILT_IN
 
     def __init__(
         self, name: str, signature: inspect.Signature, attribute_kinds: Sequence[Any], doc: str | None
@@ -68,6 +72,25 @@ class Op:
 
     def __repr__(self) -> str:
         return self.name
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.namespace == BUILT_IN
+
+    @cached_property
+    def qualified_name(self) -> str:
+        """What a target or `keep` knows the op by. A new definition of a user's op has the same one."""
+        return f"{self.namespace}.{self.name}"
+
+    @property
+    def definition(self) -> Op:
+        """The op that someone defined: this one, or the one that it was derived from when a gradient was needed."""
+        return self
+
+    @cached_property
+    def spelling(self) -> str:
+        """The op's name in a graph's text: bare, unless that would mean another op."""
+        return self.name if namespace_in_files(self.definition.name) == self.namespace else self.qualified_name
 
     def has(self, *traits: Trait) -> bool:
         """Whether the op has any of these traits. A composite op has none."""

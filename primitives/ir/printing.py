@@ -86,13 +86,17 @@ def _stored_keys(graph: Graph) -> dict[str, str]:
     return {name: name if name.isprintable() and name != _RESERVED_KEY else next(spare) for name in stored}
 
 
+def _is_constant(node: Node) -> bool:
+    return node.op.is_built_in and node.op.name == "constant"
+
+
 def _is_large_constant(node: Node) -> bool:
-    return node.op.name == "constant" and node.attrs["value"].size > MAX_INLINE
+    return _is_constant(node) and node.attrs["value"].size > MAX_INLINE
 
 
 def format_attributes(node: Node) -> list[str]:
     """`name=value` for each attribute that is not at its default."""
-    if node.op.name == "constant":
+    if _is_constant(node):
         return ["stored" if _is_large_constant(node) else format_array(node.attrs["value"])]
     defaults = node.op.defaults
     return [
@@ -146,7 +150,7 @@ def _node_lines(graph: Graph, names: Mapping[Any, str]) -> Iterator[str]:
         results = ["_" if value is None else f"{names[value]}: {value.type}" for value in node.outputs]
         arguments = ["none" if value is None else names[value] for value in node.inputs] + format_attributes(node)
         rules = f"  via {', '.join(map(format_name, node.origin.rules))}" if node.origin.rules else ""
-        yield f"{indent}{', '.join(results)} = {format_name(node.op.name)}({', '.join(arguments)}){rules}"
+        yield f"{indent}{', '.join(results)} = {format_name(node.op.spelling)}({', '.join(arguments)}){rules}"
 
 
 def _output_lines(graph: Graph, names: Mapping[Any, str]) -> Iterator[str]:

@@ -108,12 +108,6 @@ def test_half_precision_is_computed_in_f32_and_rounded_once(dtype):
     assert (result.dtype, float(result[0])) == (dtype, 1)
 
 
-def test_a_second_op_of_one_name_is_refused():
-    for name in ("amax", "exp"):
-        with pytest.raises(DecompError, match=f"already an op called {name}"):
-            op(type(run)(run.__code__, {}, name))
-
-
 def test_ops_that_call_one_another_without_end_are_named():
     @op
     def ping(x):
