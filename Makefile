@@ -19,7 +19,7 @@ lint: .venv/installed
 	$(DEV)/mypy
 
 sweep: .venv/installed
-	DECOMP_FUZZ_SECONDS=20 $(DEV)/python -m pytest -n auto --dist worksteal -m sweep
+	DECOMP_FUZZ_ROUNDS=20 $(DEV)/python -m pytest -n auto --dist worksteal -m sweep
 	$(DEV)/decomp verify --all
 
 install-check: .venv/installed
@@ -39,7 +39,7 @@ mutants: .venv/installed
 	$(DEV)/python -m tools.mutants
 
 fuzz: .venv/installed
-	DECOMP_FUZZ_SECONDS=600 $(DEV)/python -m pytest -n auto -m sweep -k long_fuzzing
+	DECOMP_FUZZ_ROUNDS=600 $(DEV)/python -m pytest -n auto -m sweep -k long_fuzzing
 
 # Where they are set, these two variables slow NumPy down.
 bench: .venv/installed

@@ -1,19 +1,11 @@
-"""Targets in TOML files: what they mean, the forms that people give them, their mistakes, and fuzzing.
-
-`make sweep` fuzzes for DECOMP_FUZZ_SECONDS (600 by default), starting at the seed DECOMP_FUZZ_SEED.
-"""
-
-import itertools
-import os
-import random
-import time
+"""Targets in TOML files: what they mean, the forms that people give them, their mistakes, and fuzzing."""
 
 import pytest
 
 import decomp
 import primitives as p
 from decomp import FormatError, Target, UnsupportedOpError, ops
-from tests.dg.test_fuzzing import as_bytes, mutate
+from tests.fuzzing import Fuzzer, as_bytes, mutate
 
 CLEAN = """\
 name = "npu"
@@ -157,31 +149,25 @@ def test_an_empty_foreign_or_extreme_file_is_refused(read, content):
         read(content)
 
 
-def assert_survives(read, seeds):
+def fuzz_target(chance, folder):
     """A target that is read also has to answer for every node."""
-    accepted = []
-    for seed in seeds:
-        chance = random.Random(seed)
-        try:
-            target = read(as_bytes(mutate(chance.choice([CLEAN, TYPED]), chance), chance))
-        except FormatError:
-            accepted.append(False)
-            continue
-        except Exception as error:
-            error.add_note(f"Repeat it with DECOMP_FUZZ_SEED={seed}.")
-            raise
-        assert {target.accepts(node) for nodes, _ in PROBES for node in nodes} <= {True, False}, seed
-        accepted.append(True)
-    print(f"toml: {len(accepted)} cases, {sum(accepted)} accepted")
-    assert any(accepted) and not all(accepted)
+    path = folder / "fuzzed.toml"
+    path.write_bytes(as_bytes(mutate(chance.choice([CLEAN, TYPED]), chance), chance))
+    try:
+        target = Target.of(path)
+    except FormatError:
+        return False
+    assert {target.accepts(node) for nodes, _ in PROBES for node in nodes} <= {True, False}
+    return True
 
 
-def test_mutated_files_raise_only_format_errors(read):
-    assert_survives(read, range(1000))
+FUZZER = Fuzzer(fuzz_target, cases_per_round=1200, sample_size=1000)
+
+
+def test_mutated_files_raise_only_format_errors(tmp_path):
+    FUZZER.run_sample(tmp_path)
 
 
 @pytest.mark.sweep
-def test_long_fuzzing_raises_only_format_errors(read):
-    deadline = time.monotonic() + float(os.environ.get("DECOMP_FUZZ_SECONDS", "600"))
-    seeds = itertools.count(int(os.environ.get("DECOMP_FUZZ_SEED", "1000")))
-    assert_survives(read, itertools.takewhile(lambda _: time.monotonic() < deadline, seeds))
+def test_long_fuzzing_raises_only_format_errors(tmp_path):
+    FUZZER.run_long(tmp_path)

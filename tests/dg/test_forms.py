@@ -1,6 +1,5 @@
 """Files as people save and type them read the same as clean ones."""
 
-import codecs
 import re
 
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 
 import decomp
 from decomp.support.safetensors_files import serialize
-from decomp.support.text import read_json
+from tests.support.saved_forms import SAVED
 
 CLEAN = """\
 decomp 1
@@ -24,25 +23,6 @@ require C >= 1, reason="A # sign is text here."
 output dx = %1
 end
 """
-SAVED = {
-    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
-    "CR": lambda text: text.replace("\n", "\r").encode(),
-    "CR CR LF": lambda text: text.replace("\n", "\r\r\n").encode(),
-    "BOM": lambda text: text.encode("utf-8-sig"),
-    "two BOMs": lambda text: codecs.BOM_UTF8 + text.encode("utf-8-sig"),
-    "UTF-16 from Notepad": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "UTF-16 BE": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
-    "UTF-16 LE, unmarked": lambda text: text.encode("utf-16-le"),
-    "UTF-16 BE, unmarked": lambda text: text.encode("utf-16-be"),
-    "UTF-32": lambda text: text.encode("utf-32"),
-    "a stray zero byte": lambda text: f"# \0\n{text}".encode(),
-    "no last newline": lambda text: text.rstrip().encode(),
-    "blank lines": lambda text: ("\n \n" + text.replace("\n", "\n\t\n\n")).encode(),
-    "comments": lambda text: ('# "A (first] line\n' + text.replace("\n", " # it's \"open (\n# end\n")).encode(),
-    "trailing commas": lambda text: re.sub(r"(?<=[\w\"])(?=[])}])", ",", text).encode(),
-    "indented, with trailing space": lambda text: ("  " + text.replace("\n", " \t\n\t")).encode(),
-    "tabs": lambda text: text.replace(", ", ",\t").replace(": ", "\t:\t").encode(),
-}
 TYPED = {
     "F32": lambda text: text.replace("f32", "F32"),
     "float32": lambda text: text.replace("f32", "float32"),
@@ -66,18 +46,6 @@ def test_a_graph_reads_the_same_in_each_form(load_text, form):
     changed = (SAVED | TYPED)[form](CLEAN)
     assert changed not in (CLEAN, CLEAN.encode())
     assert f"{load_text(changed)}\n" == CLEAN.replace(", keepdim=false", "")
-
-
-@pytest.mark.parametrize("form", SAVED)
-def test_json_reads_the_same_in_each_form(tmp_path, form):
-    text = '{\n"name": "勾配 # // ,",\n"sizes": [1, -1],\n"more": {"x": true}\n}\n'
-    (tmp_path / "a.json").write_bytes(SAVED[form](text))
-    assert read_json(tmp_path / "a.json") == {"name": "勾配 # // ,", "sizes": [1, -1], "more": {"x": True}}
-
-
-def test_json_may_have_javascript_comments(tmp_path):
-    (tmp_path / "a.json").write_text('/* one\n two */ [1, // three\n "/* four */", /* five */ ]')
-    assert read_json(tmp_path / "a.json") == [1, "/* four */"]
 
 
 def test_numbers_broadcasting_and_defaults_may_be_written_the_short_way(load_text):

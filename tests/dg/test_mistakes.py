@@ -11,7 +11,6 @@ from decomp import FormatError
 from decomp.demo import training_step
 from decomp.dg.syntax import MAX_LINES
 from decomp.support.safetensors_files import serialize
-from decomp.support.text import read_json
 
 #: A third line, the column of its mistake, and what the message says.
 MISTAKES = [
@@ -207,17 +206,6 @@ def test_weights_outside_the_folder_are_not_read(tmp_path, name):
     (folder / "a.dg").write_text(f'decomp 1\nweights "{name.format(root=tmp_path)}"\ninput w: f32[2] = stored\nend')
     with pytest.raises(FormatError, match="not a file inside its own folder"):
         decomp.load(folder / "a.dg")
-
-
-@pytest.mark.parametrize(
-    ("text", "complaint"),
-    [('{\n  "a": 1\n  "b": 2}', "line 3, column 3"), ('{"a": [1, ', "cut short"), ("[" * 100_000, "nested too deeply")],
-    ids=["comma", "cut", "deep"],
-)
-def test_bad_json_is_refused(tmp_path, text, complaint):
-    (tmp_path / "a.json").write_text(text)
-    with pytest.raises(FormatError, match=complaint):
-        read_json(tmp_path / "a.json")
 
 
 def test_requirements_that_square_a_size_again_and_again_are_refused(load_text):

@@ -13,7 +13,6 @@ import pytest
 
 import decomp
 from decomp.support.array_files import SUFFIXES, write_arrays
-from decomp.support.atomic import replacing, write_text
 from primitives.ir.builder import Builder
 
 
@@ -175,12 +174,3 @@ def test_a_graph_that_could_not_be_read_back_is_not_saved(path):
     with pytest.raises(decomp.FormatError, match="a smaller number"):
         decomp.save(huge, path)
     assert number_in(path) == 1
-
-
-def test_several_files_are_replaced_together_or_not_at_all(tmp_path):
-    write_text(tmp_path / "a.h", "earlier")
-    (tmp_path / "a.c").mkdir()
-    with pytest.raises(OSError), replacing(tmp_path / "a.h", tmp_path / "new.h", tmp_path / "a.c") as drafts:
-        for draft in drafts:
-            draft.write_text("later")
-    assert contents(tmp_path) == {"a.h": b"earlier", "a.c": False}

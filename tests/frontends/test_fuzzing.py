@@ -1,17 +1,11 @@
-"""Seeded mutations of good Paddle and ONNX files: each loads, decomposes and runs, or raises a DecompError.
-
-`make sweep` fuzzes each reader for DECOMP_FUZZ_SECONDS (600 by default), starting at the seed DECOMP_FUZZ_SEED.
-"""
+"""Seeded mutations of good Paddle and ONNX files: each loads, decomposes and runs, or raises a DecompError."""
 
 import copy
 import itertools
 import json
 import math
-import os
 import pickle
-import random
 import tempfile
-import time
 from contextlib import suppress
 from functools import cache
 
@@ -21,17 +15,16 @@ import pytest
 
 import decomp
 from shape_infer import evaluate
-from tests.dg.test_fuzzing import as_bytes, mutate
 from tests.frontends.onnx.node_cases import in_form, node_cases
 from tests.frontends.paddle.sample import SAMPLE, WEIGHTS
 from tests.frontends.paddle.test_ops import CASES, saved_case
+from tests.fuzzing import Fuzzer, as_bytes, mutate
 
 INTEGERS = [0, 0, 1, 1, -1, -1, 2, -2, 3, 5, -7, 33, 1000, 65_537, 2**31 - 1, -(2**31), 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -0.0, 0.5, -1.0, 3.0, 1e-30, 1e30, math.inf, -math.inf, math.nan]
 ODDITIES = [None, True, "", "NULL", "\ud800", [], [[]], {}, {"#": "NULL"}, 10**30, *INTEGERS, *FLOATS]
 #: Larger tensors are loaded and decomposed, but not computed.
 LARGEST_RUN = 100_000
-LONGEST_SECONDS = 20
 
 
 def is_accepted(path):
@@ -166,38 +159,22 @@ def fuzz_onnx(chance, folder):
     return is_accepted(folder / "model.onnx")
 
 
+fuzz_pdiparams = fuzz_paddle_weights(".pdiparams", lambda _: SAMPLE.with_suffix(".pdiparams").read_bytes())
+fuzz_pdparams = fuzz_paddle_weights(".pdparams", lambda chance: pickle.dumps(WEIGHTS, chance.randint(2, 5)))
 FUZZERS = {
-    "paddle_json": fuzz_paddle_json,
-    "pdiparams": fuzz_paddle_weights(".pdiparams", lambda _: SAMPLE.with_suffix(".pdiparams").read_bytes()),
-    "pdparams": fuzz_paddle_weights(".pdparams", lambda chance: pickle.dumps(WEIGHTS, chance.randint(2, 5))),
-    "onnx_model": fuzz_onnx,
+    "paddle_json": Fuzzer(fuzz_paddle_json, cases_per_round=100),
+    "pdiparams": Fuzzer(fuzz_pdiparams, cases_per_round=600),
+    "pdparams": Fuzzer(fuzz_pdparams, cases_per_round=600),
+    "onnx_model": Fuzzer(fuzz_onnx, cases_per_round=250),
 }
-
-
-def assert_survives(reader, seeds, folder):
-    accepted = []
-    for seed in seeds:
-        start = time.process_time()
-        try:
-            accepted.append(FUZZERS[reader](random.Random(seed), folder))
-            assert (
-                time.process_time() - start < LONGEST_SECONDS or not accepted[:-1]
-            )  # the first case loads the samples
-        except Exception as error:
-            error.add_note(f"Repeat it with DECOMP_FUZZ_SEED={seed}.")
-            raise
-    print(f"{reader}: {len(accepted)} cases, {sum(accepted)} accepted")
-    assert any(accepted) and not all(accepted)
 
 
 @pytest.mark.parametrize("reader", FUZZERS)
 def test_a_mutated_file_raises_only_our_errors(reader, tmp_path):
-    assert_survives(reader, range(300), tmp_path)
+    FUZZERS[reader].run_sample(tmp_path)
 
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("reader", FUZZERS)
 def test_long_fuzzing_raises_only_our_errors(reader, tmp_path):
-    deadline = time.monotonic() + float(os.environ.get("DECOMP_FUZZ_SECONDS", "600"))
-    seeds = itertools.count(int(os.environ.get("DECOMP_FUZZ_SEED", "300")))
-    assert_survives(reader, itertools.takewhile(lambda _: time.monotonic() < deadline, seeds), tmp_path)
+    FUZZERS[reader].run_long(tmp_path)
