@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from decomp.cli.catalogue import ops_page
+from tests.frontends.figures import NODE_CASES, NODE_CASES_RIGHT, OPINFO_ENTRIES, OPINFO_RIGHT
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -44,6 +45,19 @@ def test_each_link_leads_to_a_file(page):
     prose = re.sub(r"`[^`\n]*`", "", FENCE.sub("", page.read_text(encoding="utf-8")))
     targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize(
+    ("page", "figures"),
+    [
+        ("README.md", f"| {OPINFO_RIGHT} of {OPINFO_ENTRIES} right"),
+        ("README.md", f"| {NODE_CASES_RIGHT['as they come']:,} of {NODE_CASES:,} right"),
+        ("docs/pytorch.md", f"| All {OPINFO_ENTRIES} | {OPINFO_RIGHT} | {OPINFO_ENTRIES - OPINFO_RIGHT} | 0 |"),
+        *(("docs/importing.md", f"| {right:,} | {NODE_CASES - right} | 0 |") for right in NODE_CASES_RIGHT.values()),
+    ],
+)
+def test_the_figures_of_conformance_are_those_that_the_tests_demand(page, figures):
+    assert figures in (ROOT / page).read_text(encoding="utf-8")
 
 
 def test_the_page_of_ops_is_current():

@@ -13,9 +13,7 @@ import onnx
 from onnx.backend.test.loader import load_model_tests
 
 import decomp
-
-#: How a case's inputs are given. Most pass axes and shapes as data, where a real model stores them.
-FORMS = ("as they come", "stored", "dynamic")
+from tests.frontends.figures import NODE_CASES_RIGHT
 
 
 @functools.cache
@@ -69,7 +67,9 @@ def refusal(case, folder, form, backend="numpy"):
 
 
 def main(pattern=".", *forms):
-    for form in forms or FORMS:
+    """The exit status: whether a case is wrong, or the whole suite has fewer right than the manual says."""
+    failed = False
+    for form in forms or NODE_CASES_RIGHT:
         counts = collections.Counter(right=0, refused=0, wrong=0)
         with tempfile.TemporaryDirectory() as folder:
             for case in (case for case in node_cases() if re.search(pattern, case.name)):
@@ -81,7 +81,12 @@ def main(pattern=".", *forms):
                 if error:
                     print(verdict, case.name, type(error).__name__, " ".join(str(error).split())[:400])
         print(f"Inputs {form}: {dict(counts)}")
+        least = NODE_CASES_RIGHT[form] if pattern == "." else 0
+        if counts["wrong"] or counts["right"] < least:
+            print(f"At least {least} should be right, and none wrong.")
+            failed = True
+    return failed
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    sys.exit(main(*sys.argv[1:]))

@@ -2,11 +2,12 @@
 
 import pytest
 
+from tests.frontends.figures import NODE_CASES_RIGHT
 from tests.frontends.onnx.node_cases import node_cases, refusal
 
 
-@pytest.mark.parametrize(("form", "least"), [("as they come", 950), ("stored", 1150), ("dynamic", 1000)])
-def test_most_cases_are_right_and_none_is_wrong(form, least, tmp_path):
+@pytest.mark.parametrize(("form", "least"), NODE_CASES_RIGHT.items())
+def test_as_many_cases_are_right_as_the_manual_says_and_none_is_wrong(form, least, tmp_path):
     assert sum(refusal(case, tmp_path, form) is None for case in node_cases()) >= least
 
 

@@ -42,7 +42,7 @@ ENTRIES = {
 BEYOND_US = re.compile(
     r"linalg\.(?!cross|diagonal|multi_dot|vander|vecdot|vector_norm).*|cholesky.*|lu.*|.*svd.*|ormqr|qr|pca_lowrank"
     r"|triangular_solve|pinverse|logdet|matrix_exp|norm\.nuc"
-    r"|fft\..*|stft|view_as_complex|complex|polar|c(half|float|double)|.*sparse.*|nn\.functional\.ctc_loss"
+    r"|fft\.(?!i?fftshift).*|stft|view_as_complex|complex|polar|c(half|float|double)|.*sparse.*|nn\.functional\.ctc_loss"
     r"|combinations|cov|masked_select|narrow|tensor_split|__getitem__|repeat_interleave|as_strided\.partial_views"
 )
 #: These have C++ that takes static sizes only.
