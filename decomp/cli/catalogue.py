@@ -1,6 +1,5 @@
 """Every op in a few words, for `decomp ops` and the generated page docs/ops.md."""
 
-import importlib
 import inspect
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -8,12 +7,11 @@ from itertools import groupby
 from typing import NamedTuple
 
 from decomp.decomposition.plugins import import_installed_ops
+from decomp.frontends.lookup import FRAMEWORKS
 from decomp.language.composite import COMPOSITES, USER_OPS, Composite
 from primitives.ir.op import Op
 from primitives.ir.primitive import PRIMITIVES
 
-#: The package whose `foreign_names` tells what each framework calls our ops.
-FRONTENDS = {"PyTorch": "decomp.frontends.torch", "ONNX": "decomp.frontends.onnx", "Paddle": "decomp.frontends.paddle"}
 _OURS = "decomp.ops."
 _INTRODUCTION = """\
 # Ops
@@ -23,7 +21,8 @@ _INTRODUCTION = """\
 The composite ops, `decomp.ops.<name>`. Each works at every rank that makes sense for it, with dynamic sizes. The
 parameters before `*` are tensors, and the rest are static attributes. An op that lists no gradient op gets one derived
 from its body. A gradient's conventions at ties, kinks and NaN stand under its forward op. The foreign names are those
-of the ops that a frontend translates with it. [Primitives](primitives.md) have their own page.
+of the ops that a frontend reads as this one; it builds the others from several. The [primitives](primitives.md) have
+their own page, and their foreign names are [at the end](#primitives).
 """
 
 
@@ -75,11 +74,11 @@ def catalogue() -> list[Entry]:
 
 
 def foreign_names() -> dict[str, dict[str, list[str]]]:
-    """For each of our ops, the ops of each framework that are translated with it. This needs every extra."""
+    """For each of our ops, the ops of each framework that mean it. This needs PyTorch."""
     found: dict[str, dict[str, list[str]]] = defaultdict(dict)
-    for framework, package in FRONTENDS.items():
-        for ours, theirs in importlib.import_module(package).foreign_names().items():
-            found[ours][framework] = sorted(set(theirs))
+    for framework in FRAMEWORKS:
+        for ours, theirs in framework.foreign_names().items():
+            found[ours][framework.title] = theirs
     return dict(found)
 
 
@@ -93,7 +92,21 @@ def ops_page() -> str:
     for family, entries in families.items():
         lines += ["", f"## {_title(family)} ops"]
         lines += [line for entry in entries for line in _section(entry, foreign.get(entry.name, {}))]
+    lines += ["", "## Primitives", "", *_primitives_table(foreign)]
     return "\n".join(lines) + "\n"
+
+
+def _primitives_table(foreign: Mapping[str, Mapping[str, list[str]]]) -> Iterator[str]:
+    titles = [framework.title for framework in FRAMEWORKS]
+    yield f"| Primitive | {' | '.join(titles)} |"
+    yield "|---" * (1 + len(titles)) + "|"
+    for name in sorted(PRIMITIVES.keys() & foreign.keys()):
+        cells = [_as_code(foreign[name].get(title, [])) for title in titles]
+        yield f"| `{name}` | {' | '.join(cells)} |"
+
+
+def _as_code(names: list[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
 
 
 def _title(family: str) -> str:
@@ -106,7 +119,7 @@ def _section(entry: Entry, foreign: Mapping[str, list[str]]) -> Iterator[str]:
         "Conventions": entry.conventions,
         "Gradient": entry.gradient and f"[{entry.gradient}](#{entry.gradient})",
         "Gradient of": entry.forward and f"[{entry.forward}](#{entry.forward})",
-        **{framework: ", ".join(f"`{name}`" for name in names) for framework, names in foreign.items()},
+        **{framework: _as_code(names) for framework, names in foreign.items()},
     }
     if any(facts.values()):
         yield ""

@@ -12,6 +12,7 @@ from decomp.cli.console import console, print_json, table
 from decomp.cli.models import load_model
 from decomp.cli.options import import_option, json_option
 from decomp.decomposition.registry import find_op
+from decomp.frontends.lookup import ops_called
 
 #: With no more ops than this, each is shown in full.
 _MAX_DETAILED = 6
@@ -20,18 +21,20 @@ _MAX_DETAILED = 6
 @click.command()
 @click.argument("words", nargs=-1)
 @click.option("--primitives", is_flag=True, help="List only the primitives.")
-@click.option("--markdown", is_flag=True, help="Print the manual's page of ops. This needs PyTorch and onnx.")
+@click.option("--markdown", is_flag=True, help="Print the manual's page of ops. This needs PyTorch.")
 @import_option
 @json_option
 def ops(words: Sequence[str], primitives: bool, markdown: bool, as_json: bool) -> None:
     """List the ops and their conventions.
 
-    Each of WORDS chooses the ops that have it in their name or family, or, if it is a model, the ops that it uses.
+    Each of WORDS chooses the ops that have it in their name or family, and those that PyTorch, ONNX or Paddle calls
+    by it. A model chooses the ops that it uses.
 
     \b
     Examples:
       decomp ops
       decomp ops amax
+      decomp ops aten.convolution_backward
       decomp ops model.onnx --json
     """
     if markdown:
@@ -52,7 +55,14 @@ def _matching(word: str) -> list[Entry]:
     if os.path.isfile(word) or ":" in word:
         return [entry_of(op) for op, _ in Counter(node.op for node in load_model(word).nodes).most_common()]
     found = [entry for entry in catalogue() if word.lower() in entry.name.lower() or word.lower() == entry.family]
+    if not any(_is_our_word(word, entry) for entry in found):  # asking the frameworks may import PyTorch
+        found = [*map(entry_of, ops_called(word)), *found]
     return found or [entry_of(find_op(word))]
+
+
+def _is_our_word(word: str, entry: Entry) -> bool:
+    """As `pool` is of `max_pool`, but not `mm` of `cummax`."""
+    return word == entry.family or f"_{word}_" in f"_{entry.name}_"
 
 
 def _in_full(entry: Entry) -> str:

@@ -90,10 +90,16 @@ def _node_box(node: Node, names: Mapping[Value, str]) -> Box:
         _label(shown, _MAX_LABEL * 3 // 4),
         tuple(map(_label, results)),
         "\n".join(printable(note) for note in notes if note),
-        COMPOSITE if op not in NAMES else PLUMBING if op in _PLUMBING else ARITHMETIC,
+        _colours_of(op),
         tuple(dict.fromkeys(value for value in node.inputs if value is not None)),
         gives,
     )
+
+
+def _colours_of(op: str) -> Colours:
+    if op not in NAMES:
+        return COMPOSITE
+    return PLUMBING if op in _PLUMBING else ARITHMETIC
 
 
 def printable(text: str) -> str:

@@ -120,6 +120,33 @@ def test_ops_lists_filters_and_details(cli):
     assert "Ties share the gradient evenly" in cli("ops amax")
 
 
+@pytest.mark.parametrize(
+    ("word", "first"),
+    [
+        ("convolution_backward", "conv_grad"),
+        ("aten.convolution_backward", "conv_grad"),
+        ("torch.ops.aten.sum.dim_IntList", "sum"),
+        ("mm", "matmul"),
+        ("upsample_bilinear2d_backward", "interpolate_grad"),
+        ("Conv", "conv"),
+        ("Gather", "index_select"),
+        ("conv2d_grad", "conv_grad"),
+        ("aten.unfold", "unfold"),
+        ("pd_op.unfold", "im2col"),
+    ],
+)
+def test_ops_finds_an_op_by_its_foreign_name(cli, word, first):
+    assert cli(f"ops {word} --json")[0]["name"] == first
+
+
+def test_ops_finds_foreign_names_without_the_frameworks(cli, monkeypatch):
+    for framework in ("torch", "onnx", "paddle"):
+        monkeypatch.setitem(sys.modules, framework, None)
+    found = cli("ops convolution_backward aten.native_layer_norm_backward Gemm pd_op.p_norm --json")
+    assert [each["name"] for each in found] == ["conv_grad", "layer_norm_grad", "matmul", "vector_norm"]
+    assert "needs torch" in cli("ops aten.mm", status=1)
+
+
 def test_the_demo_decomposes_verifies_and_trains_on_changing_sizes(cli):
     result = cli("demo --json")
     assert result["backend"] == "native"

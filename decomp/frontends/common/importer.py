@@ -147,10 +147,12 @@ class Importer(Builder):
         first_of: dict[Size, Size] = {}
         sizes = dict(self._sizes)
         for name in (*self._named, *self._anonymous):
-            solved = self.facts.simplify(symbol(name))
-            same = solved if isinstance(solved, int) else first_of.setdefault(solved, symbol(name))
-            if same != symbol(name) and name in self._anonymous:
-                sizes = {other: same if size == symbol(name) else size for other, size in sizes.items()} | {name: same}
+            declared = symbol(name)
+            solved = self.facts.simplify(declared)
+            same = solved if isinstance(solved, int) else first_of.setdefault(solved, declared)
+            if same != declared and name in self._anonymous:
+                sizes = {other: same if size == declared else size for other, size in sizes.items()}
+                sizes[name] = same
         settings = self._settings | (self._new_settings & self.stored.keys())
         return Importer(sizes, settings) if (sizes, settings) != (self._sizes, self._settings) else None
 

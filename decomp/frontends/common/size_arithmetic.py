@@ -54,7 +54,9 @@ def _over_one_denominator(a: Any, b: Any) -> tuple[Size, Size, Size]:
 
 
 def _less(a: Size, b: Size) -> Size:
-    return 1 if known(lt(a, b)) else 0 if known(ge(a, b)) else minimum(maximum(b - a, 0), 1)
+    if known(lt(a, b)):
+        return 1
+    return 0 if known(ge(a, b)) else minimum(maximum(b - a, 0), 1)
 
 
 def less(dtype: DType, a: Any, b: Any) -> Size:
@@ -65,7 +67,9 @@ def equal(dtype: DType, a: Any, b: Any) -> Size:
     left, right = _over_one_denominator(a, b)[:2] if dtype.is_float else (a, b)
     if dtype is BOOL and right == 0:
         return 1 - left
-    return 1 if known(eq(left, right)) else 0 if known(ne(left, right)) else 1 - _less(left, right) - _less(right, left)
+    if known(eq(left, right)):
+        return 1
+    return 0 if known(ne(left, right)) else 1 - _less(left, right) - _less(right, left)
 
 
 def where(dtype: DType, condition: Size, a: Any, b: Any) -> Any:

@@ -10,7 +10,7 @@ of a format and an operand in the next reaches the same parameter either way. Th
     Size, Sizes            the contents of a tensor, which may depend on sizes but not on data
     int, Ints, float, Floats, bool    the same, but static
 
-An attribute that the entry does not declare is refused, never ignored.
+An attribute that the entry does not declare is refused, never ignored. For `means`, see `names.py`.
 """
 
 import functools
@@ -24,8 +24,9 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from decomp.frontends.common.importer import importer
-from decomp.frontends.mentions import mentioned_names
+from decomp.frontends.common.names import Meaning, by_our_name, ops_meant
 from primitives import Value
+from primitives.ir.op import Op
 from shape_infer import FormatError, Size, Sym, UnsupportedOpError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -152,12 +153,14 @@ class Table:
     def __init__(self, package: str) -> None:
         self._package = package
         self._entries: dict[str, Entry] = {}
+        self._meanings: dict[str, list[Op]] = {}
 
-    def __call__(self, *names: str) -> Callable[[F], F]:
+    def __call__(self, *names: str, means: Meaning | None = None) -> Callable[[F], F]:
         def register(function: F) -> F:
             for name in names:
                 assert name not in self._entries, f"{name} has two translations"
                 self._entries[name] = Entry(function)
+                self._meanings[name] = ops_meant(name, function if means is None else means)
             return function
 
         return register
@@ -168,10 +171,9 @@ class Table:
             importlib.import_module(f"{self._package}.{module.name}")
         return self._entries
 
+    def meanings(self) -> dict[str, list[Op]]:
+        """For each foreign op, those of ours that it is."""
+        return {name: self._meanings[name] for name in self.entries}
+
     def foreign_names(self) -> dict[str, list[str]]:
-        """For each name that an entry mentions, among them those of our ops, the foreign ops that mention it."""
-        found: dict[str, list[str]] = {}
-        for foreign, entry in sorted(self.entries.items()):
-            for name in mentioned_names(entry.function):
-                found.setdefault(name, []).append(foreign)
-        return found
+        return by_our_name(self.meanings().items())

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from decomp.frontends.paddle.program import FETCH, Program
+from decomp.frontends.paddle.pir import FETCH, PirFile
 from decomp.support.extras import import_extra
 from primitives.ir.types import Array
 
 
-def run_in_paddle(program: Program, arrays: Mapping[str, Array]) -> list[Array]:
+def run_in_paddle(program: PirFile, arrays: Mapping[str, Array]) -> list[Array]:
     """What the program's fetch ops give."""
     paddle = import_extra("paddle", "Comparing with Paddle")
     was_dynamic = paddle.in_dynamic_mode()

@@ -16,11 +16,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from decomp.frontends.common.importer import importer
+from decomp.frontends.common.names import Meaning
 from decomp.frontends.common.table import Entry, F, Table, supported
 from decomp.language.backpropagation import backpropagate
+from decomp.language.composite import Composite
 from primitives import DType, Value, reshape
 from primitives.checks import expect_shape
 from primitives.ir.builder import record
+from primitives.ir.op import Op
 from shape_infer import FormatError, ShapeError
 
 
@@ -61,11 +64,9 @@ def pull_back(function: Callable[..., Value], operands: Sequence[Any], g: Value)
 
 def _may_have_gradient(operand: Any) -> bool:
     """Paddle's gradient ops have a result for each float operand, even if that is omitted."""
-    return (
-        any(map(_may_have_gradient, operand))
-        if isinstance(operand, list)
-        else operand is None or operand.dtype.is_float
-    )
+    if isinstance(operand, list):
+        return any(map(_may_have_gradient, operand))
+    return operand is None or operand.dtype.is_float
 
 
 def _distinct(operand: Any) -> Any:
@@ -83,7 +84,12 @@ class PaddleTable(Table):
         self.overwrites: dict[str, Sequence[int | None]] = {}
 
     def __call__(
-        self, *names: str, grad: str = "", of_result: int = 0, overwrites: Sequence[int | None] = ()
+        self,
+        *names: str,
+        means: Meaning | None = None,
+        grad: str = "",
+        of_result: int = 0,
+        overwrites: Sequence[int | None] = (),
     ) -> Callable[[F], F]:
         def register(function: F) -> F:
             for name in names:
@@ -91,16 +97,17 @@ class PaddleTable(Table):
                     self.gradients[f"{name}_grad"] = Gradient(Entry(function), grad.split(), of_result)
                 if overwrites:
                     self.overwrites[name] = overwrites
-            return Table.__call__(self, *names)(function)
+            return Table.__call__(self, *names, means=means)(function)
 
         return register
 
-    def foreign_names(self) -> dict[str, list[str]]:
-        found = super().foreign_names()
-        for name, foreign in list(found.items()):
-            if derived := [f"{each}_grad" for each in foreign if f"{each}_grad" in self.gradients]:
-                found[f"{name}_grad"] = sorted({*derived, *found.get(f"{name}_grad", ())})
-        return found
+    def meanings(self) -> dict[str, list[Op]]:
+        """An op that is translated by differentiating an entry is the gradient op of what that entry is."""
+        meanings = super().meanings()
+        for name in self.gradients:
+            composites = [op for op in meanings[name.removesuffix("_grad")] if isinstance(op, Composite)]
+            meanings.setdefault(name, [op.written_gradient.op for op in composites if op.written_gradient])
+        return meanings
 
 
 paddle_op = PaddleTable(f"{__package__}.tables")

@@ -11,7 +11,7 @@ import numpy as np
 
 from decomp.frontends.common.importer import well_formed
 from decomp.frontends.paddle.pickles import pickled_arrays
-from decomp.frontends.paddle.program import Program
+from decomp.frontends.paddle.pir import PirFile
 from decomp.support.paths import companion_file, read_bytes
 from primitives.ir.types import Array
 from shape_infer import FormatError
@@ -22,7 +22,7 @@ _DTYPES = {0: "?", 1: "<i2", 2: "<i4", 3: "<i8", 4: "<f2", 5: "<f4", 6: "<f8", 2
 _DTYPE_TAG, _DIM_TAG = 0x08, 0x10
 
 
-def read_weights(program: Program) -> dict[str, Array]:
+def read_weights(program: PirFile) -> dict[str, Array]:
     """An array for each parameter, and for as much of an optimizer's state as was saved."""
     path = program.path
     with well_formed(path):

@@ -69,7 +69,7 @@ def load_pt2(path: str | PathLike[str]) -> Graph:
 
 
 def foreign_names() -> dict[str, list[str]]:
-    """The ATen ops that translate to each of our ops, by its name. Other keys may be present too."""
+    """For each of our ops, the ATen ops that mean it."""
     require_torch()
     from decomp.frontends.torch import table
 

@@ -27,7 +27,8 @@ from typing import Any, TypeVar
 import torch
 
 from decomp.foreign.torch_internals import OpOverload, composite_kernel, custom_op_body, schema
-from decomp.frontends.mentions import mentioned_names
+from decomp.frontends.common.names import Meaning, by_our_name, ops_meant
+from primitives.ir.op import Op
 from shape_infer import DecompError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -40,6 +41,7 @@ class Entry:
     widen: bool
     at_least_1d: bool
     updates: tuple[int, ...]
+    means: Sequence[Op]
 
     @functools.cached_property
     def keywords(self) -> frozenset[str]:
@@ -53,6 +55,7 @@ _EXPANSIONS: dict[OpOverload, Callable[..., Any]] = {}
 
 def aten(
     *names: str,
+    means: Meaning | None = None,
     promote: int | Sequence[int] = 0,
     widen: bool = True,
     at_least_1d: bool = False,
@@ -60,6 +63,7 @@ def aten(
 ) -> Callable[[F], F]:
     """Translate the named overloads, such as `"sum.dim_IntList"`, or `"exp"` for the default one, with this function.
 
+    means: which of our ops this is, if neither the function nor the name says so. See `common/names.py`.
     promote: how many leading arguments, or which positions, to turn into `Value`s of the result's dtype. Numbers become
         0-d values, None stays None, and a list is promoted element by element. If the result is bool, they take the
         dtype that PyTorch compares them in.
@@ -74,7 +78,8 @@ def aten(
         for op in map(overload_named, names):
             if op in _ENTRIES:
                 raise DecompError(f"{op} already has a translation, in {_ENTRIES[op].function.__module__}.")
-            _ENTRIES[op] = Entry(function, promoted, widen, at_least_1d, tuple(updates))
+            meant = ops_meant(op_name(op).removeprefix("aten."), function if means is None else means)
+            _ENTRIES[op] = Entry(function, promoted, widen, at_least_1d, tuple(updates), meant)
         return function
 
     return register
@@ -110,12 +115,7 @@ def op_name(op: OpOverload) -> str:
 
 
 def foreign_names() -> dict[str, list[str]]:
-    """For each name that an entry mentions, among them those of our ops, the ATen ops whose entries mention it."""
-    found: dict[str, set[str]] = {}
-    for op, entry in entries().items():
-        for name in mentioned_names(entry.function):
-            found.setdefault(name, set()).add(op_name(op))
-    return {name: sorted(ops) for name, ops in found.items()}
+    return by_our_name((op_name(op), entry.means) for op, entry in entries().items())
 
 
 def written_arguments(op: OpOverload) -> list[Any]:

@@ -55,10 +55,10 @@ def _folded(function: Callable[[Value, Value], Value]) -> Callable[..., Value]:
 for _name, _function in _UNARY.items():
     onnx_op(_name)(_unary(_function))
 for _name, _combine in _BINARY.items():
-    onnx_op(_name)(_folded(_combine))
+    onnx_op(_name, means=_combine)(_folded(_combine))
 
 
-@onnx_op("Mean")
+@onnx_op("Mean", means=[])
 def mean(*operands: Value) -> Value:
     return reduce(p.add, operands) / len(operands)
 
@@ -78,12 +78,12 @@ def power(x: Value, y: Value) -> Value:
     return (x.astype(wide) ** y.astype(wide)).astype(x.dtype)
 
 
-@onnx_op("Mod")
+@onnx_op("Mod", means=[ops.fmod, ops.remainder])
 def mod(x: Value, y: Value, *, fmod: bool) -> Value:
     return ops.fmod(x, y) if fmod else ops.remainder(x, y)
 
 
-@onnx_op("BitShift")
+@onnx_op("BitShift", means=[ops.shift_left, ops.shift_right])
 def shift(x: Any, count: Any, *, direction: str) -> Value | Unsigned32:
     step = choose({"LEFT": ops.shift_left, "RIGHT": ops.shift_right}, direction, "direction")
     if isinstance(x, Unsigned32):
@@ -108,12 +108,12 @@ def cast(x: Any, *, to: int, saturate: Any = True) -> Value | Unsigned32:
     return Unsigned32.of(value) if to == UINT32 else value.astype(dtype_of(to))
 
 
-@onnx_op("CastLike")
+@onnx_op("CastLike", means=p.cast)
 def cast_like(x: Value, model: Value, *, saturate: Any = True) -> Value:
     return x.astype(model.dtype)
 
 
-@onnx_op("Clip")
+@onnx_op("Clip", means=ops.clamp)
 def clip(x: Value, min: Any = None, max: Any = None) -> Value:
     """The bounds are attributes until opset 11."""
     low, high = (bound.reshape() if isinstance(bound, Value) else bound for bound in (min, max))
@@ -138,12 +138,12 @@ def thresholded_relu(x: Value, *, alpha: float) -> Value:
     return where(x > alpha, x, 0)
 
 
-@onnx_op("Elu", "Selu")
+@onnx_op("Elu", "Selu", means=ops.elu)
 def elu(x: Value, *, alpha: float, gamma: float = 1) -> Value:
     return ops.elu(x, alpha=alpha, scale=gamma)
 
 
-@onnx_op("Celu")
+@onnx_op("Celu", means=ops.elu)
 def celu(x: Value, *, alpha: float) -> Value:
     return ops.elu(x, alpha=alpha, input_scale=1 / alpha)
 
@@ -158,6 +158,6 @@ def gelu(x: Value, *, approximate: str) -> Value:
     return ops.gelu(x, approximate=approximate)
 
 
-@onnx_op("Swish")
+@onnx_op("Swish", means=ops.silu)
 def swish(x: Value, *, alpha: float) -> Value:
     return ops.silu(x) if alpha == 1 else x * ops.sigmoid(alpha * x)

@@ -45,7 +45,7 @@ def max_pool(x: Value, *, outputs: int, storage_order: bool = False, **geometry:
     return ops.max_pool(x, **windows), planes * lift(product(plane)) + position
 
 
-@onnx_op("AveragePool")
+@onnx_op("AveragePool", means=ops.avg_pool)
 def average_pool(x: Value, *, count_include_pad: bool, **geometry: Any) -> Value:
     windows = _windows(x, **geometry)
     # The standard's tests count the overhang of such a window, and ONNX Runtime does not.

@@ -22,7 +22,7 @@ from shape_infer import Size, ge, lt, maximum, minimum, normalize_axis, product
 _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "max", "min": "min", "mean": "mean"}
 
 
-@onnx_op("Gather")
+@onnx_op("Gather", means=ops.index_select)
 def gather_(x: Value, index: Value, *, axis: int) -> Value:
     axis = normalize_axis(axis, x.ndim)
     extent, settled = x.shape[axis], importer().peek(index) if index.size == 1 else None
@@ -40,12 +40,12 @@ def _reachable(x: Value, index: Value, axis: int) -> Value:
     return slice(x, [0] * x.ndim, with_size(index.shape, axis, x.shape[normalize_axis(axis, x.ndim)]))
 
 
-@onnx_op("GatherElements")
+@onnx_op("GatherElements", means=gather)
 def gather_elements(x: Value, index: Value, *, axis: int) -> Value:
     return gather(_reachable(x, index, axis), wrap_negative(index, x.shape[axis]), axis)
 
 
-@onnx_op("GatherND")
+@onnx_op("GatherND", means=ops.index)
 def gather_nd(x: Value, tuples: Value, *, batch_dims: int = 0) -> Value:
     batch = [positions(tuples.shape[:-1], axis) for axis in range(min(batch_dims, tuples.ndim))]
     expect_shape(tuples, (*x.shape[:batch_dims], *tuples.shape[batch_dims:]), "indices", "with the batch axes of data")
@@ -60,7 +60,8 @@ def _scattered(x: Value, index: Value, updates: Value, axis: int, reduction: str
     return ops.scatter_reduce(x, index, updates, axis=axis, reduce=choose(_REDUCTIONS, reduction, "reduction"))
 
 
-@onnx_op("ScatterElements", "Scatter")
+@onnx_op("Scatter")
+@onnx_op("ScatterElements", means=[ops.scatter, scatter_add, ops.scatter_reduce])
 def scatter_elements(x: Value, index: Value, updates: Value, *, axis: int, reduction: str = "none") -> Value:
     corner = _reachable(x, index, axis)
     return _overwritten(x, _scattered(corner, wrap_negative(index, x.shape[axis]), updates, axis, reduction))
@@ -74,7 +75,7 @@ def _overwritten(x: Value, corner: Value) -> Value:
     return where(grown(full(corner.shape, True, BOOL)), grown(corner), x)
 
 
-@onnx_op("ScatterND")
+@onnx_op("ScatterND", means=ops.index_put)
 def scatter_nd(x: Value, tuples: Value, updates: Value, *, reduction: str = "none") -> Value:
     places = coordinates(tuples)
     if places and reduction in ("none", "add"):
@@ -105,7 +106,7 @@ def one_hot(index: Value, depth: Size, values: Value, *, axis: int, version: int
     return where(expand_dims(classes, axis) == along(iota(depth), axis, index.ndim + 1), values[1], values[0])
 
 
-@onnx_op("Pad")
+@onnx_op("Pad", means=[pad, ops.reflection_pad, ops.replication_pad, ops.circular_pad])
 def pad_(x: Value, pads: Sizes, value: Any = 0, axes: Ints | None = None, *, mode: str) -> Value:
     axes = range(x.ndim) if axes is None else [normalize_axis(axis, x.ndim) for axis in axes]
     by_axis = dict(zip(axes, explicit_padding(pads, len(axes))))

@@ -1,5 +1,6 @@
 """Matrix products, attention and convolutions."""
 
+import primitives
 from decomp import ops
 from decomp.frontends.common.einsum import einsum
 from decomp.frontends.common.shapes import same_padding
@@ -19,7 +20,7 @@ def matmul(a: Value, b: Value) -> Value:
     return a @ b
 
 
-@onnx_op("Gemm")
+@onnx_op("Gemm", means=primitives.matmul)
 def gemm(a: Value, b: Value, c: Value | None, *, alpha: float, beta: float, transA: bool, transB: bool) -> Value:
     check(b.ndim == 2, f"B, {b.type}, should be a matrix.")
     out = _scaled((a.mT if transA and a.ndim > 1 else a) @ (b.T if transB else b), alpha)
@@ -36,7 +37,7 @@ def _scaled(x: Value, factor: float) -> Value:
     return x * factor if x.dtype.is_float or factor.is_integer() else x.astype(F64) * factor
 
 
-@onnx_op("Einsum")
+@onnx_op("Einsum", means=ops.contract)
 def einsum_(*operands: Value, equation: str) -> Value:
     return einsum(equation, operands)
 
@@ -102,7 +103,7 @@ def conv(
     return ops.conv(x, weight, bias, stride=strides or 1, padding=padding, dilation=dilations or 1, groups=group)
 
 
-@onnx_op("ConvTranspose")
+@onnx_op("ConvTranspose", means=ops.conv)
 def conv_transpose(
     x: Value,
     weight: Value,

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import primitives
 from decomp import ops
 from decomp.foreign.onnx_types import ELEMENT_TYPES
 from decomp.frontends.common.importer import importer
@@ -31,7 +32,7 @@ def dropout(
     return where(kept, x.astype(share.dtype) / (1 - share), 0).astype(x.dtype), kept
 
 
-@onnx_op("RandomUniform")
+@onnx_op("RandomUniform", means=primitives.uniform)
 def uniform(*, shape: Sizes, dtype: int, low: float, high: float) -> Value:
     return (low + (high - low) * random_uniform(shape, dtype_of(dtype))).astype(dtype_of(dtype))
 
@@ -41,7 +42,7 @@ def normal(*, shape: Sizes, dtype: int, mean: float, scale: float) -> Value:
     return (mean + scale * random_normal(shape, dtype_of(dtype))).astype(dtype_of(dtype))
 
 
-@onnx_op("RandomUniformLike")
+@onnx_op("RandomUniformLike", means=primitives.uniform)
 def uniform_like(x: Value, *, dtype: int = 0, low: float, high: float) -> Value:
     return uniform(shape=x.shape, dtype=dtype or ELEMENT_TYPES[x.dtype], low=low, high=high)
 

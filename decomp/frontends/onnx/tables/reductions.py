@@ -28,20 +28,6 @@ def _extreme(reduce: Reduction, x: Value, axis: tuple[int, ...], keepdim: bool) 
     return reduce(pad(x, [0] * x.ndim, list(map(simplified, filler)), opposite), axis=axis, keepdim=keepdim)
 
 
-_REDUCTIONS: dict[str, Reduction] = {
-    "ReduceSum": ops.sum,
-    "ReduceProd": ops.prod,
-    "ReduceMax": partial(_extreme, ops.amax),
-    "ReduceMin": partial(_extreme, ops.amin),
-    "ReduceMean": partial(_in_floats, ops.mean),
-    "ReduceL2": partial(_in_floats, ops.vector_norm),
-    "ReduceLogSumExp": partial(_in_floats, ops.logsumexp),
-    "ReduceL1": lambda x, **over: ops.sum(abs(x), **over),
-    "ReduceSumSquare": lambda x, **over: ops.sum(x * x, **over),
-    "ReduceLogSum": partial(_in_floats, lambda x, **over: log(ops.sum(x, **over))),
-}
-
-
 def _reduction(reduce: Reduction) -> Reduction:
     def entry(x: Value, axes: Ints = (), *, keepdims: bool, noop_with_empty_axes: bool = False) -> Value:
         reduced = normalize_axes(axes if axes or noop_with_empty_axes else None, x.ndim)
@@ -50,8 +36,16 @@ def _reduction(reduce: Reduction) -> Reduction:
     return entry
 
 
-for _name, _reduce in _REDUCTIONS.items():
-    onnx_op(_name)(_reduction(_reduce))
+onnx_op("ReduceSum", means=ops.sum)(_reduction(ops.sum))
+onnx_op("ReduceProd", means=ops.prod)(_reduction(ops.prod))
+onnx_op("ReduceMax", means=ops.amax)(_reduction(partial(_extreme, ops.amax)))
+onnx_op("ReduceMin", means=ops.amin)(_reduction(partial(_extreme, ops.amin)))
+onnx_op("ReduceMean", means=ops.mean)(_reduction(partial(_in_floats, ops.mean)))
+onnx_op("ReduceL2", means=ops.vector_norm)(_reduction(partial(_in_floats, ops.vector_norm)))
+onnx_op("ReduceLogSumExp", means=ops.logsumexp)(_reduction(partial(_in_floats, ops.logsumexp)))
+onnx_op("ReduceL1")(_reduction(lambda x, **over: ops.sum(abs(x), **over)))
+onnx_op("ReduceSumSquare")(_reduction(lambda x, **over: ops.sum(x * x, **over)))
+onnx_op("ReduceLogSum")(_reduction(partial(_in_floats, lambda x, **over: log(ops.sum(x, **over)))))
 
 
 @onnx_op("ArgMax")
@@ -64,17 +58,17 @@ def argmin(x: Value, *, axis: int, keepdims: bool, select_last_index: bool = Fal
     return ops.argmin(x, axis=axis, keepdim=keepdims, last=select_last_index)
 
 
-@onnx_op("GlobalAveragePool")
+@onnx_op("GlobalAveragePool", means=ops.mean)
 def global_average_pool(x: Value) -> Value:
     return ops.mean(x, axis=range(2, x.ndim), keepdim=True)
 
 
-@onnx_op("GlobalMaxPool")
+@onnx_op("GlobalMaxPool", means=ops.amax)
 def global_max_pool(x: Value) -> Value:
     return ops.amax(x, axis=range(2, x.ndim), keepdim=True)
 
 
-@onnx_op("GlobalLpPool")
+@onnx_op("GlobalLpPool", means=ops.vector_norm)
 def global_lp_pool(x: Value, *, p: int) -> Value:
     return ops.vector_norm(x, p=p, axis=range(2, x.ndim), keepdim=True)
 
@@ -112,7 +106,7 @@ def lp_normalization(x: Value, *, p: int, axis: int) -> Value:
     return where(norm == 0, 0, x / where(norm == 0, 1, norm))
 
 
-@onnx_op("BatchNormalization")
+@onnx_op("BatchNormalization", means=ops.batch_norm)
 def batch_norm(
     x: Value,
     weight: Value,
@@ -135,7 +129,7 @@ def batch_norm(
     return (out, *running) if training_mode else (out,)
 
 
-@onnx_op("InstanceNormalization")
+@onnx_op("InstanceNormalization", means=ops.instance_norm)
 def instance_norm(x: Value, weight: Value, bias: Value, *, epsilon: float) -> Value:
     return ops.instance_norm(x, weight, bias, eps=epsilon)[0]
 
@@ -148,7 +142,7 @@ def _scaled_by_rows(x: Value, axis: int, *factors: Value | None) -> tuple[range,
     return axes, [None if each is None else broadcast(each.reshape(each.shape[-len(rows) :]), rows) for each in factors]
 
 
-@onnx_op("LayerNormalization")
+@onnx_op("LayerNormalization", means=ops.layer_norm)
 def layer_norm(
     x: Value, weight: Value, bias: Value | None, *, axis: int, epsilon: float, stash_type: int
 ) -> tuple[Value, ...]:
@@ -157,13 +151,13 @@ def layer_norm(
     return out, mean.astype(dtype_of(stash_type)), rstd.astype(dtype_of(stash_type))
 
 
-@onnx_op("RMSNormalization")
+@onnx_op("RMSNormalization", means=ops.rms_norm)
 def rms_norm(x: Value, weight: Value, *, axis: int, epsilon: float, stash_type: int) -> Value:
     axes, factors = _scaled_by_rows(x, axis, weight)
     return ops.rms_norm(x, *factors, axis=axes, eps=epsilon)[0].astype(weight.dtype)
 
 
-@onnx_op("NegativeLogLikelihoodLoss")
+@onnx_op("NegativeLogLikelihoodLoss", means=ops.nll_loss)
 def nll_loss(x: Value, target: Value, weight: Value | None, *, reduction: str, ignore_index: int = -(2**31)) -> Value:
     results = ops.nll_loss(x, target.astype(I64), weight, reduction=reduction, ignore_index=ignore_index)
     loss: Value = as_results(results)[0]

@@ -14,7 +14,7 @@ from shape_infer import Size, normalize_axis
 _Targets = dict[int, tuple[Size, float | None]]
 
 
-@onnx_op("Resize")
+@onnx_op("Resize", means=ops.interpolate)
 def resize(
     x: Value,
     roi: Value | None,
@@ -49,7 +49,7 @@ def resize(
     )  # fmt: skip
 
 
-@onnx_op("Upsample")
+@onnx_op("Upsample", means=ops.interpolate)
 def upsample(x: Value, scales: Floats, *, mode: str) -> Value:
     check(len(scales) == x.ndim, f"It needs a scale for each axis of {x.type}.")
     supported(mode != "nearest" or min(scales) >= 1, "Shrinking to the nearest element, before opset 11,")

@@ -57,7 +57,7 @@ def reshape_(x: Value, shape: Sizes, *, allowzero: bool = False) -> Value:
     return reshape(x, shape) if allowzero else shapes.reshape_keeping_zeros(x, shape)
 
 
-@onnx_op("Flatten")
+@onnx_op("Flatten", means=reshape)
 def flatten(x: Value, *, axis: int) -> Value:
     check(abs(axis) <= x.ndim, f"Axis {axis} is out of range for {x.type}.")
     return x.reshape(product(x.shape[:axis]), product(x.shape[axis:]))
@@ -84,7 +84,7 @@ def transpose_(x: Value, *, perm: Ints | None = None) -> Value:
     return x.T if perm is None else transpose(x, perm)
 
 
-@onnx_op("Expand")
+@onnx_op("Expand", means=broadcast)
 def expand(x: Value, shape: Sizes) -> Value:
     return broadcast(x, broadcast_shapes(x.shape, shape))
 
@@ -124,7 +124,7 @@ def _start(start: Size, step: int, extent: Size) -> Size:
     return simplified(maximum(start + extent, 0)) if step < 0 and isinstance(start, int) and start < -1 else start
 
 
-@onnx_op("Trilu")
+@onnx_op("Trilu", means=[ops.tril, ops.triu])
 def trilu(x: Value, k: Value | None, *, upper: bool) -> Value:
     settled = np.zeros((), np.int64) if k is None else importer().peek(k)
     if settled is not None:

@@ -32,7 +32,7 @@ def hardsigmoid(x: Value, *, slope: float, offset: float) -> Value:
     return ops.hardsigmoid(x, slope=slope, offset=offset)
 
 
-@paddle_op("hardsigmoid_grad")
+@paddle_op("hardsigmoid_grad", means=ops.hardtanh_grad)
 def hardsigmoid_grad(out: Value, g: Value, *, slope: float, offset: float) -> Value:
     return ops.hardtanh_grad(out, g * slope, low=0, high=1)
 
@@ -47,7 +47,7 @@ def hardtanh(x: Value, *, t_min: float, t_max: float) -> Value:
     return ops.hardtanh(x, low=t_min, high=t_max)
 
 
-@paddle_op("hardshrink", grad="x g")
+@paddle_op("hardshrink", means=[], grad="x g")
 def hardshrink(x: Value, *, threshold: float) -> Value:
     """Unlike PyTorch's, it keeps an element that is right on the threshold."""
     return where(abs(x) < threshold, 0, x)
@@ -58,7 +58,7 @@ def softshrink(x: Value, *, threshold: float) -> Value:
     return ops.softshrink(x, limit=threshold)
 
 
-@paddle_op("thresholded_relu", grad="x g")
+@paddle_op("thresholded_relu", means=ops.threshold, grad="x g")
 def thresholded_relu(x: Value, *, threshold: float, value: float = 0) -> Value:
     return ops.threshold(x, limit=threshold, value=value)
 
@@ -69,7 +69,7 @@ def gelu(x: Value, *, approximate: bool) -> Value:
 
 
 @paddle_op("silu", grad="x _ g")
-@paddle_op("swish", grad="x g")
+@paddle_op("swish", means=ops.silu, grad="x g")
 def silu(x: Value) -> Value:
     return ops.silu(x)
 
@@ -81,7 +81,7 @@ def swiglu(x: Value, y: Value | None) -> Value:
     return ops.silu(x) * y
 
 
-@paddle_op("mish", grad="x g")
+@paddle_op("mish", means=[], grad="x g")
 def mish(x: Value, **threshold: float) -> Value:
     """Its attribute is called `lambda`."""
     return x * tanh(ops.softplus(x, threshold=threshold["lambda"]))
@@ -92,12 +92,12 @@ def elu(x: Value, *, alpha: float) -> Value:
     return ops.elu(x, alpha=alpha)
 
 
-@paddle_op("celu", grad="x g")
+@paddle_op("celu", means=ops.elu, grad="x g")
 def celu(x: Value, *, alpha: float) -> Value:
     return ops.elu(x, alpha=alpha, input_scale=1 / alpha)
 
 
-@paddle_op("selu")
+@paddle_op("selu", means=ops.elu)
 def selu(x: Value, *, scale: float, alpha: float) -> Value:
     return ops.elu(x, alpha=alpha, scale=scale)
 

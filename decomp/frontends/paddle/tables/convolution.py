@@ -8,7 +8,7 @@ from primitives import Value
 from shape_infer import window_span
 
 
-@paddle_op("conv2d", "conv3d", "depthwise_conv2d", grad="x weight g")
+@paddle_op("conv2d", "conv3d", "depthwise_conv2d", means=ops.conv, grad="x weight g")
 def conv(
     x: Value,
     weight: Value,
@@ -26,8 +26,8 @@ def conv(
     return restore(ops.conv(x, weight, stride=strides, padding=padding, dilation=dilation, groups=groups))
 
 
-@paddle_op("conv2d_transpose", "depthwise_conv2d_transpose", grad="x weight g output_size")
-@paddle_op("conv3d_transpose", grad="x weight g")
+@paddle_op("conv2d_transpose", "depthwise_conv2d_transpose", means=ops.conv, grad="x weight g output_size")
+@paddle_op("conv3d_transpose", means=ops.conv, grad="x weight g")
 def conv_transpose(
     x: Value,
     weight: Value,

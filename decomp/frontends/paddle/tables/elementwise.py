@@ -14,6 +14,7 @@ from decomp.frontends.paddle.table import paddle_op
 from decomp.ops.formulas import isfinite, isinf
 from primitives import DType, Value, where
 from primitives.arrays import isnan, zeros_like
+from primitives.ir.op import Op
 
 Unary = Callable[[Value], Value]
 Binary = Callable[[Value, Value], Value]
@@ -78,14 +79,14 @@ for _name, _function in _UNARY.items():
     paddle_op(_name, grad="x g")(_unary(_function))
 for _name, (_function, _gradient) in _BY_RESULT.items():
     paddle_op(_name)(_unary(_function))
-    paddle_op(f"{_name}_grad")(_binary(_gradient))
+    paddle_op(f"{_name}_grad", means=_gradient if isinstance(_gradient, Op) else [])(_binary(_gradient))
 for _name, _function in (_STEPS | _TESTS).items():
     paddle_op(_name)(_unary(_function))
 for _name, _combine in _BINARY.items():
-    paddle_op(_name, grad="x y g")(_binary(_combine))
+    paddle_op(_name, means=_combine, grad="x y g")(_binary(_combine))
 for _name, _combine in _BINARY_STEPS.items():
     paddle_op(_name)(_binary(_combine))
-paddle_op("divide", grad="x y _ g")(_binary(divide))
+paddle_op("divide", means=p.div, grad="x y _ g")(_binary(divide))
 
 
 @paddle_op("sign")
@@ -131,7 +132,7 @@ def power(x: Value, *, y: float) -> Value:
     return x**y
 
 
-@paddle_op("clip", grad="x g min max")
+@paddle_op("clip", means=ops.clamp, grad="x g min max")
 def clip(x: Value, min: Any, max: Any) -> Value:
     return ops.clamp(x, _scalar(min, x.dtype), _scalar(max, x.dtype))
 
@@ -147,6 +148,6 @@ def where_(condition: Value, x: Value, y: Value) -> Value:
     return where(condition, x, y)
 
 
-@paddle_op("masked_fill", grad="x mask value g")
+@paddle_op("masked_fill", means=p.where, grad="x mask value g")
 def masked_fill(x: Value, mask: Value, value: Value) -> Value:
     return where_(mask, value, x)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import primitives
 from decomp import ops
 from decomp.frontends.common.indexing import padded
 from decomp.frontends.common.shapes import depth_to_space, space_to_depth
@@ -15,8 +16,10 @@ from primitives.checks import require
 from shape_infer import ceil_divide, lt
 
 
-@paddle_op("pool2d", grad="x _ g kernel_size")
-@paddle_op("pool3d", grad="x _ g")
+@paddle_op(
+    "pool2d", means=[ops.max_pool, ops.avg_pool, ops.adaptive_max_pool, ops.adaptive_avg_pool], grad="x _ g kernel_size"
+)
+@paddle_op("pool3d", means=[ops.max_pool, ops.avg_pool, ops.adaptive_max_pool, ops.adaptive_avg_pool], grad="x _ g")
 def pool(
     x: Value,
     kernel_size: Sizes,
@@ -50,7 +53,7 @@ def _windows(x: Value, taps: Sizes, strides: Ints, paddings: Ints, algorithm: st
     return dict(kernel_size=taps, stride=strides, padding=padding, ceil_mode=ceil_mode)
 
 
-@paddle_op("max_pool2d_with_index", "max_pool3d_with_index")
+@paddle_op("max_pool2d_with_index", "max_pool3d_with_index", means=[ops.max_pool, ops.adaptive_max_pool])
 def max_pool_with_index(
     x: Value,
     *,
@@ -75,7 +78,7 @@ def max_pool_with_index_grad(x: Value, index: Value, g: Value, **geometry: Any) 
     return route_to_winners(x, index, g, g.shape[2:])
 
 
-@paddle_op("unpool", grad="x index _ g output_size")
+@paddle_op("unpool", means=ops.max_unpool, grad="x index _ g output_size")
 def unpool(
     x: Value, index: Value, output_size: Sizes, *, ksize: Ints, strides: Ints, padding: Ints, data_format: str
 ) -> Value:
@@ -88,7 +91,9 @@ def pad(x: Value, pad_value: float = 0, *, paddings: Ints) -> Value:
     return padded(x, list(zip(paddings[::2], paddings[1::2])), "constant", pad_value)
 
 
-@paddle_op("pad3d", grad="x g paddings")
+@paddle_op(
+    "pad3d", means=[primitives.pad, ops.reflection_pad, ops.replication_pad, ops.circular_pad], grad="x g paddings"
+)
 def pad3d(x: Value, paddings: Sizes, *, mode: str, pad_value: float, data_format: str) -> Value:
     """The pairs of `paddings` start from the last spatial axis."""
     x, restore = channels_first(x, data_format)
@@ -129,12 +134,12 @@ def _patches(kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints)
     )
 
 
-@paddle_op("unfold", grad="x g")
+@paddle_op("unfold", means=ops.im2col, grad="x g")
 def unfold(x: Value, **geometry: Ints) -> Value:
     return ops.im2col(x, **_patches(**geometry))
 
 
-@paddle_op("fold", grad="x g")
+@paddle_op("fold", means=ops.col2im, grad="x g")
 def fold(x: Value, *, output_sizes: Ints, **geometry: Ints) -> Value:
     return ops.col2im(x, output_size=tuple(output_sizes), **_patches(**geometry))
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+import primitives
 from decomp import ops
 from decomp.frontends.common.indexing import coordinates, scanned
 from decomp.frontends.common.shapes import slice_axes, slice_bounds
@@ -27,7 +28,7 @@ def slice_(x: Value, starts: Sizes, ends: Sizes, *, axes: Ints, infer_flags: Int
     return squeeze(x, decrease_axis)
 
 
-@paddle_op("strided_slice", grad="x g starts ends strides")
+@paddle_op("strided_slice", means=primitives.slice, grad="x g starts ends strides")
 def strided_slice(x: Value, starts: Sizes, ends: Sizes, strides: Ints, *, axes: Ints) -> Value:
     return slice_axes(x, axes, starts, ends, strides)
 
@@ -41,7 +42,7 @@ def _assigned(x: Value, part: Value, axes: Ints, starts: Sizes, ends: Sizes, ste
     return ops.narrow_update(x, inner, axis=axes[0], start=start, length=length, step=steps[0])
 
 
-@paddle_op("set_value_with_tensor")
+@paddle_op("set_value_with_tensor", means=ops.narrow_update)
 def set_value_with_tensor(
     x: Value,
     values: Value,
@@ -61,7 +62,7 @@ def set_value_with_tensor(
     return _assigned(x, part.astype(x.dtype), axes, starts, ends, steps)
 
 
-@paddle_op("set_value")
+@paddle_op("set_value", means=ops.narrow_update)
 def set_value(
     x: Value, starts: Sizes, ends: Sizes, steps: Ints, *, shape: Ints, values: Any, **where_to: Ints
 ) -> Value:
@@ -77,24 +78,24 @@ def set_value_grad(
     return pull_back(lambda x, part: set_value_with_tensor(x, part, starts, ends, steps, **where_to), [g, values], g)
 
 
-@paddle_op("gather", grad="x index g axis")
+@paddle_op("gather", means=ops.index_select, grad="x index g axis")
 @paddle_op("index_select", grad="x index g")
 def index_select(x: Value, index: Value, axis: int) -> Value:
     index = index.reshape(index.size) if index.ndim == 2 else index
     return ops.index_select(x, wrap_negative(index, x.shape[normalize_axis(axis, x.ndim)]), axis=axis)
 
 
-@paddle_op("gather_nd", grad="x tuples g")
+@paddle_op("gather_nd", means=ops.index, grad="x tuples g")
 def gather_nd(x: Value, tuples: Value) -> Value:
     return ops.index(x, *coordinates(tuples))
 
 
-@paddle_op("take_along_axis", "index_sample", grad="x index g")
+@paddle_op("take_along_axis", "index_sample", means=gather, grad="x index g")
 def take_along_axis(x: Value, index: Value, *, axis: int = 1) -> Value:
     return gather(x, wrap_negative(index, x.shape[normalize_axis(axis, x.ndim)]), axis)
 
 
-@paddle_op("put_along_axis", grad="x index values _ g")
+@paddle_op("put_along_axis", means=[ops.scatter, ops.scatter_reduce], grad="x index values _ g")
 def put_along_axis(x: Value, index: Value, values: Value, *, axis: int, reduce: str, include_self: bool) -> Value:
     index = wrap_negative(index, x.shape[normalize_axis(axis, x.ndim)])
     if reduce == "assign":
@@ -105,7 +106,7 @@ def put_along_axis(x: Value, index: Value, values: Value, *, axis: int, reduce: 
     )
 
 
-@paddle_op("scatter")
+@paddle_op("scatter", means=ops.index_put)
 def scatter(x: Value, index: Value, updates: Value, *, overwrite: bool) -> Value:
     index = index.reshape(updates.shape[: updates.ndim - x.ndim + 1])
     if overwrite:
@@ -164,7 +165,7 @@ def topk(x: Value, k: Size, *, axis: int, largest: bool, sorted: bool) -> tuple[
     return ops.topk(x, k=k, axis=axis, largest=largest)
 
 
-@paddle_op("argsort", grad="_ x g")
+@paddle_op("argsort", means=ops.sort, grad="_ x g")
 def argsort(x: Value, *, axis: int, descending: bool, stable: bool = False) -> tuple[Value, Value]:
     return ops.sort(x, axis=axis, descending=descending)
 

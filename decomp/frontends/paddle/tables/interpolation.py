@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from decomp import ops
@@ -13,11 +14,10 @@ from primitives.checks import check, known, per_axis, require
 from shape_infer import Size, eq, floor_scale, ne
 
 _MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
-_GRADIENT_OPERANDS = "x out_size size_tensor scale_tensor g"
 
 
-@paddle_op(*(f"{method}_interp" for method in _MODES), grad=_GRADIENT_OPERANDS)
 def interpolate(
+    antialias: bool,
     x: Value,
     out_size: Sizes = (),
     size_tensor: Sizes = (),
@@ -35,44 +35,24 @@ def interpolate(
     x, restore = channels_first(x, data_format)
     rank, mode = x.ndim - 2, choose(_MODES, interp_method, "interp_method")
     size, scales = _target(x, out_size, size_tensor, scale_tensor or scale, (out_d, out_h, out_w))
+    shortcut = _shortcut(scales)
     coordinates = None
-    if mode == "linear" and not align_corners:
+    if mode == "linear" and not (align_corners or antialias):
         if align_mode == 1:
             coordinates = "asymmetric"
         elif rank == 2 and not all(known(ne(each, 1)) for each in size):
             coordinates = "pytorch_half_pixel"  # only the bilinear kernel puts a single output at the corner
-    shortcut = _shortcut(scales)
-    if mode == "cubic" and not align_corners:
+    if mode == "cubic" and not (align_corners or antialias):
         scales = [_cubic_scale(*each) for each in zip(x.shape[2:], size, scales or [None] * rank)]
-    out = ops.interpolate(
-        x, size=size, scales=scales, mode=mode, align_corners=align_corners, coordinates=coordinates, shortcut=shortcut
+    sampling: dict[str, Any] = dict(
+        align_corners=align_corners, antialias=antialias, coordinates=coordinates, shortcut=shortcut
     )
-    return restore(out)
+    return restore(ops.interpolate(x, size=size, scales=scales, mode=mode, **sampling))
 
 
-@paddle_op("interp_antialias", grad=_GRADIENT_OPERANDS)
-def interpolate_smoothly(
-    x: Value,
-    out_size: Sizes = (),
-    size_tensor: Sizes = (),
-    scale_tensor: Floats = (),
-    *,
-    data_format: str,
-    out_d: int = -1,
-    out_h: int = -1,
-    out_w: int = -1,
-    scale: Floats = (),
-    interp_method: str,
-    align_corners: bool,
-    align_mode: int,
-) -> Value:
-    x, restore = channels_first(x, data_format)
-    size, scales = _target(x, out_size, size_tensor, scale_tensor or scale, (out_d, out_h, out_w))
-    mode = choose(_MODES, interp_method, "interp_method")
-    out = ops.interpolate(
-        x, size=size, scales=scales, mode=mode, align_corners=align_corners, antialias=True, shortcut=_shortcut(scales)
-    )
-    return restore(out)
+_resizing_op = partial(paddle_op, means=ops.interpolate, grad="x out_size size_tensor scale_tensor g")
+_resizing_op(*(f"{method}_interp" for method in _MODES))(partial(interpolate, False))
+_resizing_op("interp_antialias")(partial(interpolate, True))
 
 
 def _target(
@@ -89,7 +69,9 @@ def _target(
 
 def _shortcut(scales: Floats | None) -> str | None:
     """A kernel copies an image that keeps all its sizes, whatever the scales. Otherwise it resamples every axis."""
-    return None if scales is None else "image" if all(math.floor(each) == 1 for each in scales) else "never"
+    if scales is None:
+        return None
+    return "image" if all(math.floor(each) == 1 for each in scales) else "never"
 
 
 def _cubic_scale(extent: Size, count: Size, scale: float | None) -> float | None:

@@ -63,12 +63,14 @@ def nll_loss(x: Value, label: Value, weight: Value | None, *, ignore_index: int,
     return loss
 
 
-@paddle_op("bce_loss", grad="x label g")
+@paddle_op("bce_loss", means=ops.binary_cross_entropy, grad="x label g")
 def binary_cross_entropy(x: Value, label: Value) -> Value:
     return ops.binary_cross_entropy(x, label, reduction="none")
 
 
-@paddle_op("sigmoid_cross_entropy_with_logits", grad="x label positive_weight g")
+@paddle_op(
+    "sigmoid_cross_entropy_with_logits", means=ops.binary_cross_entropy_with_logits, grad="x label positive_weight g"
+)
 def binary_cross_entropy_with_logits(
     x: Value, label: Value, positive_weight: Value | None, *, normalize: bool, ignore_index: int
 ) -> Value:

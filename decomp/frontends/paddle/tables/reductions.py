@@ -31,12 +31,12 @@ def _extreme_grad(gradient: Reduction) -> Reduction:
     return entry
 
 
-paddle_op("amax", "max")(_reduction(ops.amax))
-paddle_op("amin", "min")(_reduction(ops.amin))
-paddle_op("amax_grad", "max_grad")(_extreme_grad(ops.amax_grad))
-paddle_op("amin_grad", "min_grad")(_extreme_grad(ops.amin_grad))
+paddle_op("amax", "max", means=ops.amax)(_reduction(ops.amax))
+paddle_op("amin", "min", means=ops.amin)(_reduction(ops.amin))
+paddle_op("amax_grad", "max_grad", means=ops.amax_grad)(_extreme_grad(ops.amax_grad))
+paddle_op("amin_grad", "min_grad", means=ops.amin_grad)(_extreme_grad(ops.amin_grad))
 paddle_op("mean", grad="x g axis")(_reduction(ops.mean))
-paddle_op("mean_all", grad="x g")(_reduction(ops.mean))
+paddle_op("mean_all", means=ops.mean, grad="x g")(_reduction(ops.mean))
 paddle_op("prod", grad="x _ g axis")(_reduction(ops.prod))
 paddle_op("logsumexp", grad="x _ g")(_reduction(ops.logsumexp))
 paddle_op("all")(_reduction(ops.all))
@@ -71,12 +71,12 @@ def variance(x: Value, *, axis: Ints, keepdim: bool, unbiased: bool, correction:
     return ops.var(x, axis=axis or None, correction=correction, keepdim=keepdim)
 
 
-@paddle_op("p_norm", grad="x _ g")
+@paddle_op("p_norm", means=ops.vector_norm, grad="x _ g")
 def p_norm(x: Value, *, porder: float, axis: int, epsilon: Any, keepdim: bool, asvector: bool) -> Value:
     return ops.vector_norm(x, p=porder, axis=None if asvector else axis, keepdim=keepdim)
 
 
-@paddle_op("frobenius_norm", grad="x _ g axis")
+@paddle_op("frobenius_norm", means=ops.vector_norm, grad="x _ g axis")
 def frobenius_norm(x: Value, axis: Ints, *, keep_dim: bool, reduce_all: bool) -> Value:
     return ops.vector_norm(x, axis=_axes(axis, reduce_all), keepdim=keep_dim)
 

@@ -115,7 +115,7 @@ def reshape_(x: Value, shape: Sizes) -> Value:
     return shapes.reshape_keeping_zeros(x, shape)
 
 
-@paddle_op("flatten")
+@paddle_op("flatten", means=reshape)
 def flatten(x: Value, *, start_axis: int, stop_axis: int) -> Value:
     first, last = (normalize_axis(axis, x.ndim or 1) for axis in (start_axis, stop_axis))
     return x.reshape(*x.shape[:first], product(x.shape[first : last + 1]), *x.shape[last + 1 :])
@@ -155,12 +155,12 @@ def transpose_grad(g: Value, *, perm: Ints) -> Value:
     return transpose(g, np.argsort([normalize_axis(axis, g.ndim) for axis in perm]).tolist())
 
 
-@paddle_op("expand", grad="x g shape")
+@paddle_op("expand", means=broadcast, grad="x g shape")
 def expand(x: Value, shape: Sizes) -> Value:
     return broadcast(x, [x.shape[axis] if size == -1 else size for axis, size in enumerate(shape, -len(shape))])
 
 
-@paddle_op("expand_as")
+@paddle_op("expand_as", means=broadcast)
 def expand_as(x: Value, y: Value | None, *, target_shape: Ints) -> Value:
     return expand(x, target_shape if y is None else y.shape)
 

@@ -36,7 +36,7 @@ aten("softshrink")(lambda x, limit: ops.softshrink(x, limit=limit))
 aten("softplus")(lambda x, beta, threshold: ops.softplus(x, beta=beta, threshold=threshold))
 aten("logit", promote=1, widen=False)(lambda x, eps: ops.logit(x, eps=_margin(eps)))
 aten("elu")(lambda x, alpha, scale, input_scale: ops.elu(x, alpha=alpha, scale=scale, input_scale=input_scale))
-aten("celu")(lambda x, alpha: ops.elu(x, alpha=alpha, input_scale=1 / alpha))
+aten("celu", means=ops.elu)(lambda x, alpha: ops.elu(x, alpha=alpha, input_scale=1 / alpha))
 aten("gelu")(lambda x, *, approximate: ops.gelu(x, approximate=approximate))
 aten("glu")(lambda x, axis: ops.glu(x, axis=axis))
 
@@ -61,7 +61,7 @@ def _margin(eps: float | None) -> float | None:
     return None if eps is None or eps < 0 else eps
 
 
-@aten("threshold_backward")
+@aten("threshold_backward", means=[ops.threshold_grad, ops.relu_grad])
 def threshold_backward(grad: Value, x: Value, limit: float) -> Value:
     return ops.threshold_grad(*_alike(x, grad), limit=limit) if limit else ops.relu_grad(*_alike(x, grad))
 
@@ -78,7 +78,7 @@ def elu_backward(grad: Value, alpha: float, scale: float, input_scale: float, is
     return ops.elu_grad(x, out, grad, alpha=alpha, scale=scale, input_scale=input_scale)
 
 
-@aten("_prelu_kernel")
+@aten("_prelu_kernel", means=ops.prelu)
 def prelu(x: Value, weight: Value) -> Value:
     return ops.prelu(*_with_equal_ranks(x, weight))
 
@@ -89,7 +89,7 @@ def _with_equal_ranks(x: Value, weight: Value) -> tuple[Value, Value]:
     return x, weight.reshape(*[1] * (x.ndim - weight.ndim), *weight.shape)
 
 
-@aten("_prelu_kernel_backward")
+@aten("_prelu_kernel_backward", means=ops.prelu_grad)
 def prelu_backward(grad: Value, x: Value, weight: Value) -> tuple[Value, Value]:
     """The kernel leaves the weight's gradient unsummed, as if each element had its own slope."""
     return ops.prelu_grad(*_alike(x, weight, grad))
@@ -114,7 +114,9 @@ def prelu_with_a_whole_gradient(recorder: Recorder, original: Any, x: Tensor, we
 
 
 aten("_softmax", promote=1, widen=False)(lambda x, axis, to_f32: ops.softmax(x, axis=axis))
-aten("_safe_softmax", promote=1, widen=False)(lambda x, axis, dtype: ops.softmax(x, axis=axis, safe=True))
+aten("_safe_softmax", means=ops.softmax, promote=1, widen=False)(
+    lambda x, axis, dtype: ops.softmax(x, axis=axis, safe=True)
+)
 aten("_log_softmax", promote=1, widen=False)(lambda x, axis, to_f32: ops.log_softmax(x, axis=axis))
 aten("_softmax_backward_data")(lambda grad, out, axis, dtype: ops.softmax_grad(out, grad, axis=axis))
 aten("_log_softmax_backward_data")(lambda grad, out, axis, dtype: ops.log_softmax_grad(out, grad, axis=axis))

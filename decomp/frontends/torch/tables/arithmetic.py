@@ -79,7 +79,7 @@ aten("ceil")(lambda x: ops.ceil(x))
 aten("trunc")(lambda x: ops.trunc(x))
 aten("round")(lambda x: ops.round(x))
 aten("frac")(lambda x: x - ops.trunc(x))
-aten("sign", "sgn")(lambda x: ops.sign(x))
+aten("sign", "sgn", means=ops.sign)(lambda x: ops.sign(x))
 
 
 @aten("round.decimals", promote=1)
@@ -106,7 +106,9 @@ def lerp(start: Value, end: Value, weight: Value) -> Value:
     return where(abs(weight) < 0.5, start + weight * (end - start), end - (1 - weight) * (end - start))
 
 
-for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+aten("eq.Tensor", "eq.Scalar", means=p.equal, promote=2)(operator.eq)
+aten("lt.Tensor", "lt.Scalar", means=p.less, promote=2)(operator.lt)
+for _name in ("ne", "le", "gt", "ge"):
     aten(f"{_name}.Tensor", f"{_name}.Scalar", promote=2)(getattr(operator, _name))
 
 aten("isnan")(lambda x: isnan(x))
@@ -136,13 +138,13 @@ aten("minimum", promote=2, widen=False)(lambda x, y: ops.minimum(x, y))
 aten("fmax", promote=2, widen=False)(lambda x, y: where((x >= y) | isnan(y), x, y))
 aten("fmin", promote=2, widen=False)(lambda x, y: where((x <= y) | isnan(y), x, y))
 aten("clamp", "clamp.Tensor", promote=3, widen=False)(lambda x, low, high: ops.clamp(x, low, high))
-aten("clamp_min", "clamp_min.Tensor", promote=2, widen=False)(lambda x, low: ops.clamp(x, low))
-aten("clamp_max", "clamp_max.Tensor", promote=2, widen=False)(lambda x, high: ops.clamp(x, None, high))
+aten("clamp_min", "clamp_min.Tensor", means=ops.clamp, promote=2, widen=False)(lambda x, low: ops.clamp(x, low))
+aten("clamp_max", "clamp_max.Tensor", means=ops.clamp, promote=2, widen=False)(lambda x, high: ops.clamp(x, None, high))
 aten("heaviside", promote=2, widen=False)(lambda x, at_zero: where(x == 0, at_zero, (x > 0).astype(x.dtype)))
 aten("where.self", promote=[1, 2], widen=False)(lambda condition, x, y: where(condition.astype(DType.BOOL), x, y))
 
 
-@aten("masked_fill.Scalar", "masked_fill.Tensor", promote=[0, 2], widen=False)
+@aten("masked_fill.Scalar", "masked_fill.Tensor", means=p.where, promote=[0, 2], widen=False)
 def masked_fill(x: Value, mask: Value, value: Value) -> Value:
     return where(mask, value, x)
 

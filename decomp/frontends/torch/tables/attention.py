@@ -15,7 +15,7 @@ def _with_static_scale(query: Value, scale: Value | float | None) -> tuple[Value
     return query, scale
 
 
-@aten("_scaled_dot_product_flash_attention_for_cpu")
+@aten("_scaled_dot_product_flash_attention_for_cpu", means=ops.attention)
 def attention(
     query: Value, key: Value, value: Value, dropout: float, causal: bool, *, attn_mask: Value | None, scale: Any
 ) -> tuple[Value, Value]:
@@ -25,7 +25,7 @@ def attention(
     return out, where(log_totals == log_totals.dtype.lowest, 0, log_totals)
 
 
-@aten("_scaled_dot_product_flash_attention_for_cpu_backward")
+@aten("_scaled_dot_product_flash_attention_for_cpu_backward", means=ops.attention_grad)
 def attention_backward(
     grad: Value, query: Value, key: Value, value: Value, out: Value, log_totals: Value, dropout: float, causal: bool,
     *, attn_mask: Value | None, scale: Any,

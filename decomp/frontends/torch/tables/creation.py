@@ -68,12 +68,12 @@ def eye(rows: Size, columns: Size | None = None, *, result_dtype: DType) -> Valu
     return (positions(shape, 0) == positions(shape, 1)).astype(result_dtype)
 
 
-@aten("arange")
+@aten("arange", means=p.iota)
 def arange_to(stop: Any, *, result_dtype: DType) -> Value:
     return arange(0, stop, result_dtype=result_dtype)
 
 
-@aten("arange.start", "arange.start_step")
+@aten("arange.start", "arange.start_step", means=p.iota)
 def arange(start: Any, stop: Any, step: Any = 1, *, result_dtype: DType) -> Value:
     count = _steps_between(start, stop, step)
     is_whole = not any(isinstance(number, float) and not number.is_integer() for number in (start, step))

@@ -46,7 +46,7 @@ def embedding(weight: Value, indices: Value, padding_idx: Size, by_frequency: bo
     return ops.embedding(weight, indices, padding_idx=_padding(padding_idx), scale_grad_by_freq=by_frequency)
 
 
-@aten("embedding_dense_backward")
+@aten("embedding_dense_backward", means=ops.embedding_grad)
 def embedding_backward(grad: Value, indices: Value, rows: Size, padding_idx: Size, by_frequency: bool) -> Value:
     padding = _padding(padding_idx)
     return ops.embedding_grad(indices, grad, num_weights=rows, padding_idx=padding, scale_grad_by_freq=by_frequency)
@@ -59,7 +59,7 @@ def embedding_renorm(weight: Value, indices: Value, max_norm: float, order: floa
     return ops.index_put(weight, p.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows), indices)
 
 
-@aten("_embedding_bag", "_embedding_bag_forward_only")
+@aten("_embedding_bag", "_embedding_bag_forward_only", means=ops.embedding_bag)
 def embedding_bag(
     weight: Value,
     indices: Value,
@@ -108,7 +108,7 @@ def embedding_bag_backward(
     return ops.embedding_bag_grad(indices, offsets, grad, weights, winners, num_weights=rows, **attrs)
 
 
-@aten("_embedding_bag_dense_backward")
+@aten("_embedding_bag_dense_backward", means=ops.embedding_bag_grad)
 def embedding_bag_dense_backward(
     grad: Value, indices: Value, bags: Value, sizes: Value, max_indices: Value, *settings: Any
 ) -> Value:
@@ -119,7 +119,7 @@ def embedding_bag_dense_backward(
     )
 
 
-@aten("_embedding_bag_per_sample_weights_backward")
+@aten("_embedding_bag_per_sample_weights_backward", means=ops.embedding_bag_weights_grad)
 def embedding_bag_weights_backward(
     grad: Value, weight: Value, indices: Value, offsets: Value, bags: Value | None, mode: int, padding_idx: Size
 ) -> Value:

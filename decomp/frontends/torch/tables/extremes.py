@@ -24,7 +24,7 @@ def amin(x: Value, axes: tuple[int, ...], keepdim: bool) -> Value:
     return ops.amin(x, axis=axes or None, keepdim=keepdim)
 
 
-@aten("aminmax", at_least_1d=True)
+@aten("aminmax", means=[ops.amin, ops.amax], at_least_1d=True)
 def aminmax(x: Value, *, dim: int | None, keepdim: bool) -> tuple[Value, Value]:
     return ops.amin(x, axis=dim, keepdim=keepdim), ops.amax(x, axis=dim, keepdim=keepdim)
 

@@ -34,10 +34,10 @@ aten("frexp.Tensor")(ops.frexp)
 aten("lgamma", promote=1)(ops.lgamma)
 aten("digamma", promote=1)(ops.polygamma)
 aten("polygamma", promote=[1])(lambda order, x: ops.polygamma(x, order=order))
-aten("i0", "special_modified_bessel_i0", promote=1)(lambda x: ops.bessel_i(x, order=0))
-aten("special_i1", "special_modified_bessel_i1", promote=1)(lambda x: ops.bessel_i(x, order=1))
-aten("special_i0e", promote=1)(lambda x: ops.bessel_i(x, order=0, scaled=True))
-aten("special_i1e", promote=1)(lambda x: ops.bessel_i(x, order=1, scaled=True))
+aten("i0", "special_modified_bessel_i0", means=ops.bessel_i, promote=1)(lambda x: ops.bessel_i(x, order=0))
+aten("special_i1", "special_modified_bessel_i1", means=ops.bessel_i, promote=1)(lambda x: ops.bessel_i(x, order=1))
+aten("special_i0e", means=ops.bessel_i, promote=1)(lambda x: ops.bessel_i(x, order=0, scaled=True))
+aten("special_i1e", means=ops.bessel_i, promote=1)(lambda x: ops.bessel_i(x, order=1, scaled=True))
 
 
 def _logarithm(x: Value, base: int) -> Value:

@@ -113,7 +113,7 @@ def index_copy(x: Value, axis: int, index: Value, source: Value) -> Value:
     return ops.index_copy(x, index, source, axis=axis)
 
 
-@aten("index_fill.int_Scalar", "index_fill.int_Tensor", promote=[3], widen=False, at_least_1d=True)
+@aten("index_fill.int_Scalar", "index_fill.int_Tensor", means=ops.index_put, promote=[3], widen=False, at_least_1d=True)
 def index_fill(x: Value, axis: int, index: Value, value: Value) -> Value:
     return ops.index_put(x, value, index, axes=[axis])
 
@@ -131,7 +131,7 @@ def _in_place_if_asked(original: Any, x: Tensor, result: Tensor) -> Tensor:
     return x.copy_(result) if original.__name__.endswith("_") else result
 
 
-@aten("index_reduce", at_least_1d=True)
+@aten("index_reduce", means=ops.scatter_reduce, at_least_1d=True)
 def index_reduce(x: Value, axis: int, index: Value, source: Value, reduce: str, *, include_self: bool) -> Value:
     places = spread_index(index, x, axis)
     return ops.scatter_reduce(x, places, source, axis=axis, reduce=reduction_name(reduce), include_self=include_self)
@@ -142,7 +142,7 @@ def take(x: Value, index: Value) -> Value:
     return ops.index(x.reshape(x.size), index)
 
 
-@aten("put")
+@aten("put", means=ops.index_put)
 def put(x: Value, index: Value, source: Value, accumulate: bool) -> Value:
     return ops.index_put(x.reshape(x.size), source.reshape(index.shape), index, accumulate=accumulate).reshape(x.shape)
 
@@ -161,13 +161,13 @@ def _by_axis(x: Value, indices: Indices) -> dict[int, Value]:
     return {axis: position for axis, position in enumerate(positions) if position is not None}
 
 
-@aten("index.Tensor", "_unsafe_index.Tensor")
+@aten("index.Tensor", "_unsafe_index.Tensor", means=ops.index)
 def index(x: Value, indices: Indices) -> Value:
     by_axis = _by_axis(x, indices)
     return ops.index(x, *by_axis.values(), axes=tuple(by_axis))
 
 
-@aten("index_put", "_unsafe_index_put", "_index_put_impl", promote=[2], widen=False)
+@aten("index_put", "_unsafe_index_put", "_index_put_impl", means=ops.index_put, promote=[2], widen=False)
 def index_put(x: Value, indices: Indices, values: Value, accumulate: bool, unsafe: bool = False) -> Value:
     by_axis = _by_axis(x, indices)
     return ops.index_put(x, values, *by_axis.values(), axes=tuple(by_axis), accumulate=accumulate)

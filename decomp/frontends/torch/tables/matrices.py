@@ -15,12 +15,12 @@ from shape_infer import Shape
 Steps = tuple[int, ...]
 
 
-@aten("mm", "mv", "dot", "vdot")
+@aten("mm", "mv", "dot", "vdot", means=p.matmul)
 def product(a: Value, b: Value) -> Value:
     return a @ b
 
 
-@aten("bmm")
+@aten("bmm", means=p.matmul)
 def batched_product(a: Value, b: Value) -> Value:
     expect_shape(b, (a.shape[0], *b.shape[1:]), "The second batch of matrices")
     return a @ b
@@ -35,17 +35,17 @@ def _scaled_sum(bias: Value, term: Value, beta: Any, alpha: Any) -> Value:
     return scaled + p.broadcast(bias if static_beta == 1 else bias * beta, term.shape)
 
 
-@aten("addmm", "addmv", promote=3)
+@aten("addmm", "addmv", means=p.matmul, promote=3)
 def addmm(bias: Value, a: Value, b: Value, *, beta: Any, alpha: Any) -> Value:
     return _scaled_sum(bias, a @ b, beta, alpha)
 
 
-@aten("baddbmm", promote=3)
+@aten("baddbmm", means=p.matmul, promote=3)
 def baddbmm(bias: Value, a: Value, b: Value, *, beta: Any, alpha: Any) -> Value:
     return _scaled_sum(bias, batched_product(a, b), beta, alpha)
 
 
-@aten("addbmm", promote=3)
+@aten("addbmm", means=p.matmul, promote=3)
 def addbmm(bias: Value, a: Value, b: Value, *, beta: Any, alpha: Any) -> Value:
     (batch, rows, inner), columns = a.shape, b.shape[2]
     expect_shape(b, (batch, inner, columns), "The second batch of matrices")

@@ -47,13 +47,13 @@ def layer_norm_backward(
     return ops.layer_norm_grad(x, weight, mean, rstd, grad, axis=_trailing(x, shape), output_mask=mask)
 
 
-@aten("_fused_rms_norm")
+@aten("_fused_rms_norm", means=ops.rms_norm)
 def rms_norm(x: Value, shape: Shape, weight: Optional, eps: float | None) -> Any:
     eps = float(x.dtype.compute.finfo.eps) if eps is None else eps
     return ops.rms_norm(x, weight, axis=_trailing(x, shape), eps=eps)
 
 
-@aten("_fused_rms_norm_backward")
+@aten("_fused_rms_norm_backward", means=ops.rms_norm_grad)
 def rms_norm_backward(grad: Value, x: Value, shape: Shape, rstd: Value, weight: Optional, mask: Mask) -> Any:
     (rstd,) = _saved(x, shape, rstd)
     return ops.rms_norm_grad(x, weight, rstd, grad, axis=_trailing(x, shape), output_mask=mask)
@@ -73,7 +73,7 @@ def group_norm_backward(grad: Value, x: Value, mean: Value, rstd: Value, weight:
     return ops.group_norm_grad(x, weight, mean, rstd, grad, groups=groups, output_mask=mask)
 
 
-@aten("native_batch_norm", "_native_batch_norm_legit", updates=[3, 4])
+@aten("native_batch_norm", "_native_batch_norm_legit", means=ops.batch_norm, updates=[3, 4])
 def batch_norm(x: Value, weight: Optional, bias: Optional, mean: Optional, var: Optional, *settings: Any) -> Any:
     training, momentum, eps = settings
     results = ops.batch_norm(x, weight, bias, mean, var, training=training, momentum=momentum, eps=eps)
@@ -83,31 +83,31 @@ def batch_norm(x: Value, weight: Optional, bias: Optional, mean: Optional, var: 
     return results[0], nothing, nothing, None, None
 
 
-@aten("_native_batch_norm_legit.no_stats")
+@aten("_native_batch_norm_legit.no_stats", means=ops.batch_norm)
 def batch_norm_without_running(x: Value, weight: Optional, bias: Optional, *settings: Any) -> Any:
     return batch_norm(x, weight, bias, None, None, *settings)[:3]
 
 
-@aten("_native_batch_norm_legit_no_training")
+@aten("_native_batch_norm_legit_no_training", means=ops.batch_norm)
 def batch_norm_outside_training(*arguments: Any) -> Any:
     return batch_norm(*arguments[:5], False, *arguments[5:])[:3]
 
 
-@aten("_native_batch_norm_legit_functional")
+@aten("_native_batch_norm_legit_functional", means=ops.batch_norm)
 def batch_norm_returning_running(*arguments: Any) -> Any:
     *results, mean, var = batch_norm(*arguments)
     return (*results, *(arguments[3:5] if mean is None else (mean, var)))
 
 
-@aten("_batch_norm_with_update", updates=[3, 4])
-@aten("_batch_norm_with_update_functional")
+@aten("_batch_norm_with_update", means=ops.batch_norm, updates=[3, 4])
+@aten("_batch_norm_with_update_functional", means=ops.batch_norm)
 def batch_norm_with_reserve(*arguments: Any) -> Any:
     """The fourth result is a GPU library's scratch space."""
     results = batch_norm(*arguments[:5], True, *arguments[5:])
     return *results[:3], zeros([0], "u8"), *results[3:]
 
 
-@aten("_batch_norm_no_update")
+@aten("_batch_norm_no_update", means=ops.batch_norm)
 def batch_norm_with_reserve_outside_training(*arguments: Any) -> Any:
     return *batch_norm_outside_training(*arguments), zeros([0], "u8")
 
@@ -128,13 +128,13 @@ def _per_slice(x: Value, values: Value, axis: int) -> Value:
     return values.reshape([size if each == axis else 1 for each, size in enumerate(x.shape)])
 
 
-@aten("_weight_norm_interface", promote=2)
+@aten("_weight_norm_interface", means=ops.weight_norm, promote=2)
 def weight_norm(x: Value, gain: Value, axis: int) -> tuple[Value, Value]:
     out, norm = ops.weight_norm(x, _per_slice(x, gain, axis), axis=axis)
     return out, norm.reshape(gain.shape)
 
 
-@aten("_weight_norm_interface_backward", promote=4)
+@aten("_weight_norm_interface_backward", means=ops.weight_norm_grad, promote=4)
 def weight_norm_backward(grad: Value, x: Value, gain: Value, norm: Value, axis: int) -> tuple[Value, Value]:
     x_grad, gain_grad = ops.weight_norm_grad(x, _per_slice(x, gain, axis), _per_slice(x, norm, axis), grad, axis=axis)
     return x_grad, gain_grad.reshape(gain.shape)

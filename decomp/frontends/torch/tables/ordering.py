@@ -49,7 +49,7 @@ def median(x: Value, axis: int, keepdim: bool) -> Pair:
     return ops.median(x, axis=axis, keepdim=keepdim)
 
 
-@aten("nanmedian.dim", at_least_1d=True)
+@aten("nanmedian.dim", means=ops.median, at_least_1d=True)
 def nanmedian(x: Value, axis: int, keepdim: bool) -> Pair:
     return ops.median(x, axis=axis, keepdim=keepdim, skip_nan=True)
 
@@ -64,7 +64,7 @@ def median_of_all(x: Value) -> Value:
     return ops.median(_flat_or_nan(x))[0]
 
 
-@aten("nanmedian")
+@aten("nanmedian", means=ops.median)
 def nanmedian_of_all(x: Value) -> Value:
     return ops.median(_flat_or_nan(x), skip_nan=True)[0]
 
@@ -88,7 +88,7 @@ def searchsorted(
     return ops.searchsorted(*_comparable(ordered, x), right=right or side == "right")
 
 
-@aten("bucketize.Tensor", "bucketize.Scalar")
+@aten("bucketize.Tensor", "bucketize.Scalar", means=ops.searchsorted)
 def bucketize(x: Any, boundaries: Value, *, out_int32: bool, right: bool) -> Value:
     return ops.searchsorted(*_comparable(boundaries, x), right=right)
 
@@ -107,7 +107,7 @@ def cumsum(x: Value, axis: int) -> Value:
     return p.cumsum(x, axis)
 
 
-@aten("cumprod", promote=1, at_least_1d=True)
+@aten("cumprod", means=ops.cumulative_prod, promote=1, at_least_1d=True)
 def cumprod(x: Value, axis: int) -> Value:
     return ops.cumulative_prod(x, axis=axis)
 
@@ -121,7 +121,7 @@ def keep_whole(recorder: Recorder, original: Any, *args: Any) -> Any:
         return original(*args)
 
 
-@aten("cumprod_backward", at_least_1d=True)
+@aten("cumprod_backward", means=ops.cumulative_prod_grad, at_least_1d=True)
 def cumprod_backward(grad: Value, x: Value, axis: int, out: Value) -> Value:
     return ops.cumulative_prod_grad(x.astype(grad.dtype), grad, axis=axis)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import primitives
 from decomp import ops
 from decomp.frontends.torch.table import aten
 from decomp.ops.randomness import random_normal, random_uniform
@@ -25,13 +26,13 @@ def dropout_backward(grad: Value, mask: Value, scale: float) -> Value:
     return ops.dropout_grad(broadcast(mask.astype(DType.BOOL), grad.shape), grad, scale=scale)
 
 
-@aten("rrelu_with_noise", updates=[1])
-@aten("rrelu_with_noise_functional")
+@aten("rrelu_with_noise", means=ops.rrelu, updates=[1])
+@aten("rrelu_with_noise_functional", means=ops.rrelu)
 def rrelu(x: Value, noise: Value, low: float, high: float, training: bool, generator: None) -> tuple[Value, Value]:
     return ops.rrelu(x, low=low, high=high) if training else (ops.leaky_relu(x, slope=(low + high) / 2), noise)
 
 
-@aten("rrelu_with_noise_backward")
+@aten("rrelu_with_noise_backward", means=ops.rrelu_grad)
 def rrelu_backward(
     grad: Value, x: Value, noise: Value, low: float, high: float, training: bool, is_result: bool
 ) -> Value:
@@ -45,7 +46,7 @@ def bernoulli(x: Value, p: Any = None) -> Value:
     return (random_uniform(x.shape) < chance).astype(x.dtype)
 
 
-@aten("rand", "rand.generator")
+@aten("rand", "rand.generator", means=primitives.uniform)
 def rand(shape: Shape, *, result_dtype: DType) -> Value:
     """Rounding to f16 or bf16 must not reach 1, so those get fewer digits."""
     draws = random_uniform(shape, result_dtype)

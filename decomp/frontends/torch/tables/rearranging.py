@@ -10,7 +10,7 @@ from primitives.arrays import expand_dims, flip
 from shape_infer import Shape, Size
 
 
-@aten("_to_copy")
+@aten("_to_copy", means=p.cast)
 def convert(x: Value, *, result_dtype: DType) -> Value:
     return x.astype(result_dtype)
 
@@ -20,7 +20,7 @@ def copy(target: Value, source: Value, non_blocking: bool) -> Value:
     return p.broadcast(source.astype(target.dtype), target.shape)
 
 
-@aten("cat", promote=1, widen=False)
+@aten("cat", means=p.concat, promote=1, widen=False)
 def cat(parts: Sequence[Value], axis: int) -> Value:
     joined = [part for part in parts if part.shape != (0,)]  # PyTorch skips an empty vector, whatever the rank
     return p.concat(joined, axis=axis) if joined else parts[0]
@@ -31,7 +31,7 @@ def stack(parts: Sequence[Value], axis: int) -> Value:
     return p.concat([expand_dims(part, axis) for part in parts], axis=axis)
 
 
-@aten("repeat")
+@aten("repeat", means=ops.tile)
 def repeat(x: Value, counts: Shape) -> Value:
     return ops.tile(x.reshape((1,) * (len(counts) - x.ndim) + x.shape), counts=counts)
 

@@ -80,19 +80,19 @@ def std(x: Value, axes: Dims, *, correction: float | None, keepdim: bool) -> Val
     return ops.std(x, axis=axes or None, correction=1 if correction is None else correction, keepdim=keepdim)
 
 
-@aten("var_mean.correction")
+@aten("var_mean.correction", means=[ops.var, ops.mean])
 def var_mean(x: Value, axes: Dims, *, correction: float | None, keepdim: bool) -> tuple[Value, Value]:
     return var(x, axes, correction=correction, keepdim=keepdim), mean(x, axes, keepdim)
 
 
-@aten("std_mean.correction")
+@aten("std_mean.correction", means=[ops.std, ops.mean])
 def std_mean(x: Value, axes: Dims, *, correction: float | None, keepdim: bool) -> tuple[Value, Value]:
     return std(x, axes, correction=correction, keepdim=keepdim), mean(x, axes, keepdim)
 
 
 @aten(
     "linalg_vector_norm", "norm.Scalar", "norm.ScalarOpt_dim", "norm.ScalarOpt_dtype", "norm.ScalarOpt_dim_dtype",
-    promote=1, widen=False,
+    means=ops.vector_norm, promote=1, widen=False,
 )  # fmt: skip
 def norm(x: Value, p: float | None, axes: Dims = None, keepdim: bool = False) -> Value:
     return ops.vector_norm(x, p=2 if p is None else p, axis=axes or None, keepdim=keepdim)

@@ -50,8 +50,8 @@ _UPSAMPLING: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
     "_upsample_lanczos2d_aa": ("lanczos", _SMOOTH, _SMOOTH | _NEVER),
 }
 for _name, (_mode, _forward, _backward) in _UPSAMPLING.items():
-    aten(_name)(partial(upsample, _mode, _forward))
-    aten(f"{_name}_backward")(partial(upsample_backward, _mode, _backward))
+    aten(_name, means=ops.interpolate)(partial(upsample, _mode, _forward))
+    aten(f"{_name}_backward", means=ops.interpolate_grad)(partial(upsample_backward, _mode, _backward))
 
 
 def _pairs(amounts: Shape) -> list[tuple[Size, Size]]:
@@ -59,7 +59,7 @@ def _pairs(amounts: Shape) -> list[tuple[Size, Size]]:
     return list(zip(amounts[::2], amounts[1::2]))[::-1]
 
 
-@aten("constant_pad_nd")
+@aten("constant_pad_nd", means=p.pad)
 def constant_pad(x: Value, amounts: Shape, fill: Any) -> Value:
     pairs = [(0, 0)] * (x.ndim - len(amounts) // 2) + _pairs(amounts)
     low, high = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
@@ -115,19 +115,24 @@ def _sampling(mode: int, padding_mode: int, align_corners: bool) -> dict[str, An
     return dict(mode=modes[mode], padding_mode=paddings[padding_mode], align_corners=align_corners)
 
 
-@aten("grid_sampler_2d", "grid_sampler_3d", "_grid_sampler_2d_cpu_fallback")
+@aten("grid_sampler_2d", "grid_sampler_3d", "_grid_sampler_2d_cpu_fallback", means=ops.grid_sample)
 def grid_sample(x: Value, grid: Value, *settings: Any) -> Value:
     return ops.grid_sample(x, grid, **_sampling(*settings))
 
 
-@aten("grid_sampler_2d_backward", "grid_sampler_3d_backward", "_grid_sampler_2d_cpu_fallback_backward")
+@aten(
+    "grid_sampler_2d_backward",
+    "grid_sampler_3d_backward",
+    "_grid_sampler_2d_cpu_fallback_backward",
+    means=ops.grid_sample_grad,
+)
 def grid_sample_backward(
     grad: Value, x: Value, grid: Value, mode: int, padding_mode: int, align_corners: bool, mask: Any = (True, True)
 ) -> tuple[Value | None, Value | None]:
     return ops.grid_sample_grad(x, grid, grad, **_sampling(mode, padding_mode, align_corners), output_mask=mask)
 
 
-@aten("affine_grid_generator")
+@aten("affine_grid_generator", means=ops.affine_grid)
 def affine_grid(theta: Value, shape: Shape, align_corners: bool) -> Value:
     return ops.affine_grid(theta, size=shape[2:], align_corners=align_corners)
 

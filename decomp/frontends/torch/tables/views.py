@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+import primitives
 import primitives as p
 from decomp import ops
 from decomp.frontends.torch.layout import fills_its_memory
@@ -25,17 +26,17 @@ def same(x: Value) -> Value:
     return x
 
 
-@aten("view", "_unsafe_view", "_reshape_alias", "_reshape_copy")
+@aten("view", "_unsafe_view", "_reshape_alias", "_reshape_copy", means=p.reshape)
 def view(x: Value, shape: Shape, *strides: Shape) -> Value:
     return p.reshape(x, shape)
 
 
-@aten("expand")
+@aten("expand", means=p.broadcast)
 def expand(x: Value, shape: Shape, *, implicit: bool) -> Value:
     return p.broadcast(x, [x.shape[axis] if size == -1 else size for axis, size in enumerate(shape, -len(shape))])
 
 
-@aten("permute")
+@aten("permute", means=p.transpose)
 def permute(x: Value, axes: tuple[int, ...]) -> Value:
     return p.transpose(x, axes)
 
@@ -84,36 +85,36 @@ def slice_axis(
     return narrow(x, axis, *slice_range(start, stop, step, x.shape[axis]), step)
 
 
-@aten("slice_backward")
+@aten("slice_backward", means=ops.narrow_grad)
 def slice_backward(grad: Value, shape: Shape, axis: int, start: Size, stop: Size, step: int) -> Value:
     first, length = slice_range(start, stop, step, shape[axis])
     return ops.narrow_grad(grad, input_shape=shape, axis=axis, start=first, length=length, step=step)
 
 
-@aten("slice_scatter", promote=2, widen=False)
+@aten("slice_scatter", means=ops.narrow_update, promote=2, widen=False)
 def slice_scatter(x: Value, part: Value, axis: int, start: Size | None, stop: Size | None, step: int) -> Value:
     first, length = slice_range(start, stop, step, x.shape[axis])
     return ops.narrow_update(x, part, axis=axis, start=first, length=length, step=step)
 
 
-@aten("narrow_copy")
+@aten("narrow_copy", means=primitives.slice)
 def narrow_copy(x: Value, axis: int, start: Size, length: Size) -> Value:
     return narrow(x, axis, from_either_end(start, x.shape[axis]), length)
 
 
-@aten("select.int")
+@aten("select.int", means=primitives.slice)
 def select(x: Value, axis: int, index: Size, *, at_example: AtExample) -> Value:
     _count_from_the_examples_end(at_example, index)
     return squeeze(narrow_copy(x, axis, index, 1), axis)
 
 
-@aten("select_backward")
+@aten("select_backward", means=ops.narrow_grad)
 def select_backward(grad: Value, shape: Shape, axis: int, index: Size) -> Value:
     start = from_either_end(index, shape[axis])
     return ops.narrow_grad(expand_dims(grad, axis), input_shape=shape, axis=axis, start=start, length=1)
 
 
-@aten("select_scatter", promote=2, widen=False)
+@aten("select_scatter", means=ops.narrow_update, promote=2, widen=False)
 def select_scatter(x: Value, part: Value, axis: int, index: Size) -> Value:
     start = from_either_end(index, x.shape[axis])
     return ops.narrow_update(x, expand_dims(part, axis), axis=axis, start=start, length=1)
@@ -168,7 +169,7 @@ def diagonal_backward(grad: Value, shape: Shape, offset: int, first: int, second
     return ops.diagonal_grad(grad, input_shape=shape, offset=offset, axes=_plane(first, second, len(shape)))
 
 
-@aten("diagonal_scatter", promote=2, widen=False)
+@aten("diagonal_scatter", means=ops.diagonal_update, promote=2, widen=False)
 def diagonal_scatter(x: Value, part: Value, offset: int, first: int, second: int) -> Value:
     return ops.diagonal_update(x, part, offset=offset, axes=_plane(first, second, x.ndim))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from decomp.frontends.common.importer import Refused, import_program, importer, is_installed
 from decomp.frontends.common.table import Entry, supported
-from decomp.frontends.paddle.program import DATA, FETCH, OMITTED, PARAMETER, Declared, Operation, Program
+from decomp.frontends.paddle.pir import DATA, FETCH, OMITTED, PARAMETER, Declared, Operation, PirFile
 from decomp.frontends.paddle.reference import run_in_paddle
 from decomp.frontends.paddle.table import dtype_of, paddle_op
 from primitives import DType, Graph, Value
@@ -28,7 +28,7 @@ _OPTIMIZERS = ("sgd", "momentum", "adam", "adamw")
 _OUTPUT_MARKS = {FETCH: "name", "builtin.shadow_output": "output_name"}
 
 
-def translate_program(program: Program, weights: Mapping[str, Array]) -> Graph:
+def translate_program(program: PirFile, weights: Mapping[str, Array]) -> Graph:
     def in_framework(graph: Graph) -> Any:
         can_run = any(operation.name == FETCH for operation in program.operations) and is_installed("paddle")
         return partial(run_in_paddle, program) if can_run else None
@@ -37,7 +37,7 @@ def translate_program(program: Program, weights: Mapping[str, Array]) -> Graph:
 
 
 class _Walk:
-    def __init__(self, program: Program, weights: Mapping[str, Array]) -> None:
+    def __init__(self, program: PirFile, weights: Mapping[str, Array]) -> None:
         self._operations = program.operations
         self._locate = program.locate
         self._weights = weights
@@ -57,13 +57,10 @@ class _Walk:
         outputs = {
             name: self._step(mark, partial(self._output, id)) for name, (mark, id) in _outputs(self._operations).items()
         }
-        changed = [
-            each
-            for each in inputs
-            if each.persistent and self._read(each.results[0].id) is not initial[each.attributes["name"]]
-        ]
-        if any(operation.trainable for operation in changed):  # an optimizer's step
-            outputs |= {f"{each.attributes['name']}.new": self._read(each.results[0].id) for each in changed}
+        final = {each.attributes["name"]: self._read(each.results[0].id) for each in inputs if each.persistent}
+        changed = {name: value for name, value in final.items() if value is not initial[name]}
+        if any(each.trainable and each.attributes["name"] in changed for each in inputs):  # an optimizer's step
+            outputs |= {f"{name}.new": value for name, value in changed.items()}
         return outputs | (importer().next_seed() if any(map(_is_gradient, self._operations)) else {})
 
     def _step(self, operation: Operation, translate: Any) -> Any:
@@ -200,6 +197,11 @@ def _principal_results(operation: Operation, read: set[int]) -> list[Any]:
     unread = [each for each in operation.results if each.id not in read and isinstance(each.type, Declared)]
     if _is_gradient(operation):
         return unread
-    gradient = paddle_op.gradients.get(f"{_table_name(operation)}_grad")
-    at = 1 if _table_name(operation) == "cross_entropy_with_softmax" else gradient.of_result if gradient else 0
-    return [each for each in unread if each is operation.results[at]]
+    return [each for each in unread if each is operation.results[_principal_position(_table_name(operation))]]
+
+
+def _principal_position(name: str) -> int:
+    if name == "cross_entropy_with_softmax":  # the softmax comes before the loss
+        return 1
+    gradient = paddle_op.gradients.get(f"{name}_grad")
+    return gradient.of_result if gradient else 0

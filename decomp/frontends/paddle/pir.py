@@ -49,7 +49,7 @@ class Operation(NamedTuple):
         return self.name == PARAMETER
 
 
-class Program:
+class PirFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._text = read_text(path)

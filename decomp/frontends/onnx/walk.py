@@ -177,14 +177,14 @@ class Frame:
         self, entry: Entry, schema: Any, node: NodeProto, operands: list[Any], given: dict[str, AttributeProto]
     ) -> list[Any]:
         defaults = schemas.default_attributes(schema)
-        attributes = {
-            name: self._plain(attribute)
-            for name, attribute in (defaults | given).items()
-            if entry.declares(name)
-            or entry.takes_any_attribute
-            or name not in defaults
-            or self._plain(attribute) != self._plain(defaults[name])
-        }
+
+        def is_passed(name: str) -> bool:
+            """An attribute that the entry lacks does no harm at its default. Otherwise the entry refuses it."""
+            if entry.declares(name) or entry.takes_any_attribute or name not in defaults:
+                return True
+            return name in given and bool(self._plain(given[name]) != self._plain(defaults[name]))
+
+        attributes = {name: self._plain(each) for name, each in (defaults | given).items() if is_passed(name)}
         offered = {"version": schema.since_version, "outputs": len(node.output), "is_ours": self.model.is_ours}
         return entry(operands, attributes | {name: each for name, each in offered.items() if entry.declares(name)})
 
@@ -207,11 +207,9 @@ class Frame:
             return self.model.array(attribute.t)
         if attribute.type == AttributeProto.STRINGS:
             return [each.decode() for each in attribute.strings]
-        return (
-            attribute.s.decode()
-            if attribute.type == AttributeProto.STRING
-            else onnx.helper.get_attribute_value(attribute)
-        )
+        if attribute.type == AttributeProto.STRING:
+            return attribute.s.decode()
+        return onnx.helper.get_attribute_value(attribute)
 
     def _call(self, function: FunctionProto, operands: Sequence[Any], given: Mapping[str, AttributeProto]) -> list[Any]:
         frame = replace(
