@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from decomp.codegen.c.kernels import KernelWriter
-from decomp.codegen.c.sizes import SizeWriter
+from decomp.codegen.c.sizes import size_table
 from decomp.codegen.c.text import block, comment, identifiers, table
 from decomp.codegen.loops.expressions import Buffer
 from decomp.codegen.loops.grouping import Kernel, Step, group
@@ -90,8 +90,7 @@ class Program:
             per_thread = int(buffer in self._row_sizes)
             temporaries.append(f"{{{elements}, {buffer.dtype.numpy.itemsize}, {per_thread}, {born}, {dies}}},")
         fields = [
-            ".compute_sizes = compute_sizes,",
-            f".size_count = {len(self._slots)},",
+            ".sizes = &pd_graph_sizes,",
             f".external_count = {self._external_count},",
             f".temporaries = temporaries, .temporary_count = {len(temporaries)},",
             f".steps = steps, .step_count = {len(self._steps)},",
@@ -99,7 +98,7 @@ class Program:
             f".scratch_bytes = {'PD_CONTRACT_SCRATCH' if self.has_contractions else 0},",
         ]
         parts = [
-            self._size_function(),
+            size_table("pd_graph_sizes", list(self._slots), self._size_names),
             table("pd_temporary temporaries", temporaries or ["{0}"]),
             table("pd_step steps", self._steps or ["{0}"]),
             table("i32 operands", [", ".join(map(str, row)) + "," for row in self._operands]),
@@ -110,14 +109,6 @@ class Program:
     @property
     def has_contractions(self) -> bool:
         return any(kind.startswith("PD_CONTRACT") for kind in self.library_kinds)
-
-    def _size_function(self) -> list[str]:
-        writer = SizeWriter(self._size_names)
-        lines = ["int overflow = 0;"]
-        lines += [f"const i64 {name} PD_UNUSED = named[{at}];" for at, name in enumerate(writer.names.values())]
-        results = [f"sizes[{slot}] = {writer.write(size)};" for size, slot in self._slots.items()]
-        heading = "static PD_COLD int compute_sizes(const i64 *named PD_UNUSED, i64 *sizes PD_UNUSED)"
-        return block(heading, [*lines, *writer.lines, *results, "return !overflow;"])
 
 
 def _rule_names(nodes: Iterable[Node]) -> list[str]:

@@ -1,46 +1,63 @@
-"""Size expressions as C, in which an overflow is noticed."""
+"""Sizes as a table of steps, which `include/sizes.h` computes exactly."""
 
-from decomp.codegen.c.text import identifiers
+from collections.abc import Sequence
+
+from decomp.codegen.c.text import comment, table
 from shape_infer import ShapeError, Size, interpret
 
+#: A step holds an integer of 32 bits. A larger one is built from its digits in this base.
+_BASE = 2**30
 
-class SizeWriter:
-    """A `SizeAlgebra` that writes one statement for each operation."""
 
-    def __init__(self, names: tuple[str, ...]) -> None:
-        self.names = dict(zip(names, identifiers(names, "size_")))
-        self.lines: list[str] = []
-        self._written: dict[Size, str] = {}
+def size_table(name: str, sizes: Sequence[Size], size_names: Sequence[str]) -> list[str]:
+    """The definition of a `pd_size_table` that gives `sizes` from the named ones."""
+    for size in sizes:
+        if isinstance(size, int) and abs(size) >= 2**63:
+            raise ShapeError(f"The size {size} does not fit in 64 bits.")
+    steps = _SizeSteps(size_names)
+    written: dict[Size, int] = {}
+    results = [f"{interpret(size, steps, written)}," for size in sizes]
+    rows = [f"[{number}] = {row}" for row, number in steps.numbers.items()]
+    return [
+        *table(f"pd_size_step {name}_steps", rows or ["{0}"]),
+        *table(f"i32 {name}_results", results),
+        f"static const pd_size_table {name} = {{{name}_steps, {name}_results, {len(rows)}, {len(results)}}};",
+    ]
 
-    def write(self, size: Size) -> str:
-        return interpret(size, self, self._written)
 
-    def _define(self, text: str) -> str:
-        self.lines.append(f"const i64 s{len(self.lines)} = {text};")
-        return f"s{len(self.lines) - 1}"
+class _SizeSteps:
+    """A `SizeAlgebra` in which a size is the number of its step. An equal step is written only once."""
 
-    def integer(self, value: int) -> str:
-        if abs(value) >= 2**63:
-            raise ShapeError(f"The size {value} does not fit in 64 bits.")
-        return str(value)
+    def __init__(self, size_names: Sequence[str]) -> None:
+        self.numbers: dict[str, int] = {}
+        self._size_names = size_names
 
-    def symbol(self, name: str) -> str:
-        return self.names[name]
+    def _step(self, fields: str, note: str = "") -> int:
+        return self.numbers.setdefault(f"{{{fields}}}, {note}".rstrip(), len(self.numbers))
 
-    def add(self, a: str, b: str) -> str:
-        return self._define(f"pd_size_add({a}, {b}, &overflow)")
+    def integer(self, value: int) -> int:
+        if abs(value) <= _BASE:
+            return self._step(f"PD_INTEGER_SIZE, .a = {value}")
+        high, low = map(self.integer, divmod(value, _BASE))
+        return self.add(self.multiply(high, self.integer(_BASE)), low)
 
-    def multiply(self, a: str, b: str) -> str:
-        return self._define(f"pd_size_mul({a}, {b}, &overflow)")
+    def symbol(self, name: str) -> int:
+        return self._step(f"PD_NAMED_SIZE, .a = {self._size_names.index(name)}", comment(name))
 
-    def minimum(self, a: str, b: str) -> str:
-        return self._define(f"i64_min({a}, {b})")
+    def add(self, a: int, b: int) -> int:
+        return self._step(f"PD_ADD, .a = {a}, .b = {b}")
 
-    def maximum(self, a: str, b: str) -> str:
-        return self._define(f"i64_max({a}, {b})")
+    def multiply(self, a: int, b: int) -> int:
+        return self._step(f"PD_MULTIPLY, .a = {a}, .b = {b}")
 
-    def floor_divide(self, a: str, b: str) -> str:
-        return self._define(f"i64_div({a}, {b})")
+    def minimum(self, a: int, b: int) -> int:
+        return self._step(f"PD_MINIMUM, .a = {a}, .b = {b}")
 
-    def floor_scale(self, a: str, scale: float) -> str:
-        return self._define(f"pd_size_scale({a}, {scale!r}, &overflow)")
+    def maximum(self, a: int, b: int) -> int:
+        return self._step(f"PD_MAXIMUM, .a = {a}, .b = {b}")
+
+    def floor_divide(self, a: int, b: int) -> int:
+        return self._step(f"PD_FLOOR_DIVIDE, .a = {a}, .b = {b}")
+
+    def floor_scale(self, a: int, scale: float) -> int:
+        return self._step(f"PD_FLOOR_SCALE, .a = {a}, .scale = {scale!r}")

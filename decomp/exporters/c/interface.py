@@ -1,14 +1,14 @@
 """The two files of an export: what each placeholder of their templates stands for."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
 from decomp.codegen.c.program import Program
-from decomp.codegen.c.sizes import SizeWriter
+from decomp.codegen.c.sizes import size_table
 from decomp.codegen.c.text import comment, indented
 from decomp.exporters.c.literals import array_definition, string
 from decomp.exporters.c.names import argument_names, in_ascii, library_name
@@ -16,7 +16,7 @@ from decomp.exporters.c.runtime import runtime_for
 from decomp.runtime.calling import as_input
 from primitives import DType, Graph, TensorType, Value
 from primitives.ir.types import Array
-from shape_infer import Condition, FormatError, ShapeError
+from shape_infer import FormatError, ShapeError, Size
 
 _ELEMENTS = {
     DType.BOOL: "uint8_t", DType.I8: "int8_t", DType.U8: "uint8_t", DType.I32: "int32_t", DType.I64: "int64_t",
@@ -77,6 +77,7 @@ class Interface:
         program = Program(self._graph)
         constants = {f"constant{number}": array for number, array in enumerate(program.constants)}
         stored = {f"stored_{each.identifier}": each.stored for each in self._inputs if each.stored is not None}
+        sizes, tests = self._sizes_and_tests()
         return self._fill(
             "graph.c.in",
             header_name=self._header_name,
@@ -91,7 +92,10 @@ class Interface:
             output_descriptions=_lines(each.description for each in self._outputs),
             first_extents=_listed(accumulate((each.type.ndim for each in self._arrays), initial=0)),
             extent_count=sum(each.type.ndim for each in self._arrays),
-            measurements=_lines(self._measurements()),
+            dim_count=len(self._dims),
+            size_count=len(sizes),
+            size_table="\n".join(size_table("pd_interface_sizes", sizes, self._graph.size_names)),
+            requirement_tests=_lines(tests),
             dim_values=_listed(self._dims),
             dim_arguments="".join(f"{dim}, " for dim in self._dims),
             input_arguments=_listed(each.identifier for each in self._inputs),
@@ -119,22 +123,17 @@ class Interface:
             [*(f"{self._name.upper()}_{each.identifier}," for each in arguments), f"{self._name.upper()}_{last}"]
         )
 
-    def _measurements(self) -> Iterator[str]:
-        """Statements that compute every array's extents, and whether the graph's requirements are met."""
-        writer = SizeWriter(self._graph.size_names)
-
-        def test(condition: Condition) -> str:
-            tests = (f"{writer.write(a)} {relation} {writer.write(b)}" for a, relation, b in condition.alternatives)
-            return f"met &= {' || '.join(tests)}; {_comment(str(condition))}"
-
-        extents = [writer.write(size) for each in self._arrays for size in each.type.shape]
-        tests = [test(requirement.condition) for requirement in self._graph.requirements]
-        for at, name in enumerate(writer.names.values()):
-            yield f"const i64 {name} PD_UNUSED = dims[{at}];"
-            yield f"if ({name} < 0) return {self._name.upper()}_BAD_SIZE;"
-        yield from writer.lines
-        yield from (f"extents[{at}] = {extent};" for at, extent in enumerate(extents))
-        yield from tests
+    def _sizes_and_tests(self) -> tuple[list[Size], list[str]]:
+        """Every array's extents and then the sizes that requirements compare; and a statement for each requirement."""
+        sizes = [size for each in self._arrays for size in each.type.shape]
+        tests = []
+        for condition, _, _ in self._graph.requirements:
+            comparisons = []
+            for left, relation, right in condition.alternatives:
+                comparisons.append(f"sizes[{len(sizes)}] {relation} sizes[{len(sizes) + 1}]")
+                sizes += [left, right]
+            tests.append(f"met &= {' || '.join(comparisons)}; {_comment(str(condition))}")
+        return sizes, tests
 
 
 def _arguments(prefix: str, values: Mapping[str, Value], stored: Mapping[str, Array]) -> list[_Argument]:

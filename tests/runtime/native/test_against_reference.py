@@ -21,10 +21,7 @@ def test_random_graphs_are_right(seed):
 
 
 @pytest.mark.parametrize("seed", seeds(8, 200))
-def test_random_fused_graphs_are_right(seed, request):
-    if seed == 120:
-        limit = "The terms of an expanded size, such as (B % 3)**4, overflow. See the limits in docs/sizes.md."
-        request.applymarker(pytest.mark.xfail(reason=limit, raises=decomp.DecompError, strict=True))
+def test_random_fused_graphs_are_right(seed):
     check_against_reference(fused_graph(seed), seed)
 
 

@@ -7,9 +7,11 @@
 
 #include "vectors.h"
 
+enum { PD_CURRENT_ROUNDING = 4 }; /* the last argument of AVX-512's arithmetic */
+
 PD_INLINE wide_f32 pd_fma(wide_f32 a, wide_f32 b, wide_f32 c) {
 #if defined(PD_MASK_REGISTERS)
-    return __builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4);
+    return __builtin_ia32_vfmaddps512_mask(a, b, c, -1, PD_CURRENT_ROUNDING);
 #elif defined(__AVX2__) && defined(__FMA__)
     return __builtin_ia32_vfmaddps256(a, b, c);
 #else
@@ -29,9 +31,12 @@ PD_INLINE wide_f32 pd_polynomial(wide_f32 x, const f32 *coefficients, int count)
 
 /* NaN stays. */
 PD_INLINE wide_f32 pd_at_most(wide_f32 x, f32 limit) {
-#ifdef __AVX2__
-    __asm__("vminps %2, %1, %0" : "=v"(x) : "v"(wide_f32_splat(limit)), "v"(x));
-    return x;
+#if defined(PD_MASK_REGISTERS) && defined(__clang__)
+    return __builtin_ia32_minps512(wide_f32_splat(limit), x, PD_CURRENT_ROUNDING);
+#elif defined(PD_MASK_REGISTERS)
+    return __builtin_ia32_minps512_mask(wide_f32_splat(limit), x, x, -1, PD_CURRENT_ROUNDING);
+#elif defined(__AVX2__)
+    return __builtin_ia32_minps256(wide_f32_splat(limit), x);
 #else
     return wide_f32_select(x > limit, wide_f32_splat(limit), x);
 #endif

@@ -46,10 +46,29 @@ typedef struct {
     i32 element_bytes, is_per_thread, born, dies;
 } pd_temporary;
 
+typedef enum {
+    PD_INTEGER_SIZE, PD_NAMED_SIZE, PD_ADD, PD_MULTIPLY, PD_MINIMUM, PD_MAXIMUM, PD_FLOOR_DIVIDE, PD_FLOOR_SCALE
+} pd_size_operation;
+
+/* `a` is the integer itself, or the number of a named size. Otherwise `a` and `b` are the numbers of earlier steps. */
 typedef struct {
-    /* Every size from the named ones. Returns 0 after an overflow. */
-    int (*compute_sizes)(const i64 *named, i64 *sizes);
-    i32 size_count;
+    pd_size_operation operation;
+    i32 a;
+    union {
+        i32 b;
+        f64 scale;
+    };
+} pd_size_step;
+
+/* How sizes follow from the named ones. Each of the `count` results is the number of a step. */
+typedef struct {
+    const pd_size_step *steps;
+    const i32 *results;
+    i32 step_count, count;
+} pd_size_table;
+
+typedef struct {
+    const pd_size_table *sizes;
     i32 external_count; /* the caller's buffers, which are numbered before the temporaries */
     const pd_temporary *temporaries;
     i32 temporary_count;
@@ -79,22 +98,6 @@ PD_INLINE i64 pd_look_up(const pd_call *call, i64 index, i64 limit, u32 wanted, 
     if (__builtin_expect((u64)index < (u64)limit, 1)) return index;
     if (wanted) pd_report(call->fault, site, index, limit);
     return -1;
-}
-
-PD_OUTLINE i64 pd_size_add(i64 a, i64 b, int *overflow) {
-    *overflow |= __builtin_add_overflow(a, b, &a);
-    return a;
-}
-
-PD_OUTLINE i64 pd_size_mul(i64 a, i64 b, int *overflow) {
-    *overflow |= __builtin_mul_overflow(a, b, &a);
-    return a;
-}
-
-PD_OUTLINE i64 pd_size_scale(i64 size, f64 scale, int *overflow) {
-    const f64 scaled = floor((f64)size * scale);
-    *overflow |= fabs(scaled) >= 0x1p63;
-    return *overflow ? 0 : (i64)scaled;
 }
 
 #endif

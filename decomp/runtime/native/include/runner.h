@@ -3,6 +3,7 @@
 #define PD_RUNNER_H
 
 #include "program.h"
+#include "sizes.h"
 #include "sorting.h"
 
 #if defined(__SANITIZE_ADDRESS__)
@@ -32,7 +33,7 @@ typedef struct {
 
 /* A plan is this many i64: the sizes, and then a place for each temporary. */
 PD_API PD_UNUSED i64 pd_plan_length(const pd_program *program) {
-    return program->size_count + program->temporary_count * (i64)(sizeof(pd_place) / sizeof(i64));
+    return program->sizes->count + program->temporary_count * (i64)(sizeof(pd_place) / sizeof(i64));
 }
 
 /* Puts a temporary in the tightest gap between the live ones, or above them all. The dead leave the list. */
@@ -64,8 +65,8 @@ static void pd_find_place(const pd_temporary *temporaries, pd_place *places, i64
 
 /* Fills `plan`, and returns the bytes of arena that a run needs; -1 if a size overflows. */
 PD_API i64 pd_plan(const pd_program *program, const i64 *named, int threads, i64 *plan) {
-    if (!program->compute_sizes(named, plan)) return -1;
-    pd_place *const places = (pd_place *)(plan + program->size_count);
+    if (!pd_compute_sizes(program->sizes, named, plan)) return -1;
+    pd_place *const places = (pd_place *)(plan + program->sizes->count);
     const i64 scratch = (i64)program->scratch_bytes * threads;
     i64 arena = scratch, lowest = -1;
     int overflow = 0;
@@ -127,7 +128,7 @@ void __asan_poison_memory_region(const volatile void *start, size_t bytes);
 void __asan_unpoison_memory_region(const volatile void *start, size_t bytes);
 
 static void pd_allow_only(const pd_program *program, const i64 *plan, char *arena, const pd_step *step) {
-    const pd_place *const places = (const pd_place *)(plan + program->size_count);
+    const pd_place *const places = (const pd_place *)(plan + program->sizes->count);
     for (const pd_place *place = places; place < places + program->temporary_count; place++)
         (step ? __asan_poison_memory_region : __asan_unpoison_memory_region)(arena + place->offset, (size_t)place->bytes);
     for (int at = 0; step && at < step->buffer_count; at++) {
@@ -146,7 +147,7 @@ static void pd_allow_only(const pd_program *program, const i64 *plan, char *aren
 PD_API void pd_run(const pd_program *program, const i64 *plan, int threads, char *arena, void *const *externals,
                    pd_fault *fault) {
     const pd_team team = {threads, arena, program->scratch_bytes};
-    const pd_place *const places = (const pd_place *)(plan + program->size_count);
+    const pd_place *const places = (const pd_place *)(plan + program->sizes->count);
     for (const pd_step *step = program->steps; step < program->steps + program->step_count; step++) {
         const i32 *const operands = program->operands + step->first_operand;
         pd_buffer buffers[step->buffer_count + 1];

@@ -11,24 +11,24 @@ PD_DECLARE(u32);
 PD_DECLARE(f32);
 
 #define PD_SCALAR i8
-#define PD_BITS "8"
+#define PD_BITS 8
 #include "vector_type.h"
 
 #define PD_SCALAR u8
-#define PD_BITS "8"
+#define PD_BITS 8
 #include "vector_type.h"
 
 #define PD_SCALAR u16
-#define PD_BITS "16"
+#define PD_BITS 16
 #include "vector_type.h"
 
 #define PD_SCALAR i32
-#define PD_BITS "32"
+#define PD_BITS 32
 #define PD_INTEGER i32
 #include "vector_type.h"
 
 #define PD_SCALAR f32
-#define PD_BITS "32"
+#define PD_BITS 32
 #define PD_INTEGER i32
 #include "vector_type.h"
 
@@ -38,12 +38,12 @@ PD_DECLARE(u64);
 PD_DECLARE(f64);
 
 #define PD_SCALAR i64
-#define PD_BITS "64"
+#define PD_BITS 64
 #define PD_INTEGER i64
 #include "vector_type.h"
 
 #define PD_SCALAR f64
-#define PD_BITS "64"
+#define PD_BITS 64
 #define PD_INTEGER i64
 #include "vector_type.h"
 #endif

@@ -40,19 +40,27 @@ PD_INLINE int pd_streams(i64 size, i64 row_length) {
 
 PD_INLINE i64 pd_to_next_line(const f32 *at) { return (i64)(-(uintptr_t)at / sizeof *at % PD_LINE); }
 
-PD_INLINE void wide_f32_stream(f32 *to, int streaming PD_UNUSED, pd_lanes lanes, wide_f32 x) {
-#if PD_STREAMS
-    if (streaming)
-        __asm__("vmovntps %1, %0" : "=m"(*(wide_f32_memory *)to) : "v"(x));
-    else
+#if !PD_STREAMS
+#define PD_STREAM(to, x) wide_f32_store(to, 1, pd_first(PD_WIDE_LANES, PD_WIDE_LANES), x)
+#elif defined(__clang__)
+#define PD_STREAM(to, x) __builtin_nontemporal_store(x, (wide_f32 *)(to))
+#elif defined(PD_MASK_REGISTERS)
+#define PD_STREAM __builtin_ia32_movntps512
+#else
+#define PD_STREAM __builtin_ia32_movntps256
 #endif
+
+PD_INLINE void wide_f32_stream(f32 *to, int streaming, pd_lanes lanes, wide_f32 x) {
+    if (PD_STREAMS && streaming)
+        PD_STREAM(to, x);
+    else
         wide_f32_store(to, 1, lanes, x);
 }
 
 /* Ends a kernel that streams, so that other threads see what it wrote. */
 PD_INLINE void pd_finish_streaming(void) {
 #if PD_STREAMS
-    __asm__ volatile("sfence" ::: "memory");
+    __builtin_ia32_sfence();
 #endif
 }
 

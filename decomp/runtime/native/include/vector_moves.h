@@ -10,22 +10,12 @@ PD_OUTLINE void PD_NAME(_store_lanes)(PD_SCALAR *to, i64 step, pd_lanes lanes, P
     for (; lanes; lanes &= lanes - 1) to[step * __builtin_ctz(lanes)] = x[__builtin_ctz(lanes)];
 }
 
-/* Masked moves are assembly, because the header of intrinsics takes longer to read than most graphs take to build. */
-typedef struct { PD_SCALAR elements[PD_LANES]; } PD_NAME(_memory);
-
 PD_INLINE PD_VECTOR PD_NAME(_load_adjacent)(const PD_SCALAR *from, pd_lanes lanes) {
     PD_VECTOR x;
 #if defined(PD_MASKED_MOVES) && defined(PD_MASK_REGISTERS)
-    if (!PD_KNOWN_ALL(lanes)) {
-        __asm__("vmovdqu" PD_BITS " %1, %0%{%2%}%{z%}"
-                : "=v"(x) : "m"(*(const PD_NAME(_memory) *)from), "Yk"((u16)lanes));
-        return x;
-    }
+    if (!PD_KNOWN_ALL(lanes)) return (PD_VECTOR)PD_X86(_load)(from, lanes);
 #elif defined(PD_MASKED_MOVES) && defined(PD_INTEGER)
-    if (!PD_KNOWN_ALL(lanes)) {
-        __asm__("vmaskmovps %1, %2, %0" : "=x"(x) : "m"(*(const PD_NAME(_memory) *)from), "x"(PD_NAME(_mask)(lanes)));
-        return x;
-    }
+    if (!PD_KNOWN_ALL(lanes)) return (PD_VECTOR)PD_X86(_load)(from, (PD_X86(_mask))PD_NAME(_mask)(lanes));
 #else
     if (__builtin_expect(lanes != PD_ALL, 0)) return PD_NAME(_load_lanes)(from, 1, lanes);
 #endif
@@ -37,10 +27,10 @@ PD_INLINE void PD_NAME(_store_adjacent)(PD_SCALAR *to, pd_lanes lanes, PD_VECTOR
     typedef PD_VECTOR unaligned __attribute__((aligned(sizeof(PD_SCALAR))));
 #if defined(PD_MASKED_MOVES) && defined(PD_MASK_REGISTERS)
     if (!PD_KNOWN_ALL(lanes))
-        __asm__("vmovdqu" PD_BITS " %1, %0%{%2%}" : "+m"(*(PD_NAME(_memory) *)to) : "v"(x), "Yk"((u16)lanes));
+        PD_X86(_store)(to, lanes, (PD_X86())x);
 #elif defined(PD_MASKED_MOVES) && defined(PD_INTEGER)
     if (lanes != PD_ALL) /* worth the branch: AMD's masked stores are slow */
-        __asm__("vmaskmovps %1, %2, %0" : "+m"(*(PD_NAME(_memory) *)to) : "x"(x), "x"(PD_NAME(_mask)(lanes)));
+        PD_X86(_store)(to, (PD_X86(_mask))PD_NAME(_mask)(lanes), (PD_X86())x);
 #else
     if (__builtin_expect(lanes != PD_ALL, 0))
         PD_NAME(_store_lanes)(to, 1, lanes, x);

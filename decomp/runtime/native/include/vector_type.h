@@ -38,8 +38,7 @@ PD_INLINE PD_MASK PD_NAME(_mask)(pd_lanes lanes) {
 PD_INLINE PD_VECTOR PD_NAME(_choose)(pd_lanes lanes, PD_VECTOR a, PD_VECTOR b) {
     if (PD_KNOWN_ALL(lanes)) return a;
 #ifdef PD_MASK_REGISTERS
-    __asm__("vmovdqa" PD_BITS " %1, %0%{%2%}" : "+v"(b) : "v"(a), "Yk"((u16)lanes));
-    return b;
+    return (PD_VECTOR)PD_X86(_choose)(lanes, (PD_X86())a, (PD_X86())b);
 #else
     return PD_NAME(_blend)(PD_NAME(_mask)(lanes), a, b);
 #endif

@@ -84,6 +84,8 @@ PD_INLINE pd_lanes pd_spread(pd_lanes bits) {
 #define PD_JOIN_NOW(a, b) a##b
 #define PD_JOIN(a, b) PD_JOIN_NOW(a, b)
 
+#include "vector_x86.h"
+
 #define PD_FORM wide_
 #define PD_LANES PD_WIDE_LANES
 #include "vector_form.h"
