@@ -30,7 +30,8 @@ class Arguments:
         return f"{stem}{self._counts[stem] - 1}"
 
     def size(self, size: Size) -> str:
-        return str(size) if isinstance(size, int) and abs(size) <= _LARGEST_LITERAL else self._parameter(size, size)
+        is_literal = isinstance(size, int) and abs(size) <= _LARGEST_LITERAL
+        return str(size) if is_literal else self._parameter(size, size)
 
     def site(self, node: Node) -> str:
         """The number under which a bad index at `node` is reported."""
@@ -53,13 +54,13 @@ class Arguments:
         kept = [axis for axis in range(len(access.indices)) if axis not in self.private[access.buffer]]
         return flatten([access.indices[axis] for axis in kept], [access.buffer.shape[axis] for axis in kept])
 
-    def declarations(self, written: set[Buffer]) -> list[tuple[str, str]]:
-        """Each declaration, and a comment on what it is in this use of the kernel."""
-        lines = []
+    def declarations(self, written: set[Buffer], used: set[str]) -> list[tuple[str, str]]:
+        """The declaration of each `used` name, and a comment on what it is in this use of the kernel."""
+        lines = {}
         for at, (buffer, name) in enumerate(self.buffers.items()):
             type = f"{'' if buffer in written else 'const '}{STORED_AS[buffer.dtype]} *const"
             source = f"pd_own_row(call, {at}, thread)" if buffer in self.private else f"call->buffers[{at}].data"
-            lines.append((f"{type} {name} = {source};", comment(f"{buffer.dtype}{format_shape(buffer.shape)}")))
+            lines[name] = f"{type} {name} = {source};", comment(f"{buffer.dtype}{format_shape(buffer.shape)}")
         for at, name, size in zip(count(_RESERVED_SIZES), self._size_names.values(), self.sizes):
-            lines.append((f"const i64 {name} = call->sizes[{at}];", comment(str(size))))
-        return lines
+            lines[name] = f"const i64 {name} = call->sizes[{at}];", comment(str(size))
+        return [line for name, line in lines.items() if name in used]

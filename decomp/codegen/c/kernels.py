@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from decomp.codegen.c.arguments import Arguments
-from decomp.codegen.c.nests import NestWriter
+from decomp.codegen.c.nests import NestWriter, Tile
+from decomp.codegen.c.terms import without_unread
 from decomp.codegen.c.text import block, literal
 from decomp.codegen.loops.expressions import Buffer
 from decomp.codegen.loops.grouping import Kernel, Rows
@@ -39,7 +40,8 @@ class KernelWriter:
         """`local` has the buffers that nothing outside the kernel uses, and `unread` those only the caller reads."""
         self._kernel, self._local, self._rows = kernel, local, kernel.rows
         self._unread = unread
-        private = {buffer: axes for buffer, axes in self._rows.axes.items() if buffer in local} if self._rows else {}
+        row_axes = self._rows.axes if self._rows else {}
+        private = {buffer: axes for buffer, axes in row_axes.items() if buffer in local}
         self._arguments = Arguments(private, number_site)
         #: For each way that stages count the rows, its counters' names.
         self._counters: dict[Shape, list[str]] = {}
@@ -48,12 +50,9 @@ class KernelWriter:
         kernel, arguments = self._kernel, self._arguments
         rows, row = self._one_nest() if self._rows is None else self._several_nests(self._rows)
         if kernel.pieces is None:
-            body = self._over_rows("begin", "end", row)
+            items, body = rows, self._over_rows("begin", "end", row)
         else:
-            share = f"{arguments.size(rows)}*{{}}/{arguments.size(kernel.pieces)}"
-            piece = [line for stage in kernel.stages if stage.pieces is not None for line in self._clear(stage)]
-            piece.append(f"const i64 first = {share.format('piece')}, last = {share.format('(piece + 1)')};")
-            body = block("for (i64 piece = begin; piece < end; piece++)", piece + self._over_rows("first", "last", row))
+            items, body = kernel.pieces, self._over_pieces(kernel.pieces, rows, row)
         if self._unread:
             body.append("pd_finish_streaming();")
         work = sum(product(loop.extent for loop in stage.loops) for stage in kernel.stages)
@@ -61,8 +60,9 @@ class KernelWriter:
             buffer: product(size for axis, size in enumerate(buffer.shape) if axis not in axes)
             for buffer, axes in arguments.private.items()
         }
-        sizes = [rows if kernel.pieces is None else kernel.pieces, work, *arguments.sizes]
-        return KernelCode(arguments.declarations(kernel.written), body, list(arguments.buffers), sizes, row_sizes)
+        body, words = without_unread(body)
+        declarations = arguments.declarations(kernel.written, words)
+        return KernelCode(declarations, body, list(arguments.buffers), [items, work, *arguments.sizes], row_sizes)
 
     def _one_nest(self) -> tuple[Size, list[str]]:
         """The rows are the leading loops, and the tiles of the last one that may be shared."""
@@ -71,14 +71,15 @@ class KernelWriter:
         tiled = next((at for at, level in enumerate(levels) if level.is_vector), len(levels) - 1)
         leading = next((at for at, level in enumerate(levels) if at == tiled or not level.is_parallel), 0)
         extents = tuple(level.extent for level in levels[:leading])
-        has_tiles = bool(levels) and levels[tiled].is_parallel
-        if has_tiles and (tiles := ceil_divide(levels[tiled].extent, _TILE)) != 1:
+        tiles = ceil_divide(levels[tiled].extent, _TILE) if levels and levels[tiled].is_parallel else 1
+        if tiles != 1:
             extents += (tiles,)
         names = self._name_counters(extents)
         lines, tile = [], None
-        if len(extents) > leading:
+        if tiles != 1:
             stop = f"i64_min(start + {_TILE}, {self._arguments.size(levels[tiled].extent)})"
-            lines, tile = [f"const i64 start = {_TILE}*{names[-1]}, stop = {stop};"], (tiled - leading, "start", "stop")
+            lines.append(f"const i64 start = {_TILE}*{names[-1]}, stop = {stop};")
+            tile = Tile(tiled - leading, "start", "stop")
         outer = {run[-1]: name for level, name in zip(levels[:leading], names) for run in level.runs.values()}
         return product(extents), lines + self._nest(nest, levels[leading:], outer, tile)
 
@@ -91,15 +92,12 @@ class KernelWriter:
         nests = share_loops(self._kernel.stages, rows.loops)
         return rows.count, [line for nest in nests for line in self._nest(nest, levels_of(nest), outer, None)]
 
-    def _nest(
-        self, nest: Nest, levels: Sequence[Level], outer: Mapping[Loop, str], tile: tuple[int, str, str] | None
-    ) -> list[str]:
+    def _nest(self, nest: Nest, levels: Sequence[Level], outer: Mapping[Loop, str], tile: Tile | None) -> list[str]:
         others = [stage for stage in self._kernel.stages if stage not in nest]
         unstored = self._local - {access.buffer for stage in others for access in stage.accesses}
         unstored -= {stage.target.buffer for stage in nest if not stage.is_plain}
-        return NestWriter(self._arguments, list(nest), levels, {**outer, PIECE: "piece"}).write(
-            tile, unstored, self._unread
-        )
+        writer = NestWriter(self._arguments, list(nest), levels, {**outer, PIECE: "piece"})
+        return writer.write(tile, unstored, self._unread)
 
     def _name_counters(self, extents: Shape) -> list[str]:
         if len(extents) <= 1:
@@ -108,22 +106,31 @@ class KernelWriter:
             self._counters[extents] = [self._arguments.new_name("r") for _ in extents]
         return self._counters[extents]
 
+    def _over_pieces(self, pieces: Size, rows: Size, row: list[str]) -> list[str]:
+        """Each piece of a long sum has an equal share of the rows, and partial results of its own."""
+        row_count, piece_count = self._arguments.size(rows), self._arguments.size(pieces)
+        lines = [self._clear(stage) for stage in self._kernel.stages if stage.pieces is not None]
+        lines.append(f"const i64 first = {row_count}*piece/{piece_count};")
+        lines.append(f"const i64 last = {row_count}*(piece + 1)/{piece_count};")
+        return block("for (i64 piece = begin; piece < end; piece++)", lines + self._over_rows("first", "last", row))
+
     def _over_rows(self, first: str, last: str, row: list[str]) -> list[str]:
         """The counters step like an odometer, which spares divisions in each row."""
         starts, steps = [], []
         for extents, names in self._counters.items():
             rest, step = first, [f"{names[0]}++;"]
-            for extent, name in zip(extents[:0:-1], names[:0:-1]):
+            inner = list(zip(extents[1:], names[1:]))
+            for extent, name in reversed(inner):
                 starts.append(f"i64 {name} = i64_mod({rest}, {self._arguments.size(extent)});")
                 rest = f"i64_div({rest}, {self._arguments.size(extent)})"
             starts.append(f"i64 {names[0]} = {rest};")
-            for extent, name in zip(extents[1:], names[1:]):
+            for extent, name in inner:
                 step = block(f"if (++{name} == {self._arguments.size(extent)})", [f"{name} = 0;", *step])
             steps += step
         return starts + block(f"for (i64 row = {first}; row < {last}; row++)", row + steps)
 
-    def _clear(self, stage: Stage) -> list[str]:
+    def _clear(self, stage: Stage) -> str:
         partials = stage.target.buffer
         name, size = self._arguments.buffer(partials), self._arguments.size(product(partials.shape[1:]))
         identity = literal(0 if stage.combine == "add" else partials.dtype.lowest, partials.dtype)
-        return [f"for (i64 i = 0; i < {size}; i++) {name}[{size}*piece + i] = {identity};"]
+        return f"for (i64 i = 0; i < {size}; i++) {name}[{size}*piece + i] = {identity};"

@@ -1,29 +1,18 @@
-"""Writing one loop nest: each value is computed once, in the outermost loop that can, as a scalar if it is one."""
+"""Writing one loop nest: its loops, its values as scalars or vectors, and its stores and sums."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
 from typing import NamedTuple
 
 from decomp.codegen.c.arguments import Arguments
+from decomp.codegen.c.indexing import IndexWriter, lane_loops_of
 from decomp.codegen.c.operations import SCALAR, SLIM, WIDE, Form
+from decomp.codegen.c.terms import Scopes, Term
 from decomp.codegen.c.text import HELD_AS, STORED_AS, block, indented, literal
 from decomp.codegen.c.widths import before_widening, compared_ramp, has_64_bit_lanes
-from decomp.codegen.loops.expressions import (
-    Access,
-    Apply,
-    Bound,
-    Buffer,
-    Expression,
-    Guard,
-    Literal,
-    Load,
-    Lookup,
-    Padded,
-    Position,
-)
-from decomp.codegen.loops.indices import Atom, Index, Loop, Quotient
+from decomp.codegen.loops.expressions import Access, Apply, Buffer, Expression, Literal, Load, Padded, Position
+from decomp.codegen.loops.indices import Loop
 from decomp.codegen.loops.nests import Level, summed_depth
 from decomp.codegen.loops.stages import Stage
 from primitives import DType
@@ -33,48 +22,40 @@ from shape_infer import product
 _MAX_COPIED_EXPRESSIONS = 160
 
 
-class Term(NamedTuple):
-    text: str
-    #: How many of the nest's loops have to be open.
-    depth: int = 0
-    is_vector: bool = False
+class Tile(NamedTuple):
+    """Narrows the loop at one depth to a range."""
+
+    depth: int
+    start: str
+    stop: str
 
 
 class NestWriter:
     def __init__(
         self, arguments: Arguments, stages: Sequence[Stage], levels: Sequence[Level], outer: Mapping[Loop, str]
     ) -> None:
-        """`outer` names the kernel's own counters. A loop that is in neither place is merged into a later one."""
+        """`outer` names the kernel's own counters."""
         self._arguments, self._stages, self._levels = arguments, stages, levels
-        self._counters: dict[Atom, Term] = {loop: Term(name) for loop, name in outer.items()}
-        for depth, level in enumerate(levels):
-            self._counters.update({run[-1]: Term(f"i{depth}", depth + 1) for run in level.runs.values()})
-        self._vector_depth = next((depth + 1 for depth, level in enumerate(levels) if level.is_vector), 0)
-        self._lane_loops = {run[-1] for level in levels if level.is_vector for run in level.runs.values()}
+        self._lane_loops = lane_loops_of(levels)
         self._vectors = SLIM if any(has_64_bit_lanes(stage, self._lane_loops) for stage in stages) else WIDE
         length = sum(len(stage.reader.expressions) for stage in stages)
         self._copies_body = self._vectors is WIDE and length <= _MAX_COPIED_EXPRESSIONS
-        #: Nothing is computed outside this depth, where a loop further in might turn out to be empty.
-        self._floor = next((depth for depth in map(self._summed_depth, stages) if depth is not None), 0)
-        self._statements: list[list[str]] = [[] for _ in range(len(levels) + 1)]
-        self._before: list[str] = []
-        self._after: list[str] = []
-        self._defined: dict[tuple[str, str], Term] = {}
+        floor = next((depth for depth in map(self._summed_depth, stages) if depth is not None), 0)
+        self._scopes = Scopes(arguments, len(levels), floor)
+        self._define = self._scopes.define
+        self._indices = IndexWriter(arguments, self._scopes, levels, outer, self._vectors, self._value)
+        self._innermost = self._scopes.statements[-1]
+        self._before_sums: list[str] = []
+        self._after_sums: list[str] = []
         self._computed: dict[Expression | Buffer, Term] = {}
-        #: The counts at which the vector loop enters and leaves the region where no padding is met.
-        self._entries: dict[str, None] = {}
-        self._exits: dict[str, None] = {}
         self._streamed: Stage | None = None
 
-    def write(self, tile: tuple[int, str, str] | None, unstored: set[Buffer], unread: set[Buffer]) -> list[str]:
-        """`tile` narrows the loop at one depth to a range.
-
-        The `unstored` buffers are read in this nest alone, and the `unread` ones nowhere in the program.
-        """
+    def write(self, tile: Tile | None, unstored: set[Buffer], unread: set[Buffer]) -> list[str]:
+        """The `unstored` buffers are read in this nest alone, and the `unread` ones nowhere in the program."""
         self._streamed = next((each for each in self._stages if self._may_stream(each, unread)), None)
         for stage in self._stages:
             for lookup in stage.reader.lookups:
-                self._atom(lookup)
+                self._indices.look_up(lookup)
             result = before_widening(stage) if self._lane_loops and self._vectors is WIDE else stage.value
             value = self._value(result)
             if stage.is_plain and result is stage.value:
@@ -82,35 +63,48 @@ class NestWriter:
             if self._summed_depth(stage) is not None:
                 self._reduce(stage, value)
             elif stage.target.buffer not in unstored:
-                self._store(stage, value, result.dtype, self._statements[-1])
-        lines: list[str] = []
-        for depth in range(len(self._levels), -1, -1):
-            lines = self._statements[depth] + (self._loop(depth, lines, tile) if depth < len(self._levels) else [])
-            if depth == self._floor:
-                extents = [level.extent for level in self._levels[depth:]]
-                tests = [f"{self._arguments.size(n)} > 0" for n in extents if not (isinstance(n, int) and n > 0)]
-                if tests and any(self._statements[depth:-1]):
-                    lines = block(f"if ({' && '.join(dict.fromkeys(tests))})", lines)
-                lines = self._before + lines + self._after
+                self._store(stage, value, result.dtype, self._innermost)
+        return self._lines_from(0, tile)
+
+    # Loops
+
+    def _lines_from(self, depth: int, tile: Tile | None) -> list[str]:
+        lines = list(self._scopes.statements[depth])
+        if depth < len(self._levels):
+            lines += self._loop(depth, self._lines_from(depth + 1, tile), tile)
+        if depth == self._scopes.floor:
+            lines = self._before_sums + self._unless_empty(depth, lines) + self._after_sums
         return lines
 
-    def _loop(self, depth: int, body: list[str], tile: tuple[int, str, str] | None) -> list[str]:
+    def _unless_empty(self, depth: int, lines: list[str]) -> list[str]:
+        """What was moved out of a loop must not run where that loop is empty: it might read out of bounds."""
+        extents = [level.extent for level in self._levels[depth:]]
+        may_be_zero = [extent for extent in extents if not (isinstance(extent, int) and extent > 0)]
+        tests = dict.fromkeys(f"{self._arguments.size(extent)} > 0" for extent in may_be_zero)
+        has_moved_statements = any(self._scopes.statements[depth:-1])
+        return block(f"if ({' && '.join(tests)})", lines) if tests and has_moved_statements else lines
+
+    def _loop(self, depth: int, body: list[str], tile: Tile | None) -> list[str]:
         counter, level = f"i{depth}", self._levels[depth]
-        start, stop = tile[1:] if tile and tile[0] == depth else ("0", self._arguments.size(level.extent))
+        if tile and tile.depth == depth:
+            start, stop = tile.start, tile.stop
+        else:
+            start, stop = "0", self._arguments.size(level.extent)
         if not level.is_vector:
             return block(f"for (i64 {counter} = {start}; {counter} < {stop}; {counter}++)", body)
-        macro, more = "PD_FOR_VECTORS", []
+        macro, parameters = "PD_FOR_VECTORS", [self._vectors.lanes, counter, start, stop]
         if self._streamed is not None:
-            buffer, address = self._streamed.target.buffer, self._streamed.target.address
-            row = f"{self._arguments.buffer(buffer)} + ({self._index_at_start(address).text})"
-            macro, more = "PD_FOR_VECTORS_STREAMING", [row, self._arguments.size(product(buffer.shape))]
+            target = self._streamed.target
+            row = f"{self._arguments.buffer(target.buffer)} + ({self._indices.at_start(target.address).text})"
+            macro = "PD_FOR_VECTORS_STREAMING"
+            parameters += [row, self._arguments.size(product(target.buffer.shape))]
         elif self._copies_body:
-            low = reduce("i64_max({}, {})".format, self._entries or [start])
-            macro, more = "PD_FOR_VECTORS_INSIDE", [low, reduce("i64_min({}, {})".format, self._exits, stop)]
-        return [f"{macro}({', '.join([self._vectors.lanes, counter, start, stop, *more])},", *indented(body), ")"]
+            macro = "PD_FOR_VECTORS_INSIDE"
+            parameters += self._indices.unpadded_range(start, stop)
+        return [f"{macro}({', '.join(parameters)},", *indented(body), ")"]
 
     def _may_stream(self, stage: Stage, unread: set[Buffer]) -> bool:
-        if not (self._copies_body and self._vector_depth == len(self._levels) > 0):
+        if not (self._copies_body and self._levels and self._levels[-1].is_vector):
             return False
         if any(isinstance(each, Padded) for other in self._stages for each in other.reader.expressions):
             return False
@@ -127,72 +121,10 @@ class NestWriter:
     def _form(self, term: Term) -> Form:
         return self._vectors if term.is_vector else SCALAR
 
-    def _define(self, type: str, text: str, uses: Sequence[Term], is_vector: bool = False) -> Term:
-        if (type, text) not in self._defined:
-            depth = max([self._floor, *(term.depth for term in uses)])
-            term = self._defined[type, text] = Term(self._arguments.new_name("v"), depth, is_vector)
-            self._statements[depth].append(f"const {type} {term.text} = {text};")
-        return self._defined[type, text]
-
     def _as_vector(self, term: Term, dtype: DType) -> Term:
         if term.is_vector:
             return term
         return self._define(self._vectors.type(dtype), self._vectors.splat(term.text, dtype), [term], is_vector=True)
-
-    # Indices
-
-    def _atom(self, atom: Atom) -> Term | None:
-        if isinstance(atom, Quotient):
-            top = self._index(atom.numerator)
-            return self._define("i64", f"i64_div({top.text}, {self._arguments.size(atom.divisor)})", [top])
-        if isinstance(atom, Lookup) and atom not in self._counters:
-            value, wanted = self._value(atom.value), self._holds(atom.guard)
-            limit, site = self._arguments.size(atom.limit), self._arguments.site(atom.node)
-            text = f"pd_look_up(call, {value.text}, {limit}, {wanted.text or 1}, {site})"
-            self._counters[atom] = self._define("i64", text, [value, wanted])
-        return self._counters.get(atom)
-
-    def _index(self, index: Index) -> Term:
-        """Its value in the first lane."""
-        parts = [(term, size) for atom, size in index.terms.items() if (term := self._atom(atom)) is not None]
-        texts = [term.text if size == 1 else f"{self._arguments.size(size)}*{term.text}" for term, size in parts]
-        if index.offset != 0 or not texts:
-            texts.append(self._arguments.size(index.offset))
-        return Term(" + ".join(texts).replace("+ -", "- "), max((term.depth for term, _ in parts), default=0))
-
-    def _index_at_start(self, index: Index) -> Term:
-        """Its value where the vector loop's counter is 0."""
-        others = {atom: size for atom, size in index.terms.items() if atom not in self._lane_loops}
-        return self._index(Index(others, index.offset))
-
-    def _lane_step(self, index: Index) -> str | None:
-        """How far the index moves from one lane to the next; None if it does not."""
-        return next(
-            (self._arguments.size(size) for atom, size in index.terms.items() if atom in self._lane_loops), None
-        )
-
-    def _holds(self, guard: Guard, among: str = "") -> Term:
-        """A scalar truth, or with `is_vector`, a set of lanes. Its text is empty where there is nothing to test."""
-        scalars, lanes = [], [Term(among, self._vector_depth)] if among else []
-        for bound in guard:
-            if self._lane_step(bound.position):
-                lanes.append(self._lanes_within(bound))
-            else:
-                first, limit = self._index(bound.position), self._arguments.size(bound.limit)
-                scalars.append(self._define("int", f"(u64)({first.text}) < (u64){limit}", [first]))
-        parts = [term.text for term in lanes] + [f"-(pd_lanes){t.text}" if lanes else t.text for t in scalars]
-        return Term(" & ".join(parts), max((term.depth for term in scalars + lanes), default=0), bool(lanes))
-
-    def _lanes_within(self, bound: Bound) -> Term:
-        position, lanes = bound.position, self._vectors.lanes
-        first, step, limit = self._index(position), self._lane_step(position) or "", self._arguments.size(bound.limit)
-        text = f"pd_within({first.text}, {step}, {limit}, {lanes})"
-        at_start = self._index_at_start(position)
-        if step.isdigit() and at_start.depth < self._vector_depth:
-            self._entries[f"pd_steps_to({at_start.text}, {step}, 0)"] = None
-            self._exits[f"pd_steps_to({at_start.text}, {step}, {limit})"] = None
-            text = f"inside ? live : {text}"
-        return self._define("pd_lanes", text, [first])
 
     # Values
 
@@ -215,25 +147,28 @@ class NestWriter:
         return self._computed[expression]
 
     def _place(self, access: Access) -> tuple[str, Term, str | None]:
-        address = self._arguments.address(access)
-        return self._arguments.buffer(access.buffer), self._index(address), self._lane_step(address)
+        pointer, address = self._arguments.buffer(access.buffer), self._arguments.address(access)
+        return pointer, self._indices.first_lane(address), self._indices.lane_step(address)
 
     def _fetch(self, access: Access) -> Term:
-        (pointer, first, step), dtype = self._place(access), access.buffer.dtype
-        allowed = self._holds(access.guard, among="live" if step else "")
+        pointer, first, step = self._place(access)
+        dtype = access.buffer.dtype
+        allowed = self._indices.holds(access.guard, among="live" if step else "")
         if step:
             text = f"{self._vectors.prefix}{STORED_AS[dtype]}_load({pointer} + ({first.text}), {step}, {allowed.text})"
         else:
-            text = f"({allowed.text}) ? {pointer}[{first.text}] : 0" if allowed.text else f"{pointer}[{first.text}]"
+            element = f"{pointer}[{first.text}]"
+            text = f"({allowed.text}) ? {element} : 0" if allowed.text else element
         form = self._vectors if step else SCALAR
-        return Term(form.from_memory(text, dtype), max(first.depth, allowed.depth), bool(step))
+        return Term(form.from_memory(text, dtype), max(first.depth, allowed.depth), is_vector=bool(step))
 
     def _load(self, load: Load) -> Term:
         fetched = self._fetch(load.access)
-        return self._define(self._form(fetched).type(load.dtype), fetched.text, [fetched], fetched.is_vector)
+        type = self._form(fetched).type(load.dtype)
+        return self._define(type, fetched.text, [fetched], is_vector=fetched.is_vector)
 
     def _position(self, position: Position) -> Term:
-        first, step = self._index(position.index), self._lane_step(position.index)
+        first, step = self._indices.first_lane(position.index), self._indices.lane_step(position.index)
         if step is None:
             return self._define(HELD_AS[position.dtype], f"({HELD_AS[position.dtype]})({first.text})", [first])
         type = self._vectors.type(position.dtype)
@@ -241,40 +176,46 @@ class NestWriter:
 
     def _padded(self, padded: Padded) -> Term:
         inside, fill, dtype = self._value(padded.inside), self._value(padded.fill), padded.dtype
-        is_zero_outside = isinstance(padded.inside, Load) and set(padded.guard) <= set(padded.inside.access.guard)
-        holds = self._holds(padded.guard)
-        if is_zero_outside and inside.is_vector >= holds.is_vector and repr(padded.fill.value) in ("0", "0.0", "False"):
+        holds = self._indices.holds(padded.guard)
+        loads_zero_outside = isinstance(padded.inside, Load) and set(padded.guard) <= set(padded.inside.access.guard)
+        fills_with_zero = repr(padded.fill.value) in ("0", "0.0", "False")  # but not -0.0
+        if loads_zero_outside and fills_with_zero and (inside.is_vector or not holds.is_vector):
             return inside
         if not (holds.is_vector or inside.is_vector):
             return self._define(HELD_AS[dtype], f"({holds.text}) ? {inside.text} : {fill.text}", [holds, inside])
-        inside, fill, type = self._as_vector(inside, dtype), self._as_vector(fill, dtype), self._vectors.type(dtype)
+        inside, fill = self._as_vector(inside, dtype), self._as_vector(fill, dtype)
+        type = self._vectors.type(dtype)
         lanes = holds.text if holds.is_vector else f"-(pd_lanes)({holds.text})"
-        return self._define(type, f"{type}_choose({lanes}, {inside.text}, {fill.text})", [holds, inside], True)
+        text = f"{type}_choose({lanes}, {inside.text}, {fill.text})"
+        return self._define(type, text, [holds, inside], is_vector=True)
 
     def _apply(self, apply: Apply) -> Term:
         operands = [self._value(operand) for operand in apply.operands]
         is_vector = any(term.is_vector for term in operands)
-        form, last = self._vectors if is_vector else SCALAR, apply.operands[-1].dtype
+        form = self._vectors if is_vector else SCALAR
+        last = apply.operands[-1].dtype
         if apply.name == "uniform":
             seed, stream, position = operands
             key = self._define("u64", f"pd_random_key({seed.text}, {stream.text})", [seed])
-            text, operands = f"{form.type(apply.dtype)}_uniform({key.text}, {position.text})", [key, position]
+            operands = [key, position]
+            text = f"{form.type(apply.dtype)}_uniform({key.text}, {position.text})"
         elif apply.name == "cast":
             text = form.cast(operands[0].text, last, apply.dtype)
         else:
             if is_vector:
                 operands = [self._as_vector(term, each.dtype) for term, each in zip(operands, apply.operands)]
             text = form.apply(apply.name, [term.text for term in operands], last)
-        return self._define(form.type(apply.dtype), text, operands, is_vector)
+        return self._define(form.type(apply.dtype), text, operands, is_vector=is_vector)
 
     def _compare_ramp(self, comparison: Apply, ramp: Position) -> Term:
         """Both sides are taken from the ramp's first lane, so that they fit 32 bits."""
-        first, type = self._index(ramp.index), self._vectors.type(DType.I32)
+        first, type = self._indices.first_lane(ramp.index), self._vectors.type(DType.I32)
         shared = self._value(next(each for each in comparison.operands if each is not ramp))
-        steps = f"{type}_ramp(0, {self._lane_step(ramp.index)})"
+        steps = f"{type}_ramp(0, {self._indices.lane_step(ramp.index)})"
         distance = f"{type}_splat(pd_distance({first.text}, {shared.text}))"
         sides = [steps if each is ramp else distance for each in comparison.operands]
-        return self._define(type, self._vectors.apply(comparison.name, sides, DType.I32), [first, shared], True)
+        text = self._vectors.apply(comparison.name, sides, DType.I32)
+        return self._define(type, text, [first, shared], is_vector=True)
 
     # Results
 
@@ -282,18 +223,20 @@ class NestWriter:
         pointer, first, step = self._place(stage.target)
         if step is None:
             line = f"{pointer}[{first.text}] = {self._for_memory(stage, SCALAR, value.text, dtype)};"
-        elif stage is self._streamed:
-            line = (
-                f"wide_f32_stream({pointer} + ({first.text}), streaming, live, {self._as_vector(value, dtype).text});"
-            )
         else:
-            form, stored, text = self._vectors, stage.target.buffer.dtype, self._as_vector(value, dtype).text
-            if form is WIDE and stored.numpy.itemsize == 8:
-                function = f"{form.type(dtype)}_{'add' if stage.accumulates else 'store'}_widened"
-            else:
-                function, text = f"{form.prefix}{STORED_AS[stored]}_store", self._for_memory(stage, form, text, dtype)
-            line = f"{function}({pointer} + ({first.text}), {step}, live, {text});"
-        lines.append(f"if ({allowed}) {line}" if (allowed := self._holds(stage.target.guard).text) else line)
+            line = self._vector_store(stage, f"{pointer} + ({first.text})", step, self._as_vector(value, dtype), dtype)
+        allowed = self._indices.holds(stage.target.guard).text
+        lines.append(f"if ({allowed}) {line}" if allowed else line)
+
+    def _vector_store(self, stage: Stage, address: str, step: str, vector: Term, dtype: DType) -> str:
+        if stage is self._streamed:
+            return f"wide_f32_stream({address}, streaming, live, {vector.text});"
+        form, stored = self._vectors, stage.target.buffer.dtype
+        if form is WIDE and stored.numpy.itemsize == 8:
+            action = "add" if stage.accumulates else "store"
+            return f"{form.type(dtype)}_{action}_widened({address}, {step}, live, {vector.text});"
+        text = self._for_memory(stage, form, vector.text, dtype)
+        return f"{form.prefix}{STORED_AS[stored]}_store({address}, {step}, live, {text});"
 
     def _for_memory(self, stage: Stage, form: Form, text: str, dtype: DType) -> str:
         target, stored = stage.target, stage.target.buffer.dtype
@@ -312,11 +255,11 @@ class NestWriter:
             if form is WIDE and running is not dtype:
                 form, text = SLIM, f"wide_f32_add_halves({text})"
         total = self._arguments.new_name("total")
-        self._before.append(f"{form.type(running)} {total} = {form.filled(identity, running)};")
+        self._before_sums.append(f"{form.type(running)} {total} = {form.filled(identity, running)};")
         combined = form.apply(stage.combine, [total, form.cast(text, dtype, running)], running)
-        self._statements[-1].append(f"{total} = {combined};")
+        self._innermost.append(f"{total} = {combined};")
         if self._sums_lanes(stage):
             result = Term(f"{form.type(running)}_{stage.combine}_lanes({total})")
         else:
             result = Term(total, len(self._levels), is_vector=bool(self._lane_loops))
-        self._store(stage, result, running, self._statements[-1] if stage.scans else self._after)
+        self._store(stage, result, running, self._innermost if stage.scans else self._after_sums)

@@ -63,7 +63,8 @@ class Form:
         if source is target:
             return text
         if target is DType.BOOL:
-            return self._compare("equal", f"({self._compare('equal', text, '0', source)})", "0", target)
+            is_zero = self._compare("equal", text, "0", source)
+            return self._compare("equal", f"({is_zero})", "0", target)
         if source is DType.BOOL and self.prefix:
             text = f"{self.type(target)}_select({text}, {self.filled(1, target)}, {self.filled(0, target)})"
         elif self.prefix and (HELD_AS[source], HELD_AS[target]) in (("f32", "f64"), ("i32", "i64")):
@@ -87,10 +88,11 @@ class Form:
     def to_memory(self, text: str, dtype: DType) -> str:
         if STORED_AS[dtype] == HELD_AS[dtype]:
             return text
-        bits = (
-            f"{self.prefix}f32_to_{dtype}({text})" if dtype.is_float else f"{text} & 1" if dtype is DType.BOOL else text
-        )
-        return self._convert(bits, STORED_AS[dtype])
+        if dtype.is_float:
+            text = f"{self.prefix}f32_to_{dtype}({text})"
+        elif dtype is DType.BOOL:
+            text = f"{text} & 1"
+        return self._convert(text, STORED_AS[dtype])
 
 
 SCALAR, WIDE, SLIM = Form(""), Form("wide_"), Form("slim_")

@@ -15,17 +15,20 @@ HELD_AS = {dtype: "f32" if dtype.is_float else "i32" for dtype in DType} | {DTyp
 def comment(text: str) -> str:
     """Any text as a one-line comment that it cannot break out of."""
     plain = re.sub(r"[^A-Za-z0-9 _.,:;=<>!+\-*/%()\[\]']", "_", text)
-    return f"/* {re.sub(r'(?<=[*])/|(?<=/)[*]', lambda match: ' ' + match[0], plain)} */"
+    spaced = re.sub(r"(?<=[*])(?=/)|(?<=/)(?=[*])", " ", plain)  # parts each */ and /*
+    return f"/* {spaced} */"
 
 
 def identifiers(names: Iterable[str], prefix: str) -> list[str]:
     """A distinct C identifier for each name. The prefix keeps them clear of keywords and macros."""
     chosen: dict[str, None] = {}
     for name in names:
-        candidate = prefix + re.sub(r"[^A-Za-z0-9]", "_", name)[:48]
-        chosen[
-            next(c for n in range(len(chosen) + 1) if (c := f"{candidate}_{n}" if n else candidate) not in chosen)
-        ] = None
+        stem = prefix + re.sub(r"[^A-Za-z0-9]", "_", name)[:48]
+        candidate, number = stem, 0
+        while candidate in chosen:
+            number += 1
+            candidate = f"{stem}_{number}"
+        chosen[candidate] = None
     return list(chosen)
 
 
@@ -37,7 +40,10 @@ def literal(value: float, dtype: DType) -> str:
     if not math.isfinite(value):
         special = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
         return f"(f64){special}" if dtype is DType.F64 else special
-    return repr(float(value)) if dtype is DType.F64 else f"{float(f'{value:.9g}')!r}f"
+    if dtype is DType.F64:
+        return repr(float(value))
+    rounded = float(f"{value:.9g}")  # nine digits tell every f32 apart
+    return f"{rounded!r}f"
 
 
 def indented(lines: Iterable[str]) -> list[str]:

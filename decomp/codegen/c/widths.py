@@ -25,15 +25,20 @@ def has_64_bit_lanes(stage: Stage, lane_loops: Collection[Loop]) -> bool:
         if each.dtype.numpy.itemsize == 8:
             return True
         seen.add(each)
-        pending += each.operands if isinstance(each, Apply) else [each.inside] if isinstance(each, Padded) else []
+        if isinstance(each, Apply):
+            pending += each.operands
+        elif isinstance(each, Padded):
+            pending.append(each.inside)
     return False
 
 
 def before_widening(stage: Stage) -> Expression:
     """A stage's value, less a last cast from i32 to i64, which the store can do."""
     value = stage.value
-    is_cast = stage.is_plain and isinstance(value, Apply) and value.name == "cast" and value.dtype is DType.I64
-    return value.operands[0] if isinstance(value, Apply) and is_cast and value.operands[0].dtype is DType.I32 else value
+    if not (stage.is_plain and isinstance(value, Apply) and value.name == "cast"):
+        return value
+    (source,) = value.operands
+    return source if (source.dtype, value.dtype) == (DType.I32, DType.I64) else value
 
 
 def compared_ramp(expression: Expression, lane_loops: Collection[Loop]) -> Position | None:

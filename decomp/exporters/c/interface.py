@@ -7,7 +7,7 @@ from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
-from decomp.codegen.c.program import Program
+from decomp.codegen.c.graph_code import GraphCode
 from decomp.codegen.c.sizes import size_table
 from decomp.codegen.c.text import comment, indented
 from decomp.exporters.c.literals import array_definition, string
@@ -74,16 +74,16 @@ class Interface:
         )
 
     def source(self) -> str:
-        program = Program(self._graph)
-        constants = {f"constant{number}": array for number, array in enumerate(program.constants)}
+        code = GraphCode(self._graph)
+        constants = {f"constant{number}": array for number, array in enumerate(code.constants)}
         stored = {f"stored_{each.identifier}": each.stored for each in self._inputs if each.stored is not None}
         sizes, tests = self._sizes_and_tests()
         return self._fill(
             "graph.c.in",
             header_name=self._header_name,
-            runtime=runtime_for(program),
-            kernels="\n".join(map(str, program.functions.values())),
-            tables=program.tables(linkage="static "),
+            runtime=runtime_for(code),
+            kernels="\n".join(map(str, code.functions.values())),
+            tables=code.tables(linkage="static "),
             arrays="\n\n".join(array_definition(*each) for each in (constants | stored).items()),
             constant_count=len(constants),
             constants=_listed(f"&{name}" for name in constants),

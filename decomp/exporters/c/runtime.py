@@ -2,20 +2,20 @@
 
 import re
 
-from decomp.codegen.c.program import Program
+from decomp.codegen.c.graph_code import GraphCode
 from decomp.runtime.native.toolchain import INCLUDE
 
 _INCLUSION = re.compile(r'^#include "(.+)".*\n', re.MULTILINE)
 _GUARD = re.compile(r"^#ifndef (\w+_H)\n#define \1\n", re.MULTILINE)
 
 
-def runtime_for(program: Program) -> str:
-    """All that `program` needs, private to the file and on one thread."""
-    kinds = " | ".join(f"1 << {kind}" for kind in sorted(program.library_kinds))
+def runtime_for(code: GraphCode) -> str:
+    """All that `code` needs, private to the file and on one thread."""
+    kinds = " | ".join(f"1 << {kind}" for kind in sorted(code.library_kinds))
     switches = ["PD_API static", "PD_KERNEL static", "PD_SERIAL", f"PD_LIBRARY_STEPS ({kinds or 0})"]
     headers = ["maths.h", "runner.h"]
     pasted: set[str] = set()
-    if program.has_contractions:
+    if code.has_contractions:
         headers.append("contract_impl.h")
     else:
         switches.append("PD_NO_CONTRACTIONS")

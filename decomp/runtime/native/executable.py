@@ -61,7 +61,8 @@ class _Session:
     def adopt(self, plan: _Plan) -> None:
         """A session in which this fails is of no more use."""
         needed = plan.arena_bytes
-        if self._arena is None or not needed <= self._arena.size <= max(4 * needed, needed + _TOLERATED_WASTE_BYTES):
+        tolerated = max(4 * needed, needed + _TOLERATED_WASTE_BYTES)
+        if self._arena is None or not needed <= self._arena.size <= tolerated:
             self._arena = None
             expect_memory(plan.output_bytes + needed)
             self._arena = Block.of(needed)
@@ -83,7 +84,8 @@ class Executable:
         self._graph, self._threads = graph, threads
         self._libraries = libraries = Libraries(graph)
         self._run_if_alike = libraries.runtime.pd_run_arrays_if_alike
-        names, self._constants = graph.input_names, tuple(libraries.program.constants)
+        names, self._constants = graph.input_names, tuple(libraries.code.constants)
+        #: For each place in the tuple, the number of the graph's input that stands there.
         self._order = sorted(range(len(names)), key=lambda at: names[at] in graph.stored)
         self._positions = {names[number]: at for at, number in enumerate(self._order)}
         self._numbers = np.array([*self._order, *range(len(names), len(names) + len(self._constants))], np.int32)
@@ -131,8 +133,8 @@ class Executable:
         except (MemoryError, ValueError) as error:
             raise DecompError(f"There is not enough memory for this run: {error}") from None
         if self._libraries.runtime.pd_run_arrays(session.address, inputs, outputs) == _BAD_INDEX:
-            program, fault = self._libraries.program, session.fields
-            raise index_error(program.prepared, list(program.sites)[fault.site], fault.index, fault.limit)
+            code, fault = self._libraries.code, session.fields
+            raise index_error(code.prepared, list(code.sites)[fault.site], fault.index, fault.limit)
         self._idle.append(session)
         return outputs
 
@@ -170,7 +172,9 @@ class Executable:
             raise DecompError(f"There is not enough memory for this run: at {sizes}, a size overflows 64 bits.")
         memo: dict[Size, Size] = {}
         results = [tuple(evaluate(size, sizes, memo) for size in out.shape) for out in graph.outputs.values()]
-        expected = [word for dtype, shape in zip(self._dtypes, shapes) for word in (id(dtype.type), len(shape), *shape)]
+        expected = []
+        for dtype, shape in zip(self._dtypes, shapes):
+            expected += [id(dtype.type), len(shape), *shape]
         plan = _Plan(
             words,
             (ctypes.c_ssize_t * len(expected))(*expected),

@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from decomp.codegen.c.program import Program
+from decomp.codegen.c.graph_code import GraphCode
 from decomp.runtime.native.toolchain import CompilerError, Toolchain, Workers
 from primitives import DType, Graph
 from primitives.ir.op import Trait
@@ -35,24 +35,26 @@ class Libraries:
         toolchain = Toolchain.find()
         _check_object_layouts()
         with Workers() as pool:
-            sources = [*map(_CONTRACTIONS.__getitem__, _likely_contractions(graph)), _RUNTIME]
+            sources = [*(_CONTRACTIONS[kind] for kind in _likely_contractions(graph)), _RUNTIME]
             started = [pool.submit(_load_shared, toolchain, source) for source in sources]
-            self.program = Program(graph)
-            kernels = toolchain.load(translation_units(self.program))
+            self.code = GraphCode(graph)
+            kernels = toolchain.load(translation_units(self.code))
         *_, self.runtime = (future.result() for future in started)
         _declare_functions(self.runtime)
-        for kind in self.program.library_kinds & _CONTRACTIONS.keys():
-            slot = ctypes.c_void_p.in_dll(self.runtime, f"pd_linked_{kind[-3:].lower()}")
+        for kind in self.code.library_kinds & _CONTRACTIONS.keys():
+            type = kind.removeprefix("PD_CONTRACT_").lower()
+            slot = ctypes.c_void_p.in_dll(self.runtime, f"pd_linked_{type}")
             _load_shared(toolchain, _CONTRACTIONS[kind]).pd_link(self.runtime.pd_parallel, ctypes.byref(slot))
         #: The address of the `pd_program`.
         self.tables = ctypes.addressof(ctypes.c_char.in_dll(kernels, "pd_graph"))
         # A process can map only so many libraries.
-        weakref.finalize(self, ctypes.CDLL(None).dlclose, ctypes.c_void_p(kernels._handle)).atexit = False
+        unload = weakref.finalize(self, ctypes.CDLL(None).dlclose, ctypes.c_void_p(kernels._handle))
+        unload.atexit = False
 
 
-def translation_units(program: Program) -> list[str]:
-    """An even number that take about equally long to compile; or one, for a small program."""
-    functions, tables = program.functions.values(), program.tables(linkage="")
+def translation_units(code: GraphCode) -> list[str]:
+    """An even number that take about equally long to compile; or one, for a small graph."""
+    functions, tables = code.functions.values(), code.tables(linkage="")
     lines = sum(len(function.lines) for function in functions)
     if lines < _LEAST_SHARED_LINES:
         return [_HEADERS + "\n".join([*map(str, functions), tables])]
@@ -75,7 +77,10 @@ def _likely_contractions(graph: Graph) -> set[str]:
 
 def _load_shared(toolchain: Toolchain, source: str) -> ctypes.CDLL:
     """Of threads that load one at the same time, all use the first."""
-    return _shared.get((toolchain, source)) or _shared.setdefault((toolchain, source), toolchain.load([source]))
+    key = toolchain, source
+    if key not in _shared:
+        _shared.setdefault(key, toolchain.load([source]))
+    return _shared[key]
 
 
 @cache

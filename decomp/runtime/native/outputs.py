@@ -27,7 +27,9 @@ class Block(NamedTuple):
     def of(size: int) -> "Block":
         expect_memory(size)
         owner = np.empty(size + _ALIGNMENT, np.uint8)
-        return Block(owner, -(-owner.ctypes.data // _ALIGNMENT) * _ALIGNMENT, size)
+        start = owner.ctypes.data
+        padding = -start % _ALIGNMENT
+        return Block(owner, start + padding, size)
 
 
 class _Lease:
@@ -54,9 +56,9 @@ class OutputMemory:
     def allocator(self, shape: tuple[int, ...]) -> Callable[[], Array]:
         """A function that gives an uninitialised array, which nothing else refers to, at each call."""
         size = self.bytes_for(shape)
-        return (
-            partial(np.empty, shape, self._dtype) if size < _RECYCLED_FROM_BYTES else partial(self._lend, shape, size)
-        )
+        if size < _RECYCLED_FROM_BYTES:
+            return partial(np.empty, shape, self._dtype)
+        return partial(self._lend, shape, size)
 
     def bytes_for(self, shape: tuple[int, ...]) -> int:
         return math.prod(shape) * self._dtype.itemsize

@@ -77,7 +77,8 @@ class Toolchain(NamedTuple):
 
     def load(self, sources: Sequence[str]) -> ctypes.CDLL:
         """The library that these translation units link to, built unless the cache has it."""
-        key = hashlib.sha256(repr((self, processor_identity(), _headers_digest(), sources)).encode()).hexdigest()[:40]
+        recipe = repr((self, processor_identity(), _headers_digest(), sources))
+        key = hashlib.sha256(recipe.encode()).hexdigest()[:40]
         cached = fetch(key)
         library = cached or _in_temporary_folder("built", partial(self._build, sources))
         loaded = _in_temporary_folder("loaded", partial(_load_copy, library))

@@ -1,10 +1,11 @@
 """The generated C is right for other processors and compilers than this machine's, and stays within its arrays."""
 
 import platform
+from functools import cache
 
 import pytest
 
-from decomp.codegen.c.program import Program
+from decomp.codegen.c.graph_code import GraphCode
 from decomp.runtime.machine import processor_identity
 from decomp.runtime.native.libraries import translation_units
 from decomp.runtime.native.toolchain import INCLUDE
@@ -12,7 +13,13 @@ from tests.random_graphs import every_primitive_graph
 from tests.runtime.native.support import check_against_reference, fused_graph, run, run_python, sweep
 from tests.runtime.native.test_maths import check_accuracy, check_narrow_floats
 
-FLAGS = {"native": "", "sse2": "-march=x86-64", "avx2": "-march=x86-64 -mavx2 -mfma", "avx2 alone": "-mavx2"}
+FLAGS = {
+    "native": "",
+    "sse2": "-march=x86-64",
+    "avx2": "-march=x86-64 -mavx2 -mfma",
+    "avx2 alone": "-mavx2",
+    "avx512": "-march=skylake-avx512",
+}
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="These are x86 instruction sets.")
 
 
@@ -70,10 +77,34 @@ def test_runs_are_clean_under_address_and_undefined_behaviour_sanitizers(instruc
     run_python(code, CC="gcc", DECOMP_CFLAGS=flags, LD_PRELOAD=sanitizer, ASAN_OPTIONS="detect_leaks=0")
 
 
+@cache
+def kernels_of_many_kinds():
+    graphs = every_primitive_graph(), fused_graph(1000)
+    return [unit for graph in graphs for unit in translation_units(GraphCode(graph))]
+
+
+def compile_only(compiler, instructions, level, units, folder):
+    flags = [level, *FLAGS[instructions].split(), "-Wall", "-Wextra", "-Werror", f"-I{INCLUDE}"]
+    for unit in units:
+        run(compiler, *flags, "-x", "c", "-c", "-", "-o", folder / "unit.o", input=unit)
+
+
+@x86_only
+@pytest.mark.parametrize("instructions", ["sse2", "avx2", "avx512"])
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_kernels_compile_for_each_instruction_set_on_any_x86(compiler, instructions, tmp_path):
+    compile_only(compiler, instructions, "-O1", kernels_of_many_kinds(), tmp_path)
+
+
+@x86_only
+@pytest.mark.parametrize("seed", [*map(sweep, range(1001, 1012))])
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_more_kernels_compile_for_avx512_on_any_x86(compiler, seed, tmp_path):
+    compile_only(compiler, "avx512", "-O2", translation_units(GraphCode(fused_graph(seed))), tmp_path)
+
+
 @x86_only
 @pytest.mark.parametrize("compiler", ["gcc", sweep("clang")])
-def test_the_avx512_code_compiles_on_any_x86(compiler, tmp_path):
+def test_the_avx512_contraction_compiles_on_any_x86(compiler, tmp_path):
     contraction = '#define PD_CONTRACTION pd_contract_f32\n#include "contraction.c"\n'
-    for unit in [*translation_units(Program(every_primitive_graph())), contraction]:
-        flags = ["-O1", "-march=skylake-avx512", "-Wall", "-Wextra", "-Werror", f"-I{INCLUDE}"]
-        run(compiler, *flags, "-x", "c", "-c", "-", "-o", tmp_path / "unit.o", input=unit)
+    compile_only(compiler, "avx512", "-O1", [contraction], tmp_path)

@@ -4,7 +4,6 @@ import errno
 import os
 import stat
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -42,10 +41,10 @@ def test_a_new_size_and_a_second_process_build_nothing(cache, builds):
 def test_the_c_of_a_graph_is_the_same_in_every_process():
     code = """if True:
         import decomp.demo
-        from decomp.runtime.native.libraries import Program, translation_units
+        from decomp.runtime.native.libraries import GraphCode, translation_units
         from tests.random_graphs import every_primitive_graph
         for graph in decomp.demo.training_step(), every_primitive_graph():
-            print(*translation_units(Program(decomp.decompose(graph))))
+            print(*translation_units(GraphCode(decomp.decompose(graph))))
     """
     assert run_python(code, PYTHONHASHSEED="1") == run_python(code, PYTHONHASHSEED="2")
 
@@ -177,9 +176,9 @@ def test_the_cache_is_bounded_by_dropping_what_was_used_longest_ago(cache, monke
 
 def test_what_a_killed_process_left_is_removed_once_it_is_old(cache):
     cache.mkdir(parents=True)
-    for name, age in {"draft-old": 10**5, "draft-new": 5}.items():
-        (cache / name).touch()
-        os.utime(cache / name, (time.time() - age,) * 2)
+    (cache / "draft-new").touch()
+    (cache / "draft-old").touch()
+    os.utime(cache / "draft-old", (0, 0))
     store("a", b"code")
     assert sorted(path.name for path in cache.iterdir()) == ["a.so", "draft-new"]
 

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from decomp.codegen.c.kernels import KernelWriter
+from decomp.codegen.c.kernels import KernelCode, KernelWriter
 from decomp.codegen.c.sizes import size_table
 from decomp.codegen.c.text import block, comment, identifiers, table
 from decomp.codegen.loops.expressions import Buffer
-from decomp.codegen.loops.grouping import Kernel, Step, group
+from decomp.codegen.loops.grouping import Kernel, group
 from decomp.codegen.loops.preparing import prepare
 from decomp.codegen.loops.staging import Staging
 from primitives import Graph, Node
@@ -30,7 +30,7 @@ class Function(NamedTuple):
         return "\n".join([self.heading, *block(self.signature, self.lines), ""])
 
 
-class Program:
+class GraphCode:
     """A graph of primitives in C. Its external arrays are the inputs, then the constants, then the outputs."""
 
     def __init__(self, graph: Graph) -> None:
@@ -41,10 +41,12 @@ class Program:
         self.sites: dict[Node, int] = {}
         self.functions: dict[tuple[str, ...], Function] = {}
         self._size_names = graph.size_names
-        self._buffers = {each: at for at, each in enumerate([*staging.inputs, *staging.constants, *staging.outputs])}
+        externals = [*staging.inputs, *staging.constants, *staging.outputs]
+        self._buffers = {buffer: number for number, buffer in enumerate(externals)}
         self._external_count = len(self._buffers)
         self._slots: dict[Size, int] = {}
-        self._lifetimes: dict[Buffer, list[int]] = {}
+        #: The first and the last step that use each temporary.
+        self._lifetimes: dict[Buffer, tuple[int, int]] = {}
         self._row_sizes: dict[Buffer, Size] = {}
         self._steps: list[str] = []
         self._operands: list[list[int]] = []
@@ -53,31 +55,43 @@ class Program:
         self.library_kinds = {step.kind for step in steps if not isinstance(step, Kernel)}
         self._users = Counter(buffer for step in steps for buffer in {*step.read, *step.written})
         for step in steps:
-            self._add(step)
+            if isinstance(step, Kernel):
+                self._add_kernel(step)
+            else:
+                self._add_step(f"{step.kind}, NULL", [*step.read, *step.written], step.sizes, step.node.describe())
 
-    def _add(self, step: Step) -> None:
-        if isinstance(step, Kernel):
-            local = {each for each in step.written if self._users[each] == 1 and each not in self._buffers}
-            writes = Counter(stage.target.buffer for stage in step.stages)
-            unread = {each for each in step.written - step.read - local if self._users[each] == writes[each] == 1}
-            code = KernelWriter(step, local, unread, lambda node: self.sites.setdefault(node, len(self.sites))).write()
-            nodes = [node for stage in step.stages for node in (stage.node, *stage.reader.nodes) if node is not None]
-            if code.identity not in self.functions:
-                declarations = [f"{line} {note}" for line, note in code.declarations]
-                lines = ["const pd_call *const call PD_UNUSED = context;", "(void)thread;", *declarations, *code.body]
-                (name,) = identifiers([_rule_names(nodes)[0]], f"kernel{len(self.functions)}_")
-                self.functions[code.identity] = Function(name, _describe(nodes), lines)
-            self._row_sizes.update(code.row_sizes)
-            start, buffers, sizes = f"PD_RUN_KERNEL, {self.functions[code.identity].name}", code.buffers, code.sizes
-        else:
-            start, buffers, sizes, nodes = f"{step.kind}, NULL", [*step.read, *step.written], step.sizes, [step.node]
-        for buffer in buffers:
-            if self._buffers.setdefault(buffer, len(self._buffers)) >= self._external_count:
-                self._lifetimes.setdefault(buffer, [len(self._steps), 0])[1] = len(self._steps)
-        counts = f"{self._operand_count}, {len(buffers)}, {len(sizes)}"
-        self._steps.append(f"{{{start}, {counts}}}, {comment(nodes[0].describe() if nodes else 'copy')}")
-        self._operands.append([*(self._buffers[buffer] for buffer in buffers), *map(self._slot, sizes)])
-        self._operand_count += len(self._operands[-1])
+    def _add_kernel(self, kernel: Kernel) -> None:
+        code = self._write(kernel)
+        nodes = [node for stage in kernel.stages for node in (stage.node, *stage.reader.nodes) if node is not None]
+        if code.identity not in self.functions:
+            declarations = [f"{line} {note}" for line, note in code.declarations]
+            lines = ["const pd_call *const call PD_UNUSED = context;", "(void)thread;", *declarations, *code.body]
+            (name,) = identifiers([_rule_names(nodes)[0]], f"kernel{len(self.functions)}_")
+            self.functions[code.identity] = Function(name, _describe(nodes), lines)
+        self._row_sizes.update(code.row_sizes)
+        action = f"PD_RUN_KERNEL, {self.functions[code.identity].name}"
+        self._add_step(action, code.buffers, code.sizes, nodes[0].describe() if nodes else "copy")
+
+    def _write(self, kernel: Kernel) -> KernelCode:
+        used_here_alone = {buffer for buffer in kernel.written if self._users[buffer] == 1}
+        local = used_here_alone - self._buffers.keys()
+        writes = Counter(stage.target.buffer for stage in kernel.stages)
+        unread = {buffer for buffer in used_here_alone - local - kernel.read if writes[buffer] == 1}
+        return KernelWriter(kernel, local, unread, self._number_site).write()
+
+    def _number_site(self, node: Node) -> int:
+        return self.sites.setdefault(node, len(self.sites))
+
+    def _add_step(self, action: str, buffers: Sequence[Buffer], sizes: Sequence[Size], note: str) -> None:
+        now = len(self._steps)
+        numbers = [self._buffers.setdefault(buffer, len(self._buffers)) for buffer in buffers]
+        for buffer, number in zip(buffers, numbers):
+            if number >= self._external_count:
+                born, _ = self._lifetimes.get(buffer, (now, now))
+                self._lifetimes[buffer] = born, now
+        self._steps.append(f"{{{action}, {self._operand_count}, {len(buffers)}, {len(sizes)}}}, {comment(note)}")
+        self._operands.append([*numbers, *map(self._slot, sizes)])
+        self._operand_count += len(buffers) + len(sizes)
 
     def _slot(self, size: Size) -> int:
         return self._slots.setdefault(size, len(self._slots))
@@ -113,9 +127,8 @@ class Program:
 
 def _rule_names(nodes: Iterable[Node]) -> list[str]:
     """The ops that the nodes were before decomposition."""
-    return list(dict.fromkeys(node.origin.rules[0] if node.origin.rules else node.op.name for node in nodes)) or [
-        "copy"
-    ]
+    names = [node.origin.rules[0] if node.origin.rules else node.op.name for node in nodes]
+    return list(dict.fromkeys(names)) or ["copy"]
 
 
 def _describe(nodes: Sequence[Node]) -> str:
