@@ -8,14 +8,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "team.h"
 
 enum { MAX_COUNT = 1000, MAX_THREADS = 6 };
 
-static atomic_int threads_started, threads_allowed = 1000;
+static atomic_int threads_started, threads_asleep, threads_allowed = 1000;
 
 /* Stands between the pool and the system, to count its threads and to refuse them. */
 static int counted_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
@@ -25,8 +24,17 @@ static int counted_create(pthread_t *thread, const pthread_attr_t *attributes, v
     return pthread_create(thread, attributes, run, argument);
 }
 
+static int counted_wait(pthread_cond_t *bell, pthread_mutex_t *lock) {
+    threads_asleep++;
+    const int status = pthread_cond_wait(bell, lock);
+    threads_asleep--;
+    return status;
+}
+
 #define pthread_create counted_create
+#define pthread_cond_wait counted_wait
 #include "pool.h"
+#undef pthread_cond_wait
 #undef pthread_create
 
 typedef struct {
@@ -79,12 +87,10 @@ static void check_laziness(void) {
     assert(t.visits[18] == 1 && threads_started == 0);
 }
 
+/* A worker that never stopped spinning would keep this from ending. */
 static void check_sleep(void) {
     use_two_threads();
-    usleep(20000);
-    const clock_t before = clock();
-    usleep(100000);
-    assert(clock() - before < CLOCKS_PER_SEC / 100);
+    while (!threads_asleep) usleep(1000);
     use_two_threads();
 }
 

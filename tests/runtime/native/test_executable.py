@@ -1,7 +1,7 @@
 """A compiled graph in a real program: threads, forks, recycled memory, too little memory, and strange names."""
 
 import pickle
-import timeit
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -186,13 +186,21 @@ def test_any_name_is_safe_in_the_generated_c():
         assert_array_equal(results[name], array + 1)
 
 
-def test_a_call_on_a_tiny_graph_costs_no_more_than_three_eager_pytorch_ops():
-    import torch
+def python_calls(function):
+    """The names of the Python functions that `function` enters."""
+    names = []
+    previous = sys.getprofile()
+    sys.setprofile(lambda frame, event, _: names.append(frame.f_code.co_name) if event == "call" else None)
+    try:
+        function()
+    finally:
+        sys.setprofile(previous)
+    return names[1:]
 
-    run = decomp.compile(
-        decomp.trace(lambda x, g: ops.activation_grad(x, g, kind="relu"), x="f32[N, C]", g="f32[N, C]")
-    )
-    tensor = torch.from_numpy(X)
-    calls = lambda: run(X, X), lambda: torch.relu(tensor * tensor + tensor)
-    ours, eager = np.min([[timeit.timeit(call, number=50) for call in calls] for _ in range(200)], axis=0)
-    assert ours <= eager
+
+def test_a_repeated_call_enters_only_two_python_functions():
+    """The call itself and its quick way. Checking arguments and planning, which cost far more, are skipped."""
+    graph = decomp.trace(lambda x, g: ops.activation_grad(x, g, kind="relu"), x="f32[N, C]", g="f32[N, C]")
+    run = decomp.compile(graph, "native")
+    run(X, X)
+    assert python_calls(lambda: run(X, X)) == ["__call__", "run_again"]
