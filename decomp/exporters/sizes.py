@@ -2,13 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from functools import partial, reduce
-from typing import Generic, Literal, TypeAlias, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from primitives import Graph
-from shape_infer import Condition, Facts, Size, Sym, eq, ge, maximum, minimum, symbol, symbol_name
-from shape_infer.algebra import outermost
-from shape_infer.size import spelled_out_broadcast
+from shape_infer import Condition, Facts, Size, Sym, eq, ge, interpret, maximum, minimum, symbol, symbol_name
+from shape_infer.size import floor_divide, floor_scale
 
 T = TypeVar("T")
 #: `divide` always has a positive divisor, and may round either way for a negative dividend.
@@ -19,15 +17,13 @@ def size_label(size: Size) -> str:
     return symbol_name(size) or str(size)
 
 
-class SizeWriter(ABC, Generic[T]):
+class SizeArithmetic(ABC, Generic[T]):
     """Writes each size once, from the shapes of the inputs. `T` is an integer of the format."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self.facts = Facts(graph.requirements)
-        self._solutions = {solution.name: solution for solution in graph.binder.solutions}
-        self._places: dict[Size, tuple[str, int]] = {}
-        self._written: dict[Size, T] = {}
+        self._algebra = _FormatAlgebra(self, graph)
 
     @abstractmethod
     def integer(self, value: int) -> T: ...
@@ -42,47 +38,78 @@ class SizeWriter(ABC, Generic[T]):
     def floor_scale(self, a: T, scale: float) -> T: ...
 
     def __call__(self, size: Size) -> T:
-        if size not in self._written:
-            self._written[size] = self.integer(size) if isinstance(size, int) else self._write(size)
-        return self._written[size]
+        return self._algebra.write(size).integer
 
     def checks(self) -> Iterator[tuple[Condition, str]]:
         """Each condition on the dynamic sizes, with the message for when it fails."""
+        sources = {(each.name, each.input, each.axis) for each in self._graph.binder.solutions}
         for name, value in self._graph.inputs.items():
             for axis, size in enumerate(value.shape):
-                source = self._solutions.get(symbol_name(size) or "")
-                if isinstance(size, Sym) and not (source and (source.input, source.axis) == (name, axis)):
-                    yield eq(self._actual(name, axis), size), f"Axis {axis} of {name} should be {size}."
+                if isinstance(size, Sym) and (symbol_name(size), name, axis) not in sources:
+                    yield eq(symbol(_axis_name(name, axis)), size), f"Axis {axis} of {name} should be {size}."
         for condition, reason, _ in self._graph.requirements:
             yield condition, f"The graph needs {condition}. {reason}".strip()
 
-    def _actual(self, input: str, axis: int) -> Size:
-        """A stand-in for the real size of an input's axis, under a name that no graph uses."""
-        stand_in = symbol(f"\0{axis} {input}")
-        self._places[stand_in] = input, axis
-        return stand_in
 
-    def _write(self, size: Sym) -> T:
-        if size in self._places:
-            return self.extent(*self._places[size])
-        operation, operands = outermost(size)
-        match operation:
-            case "symbol":
-                source = self._solutions[operands[0]]
-                return self(maximum(source.value(self._actual(source.input, source.axis)), 0))
-            case "floor_scale":
-                return self.floor_scale(self(operands[0]), operands[1])
-            case "floor_divide":
-                return self._floor_divide(*operands)
-            case "broadcast":
-                return self(spelled_out_broadcast(operands))
-        return reduce(partial(self.apply, operation), map(self, operands))  # type: ignore[arg-type]
+def _axis_name(input: str, axis: int) -> str:
+    """A name for the real extent of an input's axis, which no graph uses."""
+    return f"\0{axis} {input}"
 
-    def _floor_divide(self, a: Size, b: Size) -> T:
-        sign = minimum(maximum(b, -1), 1)
-        dividend, divisor = a * sign, maximum(maximum(b, -b), 1)
-        quotient = self.apply("divide", self(dividend), self(divisor))
-        if Facts().decide(ge(dividend, 0)):
-            return quotient
-        rest = self.apply("subtract", self(dividend), self.apply("multiply", quotient, self(divisor)))
-        return self.apply("add", quotient, self.apply("maximum", self.apply("minimum", rest, self(0)), self(-1)))
+
+class _Written(NamedTuple, Generic[T]):
+    size: Size
+    integer: T
+
+
+class _FormatAlgebra(Generic[T]):
+    """A `SizeAlgebra` over a format's integers. Each keeps its size, so a division can leave out the signs' cases."""
+
+    def __init__(self, format: SizeArithmetic[T], graph: Graph) -> None:
+        self._format = format
+        self._memo: dict[Size, _Written[T]] = {}
+        self._axes: dict[str, tuple[str, int]] = {}
+        extents = {}
+        for input, value in graph.inputs.items():
+            names = {_axis_name(input, axis): (input, axis) for axis in range(value.ndim)}
+            self._axes.update(names)
+            extents[input] = [symbol(name) for name in names]
+        self._from_extents = graph.binder.in_terms_of(extents)
+
+    def write(self, size: Size) -> _Written[T]:
+        return interpret(size, self, self._memo)
+
+    def integer(self, value: int) -> _Written[T]:
+        return _Written(value, self._format.integer(value))
+
+    def symbol(self, name: str) -> _Written[T]:
+        if name in self._axes:
+            return _Written(symbol(name), self._format.extent(*self._axes[name]))
+        return _Written(symbol(name), self.write(maximum(self._from_extents[name], 0)).integer)
+
+    def add(self, a: _Written[T], b: _Written[T]) -> _Written[T]:
+        return _Written(a.size + b.size, self._format.apply("add", a.integer, b.integer))
+
+    def multiply(self, a: _Written[T], b: _Written[T]) -> _Written[T]:
+        return _Written(a.size * b.size, self._format.apply("multiply", a.integer, b.integer))
+
+    def minimum(self, a: _Written[T], b: _Written[T]) -> _Written[T]:
+        return _Written(minimum(a.size, b.size), self._format.apply("minimum", a.integer, b.integer))
+
+    def maximum(self, a: _Written[T], b: _Written[T]) -> _Written[T]:
+        return _Written(maximum(a.size, b.size), self._format.apply("maximum", a.integer, b.integer))
+
+    def floor_scale(self, a: _Written[T], scale: float) -> _Written[T]:
+        return _Written(floor_scale(a.size, scale), self._format.floor_scale(a.integer, scale))
+
+    def floor_divide(self, a: _Written[T], b: _Written[T]) -> _Written[T]:
+        """The divisor's sign moves to the dividend. So a divisor of 0 becomes 1, and its dividend 0."""
+        format = self._format
+        sign = minimum(maximum(b.size, -1), 1)
+        dividend = a if sign == 1 else self.multiply(a, self.write(sign))
+        divisor = format(maximum(maximum(b.size, -b.size), 1))
+        quotient = format.apply("divide", dividend.integer, divisor)
+        if not Facts().decide(ge(dividend.size, 0)):
+            rest = format.apply("subtract", dividend.integer, format.apply("multiply", quotient, divisor))
+            if_rounded_up = format.apply("maximum", format.apply("minimum", rest, format(0)), format(-1))  # -1, else 0
+            quotient = format.apply("add", quotient, if_rounded_up)
+        return _Written(floor_divide(a.size, b.size), quotient)

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import fx, nn
 
-from decomp.exporters.sizes import Operation, SizeWriter
+from decomp.exporters.sizes import Operation, SizeArithmetic
 from decomp.foreign.torch_arrays import to_tensor
 from primitives import DType, Graph, Value
 from primitives.ir.types import Array
@@ -48,7 +48,7 @@ def _free_name(name: str, *taken: Container[str]) -> str:
     return name
 
 
-class Writer(SizeWriter[Any]):
+class Writer(SizeArithmetic[Any]):
     """A size is a Python integer, or a node that gives one."""
 
     def __init__(self, graph: Graph) -> None:

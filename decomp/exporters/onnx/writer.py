@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from decomp.exporters.sizes import Operation, SizeWriter
+from decomp.exporters.sizes import Operation, SizeArithmetic
 from decomp.foreign.onnx_types import ELEMENT_TYPES
 from primitives import DType, Graph, Value
 from primitives.ir.types import F64, I64, Array
@@ -24,7 +24,7 @@ class OnnxNode(NamedTuple):
     name: str = ""
 
 
-class Writer(SizeWriter[str]):
+class Writer(SizeArithmetic[str]):
     """A tensor is known by its name. A size is an int64 vector of one element, so that shapes are concatenations."""
 
     def __init__(self, graph: Graph) -> None:

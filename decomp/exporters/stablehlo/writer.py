@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from decomp.exporters.sizes import Operation, SizeWriter
+from decomp.exporters.sizes import Operation, SizeArithmetic
 from primitives import DType, Graph, TensorType, Value
 from primitives.ir.types import BOOL, I32, I64, U8
 from shape_infer import Condition, Shape, Size
@@ -56,7 +56,7 @@ def _literal(array: np.ndarray[Any, Any]) -> str:
     return str(number)
 
 
-class Writer(SizeWriter[Tensor]):
+class Writer(SizeArithmetic[Tensor]):
     """A size is an i64 scalar, computed only by ops that shape refinement can fold."""
 
     def __init__(self, graph: Graph) -> None:
