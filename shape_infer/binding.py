@@ -19,6 +19,9 @@ class Solution(NamedTuple):
     scale: Size
     offset: Size
 
+    def value(self, extent: Size) -> Size:
+        return floor_divide(extent - self.offset, self.scale)
+
 
 def _linear_in(size: Size, name: str) -> tuple[Size, Size] | None:
     rest = substitute(size, {name: 0})

@@ -5,7 +5,20 @@ from collections.abc import Iterator
 from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from primitives import Graph
-from shape_infer import Condition, Facts, Size, Sym, eq, ge, interpret, maximum, minimum, symbol, symbol_name
+from shape_infer import (
+    Condition,
+    Facts,
+    ShapeError,
+    Size,
+    Sym,
+    eq,
+    ge,
+    interpret,
+    maximum,
+    minimum,
+    symbol,
+    symbol_name,
+)
 from shape_infer.size import floor_divide, floor_scale
 
 T = TypeVar("T")
@@ -15,6 +28,12 @@ Operation: TypeAlias = Literal["add", "subtract", "multiply", "divide", "minimum
 
 def size_label(size: Size) -> str:
     return symbol_name(size) or str(size)
+
+
+def within_64_bits(value: int) -> int:
+    if not -(2**63) <= value < 2**63:
+        raise ShapeError(f"A size of this graph has the term {value}, but the format computes sizes in 64 bits.")
+    return value
 
 
 class SizeArithmetic(ABC, Generic[T]):
@@ -67,13 +86,10 @@ class _FormatAlgebra(Generic[T]):
     def __init__(self, format: SizeArithmetic[T], graph: Graph) -> None:
         self._format = format
         self._memo: dict[Size, _Written[T]] = {}
-        self._axes: dict[str, tuple[str, int]] = {}
-        extents = {}
-        for input, value in graph.inputs.items():
-            names = {_axis_name(input, axis): (input, axis) for axis in range(value.ndim)}
-            self._axes.update(names)
-            extents[input] = [symbol(name) for name in names]
-        self._from_extents = graph.binder.in_terms_of(extents)
+        self._solutions = {solution.name: solution for solution in graph.binder.solutions}
+        self._axes = {
+            _axis_name(name, axis): (name, axis) for name, value in graph.inputs.items() for axis in range(value.ndim)
+        }
 
     def write(self, size: Size) -> _Written[T]:
         return interpret(size, self, self._memo)
@@ -84,7 +100,9 @@ class _FormatAlgebra(Generic[T]):
     def symbol(self, name: str) -> _Written[T]:
         if name in self._axes:
             return _Written(symbol(name), self._format.extent(*self._axes[name]))
-        return _Written(symbol(name), self.write(maximum(self._from_extents[name], 0)).integer)
+        source = self._solutions[name]
+        solved = source.value(symbol(_axis_name(source.input, source.axis)))
+        return _Written(symbol(name), self._format(maximum(solved, 0)))
 
     def add(self, a: _Written[T], b: _Written[T]) -> _Written[T]:
         return _Written(a.size + b.size, self._format.apply("add", a.integer, b.integer))

@@ -200,3 +200,17 @@ def test_a_sum_over_several_long_axes_keeps_its_digits(route, tmp_path):
 def test_a_sum_along_one_long_axis_keeps_its_digits_in_onnx_runtime(shape, axis, tmp_path):
     (total,) = run("onnxruntime", tmp_path, lambda x: p.reduce_sum(x, axis), x=np.full(shape, 0.1, np.float32))
     assert total == pytest.approx(shape[axis] / 10, rel=1e-4)
+
+
+@pytest.mark.parametrize("route", DYNAMIC)
+def test_a_small_size_is_right_though_its_terms_pass_64_bits(route, tmp_path):
+    lengths = exported(decomp.trace(lambda x: p.iota((x.shape[0] % 3) ** 5), x="bool[N]"), route, tmp_path)
+    for size in (40_001, 100_000, 100_002):
+        assert len(lengths({"x": np.zeros(size, bool)})[0]) == (size % 3) ** 5
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".mlir"])
+def test_a_coefficient_past_64_bits_is_refused_by_name(suffix, tmp_path):
+    graph = decomp.trace(lambda x: p.dim((x.shape[0] % 2**16) ** 4), x="bool[N]")
+    with pytest.raises(decomp.ShapeError, match=f"the term {2**64}"):
+        decomp.export(graph, tmp_path / f"graph{suffix}")

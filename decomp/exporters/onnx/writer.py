@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from decomp.exporters.sizes import Operation, SizeArithmetic
+from decomp.exporters.sizes import Operation, SizeArithmetic, within_64_bits
 from decomp.foreign.onnx_types import ELEMENT_TYPES
 from primitives import DType, Graph, Value
 from primitives.ir.types import F64, I64, Array
@@ -72,7 +72,7 @@ class Writer(SizeArithmetic[str]):
         return self.op("Squeeze", self(size)) if isinstance(size, Sym) else self.constant(size)
 
     def integer(self, value: int) -> str:
-        return self.constant([value])
+        return self.constant([within_64_bits(value)])
 
     def extent(self, input: str, axis: int) -> str:
         return self.op("Shape", input, start=axis, end=axis + 1)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from decomp.exporters.sizes import Operation, SizeArithmetic
+from decomp.exporters.sizes import Operation, SizeArithmetic, within_64_bits
 from primitives import DType, Graph, TensorType, Value
 from primitives.ir.types import BOOL, I32, I64, U8
 from shape_infer import Condition, Shape, Size
@@ -117,7 +117,7 @@ class Writer(SizeArithmetic[Tensor]):
         return self.op("concatenate", TensorType(I64, (len(parts),)), *parts, dimension=0) if parts[1:] else parts[0]
 
     def integer(self, value: int) -> Tensor:
-        return self.constant(value)
+        return self.constant(within_64_bits(value))
 
     def extent(self, input: str, axis: int) -> Tensor:
         size = self.op("get_dimension_size", TensorType(I32, ()), self.arguments[input], dimension=axis)
