@@ -14,6 +14,7 @@ import decomp
 from decomp.cli.console import working
 from decomp.cli.options import import_option, pairs
 from decomp.cli.scripts import import_script, running
+from decomp.language.composite import split_name
 from primitives import Graph
 from shape_infer import DecompError
 from shape_infer.errors import did_you_mean
@@ -53,7 +54,9 @@ def model_argument(command: Callable[..., None]) -> Callable[..., None]:
 
 def is_model(word: str) -> bool:
     """Whether a word on the command line is meant as a MODEL, rather than as an op's name."""
-    return not word.isidentifier()
+    namespace, name = split_name(word)
+    is_file = namespace is not None and os.path.exists(word)  # such as user.dg
+    return is_file or not name.isidentifier()
 
 
 def load_model(model: str, types: Mapping[str, str] | None = None, backward: bool = False) -> Graph:
