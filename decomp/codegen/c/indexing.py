@@ -97,6 +97,8 @@ class IndexWriter:
         return self.look_up(atom) if isinstance(atom, Lookup) else self._counters.get(atom)
 
     def _is_within(self, bound: Bound) -> Term:
+        if bound.limit == 0:  # compilers warn of a comparison that cannot hold
+            return Term("0")
         first, limit = self.first_lane(bound.position), self._arguments.size(bound.limit)
         return self._scopes.define("int", f"(u64)({first.text}) < (u64){limit}", [first])
 

@@ -51,6 +51,8 @@ class Form:
         return f"PD_EACH_LANE{len(operands)}({function}, {listed})" if self.prefix else f"{function}({listed})"
 
     def _compare(self, name: str, a: str, b: str, dtype: DType) -> str:
+        if a == b and not dtype.is_float:  # compilers warn of an integer that is compared with itself
+            return self.filled(name == "equal", DType.BOOL)
         if dtype is DType.BOOL and name == "less":
             return f"~{a} & {b}"
         result = f"{a} {_SYMBOLS[name]} {b}"

@@ -83,6 +83,20 @@ def test_random_graphs_draw_no_warnings(compiler, seed, tmp_path):
     )
 
 
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_comparisons_with_a_known_result_draw_no_warnings(compiler, tmp_path):
+    def foregone(number, numbers, empty):
+        compared = [compare(x, x) for compare in (p.less, p.equal) for x in (number, numbers)]
+        return [*compared, p.pad(empty, [1, 0], [1, 0])]
+
+    graph = decomp.trace(foregone, number="i32[]", numbers="i64[N]", empty="f32[0, N]")
+    decomp.export(graph, tmp_path / "foregone.c")
+    run(compiler, "-std=c11", *WARNINGS, "-fsyntax-only", "foregone.c", cwd=tmp_path)
+    arrays = np.int32(3), np.arange(2), np.zeros((0, 2), np.float32)
+    results = [result.tolist() for result in decomp.compile(graph, "native")(*arrays)]
+    assert results == [False, [False] * 2, True, [True] * 2, [[0, 0], [0, 0]]]
+
+
 @pytest.mark.parametrize(
     ("stem", "name"),
     [("x", "x"), ("my-model.v2", "my_model_v2"), ("3d", "graph_3d"), ("pd", "graph_pd"), ("模型", "u6a21u578b")],
