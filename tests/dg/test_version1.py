@@ -1,6 +1,7 @@
 """Files of version 1 open in every release. Never rewrite those in version1/: fix the code that refuses them."""
 
 import ast
+import pickle
 from math import inf, nan
 from pathlib import Path
 
@@ -80,3 +81,8 @@ def test_every_op_that_a_file_may_hold_keeps_its_parameters_and_defaults():
         assert now_positional[: len(positional)] == positional and now_keywords.items() >= keywords.items(), line
         added = now_positional[len(positional) :] + list(now_keywords.items() - keywords.items())
         assert all(default is not None for _, default in added), line
+
+
+def test_a_pickled_graph_opens():
+    graph = pickle.loads((FOLDER / "graph.pickle").read_bytes())
+    assert decomp.compile(graph, "numpy")([-1.0, 3.0])[0].tolist() == [0, 6]

@@ -1,0 +1,1 @@
+"""Kept only so that old pickles open."""
