@@ -30,10 +30,8 @@ def first_unmatched_node(graph: Graph, other: Graph, case: Case, wrong_outputs: 
         return None
     unmatched = [node for node, array in ours if not any(_is_same(array, each) for each in theirs[array.shape])]
     # Graphs that are spelled differently have unmatched nodes that lead to matched ones. Those are not wrong.
-    harmless = {node for node, _ in ours} - set(unmatched)
-    for node in reversed(graph.nodes):
-        if node in harmless:
-            harmless.update(x.node for x in node.inputs if x is not None and x.node is not None)
+    matched = {node for node, _ in ours} - set(unmatched)
+    harmless = {value.node for value in graph.dataflow.ancestors(node.output for node in matched)}
     first = next((node for node in unmatched if node not in harmless and node.inputs), None)
     return None if first is None else Culprit.of(first, graph.nodes.index(first))
 

@@ -24,10 +24,7 @@ class Widened:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.varying = {value for value in graph.inputs.values() if value.dtype.is_float}
-        for node in graph.nodes:
-            if not self.varying.isdisjoint(node.inputs):
-                self.varying.add(node.output)
+        self.varying = graph.dataflow.descendants(value for value in graph.inputs.values() if value.dtype.is_float)
         self.stepper = Stepper(graph)
 
     def run(

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from primitives.ir.dataflow import Dataflow
 from primitives.ir.methods import METHODS
 from primitives.ir.node import Node, Value
 from primitives.ir.results import Results
@@ -94,6 +95,10 @@ class Graph:
         """Reads the named sizes off real shapes, and checks the requirements."""
         return Binder({name: value.shape for name, value in self.inputs.items()}, self.requirements)
 
+    @cached_property
+    def dataflow(self) -> Dataflow:
+        return Dataflow(self.inputs.values(), self.nodes)
+
     @property
     def size_names(self) -> tuple[str, ...]:
         return tuple(solution.name for solution in self.binder.solutions)
@@ -104,10 +109,7 @@ class Graph:
 
     def inputs_reaching(self, value: Value) -> list[str]:
         """The names of the inputs that `value` is computed from."""
-        reached = {value}
-        for node in reversed(self.nodes):
-            if not reached.isdisjoint(node.outputs):
-                reached.update(node.operands)
+        reached = self.dataflow.ancestors([value])
         return [name for name, candidate in self.inputs.items() if candidate in reached]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Results[Value]:

@@ -179,10 +179,8 @@ class Sampler:
     @cached_property
     def _indexing(self) -> list[Node]:
         """The gathers and scatters whose indices come from an integer input."""
-        reached = {self._lowered.inputs[name] for name, role in self.roles.items() if role.extents}
-        for node in self._lowered.nodes:
-            if not node.output.dtype.is_float and not reached.isdisjoint(node.operands):
-                reached.add(node.output)
+        positions = (self._lowered.inputs[name] for name, role in self.roles.items() if role.extents)
+        reached = self._lowered.dataflow.descendants(positions, through=lambda value: not value.dtype.is_float)
         return [n for n in self._lowered.nodes if n.op.has(Trait.INDEXING) and n.operands[1] in reached]
 
     @cached_property
