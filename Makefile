@@ -4,13 +4,22 @@ CORE = .venv-core/bin
 DEV = .venv/bin
 TORCH_VERSIONS = 2.13.0 2.14.1
 
-.PHONY: demo test lint sweep install-check torch-versions conformance mutants fuzz bench docs
+.PHONY: demo quick test lint sweep install-check torch-versions conformance mutants fuzz bench docs
 
 demo: .venv-core/installed
 	$(CORE)/decomp demo
 
 test: .venv/installed
 	$(DEV)/python -m pytest -n auto --dist worksteal
+
+# Every layer of the core, without large models, other runtimes or much compiling.
+QUICK = tests/shape_infer tests/primitives tests/support tests/language tests/rewrite tests/lowerings \
+	tests/decomposition tests/codegen tests/dg tests/released tests/test_contract.py \
+	tests/runtime/test_calling.py tests/ops/test_activations.py tests/ops/test_convolution.py \
+	tests/frontends/torch/test_capture.py tests/exporters/test_onnx.py
+
+quick: .venv/installed
+	$(DEV)/python -m pytest -n auto --dist worksteal $(QUICK)
 
 lint: .venv/installed
 	$(DEV)/ruff check .

@@ -38,12 +38,9 @@ def _tidy(text: str) -> str:
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_json(path: PathLike) -> Any:
-    """A JSON file's value. Comments and trailing commas are allowed."""
-    return parse_json(read_text(path), str(path))
-
-
 def parse_json(text: str, name: str) -> Any:
+    """Comments and trailing commas are allowed."""
+
     def blank(match: re.Match[str]) -> str:
         return match[0] if match[1] is None else " " * len(match[0])  # the same length keeps each error's place
 

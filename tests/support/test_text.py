@@ -3,8 +3,12 @@
 import pytest
 
 from decomp import FormatError
-from decomp.support.text import decode, read_json
+from decomp.support.text import decode, parse_json, read_text
 from tests.support.saved_forms import SAVED
+
+
+def read_json(path):
+    return parse_json(read_text(path), str(path))
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
