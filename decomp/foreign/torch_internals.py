@@ -258,6 +258,13 @@ def evaluate_expression(expression: Any, values: dict[Any, Any]) -> Any:
 Compiler = Callable[[torch.fx.GraphModule], Callable[..., Any]]
 
 
+def random_state_wrappers() -> tuple[Any, Any]:
+    """What AOTAutograd puts around a random op that is recomputed: in the forward graph, and in the backward."""
+    from torch._prims import rng_prims
+
+    return rng_prims.run_and_save_rng_state, rng_prims.run_with_rng_state
+
+
 def aot_backend(compile_forward: Compiler, compile_backward: Compiler) -> Callable[..., Any]:
     """A backend in which AOTAutograd makes a forward and a backward graph of ATen ops, for these to compile."""
     from torch._dynamo.backends.common import aot_autograd

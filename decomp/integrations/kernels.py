@@ -10,7 +10,8 @@ from torch import Tensor, fx
 from decomp.foreign.torch_arrays import share_as_tensor, to_array
 from decomp.frontends.torch import from_fx
 from decomp.frontends.torch.fx import layout_of
-from decomp.integrations.preparing import respell_casts, zero_by_products
+from decomp.integrations.preparing import zero_by_products
+from decomp.integrations.recomputing import save_keys_for_states
 from decomp.integrations.scalars import take_only_sizes
 from decomp.runtime.compiled import compile
 from primitives import Graph, TensorType, transpose
@@ -27,7 +28,7 @@ class Kernel:
     """Tensors cross in both directions in the layout that PyTorch traced, so none is copied."""
 
     def __init__(self, module: fx.GraphModule, **options: Any) -> None:
-        respell_casts(module.graph)
+        save_keys_for_states(module.graph)
         zero_by_products(module.graph)
         self._conversions = take_only_sizes(module.graph)
         self._input_orders = [_order(node) for node in module.graph.find_nodes(op="placeholder")]

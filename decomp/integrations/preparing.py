@@ -15,13 +15,6 @@ aten = torch.ops.aten
 _BAG_MAX = 2
 
 
-def respell_casts(graph: fx.Graph) -> None:
-    """A float that may change between calls comes as a tensor, behind a cast that is not an ATen op."""
-    for node in graph.find_nodes(op="call_function", target=torch.ops.prims.convert_element_type.default):
-        x, dtype = node.args
-        node.target, node.args, node.kwargs = aten._to_copy.default, (x,), {"dtype": dtype}
-
-
 def zero_by_products(graph: fx.Graph) -> None:
     """Some ops save scratch results for PyTorch's backward kernels. Our rules neither make nor read them."""
     for node in graph.find_nodes(op="call_function", target=operator.getitem):

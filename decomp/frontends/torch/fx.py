@@ -11,6 +11,7 @@ from decomp.foreign.torch_internals import check_sizes, tree_leaves
 from decomp.frontends.torch.expressions import hint, readable_shapes
 from decomp.frontends.torch.finishing import build_graph
 from decomp.frontends.torch.layout import memory_order
+from decomp.frontends.torch.prims import prims_expansion
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.tracing import Input, Program
 from primitives import Graph
@@ -48,7 +49,8 @@ class Replay(fx.Interpreter):
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if kwargs.get("device") is not None:
             kwargs = {**kwargs, "device": "cpu"}
-        return _ON_SIZES.get(target, target)(*args, **kwargs)
+        function = prims_expansion(target) or _ON_SIZES.get(target, target)  # above autograd: prims have no gradients
+        return function(*args, **kwargs)
 
 
 def _place(node: fx.Node) -> str:

@@ -28,6 +28,8 @@ import torch
 
 from decomp.foreign.torch_internals import OpOverload, composite_kernel, custom_op_body, schema
 from decomp.frontends.common.names import Meaning, by_our_name, ops_meant
+from decomp.frontends.torch.foreach import foreach_expansion, is_foreach
+from decomp.frontends.torch.prims import prims_expansion
 from primitives.ir.op import Op
 from shape_infer import DecompError
 
@@ -147,6 +149,10 @@ def expansion_of(op: OpOverload) -> Callable[..., Any] | None:
     """An op's spelling in other ops: ours, or else PyTorch's, for those that get here under `inference_mode`."""
     if op not in entries() and op in _EXPANSIONS:
         return _EXPANSIONS[op]
+    if is_foreach(op):
+        return foreach_expansion(op)
+    if op.namespace == "prims":
+        return prims_expansion(op)
     if op.namespace == "torch_nn":
         return custom_op_body(op)
     return None if plain_form(op) in entries() else composite_kernel(op)
