@@ -5,7 +5,7 @@ from decomp.decomposition.decomposing import decompose
 from decomp.decomposition.target import Target
 from decomp.dg.files import save
 from decomp.exporters import export, to_torch
-from decomp.frontends.torch import from_torch
+from decomp.frontends.torch import CaptureWarning, from_torch
 from decomp.language.composite import op
 from decomp.language.grad import grad
 from decomp.language.gradients import gradient_of
@@ -21,6 +21,7 @@ from shape_infer import DecompError, FormatError, ShapeError, UnsupportedOpError
 __version__ = "0.1.0"
 
 __all__ = [
+    "CaptureWarning",
     "DecompError",
     "FormatError",
     "Graph",

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
+from decomp.frontends.torch.alarms import CaptureWarning
 from decomp.support.extras import import_extra
 from primitives import Graph
 from shape_infer import DecompError
@@ -14,7 +15,7 @@ from shape_infer import DecompError
 #: The first release that works, and the first that is not known to. Capture leans on PyTorch's private interfaces.
 SUPPORTED_VERSIONS = (2, 13), (2, 15)
 
-__all__ = ["foreign_names", "from_fx", "from_torch", "load_pt2"]
+__all__ = ["CaptureWarning", "foreign_names", "from_fx", "from_torch", "load_pt2"]
 
 
 def require_torch() -> Any:
@@ -30,21 +31,35 @@ def require_torch() -> Any:
 def from_torch(
     fn: Callable[..., Any],
     args: Sequence[Any] = (),
-    dynamic: Sequence[Mapping[int, str] | None] | None = None,
+    dynamic: Sequence[Mapping[int, str] | None] | Mapping[str, Any] | None = None,
     backward: bool = False,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    outputs: Sequence[str] = (),
 ) -> Graph:
-    """Capture a function of tensors, a module, or an `ExportedProgram`, by running it on the example `args`.
+    """Capture a function of tensors, a module, or an `ExportedProgram`, by running it on example `args` and `kwargs`.
 
-    `dynamic` has one `{axis: "name"}` or None for each argument; other sizes, and arguments that are not tensors, are
-    baked in. Parameters and buffers become inputs with stored values. With `backward=True`, `fn` returns a scalar
-    loss, and the outputs are `loss`, `<parameter>.grad` and `<buffer>.new`.
+    `dynamic` has one `{axis: "name"}` or None for each argument, or maps argument names to those; other sizes, and
+    arguments that are not tensors, are baked in. Parameters and buffers become inputs with stored values. With
+    `backward=True`, `fn` returns a scalar loss or a dict with a `loss`, and the outputs are `loss`, `<parameter>.grad`,
+    `<buffer>.new`, `<parameter>.new` for each that `fn` writes, and the entries of the result that `outputs` names.
+
+    A `CaptureWarning` says what the graph froze or dropped, if that can change later steps.
     """
     torch = require_torch()
     from decomp.frontends.torch import capture, exported
 
-    if isinstance(fn, torch.export.ExportedProgram):
-        return exported.from_exported(fn, args, dynamic, backward)
-    return capture.capture(fn, args, dynamic, backward)
+    outputs = [outputs] if isinstance(outputs, str) else outputs
+    if not isinstance(outputs, Collection) or not all(isinstance(name, str) for name in outputs):
+        raise DecompError(f"outputs should be names of entries of the result, such as ['logits'], but is {outputs!r}.")
+    if not isinstance(fn, torch.export.ExportedProgram):
+        return capture.capture(fn, args, dynamic, backward, kwargs, list(outputs))
+    if kwargs or outputs or (isinstance(dynamic, Mapping) and dynamic):
+        raise DecompError(
+            "An ExportedProgram takes its examples and dynamic axes by position, and no outputs. "
+            "To name them, capture program.module()."
+        )
+    return exported.from_exported(fn, args, dynamic, backward)
 
 
 def from_fx(module: Any, examples: Sequence[Any] | None = None) -> Graph:

@@ -11,7 +11,8 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
 
 from decomp.foreign.torch_internals import tree_leaves
-from decomp.frontends.torch.capture import declared_shape, gradients, loss_in
+from decomp.frontends.torch.arguments import declared_shape
+from decomp.frontends.torch.capture import gradients, loss_in
 from decomp.frontends.torch.expressions import range_requirements, readable_shapes
 from decomp.frontends.torch.finishing import LOSS, build_graph
 from decomp.frontends.torch.fx import Replay, stand_in
