@@ -6,7 +6,6 @@ from primitives import inlining as inlining
 from primitives import subscripts as subscripts
 from primitives.ir import printing as printing
 from primitives.ir.graph import Graph
-from primitives.ir.names import BuiltInName as _BuiltInName
 from primitives.ir.node import Node, Value
 from primitives.ir.primitive import PRIMITIVES as _PRIMITIVES
 from primitives.ir.types import DType, TensorType
@@ -38,8 +37,8 @@ from primitives.ops.reductions import argsort, cumprod, cumsum, reduce_max, redu
 from primitives.ops.sources import constant, dim, iota, uniform
 from primitives.ops.windows import fold, window
 
-#: The names of all primitives. They mean the primitives even where a user's op has the same name.
-NAMES: frozenset[str] = frozenset(map(_BuiltInName, _PRIMITIVES))
+#: The names of all primitives.
+NAMES = frozenset(_PRIMITIVES)
 
 __all__ = [
     "NAMES", "DType", "Graph", "Node", "TensorType", "Value", "add", "argsort", "atan", "broadcast", "cast", "concat",

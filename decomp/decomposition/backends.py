@@ -7,7 +7,7 @@ from decomp.decomposition.decomposing import expect_legal
 from decomp.decomposition.lowering import Lowerer
 from decomp.decomposition.rulebook import Rulebook
 from decomp.decomposition.target import Target
-from decomp.rewrite.rules import Lowering
+from decomp.rewrite.rules import Rule
 from primitives import Graph, Node
 from primitives.ir.op import Op
 
@@ -15,10 +15,10 @@ from primitives.ir.op import Op
 class Backend(Target):
     """The ops that a printer spells, and the lowerings that come first. It refuses any node that one of those fits."""
 
-    def __init__(self, name: str, ops: Collection[Op], lowerings: Sequence[Lowering]) -> None:
+    def __init__(self, name: str, ops: Collection[Op], lowerings: Sequence[Rule]) -> None:
         super().__init__(name, (), rules=lowerings)
         self._spelled = frozenset(ops)
-        self._lowerings: dict[Op, list[Lowering]] = defaultdict(list)
+        self._lowerings: dict[Op, list[Rule]] = defaultdict(list)
         for lowering in lowerings:
             self._lowerings[lowering.root].append(lowering)
 

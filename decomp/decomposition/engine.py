@@ -119,7 +119,8 @@ class Rewriter:
         self._fired.append(rule.name)
         self._observe(Attempt(node, rule, replacement=application.as_written))
         replacement = self._once(application.key, rule.name, application.trace)
-        application.commit(replacement)
+        application.adopt_requirements(replacement)
+        application.check_types(replacement)
         return application.expansion(replacement)
 
     def _body_led_back_to(self, application: Application, nodes: Sequence[Node]) -> str | None:

@@ -93,11 +93,13 @@ class Application:
     def expansion(self, graph: Graph) -> Expansion:
         return Expansion(self.rule.name, graph, self.inputs, self.rule.result)
 
-    def commit(self, graph: Graph) -> None:
-        """Accept a replacement, which has to keep the types. What it requires of sizes, the graph now does."""
+    def adopt_requirements(self, replacement: Graph) -> None:
+        """What the replacement requires of sizes, the graph now does."""
+        for condition, reason, _ in replacement.requirements:
+            self._facts.require(condition, reason, f"rule {self.rule.name}, at {self._node.describe()}")
+
+    def check_types(self, graph: Graph) -> None:
         name = self.rule.name
-        for condition, reason, _ in graph.requirements:
-            self._facts.require(condition, reason, f"rule {name}, at {self._node.describe()}")
         replaced = _replaced(self._node, self.rule.result)
         if any(int(position) >= len(replaced) for position in graph.outputs):
             raise ShapeError(f"The rule {name} gives too many results: {self._node.op.name} has {len(replaced)} here.")

@@ -11,6 +11,7 @@ from primitives import Graph, Node
 from primitives.ir.builder import ValueMap, current_builder
 from primitives.ir.mapping import copy_node, rebuild
 from primitives.ir.node import Origin, Slots
+from shape_infer import DecompError
 
 
 class _DeadEnd(Exception):
@@ -43,16 +44,21 @@ class Lowerer:
     def _copy_and_lower(self, original: Node, values: ValueMap, origin: Origin | None = None) -> Slots:
         outputs = copy_node(original, values, origin)
         node = next((value.node for value in outputs if value is not None), None)
-        if node is None or node.outputs is not outputs:  # it was simplified, which brings in only legal nodes
+        if node is None or node.outputs is not outputs:
+            # The builder gave a simpler value and not a copy of the node. It makes those from legal nodes only.
             return outputs
         if node in self._lowered:
             return self._lowered[node]
         if self._book.is_legal(node):
             return outputs
-        for rule in self._book.fallbacks.get(node.op, ()):
-            if rule not in self._path and (results := self._apply(rule, node)):
-                self._lowered[node] = results
-                return results
+        try:
+            for rule in self._book.fallbacks.get(node.op, ()):
+                if rule not in self._path and (results := self._apply(rule, node)):
+                    self._lowered[node] = results
+                    return results
+        except DecompError as error:
+            error.where = node.describe()
+            raise
         if self._path:
             raise _DeadEnd
         self.refused.append(node)
@@ -75,8 +81,9 @@ class Lowerer:
             report_failure(Attempt(node, rule, f"the target lacks {', '.join(sorted(lacking))}", lacking=lacking))
             return None
         self._observe(Attempt(node, rule, replacement=application.as_written))
-        if not isinstance(rule, Lowering):
-            application.commit(expansion.graph)
+        application.adopt_requirements(expansion.graph)
+        if not isinstance(rule, Lowering):  # a lowering's sizes may be equal to the node's without being provably so
+            application.check_types(expansion.graph)
         return results
 
     def _expansion(self, application: Application) -> Expansion:

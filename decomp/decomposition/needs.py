@@ -6,6 +6,7 @@ from typing import NamedTuple
 from decomp.decomposition.decomposing import rewrite
 from decomp.decomposition.rulebook import Attempt, Rulebook
 from primitives import Graph, Node
+from primitives.ir.mapping import all_nodes
 
 
 class Need(NamedTuple):
@@ -31,7 +32,7 @@ def needs(graph: Graph, book: Rulebook) -> list[Need]:
             instead[attempt.node.op.spelling][attempt.rule.name] |= attempt.lacking
 
     refused: dict[str, list[Node]] = defaultdict(list)
-    for node in rewrite(graph, book, observe).nodes:
+    for node in all_nodes(rewrite(graph, book, observe)):
         if not book.is_legal(node):
             refused[node.op.spelling].append(node)
     found = [

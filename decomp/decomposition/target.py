@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from decomp.decomposition import plugins
-from decomp.decomposition.registry import find_op, find_ops
+from decomp.decomposition.registry import QUALIFIED_PRIMITIVES, find_op, find_ops
 from decomp.decomposition.target_files import Test, read_target
+from decomp.language.composite import defined_op
 from decomp.rewrite.rules import Rule, as_rules
 from primitives import NAMES, Node
-from primitives.ir.names import BUILT_IN, BuiltInName
+from primitives.ir.names import BUILT_IN, USER
 from primitives.ir.op import Op
 from shape_infer import DecompError
 from shape_infer.errors import did_you_mean
@@ -22,7 +23,7 @@ class Target:
 
     `when` narrows an op to the nodes that a function approves. Of the `rules`, one for a single op is tried on the
     nodes that are refused, and a pattern of several nodes everywhere. Where a user's op and a built-in one share a
-    name, it means the user's; `builtin.relu` and `user.relu` leave no doubt.
+    name, it means the user's, unless the other is a primitive; `builtin.relu` and `user.exp` leave no doubt.
     """
 
     def __init__(
@@ -31,10 +32,7 @@ class Target:
         if not isinstance(name, str) or not isinstance(when, Mapping | None):
             raise DecompError('A target takes a name, its ops and a dict: Target("npu", ["add"], when={"add": test}).')
         self.name = name
-        #: The ops that it was given, by their qualified names.
-        self.members = find_ops(ops)
-        self._names = {key: _name_among(op, self.members) for key, op in self.members.items()}
-        self.ops = frozenset(self._names.values())
+        self.ops = ops
         self.rules = as_rules(rules)
         self.when: dict[str, Test] = {}
         for narrowed, test in (when or {}).items():
@@ -43,18 +41,35 @@ class Target:
                 raise DecompError(
                     f"when should map ops of {name} to functions of a node, but has {narrowed}: {test!r}."
                 )
-            self.when[self._names[op.qualified_name]] = test
+            self.when[self._key(op)] = test
+
+    @property
+    def ops(self) -> frozenset[str]:
+        """The ops' names. One is qualified where, given to another target, the bare name would mean another op."""
+        return frozenset(map(_name_in_targets, self.members.values()))
+
+    @ops.setter
+    def ops(self, given: Iterable[str | Op]) -> None:
+        #: The ops, by their qualified names.
+        self.members = find_ops(given, among=QUALIFIED_PRIMITIVES)
 
     def __repr__(self) -> str:
         return f"<Target {self.name}: {len(self.ops)} ops>"
 
     def has(self, op: Op) -> bool:
         """Whether the op is among the target's, in any form."""
-        return op.qualified_name in self._names
+        return op.qualified_name in self.members
 
     def accepts(self, node: Node) -> bool:
-        name = self._names.get(node.op.qualified_name)
-        return name is not None and (name not in self.when or self.when[name](node))
+        if not self.has(node.op):
+            return False
+        test = self.when.get(self._key(node.op)) if self.when else None
+        return test is None or test(node)
+
+    def _key(self, op: Op) -> str:
+        """What `when` calls the op: its bare name, unless the target has both ops of that name."""
+        has_both = all(f"{namespace}.{op.name}" in self.members for namespace in (BUILT_IN, USER))
+        return op.qualified_name if has_both else op.name
 
     @staticmethod
     def of(target: TargetLike) -> Target:
@@ -71,11 +86,12 @@ class Target:
         return Target("the target", target)
 
 
-def _name_among(op: Op, members: Container[str]) -> str:
-    """What `Target.ops` calls the op. Given to another target, it means the same op."""
-    if op.is_built_in:
-        return BuiltInName(op.name)
-    return op.qualified_name if f"{BUILT_IN}.{op.name}" in members else op.name
+def _name_in_targets(op: Op) -> str:
+    namesake = defined_op(USER if op.is_built_in else BUILT_IN, op.name)
+    if namesake is None:
+        return op.name
+    meant = find_op(op.name, among=QUALIFIED_PRIMITIVES)
+    return op.qualified_name if meant is namesake else op.name
 
 
 TargetLike: TypeAlias = Target | str | os.PathLike[str] | Iterable[str | Op] | None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
-from decomp.decomposition.registry import find_op, find_ops
+from decomp.decomposition.registry import QUALIFIED_PRIMITIVES, find_op, find_ops
 from decomp.decomposition.toml import TomlFile
 from decomp.rewrite.matching import has_attribute
 from decomp.rewrite.rules import Rule
@@ -88,7 +88,7 @@ class _Reader:
             ops, rules, inherited = {}, (), {}
         else:
             self._fail('A target needs ops = ["add", ...], or extends = "primitives".')
-        ops |= self._ops(table, "ops")
+        ops |= self._ops(table, "ops", among=QUALIFIED_PRIMITIVES)
         removed = self._ops(table, "without", among=ops)
         ops = {key: op for key, op in ops.items() if key not in removed}
         dtypes = self._dtypes(table)

@@ -8,7 +8,7 @@ from numpy.polynomial import chebyshev
 
 import primitives as p
 from decomp.lowerings.instructions import unsigned_pow
-from decomp.rewrite.rules import lowering
+from decomp.rewrite.rules import rule
 from primitives import DType, Value, where
 
 
@@ -40,19 +40,19 @@ def _approximate(function: Callable[[float], float], x: Value, *, f32: int, f64:
     return _horner(x, _fit(function, f64 if x.dtype is DType.F64 else f32))
 
 
-@lowering(p.stop_gradient)
+@rule(p.stop_gradient)
 def drop_stop_gradient(x: Value) -> Value:
     """The value itself. Take gradients before lowering."""
     return x
 
 
-@lowering(p.sub)
+@rule(p.sub)
 def sub_by_add(x: Value, y: Value) -> Value:
     """x + -1*y. Among unsigned integers, which wrap, -1 is the highest."""
     return x + y * (-1 if x.dtype.lowest < 0 else x.dtype.highest)
 
 
-@lowering(p.floor, when=_is_f32_or_f64)
+@rule(p.floor, when=_is_f32_or_f64)
 def floor_by_cast(x: Value) -> Value:
     """Truncate, and step down where that went up. From 2**52 on, every float is whole."""
     small = _magnitude(x) < 2.0**52
@@ -60,7 +60,7 @@ def floor_by_cast(x: Value) -> Value:
     return where(small, where(truncated == x, x, where(x < truncated, truncated - 1, truncated)), x)
 
 
-@lowering(p.sqrt, when=_is_f32_or_f64)
+@rule(p.sqrt, when=_is_f32_or_f64)
 def sqrt_by_pow(x: Value) -> Value:
     """x ** 0.5, but for -0.0 and -inf, where the two differ."""
     return where(x == 0, x, where(x < 0, math.nan, x**0.5))
@@ -75,26 +75,26 @@ def _with_special_cases(x: Value, y: Value, magnitude: Value) -> Value:
     return where((x < 0) & (x > -math.inf) & ~is_whole, math.nan, signed)
 
 
-@lowering(p.pow, when=_is_f32_or_f64)
+@rule(p.pow, when=_is_f32_or_f64)
 def pow_by_exp(x: Value, y: Value) -> Value:
     """exp(y * log|x|), with the signs and special cases of C."""
     return _with_special_cases(x, y, p.exp(y * p.log(_magnitude(x))))
 
 
-@lowering(p.pow, when=_is_f32_or_f64)
+@rule(p.pow, when=_is_f32_or_f64)
 def pow_of_magnitude(x: Value, y: Value) -> Value:
     """For a runtime that takes `exp(y * log(x))` for the power of floats, and so misses the special cases of C."""
     return _with_special_cases(x, y, unsigned_pow(abs(x), y))
 
 
-@lowering(p.cos, when=_is_f32_or_f64)
+@rule(p.cos, when=_is_f32_or_f64)
 def cos_by_sin(x: Value) -> Value:
     """1 - 2*sin(x/2)**2. Unlike a shift by a quarter turn, halving is exact for a large x."""
     half = p.sin(x * 0.5)
     return 1 - 2 * half * half
 
 
-@lowering(p.tanh, when=_is_f32_or_f64)
+@rule(p.tanh, when=_is_f32_or_f64)
 def tanh_by_exp(x: Value) -> Value:
     """From exp(-2|x|), which cannot overflow; near 0, where that cancels, Lambert's continued fraction."""
     near = _magnitude(x) < 0.5
@@ -112,7 +112,7 @@ def _atan_ratio(t: float) -> float:
     return math.atan(x) / x
 
 
-@lowering(p.atan, when=_is_f32_or_f64)
+@rule(p.atan, when=_is_f32_or_f64)
 def atan_by_polynomial(x: Value) -> Value:
     """A polynomial within [-1, 1], and a quarter turn less that of 1/x outside."""
     far = _magnitude(x) > 1
@@ -131,7 +131,7 @@ def _scaled_erfc(t: float) -> float:
     return math.erfc(x) * math.exp(x * x)
 
 
-@lowering(p.erf, when=_is_f32_or_f64)
+@rule(p.erf, when=_is_f32_or_f64)
 def erf_by_polynomial(x: Value) -> Value:
     """A polynomial within [-1, 1]. Outside, 1 - exp(-x*x) times another, up to where erf rounds to 1."""
     near = _magnitude(x) < 1

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import primitives as p
-from decomp.rewrite.rules import Lowering, lowering
+from decomp.rewrite.rules import Lowering, Rule, lowering
 from primitives import DType, Value
 from primitives.arrays import computed_in
 from primitives.ir.op import Op, Trait
@@ -21,8 +21,8 @@ def is_narrow(x: Value) -> bool:
     return x.dtype in HALVES
 
 
-def in_float64(function: Lowering) -> Lowering:
-    return function.only(lambda x: x.dtype is DType.F64)
+def in_float64(rule: Rule) -> Rule:
+    return rule.only(lambda x: x.dtype is DType.F64)
 
 
 def widening(narrow: Collection[DType], wide: DType, ops: Iterable[Op]) -> list[Lowering]:

@@ -9,7 +9,6 @@ from decomp.rewrite.rules import lowering
 from primitives import Node, Value
 from primitives.arrays import move_axis
 from primitives.checks import known
-from primitives.ops.contractions import Pairs
 from primitives.ops.windows import Steps
 from shape_infer import le, product
 
@@ -24,27 +23,19 @@ def _is_weight_gradient(node: Node, weight: Value, stride: Steps) -> bool:
     return not isinstance(taps, int) or (taps > max(positions, LARGEST_USUAL_FILTER) and max(stride) == 1)
 
 
-def _grouped_image(x: Value, weight: Value, padding: Pairs, input_dilation: Steps, groups: int) -> Value:
+def _grouped_image(node: Node) -> Value:
     """The input with all its zeros put in, as `[groups, batch, channels, ...]`."""
-    x = spaced_and_padded(x, padding, input_dilation)
-    return move_axis(x.reshape(x.shape[0], groups, weight.shape[1], *x.shape[2:]), 1, 0)
+    x, weight = node.operands
+    x = spaced_and_padded(x, node.attrs["padding"], node.attrs["input_dilation"])
+    return move_axis(x.reshape(x.shape[0], node.attrs["groups"], weight.shape[1], *x.shape[2:]), 1, 0)
 
 
 @lowering(p.convolve, when=_is_weight_gradient)
-def weight_gradient_by_matmul(
-    node: Node,
-    x: Value,
-    weight: Value,
-    stride: Steps,
-    padding: Pairs,
-    dilation: Steps,
-    input_dilation: Steps,
-    groups: int,
-) -> Value:
+def weight_gradient_by_matmul(node: Node, weight: Value, stride: Steps, dilation: Steps, groups: int) -> Value:
     """One product, of one slice for each position of the result rather than for each tap."""
     batch, filters, *counts = node.output.shape
     depth = product(weight.shape[1:])
-    image = _grouped_image(x, weight, padding, input_dilation, groups)
+    image = _grouped_image(node)
     slidings = list(map(Sliding, counts, stride, weight.shape[2:], dilation))
     rows = unfolded(image, slidings, 2, slice_taps if can_unroll(tuple(counts)) else gather_taps)
     columns = rows.reshape(groups, batch * product(counts), depth).mT
@@ -68,20 +59,11 @@ def _row_products(a: Value, b: Value) -> Value:
 
 
 @lowering(p.convolve, when=_pays_by_positions)
-def weight_gradient_by_positions(
-    node: Node,
-    x: Value,
-    weight: Value,
-    stride: Steps,
-    padding: Pairs,
-    dilation: Steps,
-    input_dilation: Steps,
-    groups: int,
-) -> Value:
+def weight_gradient_by_positions(node: Node, weight: Value, stride: Steps, dilation: Steps, groups: int) -> Value:
     """A product for each position, which saves joining their slices in a runtime that runs op by op."""
     batch, filters, *counts = node.output.shape
     depth = product(weight.shape[1:])
-    image = _grouped_image(x, weight, padding, input_dilation, groups)
+    image = _grouped_image(node)
     rows = weight.reshape(groups, filters // groups, depth)
     products = []
     for start in itertools.product(*(range(0, int(count) * step, step) for count, step in zip(counts, stride))):

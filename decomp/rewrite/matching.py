@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from decomp.rewrite.algebra import scalar_of, unbroadcast
-from decomp.rewrite.patterns import Call, Variable
+from decomp.rewrite.patterns import OpPattern, Variable
 from primitives import Node, Value
 from primitives.checks import same_shape
 from primitives.ir.builder import Builder
@@ -39,7 +39,7 @@ class Matcher:
         self._furthest = -1
         self.mismatch = ""
 
-    def matches(self, pattern: Call, node: Node, match: Match) -> Iterator[Match]:
+    def matches(self, pattern: OpPattern, node: Node, match: Match) -> Iterator[Match]:
         if node.op is not pattern.op:
             self._fail(match, f"the pattern has {pattern.op.name} where the graph has {node.op.name}")
             return
@@ -73,7 +73,7 @@ class Matcher:
                 self._fail(match, "an optional input is given in only one of the pattern and the graph")
                 return
             yield match
-        elif not isinstance(pattern, Call):
+        elif not isinstance(pattern, OpPattern):
             if not _is_filled_with(value, pattern):
                 self._fail(match, f"an operand is not the constant {pattern}")
                 return
@@ -85,7 +85,7 @@ class Matcher:
         else:
             yield from self.matches(pattern, value.node, match)
 
-    def _attribute(self, pattern: Call, node: Node, name: str, match: Match) -> Match | None:
+    def _attribute(self, pattern: OpPattern, node: Node, name: str, match: Match) -> Match | None:
         if name not in pattern.attrs and name in self._open:
             return self._bind(name, node.attrs[name], match)
         wanted = pattern.attrs[name] if name in pattern.attrs else pattern.op.defaults[name]

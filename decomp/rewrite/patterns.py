@@ -31,7 +31,7 @@ class Variable(_Term):
 
 
 @dataclass(frozen=True, eq=False)
-class Call(_Term):
+class OpPattern(_Term):
     """An op applied to patterns. `call[1]` is its second result."""
 
     op: Op
@@ -39,7 +39,7 @@ class Call(_Term):
     attrs: Mapping[str, Any]
     result: int | None = None
 
-    def __getitem__(self, result: int) -> Call:
+    def __getitem__(self, result: int) -> OpPattern:
         if type(result) is not int or result < 0:
             self.__iter__()
         return replace(self, result=result)
@@ -47,11 +47,11 @@ class Call(_Term):
     def __iter__(self) -> NoReturn:
         raise DecompError("In a pattern, choose an op's result by its position: op(x)[0].")
 
-    def calls(self) -> Iterator[Call]:
+    def calls(self) -> Iterator[OpPattern]:
         """This call, and all below it."""
         yield self
         for operand in self.inputs:
-            if isinstance(operand, Call):
+            if isinstance(operand, OpPattern):
                 yield from operand.calls()
 
     def variables(self) -> list[str]:
@@ -60,22 +60,22 @@ class Call(_Term):
 
 
 class _PatternScope(Scope):
-    def call(self, op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+    def call(self, op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> OpPattern:
         inputs, attrs = op.bind(args, kwargs)
         for operand in inputs:
             if not isinstance(operand, _Term | Real | None):
                 raise DecompError(f"In a pattern, {op.name} takes variables, ops and numbers, but got {operand!r}.")
-        return Call(
+        return OpPattern(
             op, inputs, {name: each if isinstance(each, Variable) else freeze(each) for name, each in attrs.items()}
         )
 
 
-def trace_pattern(pattern: Callable[..., Any]) -> Call:
+def trace_pattern(pattern: Callable[..., Any]) -> OpPattern:
     try:
         with _PatternScope():
             root = pattern(**{name: Variable(name) for name in inspect.signature(pattern).parameters})
     except (AttributeError, TypeError, ValueError) as error:
         raise DecompError(f"A pattern may use ops and operators only: {error}") from error
-    if not isinstance(root, Call):
+    if not isinstance(root, OpPattern):
         raise DecompError(f"A pattern should return a call of an op, but returned {root!r}.")
     return root

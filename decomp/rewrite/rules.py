@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 from decomp.rewrite.matching import Match, Matcher, has_attribute, result_of
 from decomp.rewrite.patterns import Variable, trace_pattern
@@ -101,6 +101,13 @@ class Rule:
                 return match
         return unmet or matcher.mismatch
 
+    def fits(self, node: Node) -> bool:
+        return isinstance(self.match(node), Match)
+
+    def only(self, when: Callable[..., Any], *, on: Op | None = None) -> Self:
+        """This rule for a single op, under another condition, and perhaps for another op with the same parameters."""
+        return type(self)(on or self.root, self.replacement.function, when)
+
     def _unmet_condition(self, match: Match) -> str:
         if self.when is None:
             return ""
@@ -150,13 +157,6 @@ class Lowering(Rule):
     def match(self, node: Node) -> Match | str:
         match = Match({**node.arguments, "node": node} if "node" in self._open else node.arguments, (node,))
         return self._unmet_condition(match) or match
-
-    def fits(self, node: Node) -> bool:
-        return isinstance(self.match(node), Match)
-
-    def only(self, when: Callable[..., Any]) -> Lowering:
-        """The same lowering, under another condition."""
-        return Lowering(self.root, self.replacement.function, when)
 
 
 def lowering(op: Op, /, *, when: Callable[..., Any] | None = None) -> Callable[[Callable[..., Value]], Lowering]:

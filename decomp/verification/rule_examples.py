@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import islice, product
 from typing import Any
 
-from decomp.rewrite.patterns import Call, Variable
+from decomp.rewrite.patterns import OpPattern, Variable
 from decomp.rewrite.rules import Rule
 from decomp.verification.examples import checked_through, examples_of, in_dtype, in_every_dtype
 from decomp.verification.round_trips import round_trip_of_example
@@ -44,15 +44,17 @@ def _graphs_with(op: Op) -> list[Graph]:
     return graphs
 
 
-def _instance(rule: Rule, pattern: Call, models: Mapping[int, Node]) -> Graph:
+def _instance(rule: Rule, pattern: OpPattern, models: Mapping[int, Node]) -> Graph:
     """The pattern as a graph. What it leaves open in a call is as in that call's model."""
     bound: dict[str, Any] = {}
     taken = {name for taker in (rule.replacement, rule.when) if taker is not None for name in taker.parameters}
 
-    def build(call: Call) -> tuple[Any, ...]:
+    def build(call: OpPattern) -> tuple[Any, ...]:
         model = models[id(call)]
         slots = list(zip(call.inputs, [*model.inputs, *model.inputs[-1:] * len(call.inputs)]))
-        inner = {at: build(term)[term.result or 0] for at, term in enumerate(call.inputs) if isinstance(term, Call)}
+        inner = {
+            at: build(term)[term.result or 0] for at, term in enumerate(call.inputs) if isinstance(term, OpPattern)
+        }
         # Operands that have one type in the model have one type here.
         given = [(slots[at][1], value) for at, value in inner.items()]
         types = {like.type: value.type for like, value in given if like is not None and value is not None}

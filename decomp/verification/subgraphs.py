@@ -59,7 +59,7 @@ def side_by_side(graphs: Sequence[Graph]) -> Graph:
                 values[value] = builder.input(f"{number}.{name}", resized(value.type, rename))
             for condition, reason, where in graph.requirements:
                 builder.facts.require(condition.map_sizes(rename), reason, where)
-            map_nodes(graph.nodes, values, partial(copy_node, resize=rename))
+            map_nodes(graph.nodes, values, partial(copy_node, resize=rename), rename)
             outputs |= {f"{number}.{name}": values[value] for name, value in graph.outputs.items()}
     return builder.finish(outputs)
 

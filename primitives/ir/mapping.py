@@ -20,14 +20,17 @@ def copy_node(node: Node, values: ValueMap, origin: Origin | None = None, resize
     return current_builder().emit(node.op, values.of(node.inputs), attrs, types, origin or node.origin)
 
 
-def map_nodes(nodes: Iterable[Node], values: ValueMap, change: Change = copy_node) -> ValueMap:
+def map_nodes(
+    nodes: Iterable[Node], values: ValueMap, change: Change = copy_node, resize: Resize | None = None
+) -> ValueMap:
     """Record `change` of each node in the current builder. `values` starts with what they read, and gains the rest.
 
-    A graph in an attribute, such as a loop's body, is rebuilt by the same change before its node is.
+    A graph in an attribute, such as a loop's body, is rebuilt by the same change before its node is. `resize` is
+    for the inputs of such a graph.
     """
     for node in nodes:
         is_nested = Graph in map(type, node.attrs.values())
-        results = change(_with_graphs_rebuilt(node, change) if is_nested else node, values)
+        results = change(_with_graphs_rebuilt(node, change, resize) if is_nested else node, values)
         for old, new in zip(node.outputs, results):
             if old is not None and new is not None:
                 values[old] = new
@@ -39,7 +42,7 @@ def rebuild(
 ) -> Graph:
     """A graph with the same interface and `change` of each node, less the dead ones. `resize` is for the inputs."""
     with builder or Builder() as builder:
-        values = map_nodes(graph.nodes, builder.adopt_inputs(graph, resize), change)
+        values = map_nodes(graph.nodes, builder.adopt_inputs(graph, resize), change, resize)
     return builder.finish(values.named(graph.outputs))
 
 
@@ -52,9 +55,9 @@ def all_nodes(graph: Graph) -> Iterator[Node]:
         yield node
 
 
-def _with_graphs_rebuilt(node: Node, change: Change) -> Node:
+def _with_graphs_rebuilt(node: Node, change: Change, resize: Resize | None) -> Node:
     attrs = Attributes(node.attrs)
     for name, attribute in node.attrs.items():
         if isinstance(attribute, Graph):
-            attrs[name] = rebuild(attribute, change, current_builder().for_nested_graph())
+            attrs[name] = rebuild(attribute, change, current_builder().for_nested_graph(), resize)
     return Node(node.op, node.inputs, attrs, node.origin, node.outputs)

@@ -40,9 +40,3 @@ VERSION_1_NAMES = frozenset(
 def namespace_in_files(name: str) -> str:
     """Whose op a bare name means in a graph's text, whatever has been defined or built in since."""
     return BUILT_IN if name in VERSION_1_NAMES else USER
-
-
-class BuiltInName(str):
-    """A bare name that means the built-in op wherever it goes, as into `NAMES - {"erf"}` or `[*NAMES, "silu"]`."""
-
-    __slots__ = ()

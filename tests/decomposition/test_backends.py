@@ -57,3 +57,30 @@ def test_what_a_rule_required_on_the_way_to_a_dead_end_is_forgotten():
     target = decomp.Target("npu", p.NAMES - {"sqrt", "tanh", "sin"}, rules=[dead_end, short_only])
     low = decomp.decompose(decomp.trace(lambda x: p.sqrt(x), x="f32[N]"), target=target)
     assert decomp.compile(low, "numpy")([1.0, 4, 9])[0].tolist() == [1, 2, 3]
+
+
+def test_a_users_requirement_inside_one_of_our_lowerings_is_kept():
+    @decomp.rule(p.reduce_sum)
+    def two_terms(x, axes):
+        require(le(x.shape[axes[0]], 2))
+        return p.reduce_max(x, axes) * 2
+
+    graph = decomp.trace(lambda a, b: a @ b, a="f32[1, K]", b="f32[K, 1]")
+    run = decomp.compile(decomp.decompose(graph, target=p.NAMES - {"matmul"}, rules=[two_terms]), "numpy")
+    with pytest.raises(decomp.ShapeError, match="K <= 2"):
+        run(np.ones((1, 5), np.float32), np.ones((5, 1), np.float32))
+
+
+def test_a_rule_that_changes_a_type_while_lowering_is_reported_at_its_node():
+    scalar = decomp.rule(p.erf)(lambda x: p.reduce_sum(x))
+    target = decomp.Target("npu", p.NAMES - {"erf"}, rules=[scalar])
+    with pytest.raises(decomp.ShapeError, match=r"^erf\n.*should keep the type"):
+        decomp.decompose(decomp.trace(lambda x: p.erf(x), x="f32[N]"), target=target)
+
+
+def test_a_targets_ops_are_plain_text_and_can_be_assigned():
+    target = decomp.Target("npu", p.NAMES)
+    target.ops |= {"relu"}
+    assert {type(name) for name in target.ops} == {str}
+    graph = decomp.trace(lambda x: decomp.ops.relu(x), x="f32[N]")
+    assert decomp.decompose(graph, target=target).op_counts() == {"relu": 1}

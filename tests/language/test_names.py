@@ -72,7 +72,7 @@ def test_built_in_targets_and_the_primitives_names_mean_the_built_in_ops():
 def test_a_target_narrows_each_namesake_apart_and_can_be_copied():
     graph = beside(multiplier("exp", 3), p.exp)
     for narrowed, accepted in {"exp": [False, True], "builtin.exp": [True, False]}.items():
-        target = Target("both", [*p.NAMES, "exp"], when={narrowed: lambda node: False})
+        target = Target("both", [*p.NAMES, "user.exp"], when={narrowed: lambda node: False})
         for each in (target, Target("copy", target.ops, when=target.when)):
             assert list(map(each.accepts, graph.nodes)) == accepted
 
@@ -81,10 +81,11 @@ def test_a_target_narrows_each_namesake_apart_and_can_be_copied():
     ("setting", "accepted"),
     [
         ("", [False, True]),
-        ('ops = ["exp"]', [True, True]),
+        ('ops = ["exp"]', [False, True]),
+        ('ops = ["user.exp"]', [True, True]),
         ('without = ["exp"]', [False, False]),
         ("when.exp.ranks = 1", [False, False]),
-        ('ops = ["exp"]\nwhen."builtin.exp".ranks = 1', [True, False]),
+        ('ops = ["user.exp"]\nwhen."builtin.exp".ranks = 1', [True, False]),
     ],
 )
 def test_a_target_file_tells_namesakes_apart(setting, accepted, tmp_path):

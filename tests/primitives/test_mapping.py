@@ -1,6 +1,7 @@
 """`map_nodes` rebuilds a graph, and the graphs inside its nodes."""
 
 import inspect
+from functools import partial
 
 import pytest
 
@@ -10,6 +11,7 @@ from decomp import ops
 from primitives.ir.builder import record
 from primitives.ir.mapping import copy_node, rebuild
 from primitives.ir.op import Op
+from shape_infer import substitute
 
 #: An op that holds a graph, as a loop holds its body.
 nest = Op("nest", inspect.signature(lambda x, *, body: x), [inspect.Parameter.KEYWORD_ONLY], None)
@@ -56,3 +58,9 @@ def test_a_rebuilt_graph_keeps_its_interface_and_drops_dead_nodes():
     assert (skipping.input_names, skipping.output_names) == (("x", "y"), ("z",))
     assert skipping.requirements == graph.requirements != ()
     assert skipping.op_counts().keys() == {"broadcast", "add"}
+
+
+def test_other_sizes_reach_a_nested_graphs_inputs_and_nodes():
+    resize = partial(substitute, values={"N": 3})
+    body = innermost(rebuild(nested(lambda x: x + 1, 2), partial(copy_node, resize=resize), resize=resize))
+    assert body.inputs["x"].shape == body.outputs["out0"].shape == body.nodes[1].attrs["shape"] == (3,)

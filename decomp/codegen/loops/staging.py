@@ -13,7 +13,7 @@ from decomp.codegen.loops.reading import Indices, Reader, window_source
 from decomp.codegen.loops.stages import PIECE, LibraryCall, Stage, are_too_few
 from decomp.codegen.loops.storing import MAX_UNROLLED_TERMS, behind_reshapes, choose_stored
 from primitives import DType, Graph, Node, Value
-from primitives.ir.op import Trait
+from primitives.ir.op import Op, Trait
 from primitives.ir.types import Array
 from shape_infer import Facts, Shape, Size, UnsupportedOpError, ceil_divide, maximum, minimum, product
 from shape_infer.size import is_static
@@ -58,10 +58,11 @@ class Staging:
             self._contract(node)
         elif op.has(Trait.REDUCTION) and node not in self._unrolled:
             self._homes[out] = self._reduce(node)
+        elif op.has(Trait.CUMULATIVE):
+            self._homes[out] = self._scan(node)
         else:
-            special: dict[object, Callable[[Node], Buffer]] = {
+            special: dict[Op, Callable[[Node], Buffer]] = {
                 p.concat: self._concat, p.scatter_add: self._scatter, p.fold: self._fold, p.argsort: self._sort,
-                p.cumsum: self._scan, p.cumprod: self._scan,
             }  # fmt: skip
             self._homes[out] = special[op](node) if op in special else self._copy(out)
 

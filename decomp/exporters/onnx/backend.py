@@ -8,15 +8,11 @@ from decomp.lowerings import (
     arithmetic,
     contractions,
     convolution,
-    indexing,
     integers,
-    movement,
-    precision,
-    randomness,
     weight_gradients,
-    windows,
 )
 from decomp.lowerings.empty import without_empty_tensors
+from decomp.lowerings.formats import FOR_EVERY_FORMAT
 from decomp.lowerings.instructions import less_equal
 from decomp.lowerings.precision import HALVES, in_float64, widening
 from decomp.rewrite.algebra import operands_of
@@ -44,24 +40,12 @@ BACKEND = Backend(
         *widening([BOOL], U8, [p.less, less_equal, p.reduce_max]),
         *widening([I8, U8], I32, [p.cumsum, p.cumprod, p.matmul]),
         *widening([I8, U8, I32], I64, [p.reduce_sum]),
-        precision.cast_through_f32,
-        precision.cast_through_i64,
-        integers.less_or_equal,
-        integers.negation,
-        integers.flooring_division,
+        *FOR_EVERY_FORMAT,
         integers.power_by_squaring,
         integers.where_as_logic,
-        randomness.uniform_by_bit_ops,
         contractions.sum_by_matmul.only(_may_be_too_large_for_floats),
         in_float64(arithmetic.erf_by_polynomial),
         in_float64(arithmetic.atan_by_polynomial),
-        movement.slice_then_reverse,
-        movement.pad_then_crop,
-        indexing.gather_whole_rows,
-        windows.window_by_slices,
-        windows.window_by_gather,
-        windows.fold_by_blocks,
-        windows.fold_by_scatter,
         weight_gradients.weight_gradient_by_positions,
         weight_gradients.weight_gradient_by_matmul,
         convolution.convolve_by_kernel([F32]),

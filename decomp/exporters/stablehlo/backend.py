@@ -12,17 +12,13 @@ from decomp.lowerings import (
     convolution,
     indexing,
     integers,
-    movement,
-    precision,
-    randomness,
     sines,
     weight_gradients,
-    windows,
 )
 from decomp.lowerings.empty import without_empty_tensors
+from decomp.lowerings.formats import FOR_EVERY_FORMAT
 from decomp.lowerings.instructions import plain_convolve, reverse
 from decomp.lowerings.precision import HALVES, in_float64, widening
-from decomp.rewrite.rules import lowering
 from primitives.ir.op import Trait
 from primitives.ir.primitive import primitives_with
 from primitives.ir.types import BF16, F32, F64, I32, U8
@@ -40,23 +36,11 @@ _LOWERINGS = [
     *widening([BF16], F32, _BASIC),
     *widening([U8], I32, [p.cumsum, p.cumprod, reverse]),
     *BARRIERS,
-    precision.cast_through_f32,
-    precision.cast_through_i64,
-    integers.less_or_equal,
-    integers.negation,
-    integers.flooring_division,
+    *FOR_EVERY_FORMAT,
     integers.power_by_squaring,
-    randomness.uniform_by_bit_ops,
-    movement.slice_then_reverse,
-    movement.pad_then_crop,
-    indexing.gather_whole_rows,
     indexing.gather_from_flat,
     indexing.scatter_whole_rows,
     indexing.scatter_into_flat,
-    windows.window_by_slices,
-    windows.window_by_gather,
-    windows.fold_by_blocks,
-    windows.fold_by_scatter,
     weight_gradients.weight_gradient_by_matmul,
     convolution.convolve_by_kernel([F32, F64], max_rank=3),
     convolution.convolve_by_matmul,
@@ -75,7 +59,7 @@ _FOR_IREE = [
     sines.sin_by_series,
     sines.cos_by_series,
     arithmetic.pow_of_magnitude,
-    lowering(plain_convolve, when=_is_grouped_and_dilated)(convolution.convolve_by_matmul.replacement.function),
+    convolution.convolve_by_matmul.only(_is_grouped_and_dilated, on=plain_convolve),
 ]
 
 DYNAMIC_BACKEND = Backend("StableHLO", SPELLINGS, _LOWERINGS)

@@ -26,7 +26,7 @@ _DTYPES = {"b1", "i1", "u1", "i2", "u2", "i4", "i8", "f2", "f4", "f8"}
 
 
 @dataclass(eq=False, repr=False)
-class _Call:
+class _Construction:
     """What unpickling would have called."""
 
     function: str
@@ -82,7 +82,9 @@ class _Machine:
             stack.append(_harmless(argument or " ".join(self._take(2))))
         elif name == "REDUCE":
             function, arguments = self._take(2)
-            stack.append({} if function == _ORDERED_DICT else _Call(_harmless(str.__str__(function)), arguments))
+            stack.append(
+                {} if function == _ORDERED_DICT else _Construction(_harmless(str.__str__(function)), arguments)
+            )
         elif name == "BUILD":
             stack[-1].state = stack.pop()
         else:
@@ -103,7 +105,7 @@ def _harmless(name: str) -> str:
 
 
 def _array(entry: Any) -> Array | None:
-    if not isinstance(entry, _Call):
+    if not isinstance(entry, _Construction):
         return None
     if entry.function.endswith("_reconstruct"):
         _, shape, dtype, is_fortran, data = entry.state
@@ -112,7 +114,7 @@ def _array(entry: Any) -> Array | None:
         is_fortran = order == "F"
     else:
         return None
-    if isinstance(data, _Call):  # protocol 2 writes bytes as text
+    if isinstance(data, _Construction):  # protocol 2 writes bytes as text
         data = data.arguments[0].encode("latin1")
     code, byte_order = str.__str__(dtype.arguments[0]), dtype.state[1]
     if code not in _DTYPES:
