@@ -117,6 +117,7 @@ tree_flatten = _pytree.tree_flatten
 tree_flatten_with_path = _pytree.tree_flatten_with_path
 tree_leaves = _pytree.tree_leaves
 tree_map_only = _pytree.tree_map_only
+tree_path_text = _pytree.keystr
 
 # Autograd
 
@@ -251,6 +252,20 @@ def evaluate_expression(expression: Any, values: dict[Any, Any]) -> Any:
             return torch.sym_int(x)
 
     return sympy_interp(Operators, values, expression)
+
+
+# torch.export
+
+
+def guard_texts(exported: Any) -> list[str]:
+    """The conditions that a program's inputs met when it was traced, as Python expressions."""
+    texts: list[str] = exported._guards_code
+    return texts
+
+
+def was_read_from_a_file(exported: Any) -> bool:
+    """Tracing leaves this note on every program, and saving leaves it out."""
+    return "inline_constraints" not in exported.graph_module.meta
 
 
 # torch.compile

@@ -60,7 +60,8 @@ def test_an_optimizer_takes_eagers_steps(name, foreach, dtype, as_rate):
     """A compiled step computes with its count of steps, an f32 tensor, where eager computes with a Python float."""
 
     def make_optimizer(weights):
-        return OPTIMIZERS[name](weights, lr=as_rate(0.1), foreach=foreach)
+        takes_no_tensor = foreach and name in ("Adam", "AdamW")
+        return OPTIMIZERS[name](weights, lr=0.1 if takes_no_tensor else as_rate(0.1), foreach=foreach)
 
     expected = trained(make_optimizer, lambda step: step, dtype)
     assert_close(trained(make_optimizer, compiled, dtype), expected, rtol=1e-5, atol=1e-5)

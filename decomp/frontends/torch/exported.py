@@ -2,6 +2,7 @@
 
 import logging
 import os
+import warnings
 import zipfile
 from typing import Any
 
@@ -11,18 +12,21 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
 
 from decomp.foreign.torch_internals import tree_leaves
+from decomp.frontends.torch.alarms import CaptureWarning
 from decomp.frontends.torch.arguments import declared_shape
 from decomp.frontends.torch.capture import gradients, loss_in
-from decomp.frontends.torch.expressions import range_requirements, readable_shapes
+from decomp.frontends.torch.expressions import declared_requirements, readable_shapes
 from decomp.frontends.torch.finishing import LOSS, build_graph
-from decomp.frontends.torch.fx import Replay, stand_in
+from decomp.frontends.torch.fx import Replay, place_of, stand_in
 from decomp.frontends.torch.recorder import Recorder
+from decomp.frontends.torch.saved_guards import require_guards
+from decomp.frontends.torch.ties import STORED_KINDS, first_names
 from decomp.frontends.torch.tracing import Input, Program
 from decomp.frontends.torch.trees import name_results
 from primitives import Graph
-from shape_infer import FormatError, ShapeError, UnsupportedOpError, substitute, symbol_name, symbols_in
+from shape_infer import FormatError, ShapeError, UnsupportedOpError, substitute, symbol_name
 
-_STORED = (InputKind.PARAMETER, InputKind.BUFFER)
+_CHECKS_ON_ELEMENTS = (torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg)
 
 
 def load_pt2(path: str | os.PathLike[str]) -> Graph:
@@ -48,28 +52,25 @@ def from_exported(exported: ExportedProgram, args: Any, dynamic: Any, backward: 
     arguments, requirements = _arguments(exported, described, args, dynamic)
     state = {**exported.state_dict, **exported.constants}
     inputs = list(arguments)
-    owners: dict[Any, Any] = {}
-    for kind in _STORED:
-        for spec in (spec for spec in specs if spec.kind is kind):
-            tensor: Any = state[spec.target]
-            identity = (tensor.data_ptr(), tensor.shape, tensor.stride()) if tensor.numel() else spec.target
-            first = owners.setdefault(identity, spec.target)  # tied tensors are one input
-            owners[spec.arg.name] = first
-            if first == spec.target:
-                is_trained = kind is InputKind.PARAMETER and tensor.requires_grad
-                example, shape = tensor.detach().cpu(), tuple(tensor.shape)
-                inputs.append(Input(first, example, shape, is_trained, stored=True, frozen=not is_trained))
+    owners = first_names(exported)
+    for kind in STORED_KINDS:
+        for name in dict.fromkeys(owners[str(spec.target)] for spec in specs if spec.kind is kind):
+            tensor: Any = state[name]
+            is_trained = kind is InputKind.PARAMETER and tensor.requires_grad
+            example, shape = tensor.detach().cpu(), tuple(tensor.shape)
+            inputs.append(Input(name, example, shape, is_trained, stored=True, frozen=not is_trained))
+    _warn_of_checks_on_elements(exported)
 
     def run(tensors: list[Tensor], recorder: Recorder | None) -> dict[str, Any]:
         named = {each.name: tensor for each, tensor in zip(inputs, tensors)}
         flat = [_placeholder_value(spec, named, owners, state) for spec in specs]
+        require_guards(exported, [value for spec, value in zip(specs, flat) if spec.kind is InputKind.USER_INPUT])
         results = Replay(exported.graph_module, recorder).run(*flat, enable_io_processing=False)
         outputs = list(zip(exported.graph_signature.output_specs, results))
         returned = [result for spec, result in outputs if spec.kind in (OutputKind.USER_OUTPUT, OutputKind.LOSS_OUTPUT)]
-        buffers = {
-            owners[spec.arg.name]: named[owners[spec.arg.name]] for spec in specs if spec.kind is InputKind.BUFFER
-        }
-        buffers |= {spec.target: result for spec, result in outputs if spec.kind is OutputKind.BUFFER_MUTATION}
+        buffer_names = [owners[str(spec.target)] for spec in specs if spec.kind is InputKind.BUFFER]
+        buffers = {name: named[name] for name in buffer_names}
+        buffers |= {owners[str(spec.target)]: x for spec, x in outputs if spec.kind is OutputKind.BUFFER_MUTATION}
         grads = {f"{spec.target}.grad": x for spec, x in outputs if spec.kind is OutputKind.GRADIENT_TO_PARAMETER}
         result = returned[0] if grads else exported.call_spec.out_spec.unflatten(returned)
         if not (backward or grads):
@@ -82,6 +83,17 @@ def from_exported(exported: ExportedProgram, args: Any, dynamic: Any, backward: 
     return build_graph(Program(inputs, run, requirements=requirements), is_training_step=backward or is_joint)
 
 
+def _warn_of_checks_on_elements(exported: ExportedProgram) -> None:
+    for node in exported.graph.nodes:
+        if node.target in _CHECKS_ON_ELEMENTS:
+            warnings.warn(
+                f"The exported program asserts something of a tensor's elements, at {place_of(node)}. A graph cannot, "
+                "so only the example was checked. Check the inputs before each call.",
+                CaptureWarning,
+                stacklevel=4,
+            )
+
+
 def _arguments(exported: ExportedProgram, described: dict[str, Any], args: Any, dynamic: Any) -> tuple[Any, Any]:
     """The user's tensor inputs, and the limits on their sizes."""
     specs = [spec for spec in exported.graph_signature.input_specs if spec.kind is InputKind.USER_INPUT]
@@ -91,7 +103,8 @@ def _arguments(exported: ExportedProgram, described: dict[str, Any], args: Any, 
         raise ShapeError(f"The exported program takes {len(specs)} arguments, and so should args and dynamic.")
     given = given if len(given) == len(specs) else [None] * len(specs)
     tensors = [each for each in zip(specs, given, axes) if isinstance(each[0].arg, TensorArgument)]
-    shapes = readable_shapes([described[spec.arg.name].shape for spec, _, _ in tensors])
+    traced_shapes = [described[spec.arg.name].shape for spec, _, _ in tensors]
+    shapes = readable_shapes(traced_shapes)
     inputs, renamed = [], {}
     for (spec, example, own_axes), shape in zip(tensors, shapes):
         name = spec.arg.name
@@ -104,8 +117,7 @@ def _arguments(exported: ExportedProgram, described: dict[str, Any], args: Any, 
                     raise ShapeError(f"Size {ours} was declared dynamic, but {name} was exported with {theirs} there.")
                 renamed[str(symbol_name(theirs))] = ours
         inputs.append(Input(name, example, shape))
-    names = {name for shape in shapes for size in shape for name in symbols_in(size)}
-    limits = range_requirements(exported.range_constraints.items(), names)
+    limits = declared_requirements(traced_shapes, shapes, exported.range_constraints)
     return (
         [each._replace(shape=tuple(substitute(size, renamed) for size in each.shape)) for each in inputs],
         [each._replace(condition=each.condition.map_sizes(lambda size: substitute(size, renamed))) for each in limits],
@@ -113,8 +125,8 @@ def _arguments(exported: ExportedProgram, described: dict[str, Any], args: Any, 
 
 
 def _placeholder_value(spec: Any, named: dict[str, Tensor], owners: dict[Any, Any], state: dict[str, Any]) -> Any:
-    if spec.kind in _STORED:
-        return named[owners[spec.arg.name]]
+    if spec.kind in STORED_KINDS:
+        return named[owners[spec.target]]
     if spec.kind is InputKind.CONSTANT_TENSOR:
         return state[spec.target]
     if spec.kind is InputKind.USER_INPUT and isinstance(spec.arg, TensorArgument):

@@ -1,8 +1,9 @@
 """The sympy expressions behind the sizes that PyTorch traced. No other module outside `shape_infer` sees sympy."""
 
 import functools
+import itertools
 import operator
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -18,11 +19,13 @@ from shape_infer import (
     Size,
     UnsupportedOpError,
     ceil_divide,
+    eq,
     ge,
     le,
     maximum,
     minimum,
     symbol,
+    symbols_in,
 )
 
 _OPERATIONS: dict[str, Callable[[Any, Any], Size]] = {
@@ -33,6 +36,8 @@ _OPERATIONS: dict[str, Callable[[Any, Any], Size]] = {
 
 #: The example for a size that PyTorch has none for, if its range allows.
 _TYPICAL_SIZE = 8
+#: PyTorch reports this as the least of a size that nothing limits, and itself runs a program on less.
+_LEAST_TRACED_SIZE = 2
 
 
 def formula_of(number: Symbolic) -> Hashable:
@@ -113,13 +118,24 @@ def _our_size(expression: Any) -> Size:
     return functools.reduce(operation, map(_our_size, expression.args))
 
 
-def range_requirements(ranges: Iterable[tuple[Any, Any]], names: set[str]) -> list[Requirement]:
-    """The limits that PyTorch recorded for the symbols in `names`. It reports 2 as the least of any dynamic size."""
+def declared_requirements(
+    traced_shapes: Sequence[Sequence[Any]], shapes: Sequence[Shape], ranges: Mapping[Any, Any]
+) -> list[Requirement]:
+    """What PyTorch recorded of some traced shapes, and `shapes`, their `readable_shapes`, do not say."""
+    pairs = zip(itertools.chain(*traced_shapes), itertools.chain(*shapes), strict=True)
+    formulas = {expression_of(traced): size for traced, size in pairs if isinstance(traced, SymInt)}
+    names = {name for size in formulas.values() for name in symbols_in(size)}
+    sizes = {name: symbol(name) for name in names} | {str(formula): size for formula, size in formulas.items()}
     conditions = []
-    for expression, limits in ranges:
-        if expression.is_Symbol and expression.name in names:
-            if limits.lower > 2:
-                conditions.append(ge(symbol(expression.name), int(limits.lower)))
+    for formula, size in formulas.items():
+        if not {each.name for each in formula.free_symbols} <= names:
+            raise UnsupportedOpError(f"The program has an input size {formula}, whose terms no input's shape gives.")
+        if (meant := _our_size(formula)) != size:
+            conditions.append(eq(size, meant))
+    for formula, limits in ranges.items():
+        if (limited := sizes.get(str(formula))) is not None:
+            if limits.lower > 0 and limits.lower != _LEAST_TRACED_SIZE:
+                conditions.append(ge(limited, int(limits.lower)))
             if limits.upper < 2**62:
-                conditions.append(le(symbol(expression.name), int(limits.upper)))
+                conditions.append(le(limited, int(limits.upper)))
     return [Requirement(each, "The program was exported with this limit.") for each in conditions]

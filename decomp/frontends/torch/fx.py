@@ -7,27 +7,38 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from decomp.foreign.torch_internals import check_sizes, tree_leaves
+from decomp.foreign.torch_internals import tree_leaves
 from decomp.frontends.torch.expressions import hint, readable_shapes
 from decomp.frontends.torch.finishing import build_graph
 from decomp.frontends.torch.layout import memory_order
 from decomp.frontends.torch.prims import prims_expansion
 from decomp.frontends.torch.recorder import Recorder
+from decomp.frontends.torch.symbolic import FloatComparison
 from decomp.frontends.torch.tracing import Input, Program
 from primitives import Graph
-from shape_infer import DecompError, UnsupportedOpError
+from shape_infer import DecompError, ShapeError, UnsupportedOpError
 
 aten = torch.ops.aten
 
 
+def require_of_sizes(condition: Any, reason: str) -> None:
+    """Have every run of the graph being traced check a condition."""
+    if isinstance(condition, torch.SymBool):
+        if isinstance(condition.node, FloatComparison):
+            raise UnsupportedOpError(f"{reason} A graph cannot check rounded floats. Make those sizes static.")
+        condition = condition.node.guards.expect(condition.node.question, reason)
+    if not condition:
+        raise ShapeError(f"{reason} The example does not meet it.")
+
+
 def _check_range(size: Any, *, min: int | None = None, max: int | None = None) -> None:
-    check_sizes(min is None or size >= min)
-    check_sizes(max is None or size <= max)
+    require_of_sizes(min is None or size >= min, f"The program asserts that a size is at least {min}.")
+    require_of_sizes(max is None or size <= max, f"The program asserts that a size is at most {max}.")
 
 
 #: Ops whose C++ would ask for a size's value, as the Python that leaves it symbolic.
 _ON_SIZES: dict[Any, Callable[..., Any]] = {
-    aten._assert_scalar.default: lambda condition, message: check_sizes(condition, lambda: message),
+    aten._assert_scalar.default: lambda condition, message: require_of_sizes(condition, f"{message}."),
     aten.sym_constrain_range.default: _check_range,
     aten.sym_constrain_range_for_size.default: _check_range,
 }
@@ -43,7 +54,7 @@ class Replay(fx.Interpreter):
 
     def run_node(self, node: fx.Node) -> Any:
         if self._recorder is not None:
-            self._recorder.places.given = _place(node)
+            self._recorder.places.given = place_of(node)
         return super().run_node(node)
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
@@ -53,7 +64,7 @@ class Replay(fx.Interpreter):
         return function(*args, **kwargs)
 
 
-def _place(node: fx.Node) -> str:
+def place_of(node: fx.Node) -> str:
     modules = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
     paths = [path for path, _ in modules.values() if path]
     if paths:

@@ -155,12 +155,12 @@ class Guards:
                 self.facts.require(condition, reason)
         return answer
 
-    def expect(self, question: Question) -> bool:
+    def expect(self, question: Question, reason: str = "") -> bool:
         """Answer an assertion: if the example passes, every later size has to."""
         holds = self._holds(question, self.example)
         if holds and not self._is_about_layout:
             for condition in self._clauses(question):
-                self._require(condition, f"The call at {calling_line()} checks its sizes.")
+                self._require(condition, reason or f"The call at {calling_line()} checks its sizes.")
         return holds
 
     def fix(self, size: Size) -> int:
