@@ -105,6 +105,32 @@ def buffer_table(module: nn.Module) -> dict[str, Any]:
     return module._buffers
 
 
+#: The attributes of a module whose entries are read as its attributes.
+MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+
+
+def is_persistent(module: nn.Module, buffer: str) -> bool:
+    return buffer not in module._non_persistent_buffers_set
+
+
+def gradient_hooks(tensor: torch.Tensor) -> tuple[Any, Any]:
+    """The dicts of a tensor's hooks that run before and after its gradient is accumulated. Each may be None."""
+    return tensor._backward_hooks, tensor._post_accumulate_grad_hooks
+
+
+@contextmanager
+def contents_replaced(tensor: torch.Tensor, contents: torch.Tensor) -> Iterator[None]:
+    """`tensor` keeps its identity, type, attributes and hooks, but has the memory and autograd state of `contents`."""
+    hooks = gradient_hooks(tensor)
+    torch._C._swap_tensor_impl(tensor, contents)
+    try:
+        tensor._backward_hooks, tensor._post_accumulate_grad_hooks = hooks  # assigning them tells autograd
+        yield
+    finally:
+        tensor._backward_hooks, tensor._post_accumulate_grad_hooks = hooks
+        torch._C._swap_tensor_impl(tensor, contents)
+
+
 def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """The module that `torch.compile` wrapped, or else `function` itself."""
     return getattr(function, "_orig_mod", function)

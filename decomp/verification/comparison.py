@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from decomp.frontends.torch.alarms import SecondStepDiffers
 from decomp.verification.examination import Fault, Unsettled, Verdict
 from decomp.verification.inputs.sampler import Case
 from decomp.verification.inputs.values import Style
@@ -76,6 +77,8 @@ class Comparison:
 
     def _refusal(self, case: Case, error: Exception) -> Verdict:
         name = self._oracle.name
+        if isinstance(error, SecondStepDiffers):
+            return Fault(str(error))
         if isinstance(error, NotImplementedError):
             return Unsettled(f"Some inputs are not implemented by {name}.")
         if not self._oracle.is_executor and (case.work.has_empty or not self._has_finite_inputs(case)):

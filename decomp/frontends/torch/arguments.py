@@ -23,8 +23,8 @@ class Arguments:
     ) -> None:
         self._args, self._kwargs = _checked(args, kwargs)
         names = _positional_names(fn, len(self._args), self._kwargs)
-        self.by_name = dict(zip(names, self._args)) | self._kwargs
-        tensors = {name: _tensors_in(name, argument) for name, argument in self.by_name.items()}
+        self._by_name = dict(zip(names, self._args)) | self._kwargs
+        tensors = {name: _tensors_in(name, argument) for name, argument in self._by_name.items()}
         axes = _axes_by_path(_dynamic_by_name(dynamic, names, list(self._kwargs)), tensors)
         self.inputs: list[Input] = []
         for name, by_path in tensors.items():
@@ -33,6 +33,11 @@ class Arguments:
                 example = example_of(path, tensor)
                 shape = declared_shape(path, example, axes.get(path))
                 self.inputs.append(Input(own_name, example, shape, tensor.requires_grad))
+
+    def others(self) -> dict[str, Any]:
+        """The leaves that are not inputs, by name."""
+        leaves = (each for name, argument in self._by_name.items() for each in flatten_argument(name, argument).items())
+        return {path: leaf for path, leaf in leaves if not isinstance(leaf, Tensor)}
 
     def holding(self, tensors: Iterator[Tensor]) -> tuple[list[Any], dict[str, Any]]:
         """The positional and the keyword arguments, with the next of `tensors` for each input."""

@@ -1,103 +1,147 @@
-"""`from_torch`: a function or a module, and its example arguments, as a program to trace."""
+"""`from_torch`: tracing a function or a module, and checking that the trace is all that it does."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from decomp.foreign.torch_internals import uncompiled
-from decomp.frontends.torch.arguments import Arguments, example_of
-from decomp.frontends.torch.finishing import LOSS, build_graph
-from decomp.frontends.torch.modules import current_buffer, substituted
+from decomp.foreign.torch_internals import modes_disabled, uncompiled
+from decomp.frontends.torch import holders
+from decomp.frontends.torch.alarms import CaptureWarning
+from decomp.frontends.torch.call import Call
+from decomp.frontends.torch.digests import Digests, first_difference
+from decomp.frontends.torch.findings import Findings, listed
+from decomp.frontends.torch.finishing import finish, is_random
+from decomp.frontends.torch.later_steps import LaterSteps
+from decomp.frontends.torch.origins import definition_of
+from decomp.frontends.torch.plain_runs import SEED, PlainRuns
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.tensor import TracedTensor
-from decomp.frontends.torch.tracing import Input, Program
-from decomp.frontends.torch.trees import kept_results, name_results
+from decomp.frontends.torch.tracing import Input, Program, Trace, one_run_at_a_time, resized, trace_program
 from primitives import Graph
-from shape_infer import DecompError, ShapeError
+from primitives.ir.builder import Builder
+from shape_infer import DecompError
+
+_UNLIKE_THE_TRACE = (
+    "Run without capture, the call {}, so the graph may not compute what it does. It may read a clock, a fresh random "
+    "generator or a library's own state, or ask whether it is being traced. Pass such values as arguments."
+)
+_FIXED_NOISE = (
+    "The call seeds PyTorch's generator, so it draws the same random numbers at every step, but the graph draws new "
+    "ones. Draw them once, outside the call, and keep them in a buffer."
+)
 
 
 def capture(fn: Callable[..., Any], args: Any, dynamic: Any, backward: bool, kwargs: Any, outputs: Any) -> Graph:
     if not callable(fn):
         raise DecompError(f"from_torch takes a function, a module or an ExportedProgram, but got {type(fn).__name__}.")
-    fn = uncompiled(fn)
-    owner = getattr(fn, "__self__", fn)
-    module = owner if isinstance(owner, nn.Module) else nn.Module()
-    parameters, buffers = dict(module.named_parameters()), dict(module.named_buffers())
-    arguments = Arguments(fn, args, kwargs, dynamic, parameters | buffers)
-    inputs = list(arguments.inputs)
-    if backward and module is not owner and not any(each.requires_grad for each in inputs):
-        inputs = [each._replace(requires_grad=each.example.is_floating_point()) for each in inputs]
-    trained = [name for name, tensor in parameters.items() if tensor.requires_grad]
-    if module is not owner:
-        trained = [each.name for each in inputs if each.requires_grad]
-    for name, tensor in (parameters | buffers).items():
-        example = example_of(name, tensor, needs_elements=True)
-        shape = tuple(example.shape)
-        inputs.append(Input(name, example, shape, tensor.requires_grad, stored=True, frozen=name not in trained))
-
-    modes = [(submodule, submodule.training) for submodule in module.modules()]
-    names = [each.name for each in inputs]
-    call = _Call(
-        fn, module, modes, arguments, outputs, names, parameters | buffers, list(buffers), trained if backward else None
-    )
-    return build_graph(Program(inputs, call.run, module), is_training_step=backward)
+    with one_run_at_a_time, torch.inference_mode(False):
+        call = Call(uncompiled(fn), args, kwargs, dynamic, outputs, backward=backward)
+        checked = _CheckedTrace(call)
+        alarms = list(checked.alarms())
+    oracle = Program(call.inputs, call.run, isolated=partial(call.isolated, is_traced=False))
+    released = {f"{each.name}.{suffix}" for each in call.inputs for suffix in ("grad", "new")} | {"loss"}
+    released -= {f"{each.name}.new" for each in call.stored if each.is_parameter}
+    last = [name for name in checked.trace.outputs if name not in released]
+    graph = finish(checked.trace, oracle, is_training_step=backward, after_the_seed=last)
+    for alarm in alarms:
+        warnings.warn(alarm, CaptureWarning, stacklevel=3)
+    return graph
 
 
-@dataclass(frozen=True)
-class _Call:
-    fn: Callable[..., Any]
-    module: nn.Module
-    #: Which submodules were in training mode, since the user may switch them before the graph is verified.
-    modes: list[tuple[nn.Module, bool]]
-    arguments: Arguments
-    kept: Sequence[str]
-    input_names: list[str]
-    state: dict[str, Tensor]
-    buffer_names: list[str]
-    #: The inputs to differentiate for, in a training step.
-    trained: list[str] | None
+class _CheckedTrace:
+    def __init__(self, call: Call) -> None:
+        self._call, self._snapshot = call, call.snapshot()
+        self._runs = PlainRuns(call, self._snapshot)
+        self._findings_of: WeakKeyDictionary[Builder, Findings] = WeakKeyDictionary()
+        isolated = partial(call.isolated, self._snapshot, is_traced=True)
+        self._program = Program(call.inputs, self._traced_run, call.module, isolated=isolated, definition=call.fn)
+        self.trace = trace_program(self._program)
+        self._findings = self._findings_of[self.trace.builder]
+        self._example = resized(self._program, self.trace.guards.example).inputs
 
-    def run(self, tensors: list[Tensor], recorder: Recorder | None) -> dict[str, Any]:
-        inputs = dict(zip(self.input_names, tensors))
-        args, kwargs = self.arguments.holding(iter(tensors))
-        if recorder is not None:
-            recorder.adopted |= {id(original): (original, inputs[name]) for name, original in self.state.items()}  # type: ignore[misc]
-        with substituted(self.module, {id(original): inputs[name] for name, original in self.state.items()}):
-            for submodule, training in self.modes:
-                submodule.training = training
-            result = self.fn(*args, **kwargs)
-            kept = kept_results(result, self.kept)
-            if self.trained is None:
-                return name_results(result)
-            loss = loss_in(result)
-            # A module may reach a parameter through a reference of its own, such as a list, and not its substitute.
-            originals = [(name, self.state[name]) for name in self.trained if name in self.state and recorder]
-            grads = gradients(loss, [*((name, inputs[name]) for name in self.trained), *originals])
-            buffers = {f"{name}.new": current_buffer(self.module, name) for name in self.buffer_names}
-        return name_results({LOSS: loss.reshape(()), **grads, **buffers}) | kept
+    def _traced_run(self, tensors: list[Tensor], recorder: Recorder | None) -> Mapping[str, Any]:
+        assert recorder is not None
+        call = self._call
+        torch.default_generator.manual_seed(SEED)
+        try:
+            results = call.run(tensors, recorder)
+            with modes_disabled():
+                findings = self._findings_of[recorder.builder] = Findings(call, self._snapshot, recorder, results)
+        finally:
+            self._protect_constants(recorder)
+        unchanged = {
+            f"{each.name}.new" for each in call.stored if each.is_parameter and each.name not in findings.updated
+        }
+        return {name: result for name, result in results.items() if not (call.backward and name in unchanged)}
+
+    def _protect_constants(self, recorder: Recorder) -> None:
+        """Have later runs borrow the tensors that this one changed, even those that the snapshot did not reach."""
+        for key, (tensor, stand_in) in recorder.adopted.items():
+            if key in recorder.adopted_at and (stand_in.written_at or tensor.requires_grad):
+                self._call.at_risk[key] = tensor
+                if tensor.is_leaf and isinstance(tensor.grad, TracedTensor):
+                    tensor.grad = None
+
+    def alarms(self) -> Iterator[str]:
+        for message, concern in self._findings.concerns.items():
+            line = concern.line or self._line_that_assigns(concern.names[0])
+            yield f"{line}: {message.format(listed(concern.names))}"
+        self._snapshot.holders += [holders.of_elements(name, x) for name, x in self._findings.written if x.numel()]
+        with self._runs.session():
+            try:
+                plain = self._runs.step(self._example)
+            except Exception as error:
+                yield self._unlike_the_trace(f"raises {type(error).__name__} ({str(error).strip()[:200]})")
+                return
+            generator_state, is_reseeded = torch.get_rng_state(), torch.initial_seed() != SEED
+            self._call.put_stored_back()
+            has_changed = bool(self._findings.written or self._snapshot.changes())
+        has_drawn_alike = torch.equal(generator_state, self._findings.generator_state)
+        is_undrawn = torch.equal(generator_state, torch.Generator().manual_seed(SEED).get_state())
+        if has_changed and (alarm := LaterSteps(self._runs, self._example, self._larger_example()).alarm()):
+            yield alarm
+        elif (is_reseeded or is_undrawn) and is_random(self.trace) and self._ignores_the_seed(plain):
+            yield f"{self._runs.line_where(lambda: torch.initial_seed() != SEED, self._example)}: {_FIXED_NOISE}"
+        elif has_drawn_alike and (name := first_difference(plain, self._findings.digests, _tolerance(self.trace))):
+            yield self._unlike_the_trace(f"gives another {name}")
+
+    def _unlike_the_trace(self, how: str) -> str:
+        return f"{definition_of(self._call.fn)}: {_UNLIKE_THE_TRACE.format(how)}"
+
+    def _line_that_assigns(self, name: str) -> str:
+        path, _, attribute = name.rpartition(".")
+        with suppress(AttributeError):
+            owner = self._call.module.get_submodule(path)
+            before = getattr(owner, attribute, None)
+            return self._runs.line_where(lambda: getattr(owner, attribute, None) is not before, self._example)
+        return definition_of(self._call.fn)
+
+    def _ignores_the_seed(self, plain: Digests) -> bool:
+        with self._runs.session():
+            for generator in (torch.default_generator, *(each for each, _ in self._snapshot.torch_generators)):
+                generator.manual_seed(SEED + 1)
+            return first_difference(plain, self._runs.unseeded_step(self._example), 0) is None
+
+    def _larger_example(self) -> Sequence[Input] | None:
+        """The example with each size grown as far as the graph allows, which a cache by size has not seen."""
+        graph = self.trace.graph()
+        sizes = {name: self.trace.guards.example[name] for name in graph.size_names}
+        larger = dict(sizes)
+        for name, size in sizes.items():
+            choices = ({**larger, name: grown} for grown in (size + 1, size + 2, 2 * size))
+            allowed = (each for each in choices if all(need.condition.holds(each) for need in graph.requirements))
+            larger = next(allowed, larger)
+        return resized(self._program, larger).inputs if larger != sizes else None
 
 
-def gradients(loss: Tensor, sources: Sequence[tuple[str, Tensor]]) -> dict[str, Tensor]:
-    """`<name>.grad` for each name: the sum of the gradients for the tensors of that name, or zeros."""
-    tracked = [(name, tensor) for name, tensor in sources if tensor.requires_grad and loss.requires_grad]
-    found = torch.autograd.grad(loss, [tensor for _, tensor in tracked], allow_unused=True) if tracked else ()
-    totals: dict[str, Tensor] = {}
-    for (name, _), grad in zip(tracked, found):
-        if grad is not None:
-            totals[name] = totals[name] + grad if name in totals else grad
-    for name, tensor in sources:
-        if name not in totals:
-            totals[name] = torch.zeros_like(tensor)
-    return {f"{name}.grad": totals[name] for name, _ in sources}
-
-
-def loss_in(result: Any) -> Tensor:
-    loss = result.get(LOSS) if isinstance(result, Mapping) else result
-    shape = loss.sizes if isinstance(loss, TracedTensor) else getattr(loss, "shape", ())
-    if isinstance(loss, Tensor) and loss.is_floating_point() and all(size == 1 for size in shape):
-        return loss
-    found = f"{loss.dtype}{list(loss.shape)}" if isinstance(loss, Tensor) else type(result).__name__
-    raise ShapeError(f"With backward=True the result should be a floating scalar loss, but is {found}.")
+def _tolerance(trace: Trace) -> float:
+    """Capture steers PyTorch to other kernels than it would choose, so half of the digits may differ."""
+    dtypes = {value.dtype for node in trace.builder.nodes for value in node.outputs if value is not None}
+    steps = [torch.finfo(getattr(torch, dtype.numpy.name)).eps for dtype in dtypes if dtype.is_float]
+    return 3 * float(max(steps, default=0) ** 0.5)

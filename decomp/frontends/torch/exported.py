@@ -14,7 +14,7 @@ from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
 from decomp.foreign.torch_internals import tree_leaves
 from decomp.frontends.torch.alarms import CaptureWarning
 from decomp.frontends.torch.arguments import declared_shape
-from decomp.frontends.torch.capture import gradients, loss_in
+from decomp.frontends.torch.call import loss_in
 from decomp.frontends.torch.expressions import declared_requirements, readable_shapes
 from decomp.frontends.torch.finishing import LOSS, build_graph
 from decomp.frontends.torch.fx import Replay, place_of, stand_in
@@ -76,7 +76,7 @@ def from_exported(exported: ExportedProgram, args: Any, dynamic: Any, backward: 
         if not (backward or grads):
             return name_results(result)
         loss = loss_in(result)
-        grads = grads or gradients(loss, [(each.name, named[each.name]) for each in inputs if each.requires_grad])
+        grads = grads or _gradients(loss, {each.name: named[each.name] for each in inputs if each.requires_grad})
         return {LOSS: loss.reshape(()), **grads, **{f"{name}.new": tensor for name, tensor in buffers.items()}}
 
     is_joint = any(spec.kind is OutputKind.GRADIENT_TO_PARAMETER for spec in exported.graph_signature.output_specs)
@@ -92,6 +92,13 @@ def _warn_of_checks_on_elements(exported: ExportedProgram) -> None:
                 CaptureWarning,
                 stacklevel=4,
             )
+
+
+def _gradients(loss: Tensor, sources: dict[str, Tensor]) -> dict[str, Tensor]:
+    tensors = list(sources.values())
+    is_tracked = loss.requires_grad and tensors
+    found = torch.autograd.grad(loss, tensors, materialize_grads=True) if is_tracked else map(torch.zeros_like, tensors)
+    return {f"{name}.grad": grad for name, grad in zip(sources, found)}
 
 
 def _arguments(exported: ExportedProgram, described: dict[str, Any], args: Any, dynamic: Any) -> tuple[Any, Any]:

@@ -1,5 +1,6 @@
 """Everything that one capture could not translate, gathered into one error."""
 
+from decomp.frontends.torch.origins import Places, with_line
 from primitives.ir.node import Origin
 from shape_infer import UnsupportedOpError
 
@@ -7,15 +8,17 @@ _PLACES_SHOWN = 3
 
 
 class Failures:
-    def __init__(self) -> None:
-        self._places: dict[tuple[str, str], dict[str, None]] = {}
+    def __init__(self, places: Places) -> None:
+        self._running = places
+        #: For each op and its problem, the places where it arose, with their lines.
+        self._places: dict[tuple[str, str], dict[str, str]] = {}
         self._first_cause: Exception | None = None
 
     def __bool__(self) -> bool:
         return bool(self._places)
 
     def add(self, origin: Origin, problem: str, cause: Exception | None = None) -> None:
-        self._places.setdefault((origin.op, problem), {})[origin.place] = None
+        self._places.setdefault((origin.op, problem), {}).setdefault(origin.place, self._running.last_line)
         self._first_cause = self._first_cause or cause
 
     def error(self) -> UnsupportedOpError:
@@ -24,7 +27,8 @@ class Failures:
             shown = [place for place in places if place][:_PLACES_SHOWN]
             if len(places) > _PLACES_SHOWN:
                 shown.append(f"{len(places) - _PLACES_SHOWN} more places")
-            lines.append(f"  {op} ({', '.join(shown)}): {problem}" if shown else f"  {op}: {problem}")
+            where = f"{op} ({', '.join(shown)})" if shown else op
+            lines.append(f"  {with_line(where, next(iter(places.values())))}: {problem}")
         error = UnsupportedOpError("\n".join(lines))
         error.__cause__ = self._first_cause
         return error

@@ -1,10 +1,11 @@
-"""From a program to a finished graph, which keeps the program as its oracle."""
+"""From a trace to a finished graph, which keeps the program as its oracle."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from decomp.foreign.torch_arrays import to_array
 from decomp.frontends.torch.oracle import run_in_eager
-from decomp.frontends.torch.tracing import Program, trace_program
+from decomp.frontends.torch.tracing import Program, Trace, trace_program
 from primitives import Graph
 from primitives.ir.builder import SEED
 from primitives.ir.graph import GradientOutput, Provenance, read_only
@@ -13,20 +14,32 @@ LOSS = "loss"
 
 
 def build_graph(program: Program, *, is_training_step: bool = False) -> Graph:
-    """A training step's outputs are `loss`, `<input>.grad` and `<input>.new`."""
-    builder, outputs, *_ = trace_program(program)
-    seed = builder.inputs[SEED] if SEED in builder.stored else None
-    is_random = seed is not None and any(x is seed for node in builder.finish(outputs).nodes for x in node.inputs)
-    if seed is not None and all(each.name != SEED for each in program.inputs):
-        if not is_random:
+    return finish(trace_program(program), program, is_training_step=is_training_step)
+
+
+def is_random(trace: Trace) -> bool:
+    seed = trace.builder.inputs[SEED] if SEED in trace.builder.stored else None
+    return seed is not None and any(x is seed for node in trace.graph().nodes for x in node.inputs)
+
+
+def finish(trace: Trace, program: Program, *, is_training_step: bool, after_the_seed: Sequence[str] = ()) -> Graph:
+    """A training step's outputs are `loss`, `<input>.grad` and `<input>.new`, and then those `after_the_seed`."""
+    builder, outputs, draws = trace.builder, dict(trace.outputs), is_random(trace)
+    if SEED in builder.stored:
+        if not draws:
             del builder.inputs[SEED], builder.stored[SEED]
             builder.frozen.discard(SEED)
         elif is_training_step:
             with builder:
-                outputs[f"{SEED}.new"] = seed + 1
+                outputs[f"{SEED}.new"] = builder.inputs[SEED] + 1
+            outputs |= {name: outputs.pop(name) for name in after_the_seed}
+    # The copies are made only now, when the runs' gradients are gone.
+    builder.stored = {each.name: read_only(to_array(each.example)) for each in program.inputs if each.stored} | (
+        builder.stored
+    )
     trained = [name for name in builder.inputs if is_training_step and f"{name}.grad" in outputs]
     provenance = Provenance(
-        framework=None if is_random else partial(run_in_eager, program),
+        framework=None if draws else partial(run_in_eager, program, list(outputs)),
         framework_name="PyTorch",
         examples={each.name: read_only(to_array(each.example)) for each in program.inputs if not each.stored},
         gradients=tuple(GradientOutput(f"{name}.grad", LOSS, name) for name in trained),

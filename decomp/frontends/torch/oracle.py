@@ -1,6 +1,6 @@
 """Running a captured program in eager PyTorch, for `verify` to compare with."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -10,21 +10,49 @@ from numpy.typing import NDArray
 
 from decomp.foreign.torch_arrays import to_array, to_tensor
 from decomp.foreign.torch_internals import DispatchMode
+from decomp.frontends.torch.alarms import SecondStepDiffers
+from decomp.frontends.torch.digests import digest, first_difference
 from decomp.frontends.torch.layout import memory_order
 from decomp.frontends.torch.recorder import map_arguments
 from decomp.frontends.torch.table import written_arguments
 from decomp.frontends.torch.tracing import Input, Program, one_run_at_a_time
 
+#: Both steps run the same kernels, so little more than the order of a parallel sum can differ.
+_TOLERANCE = 1e-5
 
-def run_in_eager(program: Program, arrays: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
+
+def run_in_eager(program: Program, outputs: Sequence[str], arrays: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
+    """Code that may have state is run for two steps on the same arrays, and they have to agree."""
+    with one_run_at_a_time, torch.inference_mode(False), torch.enable_grad(), (program.isolated or nullcontext)():
+        first = _step(program, arrays)
+        if program.isolated is not None:
+            _expect_again(first, program, arrays)
+        return [_as_array(first[name]) for name in outputs]
+
+
+def _step(program: Program, arrays: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
     """Given float64 in place of narrower inputs, the program computes all of its floats in float64."""
-    with one_run_at_a_time, torch.inference_mode(False), torch.enable_grad():
-        tensors = [_like_the_example(each, arrays[each.name]) for each in program.inputs]
-        once_narrow = [x for x, each in zip(tensors, program.inputs) if each.example.dtype is not torch.float64]
-        is_widened = any(x.dtype is torch.float64 for x in once_narrow)
-        with _InFloat64() if is_widened else nullcontext():
-            results = program.run(tensors, None).values()
-    return [to_array(result) if isinstance(result, torch.Tensor) else np.asarray(result) for result in results]
+    tensors = [_like_the_example(each, arrays[each.name]) for each in program.inputs]
+    once_narrow = [x for x, each in zip(tensors, program.inputs) if each.example.dtype is not torch.float64]
+    is_widened = any(x.dtype is torch.float64 for x in once_narrow)
+    with _InFloat64() if is_widened else nullcontext():
+        results = program.run(tensors, None)
+    return {name: x.detach().clone() if isinstance(x, torch.Tensor) else x for name, x in results.items()}
+
+
+def _expect_again(first: Mapping[str, Any], program: Program, arrays: Mapping[str, NDArray[Any]]) -> None:
+    cause = "The module keeps state in Python, or draws random numbers outside PyTorch, and a graph does neither."
+    try:
+        second = _step(program, arrays)
+    except Exception as error:
+        raise SecondStepDiffers(f"In PyTorch a second step on the same inputs raises {error!r}. {cause}") from error
+    expected, actual = ({name: digest(result) for name, result in each.items()} for each in (first, second))
+    if name := first_difference(expected, actual, _TOLERANCE):
+        raise SecondStepDiffers(f"In PyTorch a second step on the same inputs gives another {name}. {cause}")
+
+
+def _as_array(result: Any) -> NDArray[Any]:
+    return to_array(result) if isinstance(result, torch.Tensor) else np.asarray(result)
 
 
 def _like_the_example(source: Input, array: NDArray[Any]) -> torch.Tensor:

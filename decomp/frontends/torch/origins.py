@@ -1,11 +1,17 @@
 """Where in the user's program an op was called."""
 
+import inspect
 import os
+import re
+import site
 import sys
+import sysconfig
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
+from typing import Any
 
+import numpy
 import torch
 from torch import nn
 
@@ -21,6 +27,20 @@ _THIS_PACKAGE = os.path.dirname(__file__) + os.sep
 _NOT_THE_USERS = (_THIS_PACKAGE, os.path.dirname(torch.__file__) + os.sep)
 #: This package, and what stands between it and a caller.
 _PLUMBING = (_THIS_PACKAGE, *FORWARDING_FILES)
+_OUR_PACKAGES = tuple(os.path.dirname(str(sys.modules[name].__file__)) + os.sep for name in ("decomp", "primitives"))
+_INSTALLED = tuple(folder + os.sep for folder in (*site.getsitepackages(), site.getusersitepackages()))
+_STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
+_NUMPY = os.path.dirname(numpy.__file__) + os.sep
+
+
+def is_library_file(path: str) -> bool:
+    return path.startswith((*_NOT_THE_USERS, *_OUR_PACKAGES, *_INSTALLED, *_STANDARD))
+
+
+def is_model_code(path: str) -> bool:
+    """The user's own, or an installed model's, but not that of Python, NumPy, PyTorch or ourselves."""
+    is_standard = path.startswith(_STANDARD) and not path.startswith(_INSTALLED)
+    return not (is_standard or path.startswith((*_NOT_THE_USERS, *_OUR_PACKAGES, _NUMPY)))
 
 
 def _stack() -> Iterator[FrameType]:
@@ -48,20 +68,34 @@ def is_an_operator_in_the_users_code() -> bool:
 
 
 def calling_line() -> str:
-    """`file.py:line` of the innermost caller outside PyTorch and this package."""
-    return _first_of_the_users((frame, frame.f_lineno) for frame in _stack())
+    """`file.py:line` of the innermost caller that is a model's code, or else of the innermost outside this package."""
+    return _first_in_a_model((frame, frame.f_lineno) for frame in _stack()) or line_of(direct_caller())
 
 
 def failing_line(error: Exception) -> str:
-    """The innermost such line in an exception's traceback."""
-    return _first_of_the_users(reversed(list(traceback.walk_tb(error.__traceback__))))
+    """The innermost line of a model's code in an exception's traceback, if there is one."""
+    return _first_in_a_model(reversed(list(traceback.walk_tb(error.__traceback__))))
 
 
-def _first_of_the_users(lines: Iterable[tuple[FrameType, int]]) -> str:
-    for frame, line in lines:
-        if _is_the_users(frame):
-            return f"{os.path.basename(frame.f_code.co_filename)}:{line}"
-    return "an unknown line"
+def definition_of(function: Callable[..., Any] | None) -> str:
+    """The first line of a function or a module's `forward`. For one of PyTorch's own, the line that captures it."""
+    code = getattr(inspect.unwrap(getattr(function, "forward", function)), "__code__", None)  # type: ignore[arg-type]
+    if code is None or not is_model_code(code.co_filename):
+        return calling_line()
+    return f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}"
+
+
+def line_of(frame: FrameType, line: int | None = None) -> str:
+    return f"{os.path.basename(frame.f_code.co_filename)}:{line or frame.f_lineno}"
+
+
+def with_line(place: str, line: str) -> str:
+    """A place, such as a submodule, and its line unless it names one already."""
+    return place if re.search(r":\d+", place) else " at ".join(filter(None, (place, line)))
+
+
+def _first_in_a_model(lines: Iterable[tuple[FrameType, int]]) -> str:
+    return next((line_of(frame, line) for frame, line in lines if is_model_code(frame.f_code.co_filename)), "")
 
 
 class Places:
@@ -69,18 +103,21 @@ class Places:
 
     def __init__(self, root: nn.Module | None) -> None:
         self._paths = {} if root is None else {id(module): path for path, module in root.named_modules()}
-        self._by_autograd_node: dict[int, str] = {}
+        self._by_autograd_node: dict[int, tuple[str, str]] = {}
+        #: The line of the op that was placed last, or of its forward op.
+        self.last_line = ""
         #: Set while replaying a graph that knows where its nodes came from.
         self.given: str | None = None
 
     def current(self) -> str:
         if (node := running_autograd_node()) is not None:
-            place = self._by_autograd_node.get(node, "")
+            place, self.last_line = self._by_autograd_node.get(node, ("", ""))
         elif self.given is not None:
             place = self.given
         else:
-            place = self._module_path() or calling_line()
-        self._by_autograd_node.setdefault(newest_autograd_node(), place)
+            self.last_line = calling_line()
+            place = self._module_path() or self.last_line
+        self._by_autograd_node.setdefault(newest_autograd_node(), (place, self.last_line))
         return place
 
     def _module_path(self) -> str | None:

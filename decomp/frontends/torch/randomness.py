@@ -13,22 +13,38 @@ from primitives.ir.builder import Builder
 
 
 class ReplayingBuilder(Builder):
-    """Code that rewinds PyTorch's generator to draw the same again, as `checkpoint` does, gets the same stream."""
+    """Code that rewinds PyTorch's generator to draw the same again, as `checkpoint` does, gets the same stream.
+
+    A stream is known by the state in which the example's op left the generator. Asking for one does not advance that,
+    so the examples draw just what they would without a capture.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self._by_draw: dict[int, tuple[Value, int]] = {}
+        self._by_draw: dict[tuple[int, int], tuple[Value, int]] = {}
+        self._state_before_op: int | None = None
+        self._draws_of_op = itertools.count()
         #: The streams that `seeded_by` puts in place of the graph's own.
         self.given_streams: Iterator[tuple[Value, int]] | None = None
+
+    def start_random_op(self) -> None:
+        self._state_before_op, self._draws_of_op = _generator_state(), itertools.count()
 
     def random_stream(self) -> tuple[Value, int]:
         if self.given_streams is not None:
             return next(self.given_streams)
-        with no_dispatch():
-            draw = int(torch.randint(2**62, ()))
+        if _generator_state() == self._state_before_op:  # the example drew nothing, as an empty one does
+            with no_dispatch():
+                torch.rand(())
+        draw = _generator_state(), next(self._draws_of_op)
         if draw not in self._by_draw:
             self._by_draw[draw] = super().random_stream()
         return self._by_draw[draw]
+
+
+def _generator_state() -> int:
+    with no_dispatch():
+        return hash(torch.get_rng_state().numpy().tobytes())
 
 
 @contextmanager

@@ -27,14 +27,14 @@ from decomp.frontends.torch.assertions import is_checking
 from decomp.frontends.torch.failures import Failures
 from decomp.frontends.torch.guards import Guards
 from decomp.frontends.torch.layout import fills_its_memory, memory_order
-from decomp.frontends.torch.origins import Places, direct_caller
+from decomp.frontends.torch.origins import Places, calling_line, direct_caller
+from decomp.frontends.torch.randomness import ReplayingBuilder
 from decomp.frontends.torch.storage import STOP_GRADIENT, Storage, View
 from decomp.frontends.torch.symbolic import SYMBOLIC, at_example, from_torch_size
 from decomp.frontends.torch.table import entries, expansion_of, op_name, plain_form, written_arguments
 from decomp.frontends.torch.tensor import TracedTensor
 from decomp.frontends.torch.translation import Call, positional_defaults
 from primitives import Value
-from primitives.ir.builder import Builder
 from primitives.ir.node import Origin
 from shape_infer import DecompError, UnsupportedOpError
 
@@ -76,6 +76,15 @@ class Step:
             return self.op not in _ASSERTIONS
         return any(isinstance(leaf, SYMBOLIC) and not leaf.node.is_constant() for leaf in self.leaves)
 
+    @property
+    def written(self) -> list[TracedTensor]:
+        """What the op may write to. A norm's schema does not say that it updates its statistics."""
+        targets = [self.args[position] for position in entries()[self.op].updates] if self.op in entries() else []
+        for position, each in enumerate(schema(self.op).arguments) if schema(self.op).is_mutable else ():
+            if each.alias_info is not None and each.alias_info.is_write:
+                map_arguments(targets.append, self.kwargs.get(each.name) if each.kwarg_only else self.args[position])
+        return [target for target in targets if isinstance(target, TracedTensor)]
+
     def run_example(self) -> Any:
         args, kwargs = map_arguments(_example, (self.args[: self._given], self.kwargs))
         # The example's layout is not the only one that the graph serves, so it does not get to refuse a view.
@@ -85,12 +94,14 @@ class Step:
 class Recorder(DispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(self, builder: Builder, guards: Guards, places: Places) -> None:
+    def __init__(self, builder: ReplayingBuilder, guards: Guards, places: Places) -> None:
         super().__init__()
         self.builder, self.guards, self.places = builder, guards, places
-        self.failures = Failures()
+        self.failures = Failures(places)
         #: The stand-in for each ordinary tensor that the code reached, beside that tensor, by its id.
         self.adopted: dict[int, tuple[torch.Tensor, TracedTensor]] = {}
+        #: The user's line that first reached each of those that is a constant.
+        self.adopted_at: dict[int, str] = {}
         self._detaching = False
 
     def allocate(
@@ -111,6 +122,7 @@ class Recorder(DispatchMode):
             example = _example(argument).detach().cpu().clone()
             constant = self.allocate(example, self._constant(example), varies=False, differentiable=False)
             self.adopted[id(argument)] = argument, constant
+            self.adopted_at[id(argument)] = calling_line()
         return self.adopted[id(argument)][1]
 
     def _constant(self, example: torch.Tensor) -> Value | None:
@@ -155,6 +167,10 @@ class Recorder(DispatchMode):
                 return expansion(*args, **(kwargs or {}))
         with self.builder.at(Origin(op_name(op), self.places.current())):
             step = Step(op, *map_arguments(self.adopt, (args, kwargs or {})))
+            for target in step.written:
+                target.home.unshare()
+            if torch.Tag.nondeterministic_seeded in op.tags:
+                self.builder.start_random_op()
             if not schema(op).is_mutable or (op in entries() and entries()[op].updates):
                 return self._compute(step)
             targets = self._overwrite(step)
@@ -270,6 +286,7 @@ class Recorder(DispatchMode):
             primitives.checks.expect_shape(new, target.sizes, "The result", "the shape that it is written to")
             new = new.reshape(target.sizes)
         storage.write(target.home, target.views, new)
+        target.home.written_at = target.home.written_at or calling_line()
         target.home.varies |= varies
         target.home.differentiable |= differentiable
         if STOP_GRADIENT not in target.views:

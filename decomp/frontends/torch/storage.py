@@ -35,6 +35,20 @@ class Storage:
     #: Whether a gradient can flow from the elements to an input.
     differentiable: bool
     version: int = 0
+    #: The user's line that first wrote to it.
+    written_at: str = ""
+    #: While its memory is still a parameter's own, the examples that lie in it.
+    sharers: list[torch.Tensor] | None = None
+
+    def unshare(self) -> None:
+        """Move the examples to a copy of their memory, before one of them is written to."""
+        if self.sharers:
+            shared = self.sharers[0].untyped_storage()
+            own = shared.clone()
+            for example in self.sharers:
+                if example.untyped_storage().data_ptr() == shared.data_ptr():
+                    example.set_(own, example.storage_offset(), example.shape, example.stride())
+        self.sharers = None
 
 
 class View(NamedTuple):

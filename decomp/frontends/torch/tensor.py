@@ -10,6 +10,7 @@ import torch
 from decomp.foreign.torch_internals import disabled_torch_function, make_wrapper_subclass, no_dispatch, tree_map_only
 from decomp.frontends.torch.guards import Guards
 from decomp.frontends.torch.layout import strides_like
+from decomp.frontends.torch.origins import calling_line
 from decomp.frontends.torch.storage import Storage, View, read
 from decomp.frontends.torch.symbolic import to_torch_size
 from primitives import Value
@@ -33,6 +34,7 @@ class TracedTensor(torch.Tensor):
     home: Storage
     views: tuple[View, ...]
     _cached: tuple[int, Value | None]
+    _replaced_at = ""
 
     @staticmethod
     def make(
@@ -48,13 +50,20 @@ class TracedTensor(torch.Tensor):
                 tensor.is_contiguous()  # PyTorch keeps the answer, and would otherwise branch on the sizes for it later
         tensor.recorder, tensor.example, tensor.sizes = recorder, example, shape
         tensor.home, tensor.views, tensor._cached = home, tuple(views), (home.version, value)
+        if home.sharers is not None:
+            home.sharers.append(example)
         return tensor
 
     def become(self, other: TracedTensor) -> None:
         """Take over another tensor's shape and storage, as `squeeze_` or `resize_` does."""
-        vars(self).update(vars(other))
+        vars(self).update(vars(other), _replaced_at=calling_line())
         with self.recorder.guards.about_layout(), no_dispatch():
             self.as_strided_(*_geometry(self.recorder.guards, self.example, self.sizes, self.home))
+
+    @property
+    def written_at(self) -> str:
+        """The user's line that changed it, if any has."""
+        return self._replaced_at or self.home.written_at
 
     @property
     def value(self) -> Value | None:

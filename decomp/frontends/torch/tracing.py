@@ -6,7 +6,7 @@ import itertools
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,11 +15,11 @@ import torch
 from torch import Tensor, nn
 
 from decomp.foreign import torch_internals
-from decomp.foreign.torch_arrays import our_dtype, to_array
+from decomp.foreign.torch_arrays import our_dtype
 from decomp.frontends.torch.equivalence import are_equivalent
 from decomp.frontends.torch.guards import Guards
 from decomp.frontends.torch.layout import fills_its_memory
-from decomp.frontends.torch.origins import Places, failing_line
+from decomp.frontends.torch.origins import Places, definition_of, failing_line, with_line
 from decomp.frontends.torch.python_calls import KeepSizesSymbolic
 from decomp.frontends.torch.randomness import ReplayingBuilder
 from decomp.frontends.torch.recorder import Recorder
@@ -63,6 +63,8 @@ class Input(NamedTuple):
     requires_grad: bool = False
     stored: bool = False
     frozen: bool = False
+    #: Whether the trace reads the example's own memory, and copies it only to write. Parameters are large.
+    is_shared: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,10 @@ class Program:
     root: nn.Module | None = None
     #: What is known of the sizes beforehand.
     requirements: Sequence[Requirement] = ()
+    #: For code that has state: puts back, at its end, all that the runs inside it changed.
+    isolated: Callable[[], AbstractContextManager[None]] | None = None
+    #: The user's function, which is blamed for an error that no line of theirs raised.
+    definition: Callable[..., Any] | None = None
 
 
 class Trace(NamedTuple):
@@ -92,7 +98,7 @@ def trace_program(program: Program) -> Trace:
     # Code takes shortcuts at sizes 0 and 1, so the first attempt avoids them. Only if that is of no use for the example
     # does the second follow it.
     ordinary = {name: max(size, 2) for name, size in sizes.items()}
-    first = _Attempt(_resized(program, ordinary), ordinary, follow_example=False)
+    first = _Attempt(resized(program, ordinary), ordinary, follow_example=False)
     try:
         return first.trace(sizes)
     except DecompError:
@@ -101,7 +107,7 @@ def trace_program(program: Program) -> Trace:
     return _Attempt(program, sizes, follow_example=True).trace(sizes)
 
 
-def _resized(program: Program, sizes: Mapping[str, int]) -> Program:
+def resized(program: Program, sizes: Mapping[str, int]) -> Program:
     def resize(each: Input) -> Input:
         example, shape = each.example, tuple(evaluate(size, sizes) for size in each.shape)
         if example.numel() == 0 and example.shape != shape:
@@ -170,7 +176,7 @@ class _Attempt:
         """The example is given the answers of 1 first. Code that counts on them needs a real example of that size."""
         at_one = dict.fromkeys(names, 1)
         sizes, known = {**self.sizes, **at_one}, {each.condition for each in trace.builder.facts.requirements}
-        smaller = replace(self, program=_resized(self.program, sizes), sizes=sizes)
+        smaller = replace(self, program=resized(self.program, sizes), sizes=sizes)
         if not _all_hold(known, sizes):
             return trace.guards.branches
         for run in (partial(self._run, at_one), partial(smaller._run, {})):
@@ -184,7 +190,7 @@ class _Attempt:
         return trace.guards.branches
 
     def _run(self, pretend: Mapping[str, int]) -> Trace:
-        with ReplayingBuilder() as builder:
+        with ReplayingBuilder() as builder, (self.program.isolated or nullcontext)():
             builder.facts = Facts(self.program.requirements)
             guards = Guards(builder.facts, self.sizes, pretend, follow_example=self.follow_example)
             recorder = Recorder(builder, guards, Places(self.program.root))
@@ -195,9 +201,12 @@ class _Attempt:
                 outputs = {name: _output(recorder, name, result) for name, result in results.items()}
             except Exception as error:
                 if not recorder.failures:
-                    raise _as_our_error(error) from (error.__cause__ if isinstance(error, DecompError) else error)
+                    raise _as_our_error(error, self.program, recorder.places) from (
+                        error.__cause__ if isinstance(error, DecompError) else error
+                    )
             finally:
                 self.left_the_example |= guards.left_the_example
+                recorder.adopted.clear()  # it is in a cycle, which would keep the examples for long
             if recorder.failures:
                 raise recorder.failures.error()
         return Trace(builder, outputs, guards)
@@ -246,8 +255,13 @@ def _traced_input(recorder: Recorder, source: Input) -> Tensor:
     name, example = source.name, source.example
     with recorder.builder.at(Origin(f"input {name}")), torch.inference_mode(False):
         type = TensorType(our_dtype(example.dtype), source.shape)
-        value = recorder.builder.input(name, type, to_array(example) if source.stored else None, frozen=source.frozen)
-        tensor = recorder.allocate(example.clone(), value, varies=True, differentiable=True)
+        value = recorder.builder.input(name, type, frozen=source.frozen)
+        is_shared = source.is_shared and fills_its_memory(example) and not example.is_inference()
+        tensor = recorder.allocate(
+            example.data if is_shared else example.clone(), value, varies=True, differentiable=True
+        )
+        if is_shared:
+            tensor.home.sharers = [tensor.example]
         if not fills_its_memory(example):
             tensor.home.order = None
         return tensor.requires_grad_(source.requires_grad)
@@ -269,7 +283,7 @@ def _output(recorder: Recorder, name: str, result: Any) -> Value:
         return lift(result, DType.F64 if isinstance(result, float) else None)
 
 
-def _as_our_error(error: Exception) -> DecompError:
+def _as_our_error(error: Exception, program: Program, places: Places) -> DecompError:
     if isinstance(error, DecompError):
         return error
     message = str(error).strip()
@@ -279,7 +293,9 @@ def _as_our_error(error: Exception) -> DecompError:
     else:
         kind = ShapeError if isinstance(error, RuntimeError | IndexError | ValueError) else DecompError
         ours = kind(f"The program raised {type(error).__name__} on the example: {message}")
-    ours.where = ", ".join(getattr(error, "__notes__", [failing_line(error)]))
+    notes = getattr(error, "__notes__", [])
+    line = failing_line(error) or (places.last_line if notes else "") or definition_of(program.definition)
+    ours.where = with_line(", ".join(notes), line)
     return ours
 
 

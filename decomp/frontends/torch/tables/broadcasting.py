@@ -45,7 +45,7 @@ def _needs_a_gradient(x: Any) -> bool:
 
 @substitute_for(*_WITH_IN_PLACE_FORMS, *map(_in_place, _WITH_IN_PLACE_FORMS), *_OTHERS)
 def elementwise(recorder: Recorder, original: Any, *args: Any, **kwargs: Any) -> Any:
-    shapes = [x.sizes for x in args if isinstance(x, TracedTensor)]
+    shapes = [x.sizes if isinstance(x, TracedTensor) else tuple(x.shape) for x in args if isinstance(x, Tensor)]
     if any(map(_needs_a_gradient, args)) and (shape := _shape_settled_by_the_run(recorder, shapes)):
         written = int(original.__name__.endswith("_"))
         shape = shapes[0] if written else shape

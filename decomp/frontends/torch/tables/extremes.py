@@ -35,8 +35,9 @@ def with_a_whole_gradient(
 ) -> Any:
     """ATen has no backward op for these: autograd spells the gradient out in steps, which ours replaces."""
     out = original(x, axes, keepdim)
-    if isinstance(x, TracedTensor) and out.grad_fn is not None:
+    if isinstance(out, TracedTensor) and out.grad_fn is not None:
         name = original.__name__
-        formula = partial(getattr(ops, f"{name}_grad"), x.value, out.value, axis=axes or None, keepdim=keepdim)
+        operand = recorder.adopt(x).value
+        formula = partial(getattr(ops, f"{name}_grad"), operand, out.value, axis=axes or None, keepdim=keepdim)
         out.grad_fn.register_hook(lambda grads, given: recorder.restate(grads[0], f"aten.{name}", formula, given[0]))
     return out
