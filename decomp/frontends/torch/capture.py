@@ -28,8 +28,9 @@ from primitives.ir.builder import Builder
 from shape_infer import DecompError
 
 _UNLIKE_THE_TRACE = (
-    "Run without capture, the call {}, so the graph may not compute what it does. It may read a clock, a fresh random "
-    "generator or a library's own state, or ask whether it is being traced. Pass such values as arguments."
+    "Run without capture, the call gives another {}, so the graph does not compute what it does. It may read a clock, "
+    "a fresh random generator or a library's own state, or ask for the type of a tensor or a size, or whether it is "
+    "being traced. Pass such values as arguments."
 )
 _FIXED_NOISE = (
     "The call seeds PyTorch's generator, so it draws the same random numbers at every step, but the graph draws new "
@@ -93,26 +94,33 @@ class _CheckedTrace:
             line = concern.line or self._line_that_assigns(concern.names[0])
             yield f"{line}: {message.format(listed(concern.names))}"
         self._snapshot.holders += [holders.of_elements(name, x) for name, x in self._findings.written if x.numel()]
+        plain = None
         with self._runs.session():
-            try:
+            with suppress(Exception):  # capture can do some things that eager cannot, such as adding sparse gradients
                 plain = self._runs.step(self._example)
-            except Exception as error:
-                yield self._unlike_the_trace(f"raises {type(error).__name__} ({str(error).strip()[:200]})")
-                return
             generator_state, is_reseeded = torch.get_rng_state(), torch.initial_seed() != SEED
             self._call.put_stored_back()
             has_changed = bool(self._findings.written or self._snapshot.changes())
         has_drawn_alike = torch.equal(generator_state, self._findings.generator_state)
         is_undrawn = torch.equal(generator_state, torch.Generator().manual_seed(SEED).get_state())
+        if plain is None:
+            return
         if has_changed and (alarm := LaterSteps(self._runs, self._example, self._larger_example()).alarm()):
             yield alarm
         elif (is_reseeded or is_undrawn) and is_random(self.trace) and self._ignores_the_seed(plain):
             yield f"{self._runs.line_where(lambda: torch.initial_seed() != SEED, self._example)}: {_FIXED_NOISE}"
-        elif has_drawn_alike and (name := first_difference(plain, self._findings.digests, _tolerance(self.trace))):
-            yield self._unlike_the_trace(f"gives another {name}")
+        elif has_drawn_alike and (name := self._result_unlike(plain)):
+            yield f"{definition_of(self._call.fn)}: {_UNLIKE_THE_TRACE.format(name)}"
 
-    def _unlike_the_trace(self, how: str) -> str:
-        return f"{definition_of(self._call.fn)}: {_UNLIKE_THE_TRACE.format(how)}"
+    def _result_unlike(self, plain: Digests) -> str | None:
+        """A result of the trace that differs from the plain run's, by more than rounding can explain."""
+        tolerance = _tolerance(self.trace)
+        name = first_difference(plain, self._findings.digests, tolerance)
+        if name is None or first_difference(plain, self._runs.first_step(self._example) or {}, 0):
+            return name
+        nudged = self._runs.first_step([each._replace(example=_nudged(each.example)) for each in self._example])
+        is_ill_conditioned = nudged is not None and first_difference(plain, nudged, tolerance / 10)
+        return None if is_ill_conditioned else name
 
     def _line_that_assigns(self, name: str) -> str:
         path, _, attribute = name.rpartition(".")
@@ -138,6 +146,14 @@ class _CheckedTrace:
             allowed = (each for each in choices if all(need.condition.holds(each) for need in graph.requirements))
             larger = next(allowed, larger)
         return resized(self._program, larger).inputs if larger != sizes else None
+
+
+def _nudged(x: Tensor) -> Tensor:
+    """Each float, moved up or down by a rounding error."""
+    if not x.is_floating_point():
+        return x
+    signs = torch.randint(-1, 2, x.shape, generator=torch.Generator().manual_seed(0), dtype=x.dtype)
+    return x * (1 + torch.finfo(x.dtype).eps * signs)
 
 
 def _tolerance(trace: Trace) -> float:

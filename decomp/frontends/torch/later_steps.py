@@ -77,7 +77,7 @@ class LaterSteps:
         """Up to its first step this runs sessions of its own. After that it looks at the state that the steps leave."""
         other = _varied(self._example)
         if (expected := self._first_step(other)) is None:
-            other, expected = list(self._example), self._first_step(self._example)
+            other, expected = list(self._example), self._runs.first_step(self._example)
         larger = self._larger and _Step(self._larger, self._first_step(self._larger))
         step = partial(_Step, other, expected)
 
@@ -99,11 +99,9 @@ class LaterSteps:
             yield step(partial(_lengthen, growing))
 
     def _first_step(self, inputs: Sequence[Input]) -> Digests | None:
-        with self._runs.session(), suppress(Exception):  # the module need not accept what we made up
-            results = self._runs.step(inputs)
-            if inputs is self._example or not any(each.elements.isnan().any() for each in results.values()):
-                return results
-        return None
+        """None if inputs that we made up do not suit the module."""
+        results = self._runs.first_step(inputs)
+        return None if results is None or any(each.elements.isnan().any() for each in results.values()) else results
 
     def _changes(self) -> list[Slot]:
         self._runs.call.put_stored_back()

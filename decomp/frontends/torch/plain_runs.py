@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from decomp.foreign.torch_internals import onednn_disabled
 from decomp.frontends.torch.call import Call
 from decomp.frontends.torch.digests import Digests, digest
 from decomp.frontends.torch.origins import definition_of, is_model_code, line_of
@@ -29,7 +30,8 @@ class PlainRuns:
     def session(self) -> Iterator[None]:
         """The steps inside follow one another, starting from the state that the user left."""
         quiet = warnings.catch_warnings(action="ignore")  # the trace has shown them
-        with self.call.isolated(self.snapshot, is_traced=False), torch.enable_grad(), quiet:
+        same_kernels = onednn_disabled()  # as in the trace
+        with self.call.isolated(self.snapshot, is_traced=False), torch.enable_grad(), quiet, same_kernels:
             yield
 
     def step(self, inputs: Sequence[Input]) -> Digests:
@@ -40,6 +42,12 @@ class PlainRuns:
     def unseeded_step(self, inputs: Sequence[Input]) -> Digests:
         tensors = [each.example.clone().requires_grad_(each.requires_grad) for each in inputs]
         return {name: digest(result) for name, result in self.call.run(tensors, None).items()}
+
+    def first_step(self, inputs: Sequence[Input]) -> Digests | None:
+        """None if the module does not accept these inputs."""
+        with self.session(), suppress(Exception):
+            return self.step(inputs)
+        return None
 
     def line_where(self, has_happened: Callable[[], bool], inputs: Sequence[Input]) -> str:
         """The user's line after which `has_happened` first holds, found by following one step line by line."""
