@@ -284,6 +284,7 @@ def floor_scale(size: Size, scale: float) -> Size:
         return math.floor(size * scale)
     exact, simple = Fraction(scale), Fraction(scale).limit_denominator(1024)
     # The simple ratio gives the same floor unless a whole-numbered product could be rounded down.
-    if float(simple) == scale and simple - exact <= simple / 2**54:
+    shortfall = simple - exact if size.expr.is_nonnegative else abs(simple - exact)
+    if float(simple) == scale and shortfall <= simple / 2**54:
         return size * simple.numerator // simple.denominator
     return from_expr(FloorScale(size.expr, sympy.Rational(exact.numerator, exact.denominator)))

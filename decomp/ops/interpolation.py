@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -72,6 +73,9 @@ class _Method:
             if same_size(axis.extent, axis.count) and (axis.scale in (None, 1) or self.align_corners):
                 maps.append(None)
                 continue
+            if self.is_nearest and self.coordinates and self.shortcut != "image" and (scale := _exact_scale(axis)):
+                maps.append(self._nearest_exactly(axis, *scale))
+                continue
             locate = self._locate if self.coordinates is None else self._locate_as_onnx
             source, ratio = locate(axis, axes, DType.F64 if is_wide else DType.F32)
             maps.append(self._nearest(source, axis) if self.is_nearest else self._filtered(source, ratio, axis))
@@ -107,17 +111,34 @@ class _Method:
         centred = (outputs + 0.5) / scale - 0.5
         sources = {
             "half_pixel": centred,
-            "half_pixel_symmetric": extent / 2 * (1 - count / (scale * extent)) + (outputs + 0.5) / scale - 0.5,
+            "half_pixel_symmetric": (extent - 1) / 2 + (outputs + 0.5 - count / 2) / scale,
             "pytorch_half_pixel": where(count > 1, centred, 0),
             "asymmetric": outputs / scale,
             "align_corners": outputs * (extent - 1) / larger(count - 1, 1),
         }
         return sources[str(self.coordinates)], 1 / scale
 
+    @property
+    def _rounding(self) -> str:
+        return self.rounding or ("floor" if self.mode == "nearest" and not self.align_corners else "round_prefer_ceil")
+
+    def _nearest_exactly(self, axis: _Axis, grown: Size, original: Size) -> Taps:
+        """ONNX's nearest elements, at the scale `grown / original`. In floats a tie could fall to either side."""
+        outputs, extent, count = iota(axis.count), axis.extent, axis.count
+        centred = (2 * outputs + 1) * original - grown
+        positions: dict[str | None, tuple[Value, Size]] = {
+            "half_pixel": (centred, 2 * grown),
+            "half_pixel_symmetric": ((2 * outputs + 1 - count) * original + (extent - 1) * grown, 2 * grown),
+            "pytorch_half_pixel": (where(dim(count) > 1, centred, 0), 2 * grown),
+            "asymmetric": (outputs * original, grown),
+            "align_corners": (outputs * (extent - 1), maximum(count - 1, 1)),
+        }
+        top, bottom = positions[self.coordinates]
+        nudges = {"floor": 0, "ceil": 2 * bottom - 1, "round_prefer_floor": bottom - 1, "round_prefer_ceil": bottom}
+        return Taps(clamp_index((2 * top + nudges[self._rounding]) // (2 * bottom), extent))
+
     def _nearest(self, source: Value, axis: _Axis) -> Taps:
-        rounding = self.rounding or (
-            "floor" if self.mode == "nearest" and not self.align_corners else "round_prefer_ceil"
-        )
+        rounding = self._rounding
         half = 0.5 if rounding.startswith("round") else 0
         rounded = -floor(half - source) if rounding in ("ceil", "round_prefer_floor") else floor(source + half)
         return Taps(clamp_index(rounded.astype(DType.I64), axis.extent))
@@ -155,6 +176,14 @@ class _Method:
         if axis.scale is None:
             return maximum(ceil_divide(radius * axis.extent, maximum(axis.count, 1)), radius)
         return max(math.ceil(radius / axis.scale), radius)
+
+
+def _exact_scale(axis: _Axis) -> tuple[Size, Size] | None:
+    """The scale as a quotient of small integers. An f32 that only comes near one, as 0.6 does, meets no exact tie."""
+    if axis.scale is None:
+        return maximum(axis.count, 1), axis.extent
+    simple = Fraction(axis.scale).limit_denominator(2**16)
+    return simple.as_integer_ratio() if float(simple) == axis.scale else None
 
 
 def _scales(scales: Scales, rank: int) -> list[float | None]:

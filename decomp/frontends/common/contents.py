@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 import primitives as p
+from decomp import ops
 from decomp.frontends.common import size_arithmetic
+from decomp.frontends.common.float_sizes import NotASize
 from decomp.frontends.common.limits import MAX_FOLDED
-from decomp.frontends.common.size_arithmetic import ELEMENTWISE, NotASize, plainest
+from decomp.frontends.common.size_arithmetic import ELEMENTWISE, plainest
 from decomp.language.composite import Composite
 from primitives import DType, Node, Value
 from primitives.checks import simplified
@@ -55,7 +57,7 @@ class Contents:
         node = value.node
         if node is None or 0 in shape:
             return []
-        if not isinstance(node.op, Composite):
+        if not isinstance(node.op, Composite) or node.op is ops.round:
             return list(node.operands)
         if value not in self._expanded:
             results = zip(node.outputs, as_results(node.op.expand(node.inputs, node.attrs)))
@@ -68,11 +70,13 @@ class Contents:
             return np.zeros(map_sizes(value.shape, simplified), value.dtype.numpy)
         if node is None:
             return self._inputs.get(value)
-        if not isinstance(node.op, Primitive):
-            return arrays[0]
         given = [array for array in arrays if array is not None]
+        if len(given) < len(arrays):
+            return None
         try:
-            return _evaluate(node, node.op, given) if len(given) == len(arrays) else None
+            if node.op is ops.round:  # its body subtracts from the operand, which a rounded product does not allow
+                return _rounded(given[0], value.dtype)
+            return _evaluate(node, node.op, given) if isinstance(node.op, Primitive) else given[0]
         except NotASize:
             return None
 
@@ -88,10 +92,27 @@ def _evaluate(node: Node, op: Primitive[...], arrays: list[Array]) -> Array:
     if op.has(Trait.MOVEMENT):
         return _moved(op, arrays, attrs, dtype)
     if op.name in ELEMENTWISE:
-        rows = zip(*map(_elements, arrays))
-        elements = [ELEMENTWISE[op.name](node.operands[-1].dtype, *row, **attrs) for row in rows]
+        elements = [_element(node, op, row) for row in zip(*map(_elements, arrays))]
         return _packed(elements, arrays[0].shape, dtype)
     return _accumulated(op, arrays[0], attrs, dtype)
+
+
+def _element(node: Node, op: Primitive[...], row: tuple[Any, ...]) -> Any:
+    if not all(map(_is_number, row)):
+        return ELEMENTWISE[op.name](node.operands[-1].dtype, *row, **node.attrs)
+    scalars = [np.array(number, operand.dtype.numpy) for number, operand in zip(row, node.operands)]
+    return _elements(op.evaluate(scalars, node.attrs, node.output.dtype))[0]
+
+
+def _rounded(array: Array, dtype: DType) -> Array:
+    elements = [
+        np.round(each).item() if _is_number(each) else size_arithmetic.round(dtype, each) for each in _elements(array)
+    ]
+    return _packed(elements, array.shape, dtype)
+
+
+def _is_number(element: Any) -> bool:
+    return isinstance(element, int | float)
 
 
 def _moved(op: Primitive[...], arrays: list[Array], attrs: Mapping[str, Any], dtype: DType) -> Array:
@@ -131,5 +152,5 @@ def _elements(array: Array) -> list[Any]:
 
 def _packed(elements: list[Any], shape: tuple[int, ...], dtype: DType) -> Array:
     elements = [plainest(element) for element in elements]
-    static = all(isinstance(element, int | float) for element in elements)
+    static = all(map(_is_number, elements))
     return np.fromiter(elements, dtype.numpy if static else object, len(elements)).reshape(shape)

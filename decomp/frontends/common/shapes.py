@@ -6,19 +6,19 @@ from itertools import accumulate
 
 import numpy as np
 
+from decomp.frontends.common.float_sizes import Rounded, floor_of
 from decomp.frontends.common.limits import MAX_REPEATS, within
 from decomp.frontends.common.table import Ints, Sizes, read_as, supported
 from primitives import DType, Value, concat, constant, iota, reshape, transpose
 from primitives.arrays import expand_dims, narrow, squeeze
 from primitives.checks import check, require, simplified
-from primitives.ir.types import F64, I64
+from primitives.ir.types import F32, F64, I64
 from primitives.ops.operands import lift
 from primitives.subscripts import slice_range
 from shape_infer import (
     Size,
     ceil_divide,
     eq,
-    floor_scale,
     maximum,
     normalize_axis,
     window_span,
@@ -72,12 +72,13 @@ def same_padding(extents: Sizes, taps: Sizes, stride: Ints, dilation: Ints) -> l
 
 
 def scaled_size(size: Size, scale: float) -> Size:
-    """`floor(size * scale)` for an f32 scale: 10 times 0.7 is 7, although the nearest f32 is a little under 0.7."""
-    if 0 < scale < 2**31:
-        simple = Fraction(scale).limit_denominator(1024)
-        if abs(simple - Fraction(scale)) <= simple / 2**25:  # so close that rounding the product makes up for it
-            return size * simple.numerator // simple.denominator
-    return floor_scale(size, scale)
+    """`floor(size * scale)` in f32: 10 times 0.7 is 7, although the nearest f32 is a little under 0.7."""
+    if scale == 1:
+        return size
+    check(2**-15 <= scale < 2**31, f"A scale should be between 2**-15 and 2**31, but is {scale}.")
+    if isinstance(size, int):
+        return int(np.float32(size) * np.float32(scale))
+    return floor_of(Rounded(size, Fraction(scale), 1, F32))
 
 
 def progression(start: Value, end: Value, step: Value) -> Value:

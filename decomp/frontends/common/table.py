@@ -54,7 +54,10 @@ def _elements(given: Any, name: str) -> list[Any]:
     if isinstance(given, Value):
         contents = importer().settle(given)
         if contents is None:
-            raise UnsupportedOpError(f"Its operand {name} depends on data. It may depend only on constants and sizes.")
+            raise UnsupportedOpError(
+                f"Its operand {name} depends on data, or on rounding that a size cannot follow. "
+                "It may depend only on constants and sizes."
+            )
         return list(contents.ravel().tolist())
     return list(given.ravel().tolist()) if isinstance(given, np.ndarray) else [given]
 

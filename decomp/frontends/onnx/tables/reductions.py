@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from decomp import ops
 from decomp.frontends.common.importer import importer
-from decomp.frontends.common.table import Ints, supported
+from decomp.frontends.common.table import Ints
 from decomp.frontends.onnx.table import dtype_of, onnx_op
 from primitives import Value, broadcast, exp, log, pad, reshape, sqrt, stop_gradient, where
 from primitives.arrays import along, positions
@@ -134,27 +135,30 @@ def instance_norm(x: Value, weight: Value, bias: Value, *, epsilon: float) -> Va
     return ops.instance_norm(x, weight, bias, eps=epsilon)[0]
 
 
-def _scaled_by_rows(x: Value, axis: int, *factors: Value | None) -> tuple[range, list[Value | None]]:
-    """The normalized axes, and each factor in their shape."""
+def _normalized(norm: Callable[..., Any], x: Value, factors: list[Value], axis: int, epsilon: float) -> list[Value]:
+    """The results of `norm` over the axes from `axis` on. `factors`, a scale and perhaps a bias, broadcast to x."""
     axes = range(normalize_axis(axis, x.ndim), x.ndim)
-    rows = x.shape[axes.start :]
-    supported(all(each is None or set(each.shape[: -len(rows)]) <= {1} for each in factors), "A scale for each row")
-    return axes, [None if each is None else broadcast(each.reshape(each.shape[-len(rows) :]), rows) for each in factors]
+    row = x.shape[axes.start :]
+    if all(set(each.shape[: -len(row)]) <= {1} for each in factors):
+        in_rows = (broadcast(each.reshape(each.shape[-len(row) :]), row) for each in factors)
+        return list(norm(x, *in_rows, axis=axes, eps=epsilon))
+    out, *statistics = norm(x, axis=axes, eps=epsilon)
+    scale, *shift = (broadcast(each, x.shape) for each in factors)
+    return [sum(shift, start=out.astype(scale.dtype) * scale), *statistics]
 
 
 @onnx_op("LayerNormalization", means=ops.layer_norm)
 def layer_norm(
     x: Value, weight: Value, bias: Value | None, *, axis: int, epsilon: float, stash_type: int
 ) -> tuple[Value, ...]:
-    axes, factors = _scaled_by_rows(x, axis, weight, bias)
-    out, mean, rstd = ops.layer_norm(x, *factors, axis=axes, eps=epsilon)
+    factors = [weight] if bias is None else [weight, bias]
+    out, mean, rstd = _normalized(ops.layer_norm, x, factors, axis, epsilon)
     return out, mean.astype(dtype_of(stash_type)), rstd.astype(dtype_of(stash_type))
 
 
 @onnx_op("RMSNormalization", means=ops.rms_norm)
 def rms_norm(x: Value, weight: Value, *, axis: int, epsilon: float, stash_type: int) -> Value:
-    axes, factors = _scaled_by_rows(x, axis, weight)
-    return ops.rms_norm(x, *factors, axis=axes, eps=epsilon)[0].astype(weight.dtype)
+    return _normalized(ops.rms_norm, x, [weight], axis, epsilon)[0].astype(weight.dtype)
 
 
 @onnx_op("NegativeLogLikelihoodLoss", means=ops.nll_loss)
