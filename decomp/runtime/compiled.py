@@ -24,8 +24,9 @@ _MAX_THREADS = 256
 class Compiled:
     """A graph as a function of NumPy arrays, for every size that the graph allows."""
 
-    def __init__(self, graph: Graph, native: Executable | None) -> None:
+    def __init__(self, graph: Graph, native: Executable | None, options: tuple[str, int | None]) -> None:
         self.graph = graph
+        self._options = options
         self.backend = "numpy" if native is None else "native"
         self._results: type[Results[Array]] = Results.named(graph.output_names)
         self._native = native
@@ -33,6 +34,10 @@ class Compiled:
 
     def __repr__(self) -> str:
         return f"<Compiled on {self.backend}: {self.graph!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Compile again where it is unpickled, which may be another machine, with the same options."""
+        return compile, (self.graph, *self._options)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Results[Array]:
         outputs = None if self._native is None else self._native.run_again(args, kwargs)
@@ -48,12 +53,13 @@ def compile(graph: Graph, backend: str = "auto", threads: int | None = None) -> 
         raise DecompError(f"threads should be a whole number, 1 or more, but is {threads!r}.")
     graph = decompose(graph)
     try:
-        return Compiled(graph, None if backend == "numpy" else Executable(graph, _thread_count(threads)))
+        native = None if backend == "numpy" else Executable(graph, _thread_count(threads))
     except CompilerError as error:
         if backend == "native":
             raise
         _warn_once(str(error).splitlines()[0])
-        return Compiled(graph, None)
+        native = None
+    return Compiled(graph, native, (backend, threads))
 
 
 def _thread_count(threads: int | None) -> int:

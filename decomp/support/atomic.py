@@ -29,6 +29,19 @@ def replacing(*paths: PathLike) -> Iterator[tuple[Path, ...]]:
         install(drafts, targets)
 
 
+def refusal_to_overwrite(companion: Path, path: Path) -> WriteError:
+    """For a file that would be written beside `path`, which the user did not name."""
+    return WriteError(
+        f"Cannot write {path}: that would replace {companion}, which was not written by primdecomp. "
+        "Move that file, or choose another name. Nothing was changed."
+    )
+
+
+def starts_with(path: Path, mark: bytes) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(mark)) == mark
+
+
 def write_text(path: PathLike, text: str) -> None:
     """Replace one file with `text`, as UTF-8."""
     with replacing(path) as (draft,):
@@ -63,14 +76,15 @@ def install(drafts: Sequence[Path], targets: Sequence[Path]) -> None:
             os.fsync(file.fileno())
         if target.is_file():
             shutil.copymode(target, draft)
-    backups = [_back_up(target, draft) for draft, target in zip(drafts[:-1], targets)]
+    moves: list[tuple[Path, Path, Path | None]] = []
     try:
         for draft, target in zip(drafts, targets):
+            moves.append((draft, target, None if draft is drafts[-1] else _back_up(target, draft)))
             os.replace(draft, target)
             _flush_folder(target.parent)
     except BaseException:
         if drafts[-1].exists():  # otherwise every move was made, and the new files match
-            for draft, target, backup in zip(drafts, targets, backups):
+            for draft, target, backup in reversed(moves):
                 if not draft.exists():
                     _restore(target, backup)
         raise

@@ -59,7 +59,7 @@ def contents(folder):
 @pytest.fixture(params=["graph.onnx", "graph.mlir", "with_external_data.onnx"])
 def earlier(request, tmp_path, monkeypatch):
     if "external" in request.param:
-        monkeypatch.setattr("decomp.exporters.onnx.model.MAX_INLINE_BYTES", 0)
+        monkeypatch.setattr("decomp.exporters.onnx.saving.MAX_INLINE_BYTES", 0)
     decomp.export(scaled_by(2), tmp_path / request.param)
     return tmp_path / request.param
 

@@ -58,7 +58,7 @@ def test_a_stored_value_is_a_default_that_a_caller_may_override(path):
 
 
 def test_weights_past_the_limit_go_beside_the_model_and_move_with_it(path, monkeypatch):
-    monkeypatch.setattr("decomp.exporters.onnx.model.MAX_INLINE_BYTES", 1000)
+    monkeypatch.setattr("decomp.exporters.onnx.saving.MAX_INLINE_BYTES", 1000)
     weight = np.arange(900, dtype=np.float32).reshape(30, 30)
     written(linear(weight * 0), path)
     written(linear(weight), path)

@@ -123,3 +123,10 @@ def test_a_stored_value_cannot_be_changed_from_outside():
 def test_a_wrong_option_is_refused(options):
     with pytest.raises(DecompError, match=next(iter(options))):
         decomp.compile(decomp.trace(lambda x: x, x="f32[]"), **options)
+
+
+def test_a_compiled_graph_can_be_pickled_with_its_weights_and_its_backend(backend):
+    with Builder() as builder:
+        product = builder.input("x", "f32[N]") * builder.input("gain", "f32[]", np.float32(3))
+    copy = pickle.loads(pickle.dumps(decomp.compile(builder.finish({"y": product}), backend, threads=1)))
+    assert (copy.backend, copy([1.0, 2.0])["y"].tolist()) == (backend, [3, 6])

@@ -4,14 +4,15 @@ names       the identifiers of the interface
 literals    text and arrays as C
 runtime     the native backend's headers, pasted in
 interface   fills in the two templates, `graph.h.in` and `graph.c.in`
-loading     builds a written file and calls it, to verify it
 """
 
 from pathlib import Path
 
 from decomp.exporters.c.interface import Interface
-from decomp.support.atomic import replacing
+from decomp.support.atomic import refusal_to_overwrite, replacing, starts_with
 from primitives import Graph
+
+_HEADER_MARK = b"/* A graph exported by primdecomp."
 
 
 def write_c(graph: Graph, path: Path) -> None:
@@ -19,5 +20,7 @@ def write_c(graph: Graph, path: Path) -> None:
     header = path.with_suffix(".h")
     interface = Interface(graph, header.name)
     with replacing(header, path) as drafts:
+        if header.is_file() and not starts_with(header, _HEADER_MARK):
+            raise refusal_to_overwrite(header, path)
         for draft, text in zip(drafts, (interface.header(), interface.source())):
             draft.write_bytes(text.encode(errors="surrogateescape"))

@@ -1,6 +1,7 @@
 """The two files of an export: what each placeholder of their templates stands for."""
 
 import re
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -107,9 +108,15 @@ class Interface:
             fields,
             name=self._name,
             NAME=self._name.upper(),
+            digest=self._digest(),
             dims="".join(f"int64_t {dim}, " for dim in self._dims),
             run_parameters=_lines(self._run_parameters()),
         )
+
+    def _digest(self) -> str:
+        """Two files cannot be replaced at once, so a kill may leave one old. The compiler then notices."""
+        conditions = [str(requirement.condition) for requirement in self._graph.requirements]
+        return hex(zlib.crc32(ascii([*self._run_parameters(), *conditions]).encode()))
 
     def _run_parameters(self) -> list[str]:
         rows = [(f"int64_t {dim},", _comment(name)) for dim, name in zip(self._dims, self._graph.size_names)]

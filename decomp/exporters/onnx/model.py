@@ -1,31 +1,22 @@
-"""An ONNX model file, and its weights beside it where they are too large for one."""
+"""A graph as an ONNX model."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-import numpy as np
 import onnx
 from onnx import helper
 
 from decomp.exporters.broadcasts import with_implicit_broadcasts
 from decomp.exporters.onnx.backend import BACKEND
 from decomp.exporters.onnx.ops import SPELLINGS
+from decomp.exporters.onnx.saving import PRODUCER, save_model
 from decomp.exporters.onnx.writer import Writer
 from decomp.exporters.sizes import size_label
 from decomp.foreign.onnx_types import ELEMENT_TYPES
-from decomp.support.atomic import replacing
 from primitives import Graph, Value
-from primitives.ir.types import Array
 from shape_infer import DecompError
 
 OPSET, OPSET_OF_CUMPROD = 21, 26
-#: Protocol Buffers stop at 2 GiB, and the nodes need some of that.
-MAX_INLINE_BYTES = 2**31 - 2**27
-#: Smaller tensors, among them the shapes that shape inference reads, always stay in the model.
-MIN_EXTERNAL_BYTES = 1024
-#: So that a runtime can map each external tensor into memory.
-ALIGNMENT = 4096
 
 
 def write_model(graph: Graph, path: Path) -> None:
@@ -35,15 +26,7 @@ def write_model(graph: Graph, path: Path) -> None:
     writer = _write_nodes(with_implicit_broadcasts(BACKEND.lower(graph)))
     read = {name for node in writer.nodes for name in node.inputs}
     arrays = {**graph.stored, **{name: array for name, array in writer.constants.items() if name in read}}
-    model = _model(graph, writer)
-    if sum(array.nbytes for array in arrays.values()) <= MAX_INLINE_BYTES:
-        with replacing(path) as (draft,):
-            _add_initializers(model, arrays)
-            draft.write_bytes(model.SerializeToString())
-    else:
-        with replacing(path.with_name(f"{path.name}.data"), path) as (weights, draft), weights.open("wb") as file:
-            _add_initializers(model, arrays, file)
-            draft.write_bytes(model.SerializeToString())
+    save_model(_model(graph, writer), arrays, path)
 
 
 def _check_names(graph: Graph) -> None:
@@ -89,20 +72,5 @@ def _model(graph: Graph, writer: Writer) -> onnx.ModelProto:
         helper.make_graph(nodes, "main", inputs, outputs),
         opset_imports=opsets,
         ir_version=helper.find_min_ir_version_for(opsets),
-        producer_name="primdecomp",
+        producer_name=PRODUCER,
     )
-
-
-def _add_initializers(model: onnx.ModelProto, arrays: Mapping[str, Array], external: BinaryIO | None = None) -> None:
-    for name, array in arrays.items():
-        tensor = model.graph.initializer.add(name=name, dims=array.shape)
-        tensor.data_type = helper.np_dtype_to_tensor_dtype(array.dtype)
-        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-        if external is None or array.nbytes < MIN_EXTERNAL_BYTES:
-            tensor.raw_data = data.tobytes()
-            continue
-        external.write(bytes(-external.tell() % ALIGNMENT))
-        tensor.data_location = onnx.TensorProto.EXTERNAL
-        for key, value in dict(location=Path(external.name).name, offset=external.tell(), length=array.nbytes).items():
-            tensor.external_data.add(key=key, value=str(value))
-        external.write(data.data)

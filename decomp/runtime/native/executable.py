@@ -17,7 +17,7 @@ from primitives import Graph
 from primitives.ir.types import Array
 from shape_infer import DecompError, Size, evaluate
 
-_DONE, _OTHER_INPUTS, _BAD_INDEX = range(3)
+_DONE, _OTHER_INPUTS, _BAD_INDEX, _INTERRUPTED = range(4)
 _REMEMBERED_PLANS = 256
 #: An arena that is too large is kept for later calls, unless it wastes both this much and three quarters of itself.
 _TOLERATED_WASTE_BYTES = 256 * 2**20
@@ -34,6 +34,7 @@ class _SessionFields(ctypes.Structure):
         ("array_type", ctypes.c_void_p),
         *((name, ctypes.c_int64) for name in ("tuple_header_bytes", "threads", "input_count")),
         *((name, ctypes.c_int64) for name in ("faulted", "site", "index", "limit")),
+        ("error", ctypes.c_void_p * 3),
     )
 
 
@@ -57,6 +58,10 @@ class _Session:
         self._externals = (ctypes.c_void_p * external_count)()
         self._arena: Block | None = None
         fields.externals = ctypes.addressof(self._externals)
+
+    def raise_interruption(self) -> None:
+        """Raise what a signal handler did while C was running."""
+        ctypes.pythonapi.PyErr_Restore(*map(ctypes.c_void_p, self.fields.error))
 
     def adopt(self, plan: _Plan) -> None:
         """A session in which this fails is of no more use."""
@@ -115,6 +120,8 @@ class Executable:
                 status = self._run_if_alike(session.address, inputs, outputs)
         except (IndexError, MemoryError, ValueError, DecompError):
             return None
+        if status == _INTERRUPTED:
+            session.raise_interruption()
         self._idle.append(session)
         return None if status else outputs
 
@@ -132,7 +139,10 @@ class Executable:
             outputs = tuple(map(call, session.allocators))
         except (MemoryError, ValueError) as error:
             raise DecompError(f"There is not enough memory for this run: {error}") from None
-        if self._libraries.runtime.pd_run_arrays(session.address, inputs, outputs) == _BAD_INDEX:
+        status = self._libraries.runtime.pd_run_arrays(session.address, inputs, outputs)
+        if status == _INTERRUPTED:
+            session.raise_interruption()
+        if status == _BAD_INDEX:
             code, fault = self._libraries.code, session.fields
             raise index_error(code.prepared, list(code.sites)[fault.site], fault.index, fault.limit)
         self._idle.append(session)

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import threading
 import weakref
 from functools import cache
 
@@ -91,6 +92,9 @@ def _declare_functions(runtime: ctypes.CDLL) -> None:
     runtime.pd_plan_length.restype = runtime.pd_plan.restype = ctypes.c_int64
     for function in (runtime.pd_run_arrays, runtime.pd_run_arrays_if_alike):
         function.argtypes = [address, ctypes.py_object, ctypes.py_object]
+    names = "PyGILState_Ensure", "PyGILState_Release", "PyErr_CheckSignals", "PyErr_Fetch"
+    functions = [ctypes.cast(ctypes.pythonapi[name], address).value for name in names]
+    (address * 5).in_dll(runtime, "pd_python")[:] = [*functions, threading.main_thread().ident]
 
 
 @cache

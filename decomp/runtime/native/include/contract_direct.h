@@ -110,7 +110,7 @@ static void pdc_run_direct(const pdc_plan *plan, const pdc_job *job, void *scrat
         work->windows[count + spare] = work->windows[count - 1];
 
     PDC_EACH_POINT(batch, &axes[PD_BATCH], job->batches) {
-        for (int64_t k = job->terms.begin; k < job->terms.end; k += depth) {
+        for (int64_t k = job->terms.begin; pdc_goes_on(job, k); k += depth) {
             const bool first = k == job->terms.begin, last = k + depth >= job->terms.end;
             if (!(first && last) || batch.offset[PDC_FLAT] == job->batches.begin) {
                 const pdc_range terms = pdc_block(job->terms, k, depth);

@@ -110,7 +110,7 @@ static void pdc_run_dots(const pdc_plan *plan, const pdc_job *job, void *scratch
 
     const int64_t span = pdc_span(&axes[PD_SUM], PDC_B);
     const int64_t depth = pdc_even_block(job->terms, PDC_DOT_DEPTH, PDC_WIDTH);
-    for (int64_t k = job->terms.begin; k < job->terms.end; k += depth) {
+    for (int64_t k = job->terms.begin; pdc_goes_on(job, k); k += depth) {
         const int count = pdc_list_windows(work->windows, &axes[PD_SUM], pdc_block(job->terms, k, depth),
                                            PDC_B, PDC_A, PDC_WIDTH);
         pdc_confine_windows(work->windows, count, span, PDC_WIDTH);

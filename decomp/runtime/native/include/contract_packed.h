@@ -324,7 +324,7 @@ static void pdc_run_packed(const pdc_plan *plan, const pdc_job *job, void *scrat
     PDC_EACH_POINT(batch, &plan->nest->axes[PD_BATCH], job->batches) {
         const pdc_real *a = job->a + batch.offset[PDC_A], *b = job->b + batch.offset[PDC_B];
         pdc_real *c = job->c + batch.offset[PDC_C];
-        for (int64_t k = job->terms.begin; k < job->terms.end; k += depth) {
+        for (int64_t k = job->terms.begin; pdc_goes_on(job, k); k += depth) {
             const bool first = k == job->terms.begin, last = k + depth >= job->terms.end;
             if (!(first && last) || batch.offset[PDC_FLAT] == job->batches.begin)
                 pdc_packed_prepare_terms(work, plan, pdc_block(job->terms, k, depth));

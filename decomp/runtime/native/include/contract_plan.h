@@ -192,6 +192,8 @@ static pdc_range pdc_piece(const pdc_plan *plan, pd_role role, int64_t piece) {
                        pdc_min((piece + 1) * cut->granules / cut->pieces * cut->granule, size)};
 }
 
+enum { PDC_UNWATCHED_TERMS = 1 << 15 };
+
 static int64_t pdc_count_jobs(const pdc_plan *plan) {
     const pdc_cut *cuts = plan->cuts;
     return cuts[PD_BATCH].pieces * cuts[PD_ROW].pieces * cuts[PD_COLUMN].pieces * cuts[PD_SUM].pieces;

@@ -5,6 +5,7 @@
 #define pdc_shared PDC_TYPED(pdc_shared)
 #define pdc_run_plainly PDC_TYPED(pdc_run_plainly)
 #define pdc_run_jobs PDC_TYPED(pdc_run_jobs)
+#define pdc_goes_on PDC_TYPED(pdc_goes_on)
 #define pdc_add_parts PDC_TYPED(pdc_add_parts)
 #define pdc_run_in_parts PDC_TYPED(pdc_run_in_parts)
 
@@ -13,7 +14,14 @@ typedef struct {
     const pdc_real *a, *b;
     pdc_real *c;
     pdc_range batches, rows, columns, terms;
+    const pd_team *team;
+    int thread;
 } pdc_job;
+
+/* Whether to add the block of terms at k. Only a long sum is worth stopping on the way. */
+static inline bool pdc_goes_on(const pdc_job *job, int64_t k) {
+    return k < job->terms.end && (k - job->terms.begin < PDC_UNWATCHED_TERMS || !pd_is_stopped(job->team, job->thread));
+}
 
 #include "contract_vector.h"
 #include "contract_packed.h"
@@ -61,7 +69,7 @@ static void pdc_run_jobs(void *context, int64_t begin, int64_t end, int thread) 
     const pdc_shared *shared = context;
     const pdc_plan *plan = shared->plan;
     void *scratch = shared->team.scratch + (size_t)thread * shared->team.scratch_bytes;
-    for (int64_t number = begin; number < end; number++) {
+    for (int64_t number = begin; number < end && !pd_is_stopped(&shared->team, thread); number++) {
         int64_t piece[4];
         pdc_locate_job(plan, number, piece);
         pdc_job job = {shared->a,
@@ -70,7 +78,9 @@ static void pdc_run_jobs(void *context, int64_t begin, int64_t end, int thread) 
                        pdc_piece(plan, PD_BATCH, piece[PD_BATCH]),
                        pdc_piece(plan, PD_ROW, piece[PD_ROW]),
                        pdc_piece(plan, PD_COLUMN, piece[PD_COLUMN]),
-                       pdc_piece(plan, PD_SUM, piece[PD_SUM])};
+                       pdc_piece(plan, PD_SUM, piece[PD_SUM]),
+                       &shared->team,
+                       thread};
         if (shared->partials) job.c = shared->partials + piece[PD_SUM] * shared->outputs.size;
         switch (plan->strategy) {
         case PDC_PACKED: pdc_run_packed(plan, &job, scratch); break;

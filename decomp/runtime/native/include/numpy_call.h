@@ -4,6 +4,7 @@
 #ifndef PD_NUMPY_CALL_H
 #define PD_NUMPY_CALL_H
 
+#include "python_signals.h"
 #include "runner.h"
 
 typedef struct {
@@ -43,9 +44,10 @@ typedef struct {
     const void *array_type;
     i64 tuple_header_bytes, threads, input_count;
     pd_fault fault;
+    void *error[3]; /* after PD_INTERRUPTED, what a signal handler raised */
 } pd_session;
 
-enum { PD_DONE, PD_OTHER_INPUTS, PD_BAD_INDEX };
+enum { PD_DONE, PD_OTHER_INPUTS, PD_BAD_INDEX, PD_INTERRUPTED };
 
 static const pd_array *const *pd_items(const pd_session *session, const pd_object *tuple) {
     return (const pd_array *const *)((const char *)tuple + session->tuple_header_bytes);
@@ -58,7 +60,10 @@ PD_API int pd_run_arrays(pd_session *session, const pd_object *inputs, const pd_
     for (i64 at = count; at < session->program->external_count; at++)
         session->externals[at] = pd_items(session, outputs)[at - count]->data;
     session->fault.happened = 0;
-    pd_run(session->program, session->plan, (int)session->threads, session->arena, session->externals, &session->fault);
+    pd_signal_watch signals = {{pd_handler_has_raised}, 0, 0, session->error};
+    pd_run(session->program, session->plan, (int)session->threads, session->arena, session->externals, &session->fault,
+           &signals.watch);
+    if (signals.has_raised) return PD_INTERRUPTED;
     return session->fault.happened ? PD_BAD_INDEX : PD_DONE;
 }
 

@@ -25,6 +25,7 @@ typedef struct {
     const pd_buffer *buffers;
     const i64 *sizes;
     pd_fault *fault;
+    const pd_team *team;
 } pd_call;
 
 /* What a step's sizes are:

@@ -17,6 +17,7 @@
 enum {
     PD_ALIGNMENT = 64,
     PD_LEAST_SHARED_WORK = 16384, /* the elements that are worth handing to another thread */
+    PD_WATCHED_WORK = 1 << 22,    /* the elements between two looks for an interrupt */
 };
 
 /* A standalone program has a bit here for each kind of step that it uses, so that the others' code is dropped. */
@@ -83,12 +84,29 @@ PD_API i64 pd_plan(const pd_program *program, const i64 *named, int threads, i64
     return arena;
 }
 
+/* A long task, run a slice at a time so that it can be stopped. */
+typedef struct {
+    pd_task task;
+    pd_call *call;
+    i64 slice;
+} pd_sliced_task;
+
+static void pd_run_in_slices(void *context, i64 begin, i64 end, int thread) {
+    const pd_sliced_task *const sliced = context;
+    for (; begin < end && !pd_is_stopped(sliced->call->team, thread); begin += sliced->slice)
+        sliced->task(sliced->call, begin, i64_min(begin + sliced->slice, end), thread);
+}
+
 static void pd_share(const pd_team *team, pd_task task, pd_call *call, i64 items, i64 work) {
-    const i64 shares = work / PD_LEAST_SHARED_WORK;
-    if (shares >= 2)
+    const i64 shares = work / PD_LEAST_SHARED_WORK, slices = work / PD_WATCHED_WORK;
+    if (slices >= 2) {
+        pd_sliced_task sliced = {task, call, i64_max(items / slices, 1)};
+        pd_parallel(team, pd_run_in_slices, &sliced, items, i64_max(items / shares, 1));
+    } else if (shares >= 2) {
         pd_parallel(team, task, call, items, i64_max(items / shares, 1));
-    else if (items > 0)
+    } else if (items > 0) {
         task(call, 0, items, 0);
+    }
 }
 
 #ifndef PD_NO_CONTRACTIONS
@@ -143,10 +161,11 @@ static void pd_allow_only(const pd_program *program, const i64 *plan, char *aren
 #define pd_allow_only(program, plan, arena, step) ((void)0)
 #endif
 
-/* `arena` is aligned to PD_ALIGNMENT. Stops after a step that sets `fault`, which starts as zeros. */
+/* `arena` is aligned to PD_ALIGNMENT. Stops after a step that sets `fault`, which starts as zeros,
+ * or once `watch` says so. */
 PD_API void pd_run(const pd_program *program, const i64 *plan, int threads, char *arena, void *const *externals,
-                   pd_fault *fault) {
-    const pd_team team = {threads, arena, program->scratch_bytes};
+                   pd_fault *fault, pd_watch *watch) {
+    const pd_team team = {threads, arena, program->scratch_bytes, watch};
     const pd_place *const places = (const pd_place *)(plan + program->sizes->count);
     for (const pd_step *step = program->steps; step < program->steps + program->step_count; step++) {
         const i32 *const operands = program->operands + step->first_operand;
@@ -158,10 +177,10 @@ PD_API void pd_run(const pd_program *program, const i64 *plan, int threads, char
                                         : (pd_buffer){arena + places[temporary].offset, places[temporary].bytes_per_thread};
         }
         for (int at = 0; at < step->size_count; at++) sizes[at] = plan[operands[step->buffer_count + at]];
-        pd_call call = {buffers, sizes, fault};
+        pd_call call = {buffers, sizes, fault, &team};
         pd_allow_only(program, plan, arena, step);
         pd_run_step(&team, step, &call);
-        if (fault->happened) break;
+        if (fault->happened || pd_is_stopped(&team, 0)) break;
     }
     pd_allow_only(program, plan, arena, NULL);
 }

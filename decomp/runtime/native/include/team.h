@@ -12,12 +12,22 @@
 
 #define PD_UNUSED __attribute__((unused))
 
+/* Says whether a run should be abandoned. It is asked between pieces of work, and thread 0 is the caller's. */
+typedef struct pd_watch {
+    int (*is_stopped)(struct pd_watch *watch, int thread);
+} pd_watch;
+
 /* Thread t owns the `scratch_bytes` at `scratch + t * scratch_bytes`, which are 64-byte aligned. */
 typedef struct {
     int threads;
     char *scratch;
     size_t scratch_bytes;
+    pd_watch *watch; /* or NULL */
 } pd_team;
+
+static inline PD_UNUSED int pd_is_stopped(const pd_team *team, int thread) {
+    return team->watch && team->watch->is_stopped(team->watch, thread);
+}
 
 typedef void (*pd_task)(void *context, int64_t begin, int64_t end, int thread);
 
