@@ -75,6 +75,11 @@ def spare_key_off() -> AbstractContextManager[None]:
     return torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_SPARE_KEY))
 
 
+def past_the_spare_key(keys: Any) -> Any:
+    """The keys with which to redispatch a call that reached the spare key with these."""
+    return keys & torch._C._dispatch_keyset_full_after(_SPARE_KEY)
+
+
 class DispatchMode(_python_dispatch.TorchDispatchMode):
     """Sees each op that runs inside it, below autograd."""
 
@@ -162,6 +167,41 @@ def running_autograd_node() -> int | None:
     return None if node is None else node._sequence_nr()
 
 
+def running_autograd_node_name() -> str | None:
+    node = torch._C._current_autograd_node()
+    return None if node is None else node.name()
+
+
+def is_in_dual_level() -> bool:
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+# torch.func
+
+
+def is_mapped(x: torch.Tensor) -> bool:
+    """Whether the innermost transform is a `vmap` that maps `x`."""
+    functorch = torch._C._functorch
+    return functorch.is_batchedtensor(x) and functorch.maybe_get_level(x) == functorch.current_level()
+
+
+def all_samples(x: torch.Tensor) -> tuple[torch.Tensor, int]:
+    """What such a tensor stands for, and the axis that is mapped."""
+    return torch._C._functorch.get_unwrapped(x), torch._C._functorch.maybe_get_bdim(x)
+
+
+def as_mapped(samples: torch.Tensor) -> torch.Tensor:
+    """A tensor whose first axis the innermost transform, a `vmap`, maps."""
+    return torch._C._functorch._add_batch_dim(samples, 0, torch._C._functorch.current_level())
+
+
+@contextmanager
+def old_vmap_replaced(vmap: Callable[..., Any]) -> Iterator[None]:
+    """`is_grads_batched` and `vectorize` use `vmap`, in place of the forerunner of `torch.vmap`."""
+    with _replaced(torch._vmap_internals, "_vmap", vmap), _replaced(torch.autograd.functional, "_vmap", vmap):
+        yield
+
+
 # The stack
 
 #: The files whose frames stand between a call and the mode or the size that answers it.
@@ -227,6 +267,13 @@ class SymNodeBase:
 
     def _graph_repr(self) -> str:
         return repr(self)
+
+
+@contextmanager
+def numbers_initialized_by(initialize: Callable[[Any, Any], None]) -> Iterator[None]:
+    """Each new `SymInt` and `SymFloat` is given to this function with its node, which it has to keep as `node`."""
+    with _replaced(torch.SymInt, "__init__", initialize), _replaced(torch.SymFloat, "__init__", initialize):
+        yield
 
 
 def expression_of(number: Symbolic) -> Any:

@@ -12,8 +12,20 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 import shape_infer
-from decomp.frontends.torch.origins import calling_line, direct_caller
-from shape_infer import Condition, Facts, Requirement, Shape, Size, Sym, evaluate, symbol, symbols_in
+from decomp.frontends.torch.guesses import Guesses, Variation
+from decomp.frontends.torch.origins import calling_line, direct_caller, is_the_users
+from shape_infer import (
+    Condition,
+    Facts,
+    Requirement,
+    Shape,
+    Size,
+    Sym,
+    UnsupportedOpError,
+    evaluate,
+    symbol,
+    symbols_in,
+)
 from shape_infer.algebra import outermost
 
 _OPPOSITE = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt", "all": "any", "any": "all"}
@@ -83,13 +95,22 @@ class Guards:
     """
 
     def __init__(
-        self, facts: Facts, example: Mapping[str, int], pretend: Mapping[str, int], *, follow_example: bool
+        self,
+        facts: Facts,
+        example: Mapping[str, int],
+        pretend: Mapping[str, int],
+        variation: Variation,
+        *,
+        follow_example: bool,
     ) -> None:
         self.facts = facts
         self.example = dict(example)
         self.branches: dict[Condition, Requirement] = {}
         #: The functions and lines that branched on a size or needed one as a number, and their globals.
         self.guard_sites: dict[tuple[CodeType, int], dict[str, Any]] = {}
+        #: The functions that read a tensor's sizes, and their globals.
+        self.size_readers: dict[CodeType, dict[str, Any]] = {}
+        self.guesses = Guesses(variation)
         self.left_the_example = False
         self._pretend = pretend
         self._follow_example = follow_example
@@ -147,6 +168,8 @@ class Guards:
         answer = self._holds(question, self.example if source else {**self.example, **self._pretend})
         if not source:
             self._note_guard_site()
+            if isinstance(question, Comparison):
+                self.refuse_if_a_stride(question.left, question.right)
         asker = "PyTorch, called from" if source else "The code at"
         reason = f"{asker} {calling_line()} took a branch on a size when it was captured."
         for condition in self._clauses(question if answer else negation(question)):
@@ -155,12 +178,18 @@ class Guards:
                 self.facts.require(condition, reason)
         return answer
 
+    def require(self, question: Question, reason: str) -> None:
+        for condition in self._clauses(question):
+            self._require(condition, reason)
+
+    def holds_at_example(self, question: Question) -> bool:
+        return self._holds(question, self.example)
+
     def expect(self, question: Question, reason: str = "") -> bool:
         """Answer an assertion: if the example passes, every later size has to."""
         holds = self._holds(question, self.example)
         if holds and not self._is_about_layout:
-            for condition in self._clauses(question):
-                self._require(condition, reason or f"The call at {calling_line()} checks its sizes.")
+            self.require(question, reason or f"The call at {calling_line()} checks its sizes.")
         return holds
 
     def fix(self, size: Size) -> int:
@@ -192,6 +221,11 @@ class Guards:
     def give_up(self) -> None:
         """The capture has failed, and only goes on to find more failures: let the example answer everything."""
         self._has_given_up = True
+
+    def refuse_if_a_stride(self, *sizes: Size) -> None:
+        if any(map(self.is_opaque, sizes)) and not self._is_about_layout and is_the_users(direct_caller()):
+            problem = "uses a stride that is only known for the example. Call contiguous() first, or use sizes."
+            raise UnsupportedOpError(f"The code at {calling_line()} {problem}")
 
     def _note_guard_site(self) -> None:
         frame = direct_caller()

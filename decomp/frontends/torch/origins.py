@@ -15,6 +15,7 @@ import numpy
 import torch
 from torch import nn
 
+from decomp.foreign import torch_internals
 from decomp.foreign.torch_internals import (
     FORWARDING_FILES,
     MODULE_CALL,
@@ -24,7 +25,7 @@ from decomp.foreign.torch_internals import (
 )
 
 _THIS_PACKAGE = os.path.dirname(__file__) + os.sep
-_NOT_THE_USERS = (_THIS_PACKAGE, os.path.dirname(torch.__file__) + os.sep)
+_NOT_THE_USERS = (_THIS_PACKAGE, os.path.dirname(torch.__file__) + os.sep, torch_internals.__file__)
 #: This package, and what stands between it and a caller.
 _PLUMBING = (_THIS_PACKAGE, *FORWARDING_FILES)
 _OUR_PACKAGES = tuple(os.path.dirname(str(sys.modules[name].__file__)) + os.sep for name in ("decomp", "primitives"))
@@ -50,7 +51,7 @@ def _stack() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _is_the_users(frame: FrameType) -> bool:
+def is_the_users(frame: FrameType) -> bool:
     return not frame.f_code.co_filename.startswith(_NOT_THE_USERS)
 
 
@@ -64,7 +65,14 @@ def is_an_operator_in_the_users_code() -> bool:
     frame = sys._getframe(2)
     while frame.f_back is not None and frame.f_code.co_filename == SYM_NODE_FILE:
         frame = frame.f_back
-    return _is_the_users(frame)
+    return is_the_users(frame)
+
+
+def running_function() -> str:
+    """The name of the innermost function of PyTorch's that a mode of ours has seen called."""
+    modes = (frame for frame in _stack() if frame.f_code.co_name == "__torch_function__")
+    calls = (frame.f_locals["function"] for frame in modes if frame.f_code.co_filename.startswith(_THIS_PACKAGE))
+    return next((function.__name__ for function in calls), "PyTorch")
 
 
 def calling_line() -> str:

@@ -12,12 +12,22 @@ from torch.backends import opt_einsum
 from torch.overrides import TorchFunctionMode
 
 from decomp.foreign.torch_internals import check_sizes, tree_leaves
+from decomp.frontends.torch.guards import Guards
+from decomp.frontends.torch.memory_calls import MEMORY_CALLS
+from decomp.frontends.torch.origins import direct_caller
 from decomp.frontends.torch.stand_ins import SizeRange
 from decomp.frontends.torch.symbolic import SYMBOLIC, at_example
 
 
 class KeepSizesSymbolic(TorchFunctionMode):
+    def __init__(self, guards: Guards) -> None:
+        super().__init__()
+        self._guards = guards
+
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in _SIZE_READS and self._guards.example:
+            frame = direct_caller()
+            self._guards.size_readers[frame.f_code] = frame.f_globals
         replacement = _ALWAYS.get(function)
         if function in _GIVEN_SIZES and any(isinstance(leaf, SYMBOLIC) for leaf in _leaves([args, kwargs])):
             replacement = _GIVEN_SIZES[function]
@@ -42,13 +52,13 @@ def _tensor(data: Any, dtype: torch.dtype | None = None, *, requires_grad: bool 
     return stacked(data).requires_grad_(requires_grad)
 
 
-def _linspace(start: Any, end: Any, steps: Any, *, dtype: torch.dtype | None = None, **placement: Any) -> Tensor:
+def _linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, out: Any = None, **placement: Any) -> Tensor:
     """Like PyTorch, step from the nearer end, so that both ends are exact."""
     index = torch.arange(steps, dtype=torch.float64)
     step = (end - start) / torch.full((), torch.sym_max(steps - 1, 1), dtype=torch.float64)
     from_the_end = end - step * (steps - 1 - index)
     values = torch.where(index < torch.sym_max(steps // 2, 1), start + step * index, from_the_end)
-    return values.to(dtype or torch.get_default_dtype())
+    return values.to(dtype or torch.get_default_dtype()) if out is None else torch.cat([values.to(out.dtype)], out=out)
 
 
 def _pool_whole_axes(kind: str, rank: int, x: Tensor, kernel_size: Any, *rest: Any, **more: Any) -> Any:
@@ -103,6 +113,7 @@ def _axes_taken(part: Any) -> int:
     return int(part is not None and not isinstance(part, bool))
 
 
+_SIZE_READS = {Tensor.shape.__get__, Tensor.size, Tensor.numel}  # type: ignore[attr-defined]
 #: These replace a call that has a symbolic number among its arguments.
 _GIVEN_SIZES: dict[Any, Callable[..., Any]] = {
     torch.tensor: _tensor,
@@ -116,6 +127,7 @@ _GIVEN_SIZES: dict[Any, Callable[..., Any]] = {
     },
 }
 _ALWAYS: dict[Any, Callable[..., Any]] = {
+    **MEMORY_CALLS,
     torch.einsum: _einsum,
     **{function: partial(_subscript, function) for function in (Tensor.__getitem__, Tensor.__setitem__)},
 }

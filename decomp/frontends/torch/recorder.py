@@ -20,6 +20,7 @@ from decomp.foreign.torch_internals import (
     OpOverload,
     is_forward_grad_enabled,
     running_autograd_node,
+    running_autograd_node_name,
     schema,
 )
 from decomp.frontends.torch import storage
@@ -27,13 +28,13 @@ from decomp.frontends.torch.assertions import is_checking
 from decomp.frontends.torch.failures import Failures
 from decomp.frontends.torch.guards import Guards
 from decomp.frontends.torch.layout import fills_its_memory, memory_order
-from decomp.frontends.torch.origins import Places, calling_line, direct_caller
+from decomp.frontends.torch.origins import Places, calling_line, direct_caller, running_function
 from decomp.frontends.torch.randomness import ReplayingBuilder
 from decomp.frontends.torch.storage import STOP_GRADIENT, Storage, View
 from decomp.frontends.torch.symbolic import SYMBOLIC, at_example, from_torch_size
 from decomp.frontends.torch.table import entries, expansion_of, op_name, plain_form, written_arguments
 from decomp.frontends.torch.tensor import TracedTensor
-from decomp.frontends.torch.translation import Call, positional_defaults
+from decomp.frontends.torch.translation import Call, keyword_defaults, positional_defaults
 from primitives import Value
 from primitives.ir.node import Origin
 from shape_infer import DecompError, UnsupportedOpError
@@ -42,6 +43,9 @@ aten = torch.ops.aten
 
 #: Only assertions use these, and they are checked on the example alone.
 _ASSERTIONS = {aten._is_all_true.default, aten._is_any_true.default}
+
+#: C++ that reads a symbolic tensor's geometry as plain numbers asks with these.
+_AS_PLAIN_NUMBERS = {aten.size.default, aten.stride.default, aten.numel.default, aten.storage_offset.default}
 
 
 def map_arguments(function: Callable[[Any], Any], arguments: Any) -> Any:
@@ -162,6 +166,8 @@ class Recorder(DispatchMode):
         if not isinstance(op, OpOverload):
             self.failures.add(Origin(op.name(), self.places.current()), "Higher-order ops have no translation.")
             raise self.failures.error()
+        if op in _AS_PLAIN_NUMBERS:
+            raise self._needs_static_sizes()
         if (expansion := expansion_of(op)) is not None:
             with self:
                 return expansion(*args, **(kwargs or {}))
@@ -178,6 +184,11 @@ class Recorder(DispatchMode):
         if not schema(op).returns:
             return None
         return originals[0] if len(originals) == 1 else tuple(originals)
+
+    def _needs_static_sizes(self) -> UnsupportedOpError:
+        problem = "PyTorch cannot run this call with dynamic sizes. Write it in plainer ops, or leave its sizes static."
+        self.failures.add(Origin(running_autograd_node_name() or running_function(), self.places.current()), problem)
+        return self.failures.error()
 
     def _compute(self, step: Step) -> Any:
         """Run an op that returns new tensors or views."""
@@ -262,6 +273,8 @@ class Recorder(DispatchMode):
             self._run_example(step)
             self._can_translate(step)
             return written
+        if written[0].kwarg_only:
+            kwargs |= self._dtype_of_out(step, op, targets)
         returned = self._compute(Step(op, step.args, kwargs))
         for target, result in zip(targets, returned if isinstance(returned, tuple) else [returned]):
             assert isinstance(target, TracedTensor)
@@ -275,6 +288,14 @@ class Recorder(DispatchMode):
             with self._attempt():
                 self._store(target, result.value, varies=step.varies, differentiable=result.home.differentiable)
         return written
+
+    def _dtype_of_out(self, step: Step, plain: OpOverload, targets: list[Any]) -> dict[str, Any]:
+        """An op that takes a dtype computes in that of `out`. Others round their result, if PyTorch allows that."""
+        if any(tensor.dtype != targets[0].dtype for tensor in step.tensors) or len(step.tensors) == len(targets):
+            scratch = map_arguments(lambda x: x.example.clone() if any(x is out for out in targets) else x, step.kwargs)
+            self._run_example(Step(step.op, step.args, scratch))  # raises PyTorch's own error
+        takes_a_dtype = "dtype" in keyword_defaults(plain) and step.kwargs.get("dtype") is None
+        return {"dtype": targets[0].dtype} if takes_a_dtype else {}
 
     def convert(self, tensor: TracedTensor, dtype: torch.dtype) -> TracedTensor:
         result: TracedTensor = self._compute(Step(aten._to_copy.default, [tensor], {"dtype": dtype}))

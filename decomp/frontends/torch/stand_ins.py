@@ -7,10 +7,12 @@ is run again with these among that module's globals.
 import builtins
 import dis
 import functools
+import linecache
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from types import CodeType, SimpleNamespace
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -19,6 +21,7 @@ from decomp.frontends.torch.symbolic import FloatNode
 
 Namespace = dict[str, Any]
 _NUMBERS = (torch.SymInt, torch.SymFloat)
+_TYPE_TEST = re.compile(r"\btype\(.*\)\s*(is|==|!=|in|not in)\W.*\b(int|float)\b|\bissubclass\(type\(")
 
 
 def _on_sizes(plain: Callable[..., Any], symbolic: Callable[..., Any]) -> Callable[..., Any]:
@@ -42,13 +45,29 @@ def _stand_in_type(plain: type, its_symbol: type, convert: Callable[..., Any]) -
     return type("StandIn", (type,), methods)(plain.__name__, (), {})  # type: ignore[no-any-return]
 
 
+def _plain_type(thing: Any) -> type:
+    return thing.node.pytype if isinstance(thing, _NUMBERS) else type(thing)  # type: ignore[no-any-return]
+
+
+def _type_for(namespace: Namespace) -> type:
+    """`type`, by which a size is whatever `int` means among these globals."""
+
+    def type_of(*args: Any, **kwargs: Any) -> Any:
+        kind = _plain_type(args[0]) if len(args) == 1 else type(*args, **kwargs)
+        return namespace.get(kind.__name__, kind) if kind in (int, float) else kind
+
+    stand_in = _stand_in_type(type, type, type_of)
+    type(stand_in).__call__ = staticmethod(type_of)  # type: ignore[method-assign]
+    return stand_in
+
+
 def _extreme(plain: Callable[..., Any], of_two: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     def extreme(*args: Any, **kwargs: Any) -> Any:
         numbers = args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args
         # Of an int and a float, Python returns the winner's type, which only a branch can tell.
-        for its_symbol, kind in zip(_NUMBERS, (int, float)):
-            if not kwargs and len(numbers) > 1 and all(type(each) in (its_symbol, kind) for each in numbers):
-                return functools.reduce(of_two, numbers) if its_symbol in map(type, numbers) else plain(*args)
+        if not kwargs and {*map(_plain_type, numbers)} in ({int}, {float}) and len(numbers) > 1:
+            is_symbolic = any(isinstance(each, _NUMBERS) for each in numbers)
+            return functools.reduce(of_two, numbers) if is_symbolic else plain(*args)
         return plain(*args, **kwargs)
 
     return extreme
@@ -99,6 +118,20 @@ def _globals_read(code: CodeType, line: int) -> frozenset[str]:
     return frozenset(each.argval for each in loads if each.positions and each.positions.lineno == line)
 
 
+@functools.lru_cache(maxsize=4096)
+def _may_ask_for_a_type(code: CodeType) -> bool:
+    """Whether a function, or any other in its file, may compare a `type` with `int` or `float`."""
+    lines = linecache.getlines(code.co_filename)
+    if not lines:
+        return "type" in code.co_names and not {"int", "float"}.isdisjoint(code.co_names)
+    return any(_TYPE_TEST.search(line) for line in lines if "type(" in line)
+
+
+def _with_callees(code: CodeType, namespace: Namespace) -> list[tuple[CodeType, Namespace]]:
+    named = (namespace.get(name) for name in code.co_names)
+    return [(code, namespace), *((each.__code__, each.__globals__) for each in named if isinstance(each, FunctionType))]
+
+
 class StandIns:
     """The globals to replace, in the modules that need it."""
 
@@ -112,6 +145,15 @@ class StandIns:
             for line, namespace in lines.items()
             for name, new in _stand_ins_for(_globals_read(*line), namespace).items()
         ]
+        return self._with(wanted)
+
+    def with_type(self, size_readers: Mapping[CodeType, Namespace]) -> "StandIns | None":
+        """Likewise for `type(size) is int`, which a size never hears of: code that reads sizes is searched."""
+        near = (each for reader in size_readers.items() for each in _with_callees(*reader))
+        asking = (namespace for code, namespace in near if _may_ask_for_a_type(code))
+        return self._with([(each, "type", _type_for(each)) for each in asking if "type" not in each])
+
+    def _with(self, wanted: Iterable[tuple[Namespace, str, Any]]) -> "StandIns | None":
         more = StandIns([*self._replaced.values(), *wanted])
         return more if len(more._replaced) > len(self._replaced) else None
 

@@ -4,9 +4,11 @@ A storage holds the current value of the tensor that allocated it. Every other t
 reads from that value, and writes by making a new one.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
@@ -18,9 +20,12 @@ from primitives.arrays import zeros
 from primitives.checks import require
 from shape_infer import Shape, Size, UnsupportedOpError, eq, lt, product
 
+if TYPE_CHECKING:
+    from decomp.frontends.torch.aliasing import Doubt, Relatives
+
 aten = torch.ops.aten
 
-_RESHAPES = {aten.view, aten._reshape_alias, aten.alias, aten.detach, aten.lift_fresh, aten.squeeze, aten.unsqueeze}
+RESHAPES = {aten.view, aten._reshape_alias, aten.alias, aten.detach, aten.lift_fresh, aten.squeeze, aten.unsqueeze}
 _SCATTERS = {aten.slice: aten.slice_scatter, aten.select: aten.select_scatter, aten.diagonal: aten.diagonal_scatter}
 
 
@@ -35,6 +40,10 @@ class Storage:
     #: Whether a gradient can flow from the elements to an input.
     differentiable: bool
     version: int = 0
+    #: Set where other sizes may share this memory in another way. See `aliasing.py`.
+    relatives: Relatives | None = None
+    #: For a copy that other sizes make a view: the views that lead to it from the first of its relatives.
+    lineage: tuple[View, ...] = ()
     #: The user's line that first wrote to it.
     written_at: str = ""
     #: While its memory is still a parameter's own, the examples that lie in it.
@@ -55,6 +64,13 @@ class View(NamedTuple):
     read: Callable[[Value], Value]
     #: From the base and the view's new value, to the base's new value.
     write: Callable[[Value, Value], Value]
+    #: The call that made it, and which of the results it is.
+    call: Call | None = None
+    position: int = 0
+    #: Or the shape, strides and offset that `as_strided` was given.
+    geometry: tuple[Shape, Shape, Size] | None = None
+    #: Or nothing, but that other sizes may choose otherwise between a view and a copy here.
+    doubt: Doubt | None = None
 
 
 STOP_GRADIENT = View(primitives.stop_gradient, lambda base, new: new)
@@ -69,6 +85,8 @@ def read(storage: Storage, views: Sequence[View]) -> Value | None:
 
 def write(storage: Storage, views: Sequence[View], new: Value | None) -> None:
     storage.version += 1
+    if storage.relatives is not None:
+        storage.relatives.note_write([*storage.lineage, *views])
     if new is None or (views and storage.value is None):
         storage.value = None
         return
@@ -90,7 +108,7 @@ def view_of(call: Call, position: int) -> View:
 
     def write(base: Value, new: Value) -> Value:
         kind, arguments = call.op.overloadpacket, call.plain_arguments()[1:]
-        if kind in _RESHAPES:
+        if kind in RESHAPES:
             return new.reshape(base.shape)
         if kind in (aten.t, aten.transpose):
             return call.unchecked(new)  # type: ignore[no-any-return]
@@ -103,7 +121,7 @@ def view_of(call: Call, position: int) -> View:
             raise UnsupportedOpError("It writes to a view whose elements overlap.")
         return write_elements(base, call.unchecked(positions_in(base)), new, position)
 
-    return View(read, write)
+    return View(read, write, call, position)
 
 
 def _overlaps(example: torch.Tensor | None) -> bool:
@@ -152,4 +170,4 @@ def strided_view(order: Sequence[int], shape: Shape, strides: Shape, offset: Siz
             raise UnsupportedOpError("It writes to a view whose elements overlap.")
         return write_elements(base, read(positions_in(base)), new)
 
-    return View(read, write)
+    return View(read, write, geometry=(shape, strides, offset))

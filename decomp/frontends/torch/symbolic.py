@@ -95,7 +95,7 @@ class IntNode(Node):
     floordiv = int_floordiv = _arithmetic(operator.floordiv)
     sym_min, sym_max = _arithmetic(minimum), _arithmetic(maximum)
     eq, ne, lt, le, gt, ge = map(_comparison, ("eq", "ne", "lt", "le", "gt", "ge"))
-    bitwise_and, bitwise_or, bitwise_xor = map(_on_plain_numbers, (operator.and_, operator.or_, operator.xor))
+    bitwise_or, bitwise_xor = map(_on_plain_numbers, (operator.or_, operator.xor))
     ceil = floor = trunc = Node.pos
 
     def __repr__(self) -> str:
@@ -121,6 +121,11 @@ class IntNode(Node):
 
     def pow_by_natural(self, power: IntNode) -> IntNode:
         return self.wrap_int(product([self.size] * power.int_()))
+
+    def bitwise_and(self, other: IntNode) -> IntNode:
+        mask = other.int_()
+        is_low_bits = mask >= 0 and (mask + 1).bit_count() == 1
+        return self.wrap_int(self.size % (mask + 1) if is_low_bits else self.int_() & mask)
 
     def lshift(self, bits: IntNode) -> IntNode:
         return self.wrap_int(self.size * (1 << bits.int_()))
@@ -312,6 +317,11 @@ class FloatNode(Node):
     def is_integer(self) -> BoolNode:
         return self.floor().eq(self.ceil())
 
+    def mod(self, other: FloatNode) -> FloatNode:
+        if self.is_exact and other.is_exact and (quotient := self.truediv(other)).ratio:
+            return self.sub(quotient.floor().sym_float().mul(other))
+        return self.wrap_float(self.float_() % other.float_())
+
     def floor(self) -> IntNode:
         if self.ratio:
             return self.wrap_int(self.ratio[0] // self.ratio[1])
@@ -344,6 +354,12 @@ def to_torch_size(guards: Guards, size: Size) -> int | torch.SymInt:
 
 def from_torch_size(size: int | torch.SymInt) -> Size:
     return size.node.size if isinstance(size, torch.SymInt) else size
+
+
+def has_dynamic_sizes(*tensors: torch.Tensor | None) -> bool:
+    """Whether any of these has one, if only on an axis that `vmap` hides."""
+    whole = (torch.func.debug_unwrap(x) for x in tensors if x is not None)
+    return any(isinstance(size, torch.SymInt) for x in whole for size in x.shape)
 
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)

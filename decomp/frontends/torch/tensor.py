@@ -67,6 +67,8 @@ class TracedTensor(torch.Tensor):
 
     @property
     def value(self) -> Value | None:
+        if self.home.relatives is not None:
+            self.home.relatives.note_read([*self.home.lineage, *self.views])
         if self._cached[0] != self.home.version:
             self._cached = self.home.version, read(self.home, self.views)
         return self._cached[1]

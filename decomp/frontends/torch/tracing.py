@@ -17,10 +17,12 @@ from torch import Tensor, nn
 from decomp.foreign import torch_internals
 from decomp.foreign.torch_arrays import our_dtype
 from decomp.frontends.torch.equivalence import are_equivalent
-from decomp.frontends.torch.guards import Guards
+from decomp.frontends.torch.guards import Guards, negation
+from decomp.frontends.torch.guesses import AS_THE_EXAMPLE, Variation
 from decomp.frontends.torch.layout import fills_its_memory
 from decomp.frontends.torch.origins import Places, definition_of, failing_line, with_line
 from decomp.frontends.torch.python_calls import KeepSizesSymbolic
+from decomp.frontends.torch.python_numbers import sizes_act_as_numbers
 from decomp.frontends.torch.randomness import ReplayingBuilder
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.stand_ins import StandIns
@@ -130,6 +132,7 @@ class _Attempt:
 
     def trace(self, must_allow: Mapping[str, int]) -> Trace:
         trace = self._most_symbolic_run()
+        self._hold_to_guesses(trace)
         facts = trace.builder.facts
         for requirement in self._branch_requirements(trace):
             facts.require(*requirement)
@@ -143,6 +146,9 @@ class _Attempt:
 
     def _most_symbolic_run(self) -> Trace:
         trace = self._run({})
+        while more := self.stand_ins.with_type(trace.guards.size_readers):
+            self.stand_ins = more
+            trace = self._run({})
         while more := self.stand_ins.extended(trace.guards.guard_sites):
             fewer, self.stand_ins = self.stand_ins, more
             try:
@@ -151,6 +157,25 @@ class _Attempt:
                 self.stand_ins = fewer
                 break
         return trace
+
+    def _hold_to_guesses(self, trace: Trace) -> None:
+        """Require the example's answers, where others change the graph."""
+        guards, guesses = trace.guards, trace.guards.guesses
+        if guesses.layouts and self._changes(trace, Variation(denies_layouts=True)):
+            for question, answer, line in guesses.layouts:
+                reason = f"The code at {line} takes a branch on whether a tensor is contiguous."
+                guards.require(question if answer else negation(question), reason)
+        if any(self._changes(trace, variation) for variation in guesses.other_texts()):
+            for size, lines in guesses.texts.items():
+                reason = f"The result depends on the text of a size, taken at {', '.join(lines)}. Compare the number."
+                guards.facts.require(eq(size, guards.at_example(size)), reason)
+
+    def _changes(self, trace: Trace, variation: Variation) -> bool:
+        with suppress(DecompError), warnings.catch_warnings(action="ignore"):
+            other = self._run({}, variation)
+            has_more_branches = other.guards.branches.keys() - trace.guards.branches.keys()
+            return bool(has_more_branches) or not are_equivalent(trace.graph(), other.graph(), {})
+        return True
 
     def _branch_requirements(self, trace: Trace) -> Iterator[Requirement]:
         """What the branches taken demand of the sizes.
@@ -189,14 +214,14 @@ class _Attempt:
                     return other.guards.branches | added
         return trace.guards.branches
 
-    def _run(self, pretend: Mapping[str, int]) -> Trace:
+    def _run(self, pretend: Mapping[str, int], variation: Variation = AS_THE_EXAMPLE) -> Trace:
         with ReplayingBuilder() as builder, (self.program.isolated or nullcontext)():
             builder.facts = Facts(self.program.requirements)
-            guards = Guards(builder.facts, self.sizes, pretend, follow_example=self.follow_example)
+            guards = Guards(builder.facts, self.sizes, pretend, variation, follow_example=self.follow_example)
             recorder = Recorder(builder, guards, Places(self.program.root))
             try:
                 tensors = [_traced_input(recorder, each) for each in self.program.inputs]
-                with _capturing(), self.stand_ins.in_place(), recorder:
+                with _capturing(guards), self.stand_ins.in_place(), recorder:
                     results = self.program.run(tensors, recorder)
                 outputs = {name: _output(recorder, name, result) for name, result in results.items()}
             except Exception as error:
@@ -221,7 +246,10 @@ def _without_settled_choices(facts: Facts) -> Facts:
         for left, relation, right in condition.alternatives:
             if otherwise.decide(condition):
                 return True
-            otherwise.require({"==": ne, "!=": eq, "<=": gt}[relation](left, right))
+            opposite = {"==": ne, "!=": eq, "<=": gt}[relation](left, right)
+            if otherwise.decide(opposite) is False:
+                return True
+            otherwise.require(opposite)
         return False
 
     return Facts(each for each in facts.requirements if each in plain or not is_settled(each.condition))
@@ -232,7 +260,7 @@ def _all_hold(conditions: Any, sizes: Mapping[str, int]) -> bool:
 
 
 @contextmanager
-def _capturing() -> Iterator[None]:
+def _capturing(guards: Guards) -> Iterator[None]:
     """Set PyTorch up for a capture, and put everything back afterwards."""
     with one_run_at_a_time, ExitStack() as undo:
         undo.enter_context(torch.random.fork_rng(devices=[]))
@@ -247,7 +275,8 @@ def _capturing() -> Iterator[None]:
         # oneDNN would take over recurrent layers with a fused kernel.
         undo.enter_context(torch_internals.onednn_disabled())
         undo.enter_context(substitutes_enabled())
-        undo.enter_context(KeepSizesSymbolic())  # any such mode also turns off the fused path of nn.Transformer
+        undo.enter_context(sizes_act_as_numbers())
+        undo.enter_context(KeepSizesSymbolic(guards))  # any such mode also turns off the fused path of nn.Transformer
         yield
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from decomp import ops
+from decomp.foreign.torch_internals import is_in_func_transform
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.substitutes import substitute_for
 from decomp.frontends.torch.table import aten
@@ -99,7 +100,8 @@ def prelu_backward(grad: Value, x: Value, weight: Value) -> tuple[Value, Value]:
 def prelu_with_a_whole_gradient(recorder: Recorder, original: Any, x: Tensor, weight: Tensor) -> Any:
     """Autograd sums the weight's gradient after the backward kernel. Our op includes that sum."""
     out = original(x, weight)
-    if out.grad_fn is None or not isinstance(x, TracedTensor) or out.dim() != x.dim() or weight.dim() != x.dim():
+    is_plain = isinstance(x, TracedTensor) and not is_in_func_transform()
+    if out.grad_fn is None or not is_plain or out.dim() != x.dim() or weight.dim() != x.dim():
         return out
     operands: tuple[Any, Any] = x.value, recorder.adopt(weight).value
 

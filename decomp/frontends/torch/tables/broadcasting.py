@@ -12,6 +12,7 @@ from torch import Tensor
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.substitutes import substitute_for
 from decomp.frontends.torch.symbolic import from_torch_size, to_torch_size
+from decomp.frontends.torch.tables.transformed import is_transformed
 from decomp.frontends.torch.tensor import TracedTensor
 from primitives.ops.operands import broadcast_shapes
 from shape_infer import Shape, maximum
@@ -25,6 +26,7 @@ _OTHERS = (
     "rsub.Tensor", "pow.Tensor_Tensor", "maximum", "minimum", "fmax", "fmin", "logaddexp", "logaddexp2", "where.self",
     "special_xlog1py", "ldexp.Tensor", "copy_",
 )  # fmt: skip
+_WITH_SCALAR_FORMS = ("add", "sub", "rsub", "mul", "div", "fmod", "remainder", "copysign")
 
 
 def _in_place(name: str) -> str:
@@ -45,6 +47,11 @@ def _needs_a_gradient(x: Any) -> bool:
 
 @substitute_for(*_WITH_IN_PLACE_FORMS, *map(_in_place, _WITH_IN_PLACE_FORMS), *_OTHERS)
 def elementwise(recorder: Recorder, original: Any, *args: Any, **kwargs: Any) -> Any:
+    if is_transformed() and original.__name__.rstrip("_") in _WITH_SCALAR_FORMS and not isinstance(args[1], Tensor):
+        # A number that poses as a tensor gets a tangent or a wrapper, which PyTorch cannot hand to Python.
+        forms = getattr(torch.ops.aten, original.__name__)
+        scalar_form = forms.Scalar_mode if "rounding_mode" in kwargs else forms.Scalar
+        return scalar_form(*args, **kwargs)
     shapes = [x.sizes if isinstance(x, TracedTensor) else tuple(x.shape) for x in args if isinstance(x, Tensor)]
     if any(map(_needs_a_gradient, args)) and (shape := _shape_settled_by_the_run(recorder, shapes)):
         written = int(original.__name__.endswith("_"))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import primitives as p
 from decomp import ops
 from decomp.frontends.torch.table import aten
+from decomp.frontends.torch.translation import promote
 from primitives import DType, Value
 from primitives.arrays import expand_dims, flip
 from shape_infer import Shape, Size
@@ -12,7 +13,7 @@ from shape_infer import Shape, Size
 
 @aten("_to_copy", means=p.cast)
 def convert(x: Value, *, result_dtype: DType) -> Value:
-    return x.astype(result_dtype)
+    return promote(x, result_dtype)  # vmap passes numbers too
 
 
 @aten("copy")

@@ -5,18 +5,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from decomp.foreign.torch_internals import is_in_func_transform
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.substitutes import substitute_for
+from decomp.frontends.torch.symbolic import has_dynamic_sizes
+from decomp.frontends.torch.tables.spellings import (
+    embedding_gradient,
+    for_each_axis,
+    grid_sample,
+    patches,
+    per_channel,
+    widened,
+)
+from decomp.frontends.torch.tables.transformed import is_transformed
 
 aten = torch.ops.aten
 
 
 def _needs_our_formula(*tensors: Tensor | None) -> bool:
-    given = [x for x in tensors if x is not None]
-    is_recorded = torch.is_grad_enabled() and any(x.requires_grad for x in given)
-    is_dynamic = any(isinstance(size, torch.SymInt) for x in given for size in x.shape)
-    return is_recorded and is_dynamic and not is_in_func_transform()
+    is_recorded = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+    return (is_recorded or is_transformed()) and has_dynamic_sizes(*tensors)
 
 
 class _ConvolutionBackward(torch.autograd.Function):
@@ -40,18 +47,38 @@ class _ConvolutionBackward(torch.autograd.Function):
             terms.append(aten.convolution(x, of_weight, None, *ctx.settings))
             x_grad = aten.convolution_backward(grad, x, of_weight, None, *ctx.settings, [True, False, False])[0]
         if of_bias is not None:
-            terms.append(_per_channel(of_bias, grad).expand_as(grad))
+            terms.append(per_channel(of_bias, grad).expand_as(grad))
         return sum(terms[1:], terms[0]) if terms else None, x_grad, weight_grad, None, None, None
 
 
-def _per_channel(vector: Tensor, like: Tensor) -> Tensor:
-    return vector.reshape(-1, *[1] * (like.dim() - 2))
+def _convolution_gradients(grad: Tensor, x: Tensor, weight: Tensor, settings: Any, mask: Any) -> Any:
+    """In ops that `vmap` can map, so that each sample may have a gradient of the weight."""
+    stride, padding, dilation = (for_each_axis(each, x.dim() - 2) for each in settings[:3])
+    transposed, _, groups = settings[3:]
+    x_grad = weight_grad = None
+    if mask[0]:
+        none, slack = [0] * len(stride), [step - 1 for step in stride]
+        if transposed:
+            x_grad, starts = aten.convolution(grad, weight, None, stride, padding, dilation, False, none, groups), none
+        else:
+            x_grad, starts = aten.convolution(grad, weight, None, stride, none, dilation, True, slack, groups), padding
+        x_grad = x_grad[:, :, *(slice(start, start + size) for start, size in zip(starts, x.shape[2:]))]
+        x_grad = x_grad.reshape(x.shape)
+    if mask[1]:
+        image, factor = (grad, x) if transposed else (x, grad)
+        windows = patches(image, weight.shape[2:], stride, padding, dilation)
+        windows = windows[..., *map(slice, factor.shape[2:])].reshape(*windows.shape[:3], *factor.shape[2:])
+        by_group = (each.unflatten(1, (groups, -1)) for each in (windows, factor))
+        weight_grad = torch.einsum("ngik...,ngo...->goik", *by_group).reshape(weight.shape)
+    return x_grad, weight_grad, grad.sum([0, *range(2, grad.dim())]) if mask[2] else None
 
 
 @substitute_for("convolution_backward")
 def convolution_backward(recorder: Recorder, original: Any, grad: Tensor, x: Tensor, weight: Tensor, *rest: Any) -> Any:
     if not _needs_our_formula(grad, x, weight):
         return original(grad, x, weight, *rest)
+    if is_transformed():
+        return _convolution_gradients(grad, x, weight, rest[1:-1], rest[-1])
     return _ConvolutionBackward.apply(grad, x, weight, rest[0], rest[1:-1], rest[-1])  # type: ignore[no-untyped-call]
 
 
@@ -62,15 +89,40 @@ def batch_norm_backward(
     if not _needs_our_formula(grad, x, weight):
         return original(grad, x, weight, *rest)
     running_mean, running_var, _, _, training, eps, mask = rest
-    axes, wide = [0, *range(2, x.dim())], x.to(torch.promote_types(x.dtype, torch.float32))
-    centred = wide - (wide.mean(axes, keepdim=True) if training else _per_channel(running_mean, x))
-    variance = centred.square().mean(axes, keepdim=True) if training else _per_channel(running_var, x)
+    axes, wide = [0, *range(2, x.dim())], widened(x)
+    centred = wide - (wide.mean(axes, keepdim=True) if training else per_channel(running_mean, x))
+    variance = centred.square().mean(axes, keepdim=True) if training else per_channel(running_var, x)
     scale = (variance.to(wide.dtype) + eps).rsqrt()
     normal, pull = centred * scale, grad.to(wide.dtype)
     free = (
         pull - pull.mean(axes, keepdim=True) - normal * (pull * normal).mean(axes, keepdim=True) if training else pull
     )
-    x_grad = free * (scale if weight is None else scale * _per_channel(weight, x))
+    x_grad = free * (scale if weight is None else scale * per_channel(weight, x))
     dtype = x.dtype if weight is None else weight.dtype
     results = x_grad.to(x.dtype), (pull * normal).sum(axes).to(dtype), pull.sum(axes).to(dtype)
     return tuple(result if wanted else None for result, wanted in zip(results, mask))
+
+
+@substitute_for("embedding_dense_backward")
+def embedding_backward(recorder: Recorder, original: Any, grad: Tensor, indices: Tensor, *rest: Any) -> Any:
+    if not _needs_our_formula(grad, indices):
+        return original(grad, indices, *rest)
+    return embedding_gradient(grad, indices, *rest)
+
+
+@substitute_for("glu_backward")
+def glu_backward(recorder: Recorder, original: Any, grad: Tensor, x: Tensor, axis: int) -> Any:
+    if not _needs_our_formula(grad, x):
+        return original(grad, x, axis)
+    value, gate = x.split([x.shape[axis] // 2] * 2, axis)
+    opening = gate.sigmoid()
+    return torch.cat([grad * opening, grad * value * opening * (1 - opening)], axis)
+
+
+@substitute_for("grid_sampler_2d_backward", "grid_sampler_3d_backward")
+def grid_sample_backward(recorder: Recorder, original: Any, grad: Tensor, x: Tensor, grid: Tensor, *rest: Any) -> Any:
+    if not _needs_our_formula(grad, x, grid):
+        return original(grad, x, grid, *rest)
+    *settings, mask = rest
+    pull_back = torch.func.vjp(lambda x, grid: grid_sample(x, grid, *settings), x, grid)[1]
+    return tuple(result if wanted else None for result, wanted in zip(pull_back(grad), mask))
