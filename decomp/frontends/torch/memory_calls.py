@@ -47,7 +47,8 @@ def _ravel(input: Tensor) -> Tensor:
 
 
 def _placement(x: Tensor) -> Placement | None:
-    if not isinstance(x, TracedTensor) or not x.recorder.guards.example:
+    # A traced tensor is asked once while it is made, before it has a recorder.
+    if not isinstance(x, TracedTensor) or not hasattr(x, "recorder") or not x.recorder.guards.example:
         return None
     return placement_of(x.recorder.guards, x.home, x.views)
 

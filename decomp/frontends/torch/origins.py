@@ -15,7 +15,6 @@ import numpy
 import torch
 from torch import nn
 
-from decomp.foreign import torch_internals
 from decomp.foreign.torch_internals import (
     FORWARDING_FILES,
     MODULE_CALL,
@@ -25,10 +24,12 @@ from decomp.foreign.torch_internals import (
 )
 
 _THIS_PACKAGE = os.path.dirname(__file__) + os.sep
-_NOT_THE_USERS = (_THIS_PACKAGE, os.path.dirname(torch.__file__) + os.sep, torch_internals.__file__)
+_NOT_THE_USERS = (_THIS_PACKAGE, os.path.dirname(torch.__file__) + os.sep)
 #: This package, and what stands between it and a caller.
 _PLUMBING = (_THIS_PACKAGE, *FORWARDING_FILES)
-_OUR_PACKAGES = tuple(os.path.dirname(str(sys.modules[name].__file__)) + os.sep for name in ("decomp", "primitives"))
+_OUR_PACKAGES = tuple(
+    os.path.dirname(str(sys.modules[name].__file__)) + os.sep for name in ("decomp", "primitives", "shape_infer")
+)
 _INSTALLED = tuple(folder + os.sep for folder in (*site.getsitepackages(), site.getusersitepackages()))
 _STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
 _NUMPY = os.path.dirname(numpy.__file__) + os.sep
@@ -52,7 +53,7 @@ def _stack() -> Iterator[FrameType]:
 
 
 def is_the_users(frame: FrameType) -> bool:
-    return not frame.f_code.co_filename.startswith(_NOT_THE_USERS)
+    return not frame.f_code.co_filename.startswith(_NOT_THE_USERS + _OUR_PACKAGES)
 
 
 def direct_caller() -> FrameType:

@@ -29,7 +29,7 @@ def classes(x):
 
 
 LAYERS = {
-    "linear": lambda x, w: 2 * F.gelu(F.linear(x, w, w[0])) / x.shape[2],
+    "linear": lambda x, w: 2 * F.gelu(F.linear(x[:, 0].sin(), w, w[0])) / x.shape[2],
     "convolution": lambda x, w: F.conv2d(x, kernel(w)[:, :2], w[0], stride=2, padding=1, groups=2),
     "transposed convolution": lambda x, w: F.conv_transpose2d(x, kernel(w), None, 2, 1, output_padding=1),
     "embedding": lambda x, w: F.embedding(classes(x), w, padding_idx=1) * x[..., None],

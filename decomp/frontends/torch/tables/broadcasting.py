@@ -41,6 +41,10 @@ def _shape_settled_by_the_run(recorder: Recorder, shapes: Sequence[Shape]) -> Sh
     return broadcast_shapes(*shapes)
 
 
+def _sizes(x: Tensor) -> Shape:
+    return tuple(map(from_torch_size, x.shape))
+
+
 def _needs_a_gradient(x: Any) -> bool:
     return isinstance(x, TracedTensor) and x.requires_grad
 
@@ -52,7 +56,7 @@ def elementwise(recorder: Recorder, original: Any, *args: Any, **kwargs: Any) ->
         forms = getattr(torch.ops.aten, original.__name__)
         scalar_form = forms.Scalar_mode if "rounding_mode" in kwargs else forms.Scalar
         return scalar_form(*args, **kwargs)
-    shapes = [x.sizes if isinstance(x, TracedTensor) else tuple(x.shape) for x in args if isinstance(x, Tensor)]
+    shapes = [x.sizes if isinstance(x, TracedTensor) else _sizes(x) for x in args if isinstance(x, Tensor)]
     if any(map(_needs_a_gradient, args)) and (shape := _shape_settled_by_the_run(recorder, shapes)):
         written = int(original.__name__.endswith("_"))
         shape = shapes[0] if written else shape
@@ -72,7 +76,7 @@ def expand(recorder: Recorder, original: Any, x: Any, sizes: Any, **kwargs: Any)
 
 @substitute_for("broadcast_tensors")
 def broadcast_tensors(recorder: Recorder, original: Any, tensors: Sequence[Tensor]) -> Any:
-    shape = _shape_settled_by_the_run(recorder, [tuple(map(from_torch_size, x.shape)) for x in tensors])
+    shape = _shape_settled_by_the_run(recorder, list(map(_sizes, tensors)))
     if shape is None:
         return original(tensors)
     return [x.expand([to_torch_size(recorder.guards, size) for size in shape]) for x in tensors]

@@ -58,6 +58,14 @@ def _affine_by_channel(normal: Tensor, like: Tensor, *vectors: Optional) -> Tens
     return _affine(normal, like, *(None if each is None else per_channel(each, like) for each in vectors))
 
 
+@substitute_for("linear")
+def linear(recorder: Recorder, original: Any, x: Tensor, weight: Tensor, bias: Optional = None) -> Any:
+    if bias is None or not _is_spelled(x):
+        return original(x, weight, bias)
+    product = original(x, weight)
+    return product + bias.to(product.dtype)
+
+
 @substitute_for("layer_norm")
 def layer_norm(
     recorder: Recorder, original: Any, x: Tensor, shape: Any, weight: Optional = None, bias: Optional = None,
