@@ -144,5 +144,5 @@ def _floor_by_binades(top: Size, bottom: int, dtype: DType) -> Size:
     require_within(magnitude, bottom * 2 ** (precision - 1) - 1, dtype)
     steps = [2**power * minimum(simplified(magnitude // (bottom << power)), 1) for power in range(precision - 1)]
     below_one = minimum(magnitude, 1) if not is_negative else steps[0]  # no number is rounded to 0
-    half_gap = (below_one + sum(steps)) * bottom // 2 ** (precision + 1)
+    half_gap: Size = (below_one + sum(steps)) * bottom // 2 ** (precision + 1)
     return (top + half_gap) // bottom

@@ -20,12 +20,13 @@ from decomp.frontends.torch.finishing import LOSS, build_graph
 from decomp.frontends.torch.fx import Replay, place_of, stand_in
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.saved_guards import require_guards
-from decomp.frontends.torch.ties import STORED_KINDS, first_names
+from decomp.frontends.torch.ties import STORED_KINDS, first_names, refuse_writes_to_shared_memory
 from decomp.frontends.torch.tracing import Input, Program
 from decomp.frontends.torch.trees import name_results
 from primitives import Graph
 from shape_infer import FormatError, ShapeError, UnsupportedOpError, substitute, symbol_name
 
+_MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 _CHECKS_ON_ELEMENTS = (torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg)
 
 
@@ -59,7 +60,8 @@ def from_exported(exported: ExportedProgram, args: Any, dynamic: Any, backward: 
             is_trained = kind is InputKind.PARAMETER and tensor.requires_grad
             example, shape = tensor.detach().cpu(), tuple(tensor.shape)
             inputs.append(Input(name, example, shape, is_trained, stored=True, frozen=not is_trained))
-    _warn_of_checks_on_elements(exported)
+    buffers = [owners[str(spec.target)] for spec in specs if spec.kind is InputKind.BUFFER]
+    updated: dict[str, None] = {}
 
     def run(tensors: list[Tensor], recorder: Recorder | None) -> dict[str, Any]:
         named = {each.name: tensor for each, tensor in zip(inputs, tensors)}
@@ -68,19 +70,34 @@ def from_exported(exported: ExportedProgram, args: Any, dynamic: Any, backward: 
         results = Replay(exported.graph_module, recorder).run(*flat, enable_io_processing=False)
         outputs = list(zip(exported.graph_signature.output_specs, results))
         returned = [result for spec, result in outputs if spec.kind in (OutputKind.USER_OUTPUT, OutputKind.LOSS_OUTPUT)]
-        buffer_names = [owners[str(spec.target)] for spec in specs if spec.kind is InputKind.BUFFER]
-        buffers = {name: named[name] for name in buffer_names}
-        buffers |= {owners[str(spec.target)]: x for spec, x in outputs if spec.kind is OutputKind.BUFFER_MUTATION}
+        final = {each.name: named[each.name] for each in inputs if each.stored}
+        final |= {owners[str(spec.target)]: x for spec, x in outputs if spec.kind in _MUTATIONS}
+        if recorder is not None:
+            updated.update((name, None) for name, x in final.items() if x is not named[name] or _is_written(x))
         grads = {f"{spec.target}.grad": x for spec, x in outputs if spec.kind is OutputKind.GRADIENT_TO_PARAMETER}
         result = returned[0] if grads else exported.call_spec.out_spec.unflatten(returned)
         if not (backward or grads):
             return name_results(result)
         loss = loss_in(result)
         grads = grads or _gradients(loss, {each.name: named[each.name] for each in inputs if each.requires_grad})
-        return {LOSS: loss.reshape(()), **grads, **{f"{name}.new": tensor for name, tensor in buffers.items()}}
+        return {LOSS: loss.reshape(()), **grads, **{f"{name}.new": final[name] for name in (*buffers, *updated)}}
 
     is_joint = any(spec.kind is OutputKind.GRADIENT_TO_PARAMETER for spec in exported.graph_signature.output_specs)
-    return build_graph(Program(inputs, run, requirements=requirements), is_training_step=backward or is_joint)
+    graph = build_graph(Program(inputs, run, requirements=requirements), is_training_step=backward or is_joint)
+    refuse_writes_to_shared_memory({each.name: state[each.name] for each in inputs if each.stored}, updated)
+    _warn_of_checks_on_elements(exported)
+    if updated and not (backward or is_joint):
+        warnings.warn(
+            f"The exported program updates {', '.join(updated)}, and without backward=True the graph drops that. "
+            "Export the module in eval mode, or pass backward=True and feed each `<name>.new` back.",
+            CaptureWarning,
+            stacklevel=3,
+        )
+    return graph
+
+
+def _is_written(tensor: Any) -> bool:
+    return bool(tensor.written_at)
 
 
 def _warn_of_checks_on_elements(exported: ExportedProgram) -> None:

@@ -17,7 +17,7 @@ _PLAIN_NAMES = {"maximum": "clamp_min", "minimum": "clamp_max", "norm": "linalg_
 
 
 def is_foreach(op: OpOverload) -> bool:
-    return op.name().startswith(f"aten::{_PREFIX}")
+    return str(op).startswith(f"aten.{_PREFIX}")
 
 
 def foreach_expansion(op: OpOverload) -> Callable[..., Any]:

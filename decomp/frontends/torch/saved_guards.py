@@ -40,6 +40,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "abs": abs, "round": round, "torch.sym_float": torch.sym_float,
+    "torch.sym_max": torch.sym_max, "torch.sym_min": torch.sym_min,
     "math.floor": math.floor, "math.ceil": math.ceil, "math.trunc": math.trunc,
     "max": lambda *numbers: functools.reduce(torch.sym_max, numbers),
     "min": lambda *numbers: functools.reduce(torch.sym_min, numbers),

@@ -6,7 +6,7 @@ reads a tied parameter under one of its names only.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 from torch import Tensor
@@ -14,6 +14,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
 from decomp.foreign.torch_internals import was_read_from_a_file
+from shape_infer import UnsupportedOpError
 
 STORED_KINDS = (InputKind.PARAMETER, InputKind.BUFFER)
 
@@ -42,3 +43,13 @@ def first_names(exported: ExportedProgram) -> dict[str, str]:
 
 def _memory(tensor: Tensor) -> Hashable:
     return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), tensor.requires_grad
+
+
+def refuse_writes_to_shared_memory(stored: Mapping[str, Tensor], written: Iterable[str]) -> None:
+    """Each input of a graph has its own elements, so a write to one could not show in another."""
+    for name in written:
+        for other, tensor in stored.items():
+            if other != name and tensor.numel() and tensor.data_ptr() == stored[name].data_ptr():
+                raise UnsupportedOpError(
+                    f"The exported program writes to {name}, which shares memory with {other}. Clone one of them."
+                )

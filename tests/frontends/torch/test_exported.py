@@ -50,7 +50,8 @@ def test_an_exported_program_gives_a_training_step(module, program, prepare):
 
 def test_a_saved_program_loads_with_its_names_and_limits(module, program, tmp_path):
     torch.export.save(program, tmp_path / "net.pt2")
-    graph, x = decomp.load(tmp_path / "net.pt2"), randn(16, 2, 4)
+    with pytest.warns(decomp.CaptureWarning, match="norm.running_mean"):
+        graph, x = decomp.load(tmp_path / "net.pt2"), randn(16, 2, 4)
     assert graph.input_names == ("x", *dict(module.named_parameters()), *dict(module.named_buffers()))
     np.testing.assert_allclose(run(graph, [x])[0], eager_step(module, [x])["loss"])
     with pytest.raises(decomp.ShapeError, match="<= 16"):
@@ -58,7 +59,7 @@ def test_a_saved_program_loads_with_its_names_and_limits(module, program, tmp_pa
 
 
 def test_dynamic_names_the_sizes_of_an_exported_program(program):
-    assert decomp.from_torch(program, dynamic=[{0: "B", 2: "L"}]).size_names == ("B", "L")
+    assert decomp.from_torch(program, dynamic=[{0: "B", 2: "L"}], backward=True).size_names == ("B", "L")
     with pytest.raises(decomp.ShapeError, match="exported with 2 there"):
         decomp.from_torch(program, dynamic=[{1: "C"}])
 

@@ -161,3 +161,30 @@ def test_tied_parameters_in_a_file_go_by_their_first_name():
     layers = nn.Sequential(nn.Linear(2, 2, bias=False), nn.Linear(2, 2, bias=False))
     layers[1].weight = layers[0].weight
     assert tuple(decomp.from_torch(reloaded(export(layers, (torch.ones(2),)))).stored) == ("0.weight",)
+
+
+class Averaged(nn.Module):
+    def __init__(self, teacher):
+        super().__init__()
+        self.student = nn.Parameter(torch.tensor([2.0, 4.0]))
+        self.teacher = nn.Parameter(teacher(self.student.detach()), requires_grad=False)
+
+    def forward(self, x):
+        with torch.no_grad():
+            self.teacher.lerp_(self.student.detach(), 0.5)
+        return (x * self.student * self.teacher).sum()
+
+
+@pytest.mark.parametrize("prepare", [lambda program: program, lambda program: program.run_decompositions({})])
+def test_a_parameter_that_the_program_writes_is_an_output_or_a_warning(prepare):
+    program = prepare(export(Averaged(torch.zeros_like), (torch.ones(2),)))
+    graph = decomp.from_torch(program, backward=True)
+    results = {name: value.tolist() for name, value in zip(graph.output_names, run(graph, [torch.ones(2)]))}
+    assert results == {"loss": 10, "student.grad": [1, 2], "teacher.new": [1, 2]}
+    with pytest.warns(decomp.CaptureWarning, match="updates teacher"):
+        decomp.from_torch(program)
+
+
+def test_a_write_to_memory_that_two_parameters_share_is_refused():
+    with pytest.raises(decomp.UnsupportedOpError, match="teacher, which shares memory with student"):
+        decomp.from_torch(export(Averaged(lambda student: student), (torch.ones(2),)), backward=True)
