@@ -1,6 +1,7 @@
 """Building an exported C file and calling it, knowing only what the two files say."""
 
 import ctypes
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, takewhile
@@ -46,7 +47,9 @@ class ExportedLibrary:
         self._dim_names = [_text(name) for name in takewhile(bool, self._list("dim_names", ctypes.c_char_p))]
         inputs, outputs = (self._descriptions(side) for side in ("inputs", "outputs"))
         self._input_types = {_text(each.name): TensorType.of(_text(each.type)) for each in inputs}
-        self._stored_shapes = {_text(each.name): each.stored_shape[: each.rank] for each in inputs if each.stored}
+        self._stored = {_text(each.name): each for each in inputs if each.stored}
+        self._stored_shapes = {name: each.stored_shape[: each.rank] for name, each in self._stored.items()}
+        self.output_names = [_text(each.name) for each in outputs]
         self._output_types = [TensorType.of(_text(each.type)) for each in outputs]
         self._binder = Binder({name: type.shape for name, type in self._input_types.items()})
 
@@ -55,6 +58,15 @@ class ExportedLibrary:
         """Of each input that has no stored value; None for a dynamic size."""
         shapes = {name: type.shape for name, type in self._input_types.items() if name not in self._stored_shapes}
         return {name: [size if isinstance(size, int) else None for size in shapes[name]] for name in shapes}
+
+    @property
+    def stored(self) -> dict[str, Array]:
+        """Copies of the values that the file holds for its inputs."""
+        arrays = {}
+        for name, shape in self._stored_shapes.items():
+            data = ctypes.string_at(self._stored[name].stored, math.prod(shape) * self._stored[name].element_bytes)
+            arrays[name] = np.frombuffer(data, self._input_types[name].dtype.numpy).reshape(shape)
+        return arrays
 
     def run(self, arrays: Mapping[str, Array]) -> list[Array]:
         """From dense arrays by name. Inputs with stored values may be left out."""

@@ -13,7 +13,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func
 
 from primitives.ir.types import Array
-from shape_infer import ShapeError
+from shape_infer import FormatError, ShapeError
 
 
 class XlaModule:
@@ -39,6 +39,23 @@ class XlaModule:
                 _refined(_assertions_of(ir.Module.parse(self._text)), static)
                 raise
         return self._client.compile_and_load(refined, _jax.DeviceList((self._device,)), _jax.CompileOptions())
+
+
+def signature_of(text: str) -> tuple[list[str], list[list[int | None]], list[str]]:
+    """Of `@main`: its arguments' names, their sizes (None if dynamic), and its results' names. A name may be empty."""
+
+    def names(attributes: str, count: int) -> list[str]:
+        given = main.attributes[attributes] if attributes in main.attributes else [{}] * count
+        return [each["decomp.name"].value if "decomp.name" in each else "" for each in given]
+
+    with mlir.make_ir_context():
+        try:
+            module = ir.Module.parse(text)
+            main = ir.SymbolTable(module.operation)["main"]
+        except (ir.MLIRError, KeyError) as error:
+            raise FormatError(f"This is no StableHLO module with a @main: {error}") from None
+        shapes = [[size if size >= 0 else None for size in each.shape] for each in main.type.inputs]
+        return names("arg_attrs", len(shapes)), shapes, names("res_attrs", len(main.type.results))
 
 
 def _refined(module: Any, types: Sequence[Any]) -> str:

@@ -1,6 +1,6 @@
 """Comparing a graph's outputs with an oracle's, within what rounding and differing conventions explain."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +11,7 @@ from decomp.verification.examination import Fault, Unsettled, Verdict
 from decomp.verification.inputs.sampler import Case
 from decomp.verification.inputs.values import Style
 from decomp.verification.oracles import Oracle, consult
+from decomp.verification.pairing import MismatchedOutputs
 from decomp.verification.reproducer import element_assertion
 from decomp.verification.rounding import MARGIN, MASKED_ROW, NAN_AT_A_BRANCH, NONFINITE_PRODUCT, TIES_IN_A_SORT, UNIT
 from decomp.verification.subject import Subject
@@ -23,6 +24,7 @@ from shape_infer import DecompError
 _CALIBRATING_CASES = 2
 #: Inputs beyond the first cost a right formula digits, as in `exp(x - logsumexp(x))`; up to the second.
 _ORDINARY_MAGNITUDE, _LARGEST_MAGNITUDE = 4, 400
+_SAME_VALUE = 1e-3
 _EMPTY = "a tensor is empty"
 
 
@@ -34,8 +36,11 @@ class Comparison:
     ) -> None:
         self._subject, self._run, self._oracle = subject, run, oracle
         self._coarsest = coarsest or subject.coarsest
-        self._typical = dict.fromkeys(subject.graph.outputs, 0.0)
-        self._cases_seen = 0
+        self._names = subject.graph.output_names
+        #: The size of each output in the first cases, kept apart for stored and for perturbed weights.
+        self._sizes_seen: dict[bool, list[dict[str, float]]] = {False: [], True: []}
+        #: The outputs on which the two sides have agreed in some case.
+        self._agreed_outputs: set[str] = set()
         #: The outputs that were wrong in the last case with a fault.
         self.wrong_outputs: list[str] = []
 
@@ -50,7 +55,9 @@ class Comparison:
             return Unsettled()
         try:
             theirs = consult(self._oracle.run, case.inputs_of(self._subject.graph))
-            pairs = {name: (a, _as_array(b, a)) for name, a, b in zip(self._typical, ours, theirs) if b is not None}
+            pairs = {name: (a, _as_array(b, a)) for name, a, b in zip(self._names, ours, theirs) if b is not None}
+        except MismatchedOutputs as error:
+            return Fault(str(error))
         except Exception as error:  # the oracle is anyone's code
             return self._refusal(case, error)
         if len(theirs) != len(ours) and not (self._oracle.is_framework and len(theirs) < len(ours)):
@@ -59,8 +66,16 @@ class Comparison:
         with np.errstate(all="ignore"):
             verdicts = self._verdicts(case, pairs)
         faults = {name: verdict for name, verdict in verdicts.items() if isinstance(verdict, Fault)}
-        self.wrong_outputs = list(faults) or self.wrong_outputs
-        return next(iter([*faults.values(), *verdicts.values()]), None)
+        self._agreed_outputs |= pairs.keys() - verdicts.keys()
+        if not faults:
+            return next(iter(verdicts.values()), None)
+        self.wrong_outputs = list(faults)
+        fault = faults[self.wrong_outputs[0]]
+        return fault._replace(message=fault.message + _swap_among({name: pairs[name] for name in faults}))
+
+    def confirms(self, outputs: Iterable[str]) -> bool:
+        """Whether the oracle has agreed on these outputs, and disagreed on none, in the cases so far."""
+        return self._agreed_outputs.issuperset(outputs) and not self.wrong_outputs
 
     def _is_valid(self, case: Case) -> bool:
         """Whether the built-in rules, or the framework, accept indices that the graph refuses."""
@@ -71,9 +86,9 @@ class Comparison:
         return self._subject.accepts(case)
 
     def _calibrate(self, case: Case, outputs: Sequence[Array]) -> None:
-        self._cases_seen += 1
-        for name, output in zip(self._typical, outputs) if self._cases_seen <= _CALIBRATING_CASES else ():
-            self._typical[name] = max(self._typical[name], _median(abs(output.astype(np.float64))))
+        seen = self._sizes_seen[bool(case.perturbed)]
+        if len(seen) < _CALIBRATING_CASES:
+            seen.append({name: _median(abs(output.astype(np.float64))) for name, output in zip(self._names, outputs)})
 
     def _refusal(self, case: Case, error: Exception) -> Verdict:
         name = self._oracle.name
@@ -109,7 +124,7 @@ class Comparison:
         precise: dict[str, Any] | None = None
         verdicts: dict[str, Fault | Unsettled] = {}
         for name, (ours, theirs) in pairs.items():
-            tolerance = self._least_tolerance(name, ours) * looseness
+            tolerance = self._least_tolerance(case, name, ours) * looseness
             if not _differs(ours, theirs, tolerance).any():
                 continue
             errors = self._subject.analysis(case, self._coarsest).errors[name]
@@ -123,17 +138,18 @@ class Comparison:
                 verdicts[name] = self._explain(case, name, ours, theirs, wrong, np.broadcast_to(tolerance, ours.shape))
         return verdicts
 
-    def _least_tolerance(self, name: str, output: Array) -> Array:
+    def _least_tolerance(self, case: Case, name: str, output: Array) -> Array:
         dtype = DType.of(output.dtype)
         if not dtype.is_float:
             return np.zeros(())
-        magnitude = np.nan_to_num(abs(output.astype(np.float64)), nan=0, posinf=0) + self._typical[name]
+        typical = max(sizes[name] for sizes in self._sizes_seen[bool(case.perturbed)])
+        magnitude = np.nan_to_num(abs(output.astype(np.float64)), nan=0, posinf=0) + typical
         return np.asarray(MARGIN * max(UNIT[dtype], UNIT[self._coarsest]) * magnitude)
 
     def _second_opinion(self, case: Case) -> dict[str, Any]:
         if self._oracle.second_run is not None:
             with suppress(Exception):  # not every program runs in every dtype
-                return dict(zip(self._typical, consult(self._oracle.second_run, case.inputs_of(self._subject.graph))))
+                return dict(zip(self._names, consult(self._oracle.second_run, case.inputs_of(self._subject.graph))))
         return {}
 
     def _explain(
@@ -180,6 +196,16 @@ class Comparison:
             (~theirs_finite & is_overflow, "only one side overflows"),
             (either & case.work.has_empty, _EMPTY),
         ]
+
+
+def _swap_among(wrong: dict[str, tuple[Array, Array]]) -> str:
+    """A remark if the first of these outputs has the values that the oracle gives under another name."""
+    (name, (ours, _)), *others = wrong.items()
+    tolerance = np.asarray(_SAME_VALUE * _median(abs(ours.astype(np.float64))))
+    for other, (_, theirs) in others:
+        if (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype) and not _differs(ours, theirs, tolerance).any():
+            return f" The names may be swapped: the graph's {name} is the other side's {other}."
+    return ""
 
 
 def _as_array(given: Any, like: Array) -> Array:

@@ -37,6 +37,8 @@ class Judge:
     enough: float = float("inf")
     #: Finds the first wrong node, given a failing case.
     locate: Callable[[Case], Culprit | None] = lambda case: None
+    #: For the report. They are read once the cases have been judged.
+    notes: Sequence[str] = ()
 
 
 def examine(graph: Graph, sampler: Sampler, cases: Iterable[Case], judges: Sequence[Judge]) -> list[Check]:
@@ -54,6 +56,7 @@ def examine(graph: Graph, sampler: Sampler, cases: Iterable[Case], judges: Seque
                 checks[at] = replace(check, notes=(*check.notes, verdict.reason))
         if not undecided:
             break
+    checks = [replace(check, notes=(*check.notes, *judge.notes)) for check, judge in zip(checks, judges)]
     no_cases = ("No valid inputs were found.",)
     return [replace(each, notes=each.notes or no_cases) if each.status == "skipped" else each for each in checks]
 

@@ -1,14 +1,17 @@
 """Checking a graph's gradients against its forward ops: each gradient node alone, then the graph as a whole."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
 
 from decomp.decomposition.decomposing import decompose
 from decomp.verification.differences import Claim, Differences
-from decomp.verification.examination import Judge, Unsettled, Verdict, examine
+from decomp.verification.examination import Fault, Judge, Unsettled, Verdict, examine
 from decomp.verification.forward_calls import is_gradient
 from decomp.verification.inputs.sampler import Case, Effort, Sampler
 from decomp.verification.inputs.values import Style
+from decomp.verification.inputs.weights import perturbable
 from decomp.verification.report import Check, Culprit
 from decomp.verification.round_trips import RoundTrip, is_surrogate, round_trip_of_node
 from decomp.verification.subgraphs import distinct_nodes
@@ -19,7 +22,11 @@ from shape_infer import DecompError
 SURROGATE = "The gradient is by convention not the derivative."
 #: The cost, in the units of `Work.cost`, of judging a case by differences and not by one run.
 _RUNS_PER_CASE = 4
+#: One more is added where there are weights to perturb.
 _WHOLE_GRAPH_CASES = 2
+
+#: Whether the source framework has given these outputs too, with the graph's values.
+Confirmation: TypeAlias = Callable[[Iterable[str]], bool]
 
 
 def derivative_judges(trip: RoundTrip, lowered: Graph, sampler: Sampler, label: str = "") -> list[Judge]:
@@ -54,7 +61,7 @@ def _check_node(graph: Graph, node: Node, position: int, seed: int, effort: Effo
     return examine(trip.graph, sampler, sampler.cases(effort.shared(_RUNS_PER_CASE)), located)
 
 
-def whole_graph_judges(subject: Subject, seed: int) -> list[Judge]:
+def whole_graph_judges(subject: Subject, seed: int, is_confirmed: Confirmation | None) -> list[Judge]:
     """For each output that `grad` or a frontend differentiated, a judge of all its gradients."""
     graph = subject.composite
     claims: dict[str, dict[str, str]] = {}
@@ -66,8 +73,26 @@ def whole_graph_judges(subject: Subject, seed: int) -> list[Judge]:
     for of, gradients in claims.items():
         differences = Differences(subject.trusted, Claim({of: None}, gradients), seed)
         judge = differences.judge(f"finite differences of {of}", list(gradients))
-        judges.append(replace(judge, judge=lambda _: Unsettled(SURROGATE)) if has_surrogate else _off_kinks(judge))
+        if has_surrogate:
+            judge = replace(judge, judge=lambda _: Unsettled(SURROGATE))
+        elif is_confirmed is not None:
+            judge = _unless_custom(judge, partial(is_confirmed, gradients.values()), graph.provenance.framework_name)
+        judges.append(replace(_off_kinks(judge), enough=_WHOLE_GRAPH_CASES + bool(perturbable(graph))))
     return judges
+
+
+def _unless_custom(judge: Judge, is_confirmed: Callable[[], bool], framework: str) -> Judge:
+    """A gradient that is not the slope, but is the framework's own, is what the program asked for."""
+    custom: Unsettled | None = None
+
+    def excusing(case: Case) -> Verdict:
+        nonlocal custom
+        verdict = custom or judge.judge(case)
+        if isinstance(verdict, Fault) and is_confirmed():
+            custom = Unsettled(f"The program has a custom gradient, and {framework} gives the same. {verdict.message}")
+        return custom or verdict
+
+    return replace(judge, judge=excusing)
 
 
 def _off_kinks(judge: Judge) -> Judge:
@@ -76,4 +101,4 @@ def _off_kinks(judge: Judge) -> Judge:
     def on_ordinary_values(case: Case) -> Verdict:
         return judge.judge(case) if case.style is Style.ORDINARY else Unsettled()
 
-    return replace(judge, judge=on_ordinary_values, enough=_WHOLE_GRAPH_CASES)
+    return replace(judge, judge=on_ordinary_values)

@@ -45,8 +45,10 @@ def _smaller(case: Case, sampler: Sampler) -> Iterator[Case | None]:
         for from_end in (False, True):
             corners = {name: _corner(case.arrays[name], shape, from_end) for name, shape in shapes.items()}
             if all(_is_valid(sampler, name, sizes, array, case) for name, array in corners.items()):
-                yield sampler.complete(sizes, case.style, corners)
-        yield from (sampler.draw(sizes, case.style, rng) for _ in range(_REDRAWS if sampler.roles else 0))
+                yield sampler.complete(sizes, case.style, corners, case.perturbed)
+        yield from (
+            sampler.draw(sizes, case.style, rng, case.perturbed) for _ in range(_REDRAWS if sampler.roles else 0)
+        )
 
 
 def _smaller_sizes(sizes: Sizes) -> Iterator[Sizes]:
@@ -77,7 +79,7 @@ def _plainer(case: Case, sampler: Sampler) -> Iterator[Case | None]:
         array = case.arrays[name]
         for plainer in _plainer_arrays(array) if role.value.dtype.is_float else ():
             if _intricacy(plainer) < _intricacy(array) and _is_valid(sampler, name, case.sizes, plainer, case):
-                yield sampler.complete(case.sizes, case.style, {**case.arrays, name: plainer})
+                yield sampler.complete(case.sizes, case.style, {**case.arrays, name: plainer}, case.perturbed)
 
 
 def _plainer_arrays(array: Array) -> Iterator[Array]:

@@ -31,6 +31,7 @@ from shape_infer import Condition, DecompError, evaluate
 #: The ranges to try for inputs on which ordinary values give NaN: those of log, of asin and of acosh.
 _SAFE_RANGES = ((0.05, math.inf), (0.05, 0.95), (1.05, math.inf))
 _MAX_HALVINGS = 12
+_NONE: Mapping[str, Array] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +41,16 @@ class Case:
     #: An array for every input, stored ones too, and for the forward inputs that saved results were computed from.
     arrays: Mapping[str, Array]
     work: Work
+    #: Those of the arrays that stand in for stored values.
+    perturbed: Mapping[str, Array]
 
     def inputs_of(self, graph: Graph) -> dict[str, Array]:
         return {name: self.arrays[name] for name in graph.inputs}
 
     def __str__(self) -> str:
         sizes = ", ".join(f"{name} = {size}" for name, size in self.sizes.items())
-        return f"{self.style.value} at {sizes}" if sizes else self.style.value
+        values = f"{self.style.value} and perturbed weights" if self.perturbed else self.style.value
+        return f"{values} at {sizes}" if sizes else values
 
 
 class Effort(NamedTuple):
@@ -121,23 +125,25 @@ class Sampler:
                 ):
                     return
 
-    def draw(self, sizes: Sizes, style: Style, rng: Generator) -> Case | None:
+    def draw(self, sizes: Sizes, style: Style, rng: Generator, perturbed: Mapping[str, Array] = _NONE) -> Case | None:
         """None where no valid indices are to be found."""
         palettes = {name: role.palette(sizes) for name, role in self.roles.items()}
         for _ in range(_MAX_HALVINGS):
-            case = self.complete(sizes, style, self._arrays(sizes, style, palettes, rng))
+            case = self.complete(sizes, style, self._arrays(sizes, style, palettes, rng), perturbed)
             if case is not None or not self._indices.graph.outputs:
                 return case
             palettes = {name: self._narrowed(name, palette) for name, palette in palettes.items()}
         return None
 
-    def complete(self, sizes: Sizes, style: Style, drawn: Mapping[str, Array]) -> Case | None:
+    def complete(
+        self, sizes: Sizes, style: Style, drawn: Mapping[str, Array], perturbed: Mapping[str, Array]
+    ) -> Case | None:
         """The case with these arrays, its saved results computed anew. None if an index is out of range."""
         inputs = self._lowered.inputs
         arrays = {
             name: np.zeros(concrete(inputs[name].shape, sizes), inputs[name].dtype.numpy) for name in self._computed
         }
-        arrays |= {**self._graph.stored, **{name: drawn[name] for name in self.roles}}
+        arrays |= {**self._graph.stored, **perturbed, **{name: drawn[name] for name in self.roles}}
         try:
             for _ in self._computed:  # one forward op may read what another gives
                 arrays |= zip(self._computed, self._forward.run([arrays[name] for name in inputs], sizes))
@@ -147,7 +153,7 @@ class Sampler:
         for node, index in zip(self._indexing, indices):
             if ((index < 0) | (index >= evaluate(node.operands[0].shape[node.attrs["axis"]], sizes))).any():
                 return None
-        return Case(sizes, style, arrays, self.space.work(sizes))
+        return Case(sizes, style, arrays, self.space.work(sizes), perturbed)
 
     def _arrays(self, sizes: Sizes, style: Style, palettes: Mapping[str, Palette], rng: Generator) -> dict[str, Array]:
         examples = self._graph.provenance.examples if style is Style.EXAMPLE else {}
