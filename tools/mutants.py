@@ -11,6 +11,7 @@ import enum
 import importlib
 import pkgutil
 import random
+import resource
 import signal
 import sys
 import warnings
@@ -32,6 +33,7 @@ from decomp.verification.executors import Trial
 from decomp.verification.inputs.sampler import Effort
 from decomp.verification.op_checks import calls_of, check_call, checkable_ops
 from decomp.verification.round_trips import round_trip_of_example
+from decomp.verification.special_values import special_cases
 from primitives import DType, Graph
 from primitives.ir.graph import fingerprint
 from primitives.ir.op import Op
@@ -42,13 +44,15 @@ GOAL = 0.95
 _PROBING = Effort(cost=6_000_000, at_most=40)
 _MOST_PROBED = 10
 _MOST_SECONDS_TO_TRACE = 8
+#: A fault may make a result huge. That should raise, and not get the process killed.
+_MOST_BYTES = 6 * 2**30
 #: Two results within this many roundings of each other, relative to the largest element, are the same behaviour.
 _ROUNDINGS = 64
 
 
 class Fate(enum.Enum):
     CAUGHT = "caught by a check"
-    REFUSED = "caught as it was traced"
+    REFUSED = "caught as it was traced, or by needing gigabytes"
     SURVIVED = "survived"
     UNREACHED = "on a line that no example reaches"
     HARMLESS = "made no difference that was found"
@@ -109,7 +113,7 @@ class Experiment:
             try:
                 if any(self._is_caught(op) for op in ops):
                     return Fate.CAUGHT
-            except decomp.DecompError:
+            except (decomp.DecompError, MemoryError):
                 return Fate.REFUSED
         return Fate.SURVIVED if self._changes_behaviour(mutation, ops) else Fate.HARMLESS
 
@@ -162,9 +166,9 @@ def _identity(graph: Graph) -> Hashable:
 
 
 def _differ(sound: Graph, faulty: Any) -> bool:
-    subject, _, cases = Trial.of(sound, 1, _PROBING)
-    run = decomp.compile(faulty, "numpy")
-    for case in filter(subject.accepts, cases):
+    trial = Trial.of(sound, 1, _PROBING)
+    subject, run = trial.subject, decomp.compile(faulty, "numpy")
+    for case in filter(subject.accepts, [*trial.cases, *special_cases(trial)]):
         try:
             results = run(**case.inputs_of(sound))
         except decomp.DecompError:
@@ -222,6 +226,7 @@ def _print_findings(fates: Mapping[Mutation, Fate], everything: bool) -> None:
 @click.option("--seed", default=0, show_default=True, help="Chooses the faults.")
 @click.option("--harmless", is_flag=True, help="Also list the faults that made no difference.")
 def main(modules: Sequence[str], count: int, seed: int, harmless: bool) -> None:
+    resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))
     ops = [op for op in checkable_ops() if isinstance(op, Composite)]
     fates = run_experiment(rule_modules(modules), ops, count, seed)
     _print_findings(fates, harmless)

@@ -1,6 +1,6 @@
 """What an op says about itself, so that it can be checked and documented with no test written for it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -8,6 +8,8 @@ from decomp.language.composite import Composite
 from shape_infer import DecompError
 
 C = TypeVar("C", bound=Composite[..., Any])
+
+DEPARTURES = "results", "gradients", "NaN results", "NaN gradients", "extremes", "extreme gradients"
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,11 @@ class Spec:
     surrogate: Callable[..., bool] | None = None
     #: What happens at ties, kinks and NaN, in a sentence or two.
     conventions: str = ""
+    #: How the op may differ from its reference at special values: some of `DEPARTURES`. None for a user's op means that
+    #: it is not compared there.
+    departs: Collection[str] | None = None
+    #: Whether the results are those of the reference to the last digit.
+    exact: bool = False
 
 
 def checked(*examples: Mapping[str, Any], **facts: Any) -> Callable[[C], C]:
@@ -41,6 +48,8 @@ def checked(*examples: Mapping[str, Any], **facts: Any) -> Callable[[C], C]:
         if unknown := facts.keys() - Spec.__annotations__.keys():
             raise DecompError(f"checked has no option {min(unknown)}. It has: {', '.join(Spec.__annotations__)}.")
         spec = op.spec = Spec(examples, **facts)
+        if not set(spec.departs or ()) <= set(DEPARTURES):
+            raise DecompError(f"departs should list some of {DEPARTURES}, but is {spec.departs!r}.")
         for names in (*examples, spec.kinks, spec.domain, spec.draw):
             if strangers := [name for name in names if name not in op.signature.parameters]:
                 raise DecompError(f"{op.name}({op.parameter_list()}) has no parameter {', '.join(strangers)}.")

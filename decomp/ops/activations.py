@@ -7,7 +7,7 @@ from typing import Any
 from decomp.language.composite import op
 from decomp.language.gradients import gradient_of
 from decomp.language.spec import checked
-from decomp.ops.formulas import UNARY, expect_like, expect_option
+from decomp.ops.formulas import UNARY, expect_like, expect_option, passing_nan_in_torch, undefined_in_torch
 from decomp.ops.smooth_activations import sigmoid, sigmoid_grad, tanh_grad
 from primitives import Value, broadcast, tanh, where
 from primitives.arrays import along, isnan, larger, smaller, sum_to
@@ -50,7 +50,7 @@ def threshold_grad(x: Value, out_grad: Value, *, limit: float) -> Value:
 @checked(
     UNARY,
     dict(UNARY, low=-2.0, high=0.5),
-    reference=lambda torch, x, low, high: torch.nn.functional.hardtanh(x, low, high),
+    reference=lambda torch, x, low, high: passing_nan_in_torch(x, torch.nn.functional.hardtanh(x, low, high)),
     conventions="The gradient is 0 at the bounds, unlike clamp's, and passes at NaN.",
 )
 @op
@@ -125,7 +125,9 @@ def prelu_grad(x: Value, weight: Value, out_grad: Value) -> tuple[Value, Value]:
 @checked(
     UNARY,
     dict(UNARY, slope=0.25, offset=0.75),
-    reference=lambda torch, x, slope, offset: torch.nn.functional.hardtanh(slope * x + offset, 0, 1),
+    reference=lambda torch, x, slope, offset: torch.nn.functional.hardtanh(slope * x + offset, 0, 1).where(
+        ~x.isnan(), x.detach()
+    ),
     conventions="The gradient is 0 at both corners, and at NaN. PyTorch's slope is 1/6, and ONNX's is 0.2.",
 )
 @op
@@ -144,7 +146,7 @@ def hardsigmoid_grad(x: Value, out_grad: Value, *, slope: float = 1 / 6, offset:
 
 @checked(
     UNARY,
-    reference=lambda torch, x: torch.nn.functional.hardswish(x),
+    reference=lambda torch, x: torch.nn.functional.hardswish(undefined_in_torch(x, x.isnan())),
     conventions="The gradient is 0 at -3, and 1 at 3. -inf gives NaN.",
 )
 @op
@@ -168,7 +170,7 @@ def _beyond(x: Value, limit: float, out_grad: Value) -> Value:
     return where((x >= -limit) & (x <= limit), 0, out_grad)
 
 
-@checked(UNARY, reference=lambda torch, x, limit: x.hardshrink(limit), conventions=_SHRINKING)
+@checked(UNARY, reference=lambda torch, x, limit: passing_nan_in_torch(x, x.hardshrink(limit)), conventions=_SHRINKING)
 @op
 def hardshrink(x: Value, *, limit: float = 0.5) -> Value:
     """0 within `limit` of 0, else x."""
@@ -186,7 +188,11 @@ def _not_negative(limit: float) -> float:
     return limit
 
 
-@checked(UNARY, reference=lambda torch, x, limit: torch.nn.functional.softshrink(x, limit), conventions=_SHRINKING)
+@checked(
+    UNARY,
+    reference=lambda torch, x, limit: passing_nan_in_torch(x, torch.nn.functional.softshrink(x, limit)),
+    conventions=_SHRINKING,
+)
 @op
 def softshrink(x: Value, *, limit: float = 0.5) -> Value:
     """x, moved toward 0 by `limit`, and no further than 0."""
@@ -212,7 +218,8 @@ _KINDS: dict[str, tuple[Callable[..., Value], Callable[..., Value]]] = {
 
 def _activation_in_torch(torch: Any, x: Any, kind: str) -> Any:
     name = "hardtanh" if kind == "relu1" else kind
-    return x if kind == "none" else getattr(torch.nn.functional, name)(x)
+    result = x if kind == "none" else getattr(torch.nn.functional, name)(x)
+    return passing_nan_in_torch(x, result) if kind.startswith("relu") else result
 
 
 @checked(

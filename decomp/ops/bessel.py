@@ -6,7 +6,7 @@ from typing import Any
 from decomp.language.composite import op
 from decomp.language.gradients import gradient_of
 from decomp.language.spec import checked
-from decomp.ops.formulas import UNARY, expect_like, isinf, polynomial
+from decomp.ops.formulas import UNARY, expect_like, isinf, polynomial, undefined_in_torch
 from decomp.ops.rounding import sign
 from primitives import DType, Value, exp, sqrt, where
 from primitives.arrays import larger, smaller
@@ -29,13 +29,19 @@ def _asymptotic_series(size: Value, order: int, terms: int) -> Value:
 
 
 def _in_torch(torch: Any, x: Any, order: int, scaled: bool) -> Any:
-    return getattr(torch.special, f"i{order}{'e' * scaled}")(x)
+    x = undefined_in_torch(x, x.isnan())
+    if scaled:
+        return getattr(torch.special, f"i{order}e")(x)
+    # PyTorch has NaN at infinity, where a power of the same parity has the right value and slope.
+    finite, infinite = x.where(~x.isinf(), 0), x.where(x.isinf(), 0)
+    return getattr(torch.special, f"i{order}")(finite) + infinite ** (2 + order)
 
 
 @checked(
     *(dict(UNARY, order=order, scaled=scaled) for order in (0, 1) for scaled in (False, True)),
     reference=_in_torch,
     domain=dict(x=(-30, 30)),
+    departs=["extreme gradients"],
     conventions="Scaled, order 0 has a corner at 0, where its gradient is 0.",
 )
 @op

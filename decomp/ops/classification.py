@@ -74,6 +74,7 @@ _LABELLED: tuple[dict[str, Any], ...] = (
     *(dict(_SAMPLES, weight="f32[C + 1]", reduction=reduction) for reduction in REDUCTIONS),
     dict(x="f32[N, 3, H + 1]", target="i32[N, H + 1]", ignore_index=1),
     dict(x="f32[C + 1]", target="i64[]", reduction="sum"),
+    dict(x="f32[N, 1]", target="i64[N]", reduction="none"),
 )
 _CLASSES: dict[str, Any] = dict(
     kinks=dict(target=lambda ignore_index: [ignore_index]),
@@ -82,7 +83,7 @@ _CLASSES: dict[str, Any] = dict(
 )
 
 
-@checked(*_LABELLED, reference=_nll_loss_in_torch, **_CLASSES)
+@checked(*_LABELLED, reference=_nll_loss_in_torch, departs=["NaN gradients"], **_CLASSES)
 @op
 def nll_loss(
     x: Value, target: Value, weight: Value | None = None, *, reduction: str = "mean", ignore_index: Size = -100
@@ -153,7 +154,9 @@ def _cross_entropy_in_torch(
     return torch.nn.functional.cross_entropy(x, target.long(), **options)
 
 
-@checked(*_LABELLED, dict(_SAMPLES, smoothing=0.25), reference=_cross_entropy_in_torch, **_CLASSES)
+@checked(
+    *_LABELLED, dict(_SAMPLES, smoothing=0.25), reference=_cross_entropy_in_torch, departs=["NaN gradients"], **_CLASSES
+)
 @op
 def cross_entropy(
     x: Value,
@@ -194,6 +197,7 @@ def _multi_margin_in_torch(torch: Any, x: Any, target: Any, weight: Any, p: int,
     dict(_SAMPLES, p=2, margin=0.5),
     dict(x="f32[C + 1]", target="i64[]", reduction="sum"),
     reference=_multi_margin_in_torch,
+    departs=["NaN gradients"],
     conventions="The gradient is 0 where a lead equals the margin.",
 )
 @op

@@ -89,6 +89,7 @@ def _log_sum(look_back: LookBack, so_far: Value) -> Value:
 @checked(
     *_EXAMPLES,
     reference=lambda torch, x, axis: x.logcumsumexp(axis),
+    departs=["NaN gradients", "extreme gradients"],
     conventions="It does not overflow. An infinite result passes on no gradient.",
 )
 @op
@@ -103,6 +104,7 @@ def logcumsumexp(x: Value, *, axis: int) -> Value:
     dict(x="f32[L, C]", axis=0),
     reference=lambda torch, x, axis: x.cumprod(axis),
     kinks=dict(x=(0,)),
+    departs=["gradients", "extremes"],
     conventions="The gradient is exact where elements are 0.",
 )
 @op

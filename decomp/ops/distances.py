@@ -29,6 +29,7 @@ def _differences(x: Value, y: Value, p: float) -> Value:
     *(dict(x="f32[N, C]", y="f32[M, C]", p=p) for p in _POWERS),
     dict(x="f32[B, 1, N, 2]", y="f32[3, M, 2]"),
     reference=lambda torch, x, y, p: torch.cdist(x, y, p, "donot_use_mm_for_euclid_dist"),
+    departs=["results", "gradients"],
     conventions=_CONVENTIONS,
 )
 @op
@@ -72,6 +73,7 @@ def _pairs(x: Value) -> tuple[Size, Value, Value]:
 @checked(
     *(dict(x="f32[N + 1, C + 1]", p=p) for p in _POWERS),  # with no row, PyTorch's gradient crashes
     reference=lambda torch, x, p: torch.pdist(x, p),
+    departs=["NaN results", "NaN gradients"],
     conventions=_CONVENTIONS,
 )
 @op

@@ -75,6 +75,7 @@ _HEADS = dict(query="f32[B, 2, L, E + 1]", key="f32[B, 2, S, E + 1]", value="f32
     dict(query="f32[6, L, 3]", key="f32[2, S, 3]", value="f32[2, S, 2]", mask="f32[6, 1, S]"),
     dict(query="f32[L, 2]", key="f32[S, 2]", value="f32[S, V]"),
     reference=_attention_in_torch,
+    departs=["NaN results", "NaN gradients"],
     conventions="A query that may see no key gives zeros, and a zero gradient. Causal query i sees keys 0 to i.",
 )
 @random_op(widen=False, rate="dropout")

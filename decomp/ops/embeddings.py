@@ -170,6 +170,7 @@ _DRAW = dict(offsets=lambda rng, indices, offsets: draw_offsets(rng, offsets.sha
     reference=_bag_in_torch,
     draw=_DRAW,
     conventions="`padding_idx` is left out of its bag, and an empty bag gives 0. The first of equal maxima wins.",
+    departs=["NaN gradients"],
     **_FACTS,
 )
 @op
@@ -266,6 +267,7 @@ def _weights_grad_in_torch(torch: Any, weight: Any, indices: Any, offsets: Any, 
     reference=_weights_grad_in_torch,
     draw=_DRAW,
     domain=_FACTS["domain"],
+    departs=["NaN results", "NaN gradients"],
     conventions="An index that is `padding_idx`, or in no bag, gets 0.",
 )
 @op

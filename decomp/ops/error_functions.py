@@ -48,6 +48,7 @@ def _scaled_tail(x: Value) -> Value:
     UNARY,
     reference=lambda torch, x: torch.special.erfcx(x),
     domain=dict(x=(-3, math.inf)),
+    departs=["NaN gradients"],
     conventions="inf gives 0. It overflows for x far below 0, as the result does.",
 )
 @op
@@ -74,6 +75,7 @@ def erfc_grad(x: Value, out_grad: Value) -> Value:
 @checked(
     UNARY,
     reference=lambda torch, x: torch.special.log_ndtr(x),
+    departs=["NaN gradients", "extreme gradients"],
     conventions="Both tails keep their digits, and so does the gradient.",
 )
 @op

@@ -5,7 +5,7 @@ import math
 from decomp.language.composite import op
 from decomp.language.gradients import gradient_of
 from decomp.language.spec import checked
-from decomp.ops.formulas import BINARY, UNARY, expect_like, isinf, magnitude
+from decomp.ops.formulas import BINARY, UNARY, expect_like, isinf, magnitude, undefined_in_torch
 from primitives import Value, exp, log, sqrt, stop_gradient, tanh, where
 from primitives.arrays import isnan, smaller
 
@@ -49,6 +49,7 @@ def expm1_grad(x: Value, out_grad: Value) -> Value:
 @checked(
     *BINARY,
     reference=lambda torch, x, y: x.logaddexp(y),
+    departs=["NaN gradients"],
     conventions="A tie shares the gradient evenly. Two equal infinities give that infinity, and NaN wins.",
 )
 @op
@@ -103,7 +104,7 @@ def asinh(x: Value) -> Value:
 
 @checked(
     UNARY,
-    reference=lambda torch, x: x.acosh(),
+    reference=lambda torch, x: undefined_in_torch(x, x < 1).acosh(),
     domain=dict(x=(1, math.inf)),
     conventions="Below 1 it is NaN, and so is its gradient.",
 )

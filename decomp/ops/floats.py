@@ -14,6 +14,8 @@ from primitives.checks import expect_dtype, expect_float
 @checked(
     *BINARY,
     reference=lambda torch, x, y: x.copysign(y),
+    exact=True,
+    departs=["NaN gradients"],
     conventions="-0.0 in y counts as negative, and NaN as positive. The gradient is 0 where x is 0.",
 )
 @op
@@ -28,6 +30,7 @@ def copysign(x: Value, y: Value) -> Value:
     dict(UNARY, exponent="i32[C]"),
     reference=lambda torch, x, exponent: x * 2 ** exponent.double(),
     domain=dict(exponent=(-8, 8)),
+    exact=True,
     conventions="A zero or an infinity stays as it is, whatever the exponent.",
 )
 @op
@@ -44,6 +47,7 @@ def ldexp(x: Value, exponent: Value) -> Value:
     UNARY,
     reference=lambda torch, x: tuple(x.frexp()),
     kinks=dict(x=(-2.0, -1.0, 0.0, 0.25, 0.5, 1.0, 4.0)),
+    exact=True,
     conventions="At a power of 2 the mantissa is 0.5.",
 )
 @op(outputs=("mantissa", "exponent"))
@@ -60,6 +64,7 @@ def frexp(x: Value) -> tuple[Value, Value]:
     *BINARY,
     reference=lambda torch, x, y: x.where(x.isfinite(), x.detach()).nextafter(y),
     surrogate=lambda: True,  # where x equals y, the slope is 1 on both sides
+    exact=True,
     conventions="The gradient is 0 where x equals y. Unlike PyTorch's, it is 0 at infinity too.",
 )
 @op(widen=False)

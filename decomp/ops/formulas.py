@@ -15,6 +15,16 @@ UNARY: dict[str, Any] = dict(x="f32[N, C]")
 BINARY: tuple[dict[str, Any], ...] = dict(x="f32[N, C]", y="f32[N, C]"), dict(x="f32[N, 1]", y="f32[C]")
 
 
+def passing_nan_in_torch(x: Any, result: Any) -> Any:
+    """A reference's result, whose gradient passes where x is NaN. PyTorch's vector and scalar loops differ there."""
+    return x.where(x.isnan(), result)
+
+
+def undefined_in_torch(x: Any, condition: Any) -> Any:
+    """A reference's input, with NaN for its value and its gradient where `condition` holds."""
+    return x * x.new_ones(x.shape).masked_fill(condition, math.nan)
+
+
 def expect_like(value: Value, model: Value, name: str = "out_grad") -> None:
     """Require the input called `name` to have the floating dtype and the shape of `model`."""
     expect_float(value, name)

@@ -4,13 +4,14 @@ Each moves x up by its recurrence until Stirling's series is exact, and reflects
 """
 
 import math
+from typing import Any
 
 from numpy.polynomial import Polynomial
 
 from decomp.language.composite import op
 from decomp.language.gradients import gradient_of
 from decomp.language.spec import checked
-from decomp.ops.formulas import UNARY, expect_like, isinf, polynomial
+from decomp.ops.formulas import UNARY, expect_like, isinf, polynomial, undefined_in_torch
 from decomp.ops.rounding import round
 from primitives import DType, Value, cos, log, sin, where
 from primitives.arrays import smaller
@@ -19,6 +20,7 @@ from primitives.checks import check
 #: The Bernoulli numbers, by index.
 _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6, 16: -3617 / 510}
 _MAX_ORDER = 32
+_REFERENCE_STEPS = 16
 
 
 def _shift(x: Value) -> int:
@@ -77,13 +79,20 @@ def _cotangent_derivative(cotangent: Value, order: int) -> Value:
     return polynomial(cotangent, formula.coef.astype(float).tolist())
 
 
+def _polygamma_in_torch(torch: Any, x: Any, order: int) -> Any:
+    """PyTorch's trigamma has only nine digits below 10, so the recurrence brings it down from above."""
+    is_pole = (x < 0) & (x == x.floor())
+    x = undefined_in_torch(x, x < -_REFERENCE_STEPS) - x.detach().where(is_pole, 0)  # each pole is like that at 0
+    skipped = sum((-x - step) ** -(order + 1) for step in range(_REFERENCE_STEPS))
+    result = (x + _REFERENCE_STEPS).polygamma(order) + math.factorial(order) * skipped
+    return result + torch.where(is_pole & (order == 0), math.nan, 0)
+
+
 @checked(
     *(dict(UNARY, order=order) for order in (0, 1, 2)),
-    # PyTorch's trigamma has only nine digits below 10, so the recurrence brings it down from above.
-    reference=lambda torch, x, order: (
-        (x + 16).polygamma(order) + math.factorial(order) * sum((-x - step) ** -(order + 1) for step in range(16))
-    ),
+    reference=_polygamma_in_torch,
     domain=dict(x=(0.1, 20)),
+    departs=["NaN results", "NaN gradients", "extreme gradients"],
     conventions="At a negative whole number digamma is NaN, and the others are infinite.",
 )
 @op

@@ -229,8 +229,10 @@ def _in_torch(
         dict(x="f32[N, 2, L]", size=7, mode="linear", coordinates=each)
         for each in ("align_corners", "pytorch_half_pixel")
     ),
+    dict(x="f32[N, 2, H, W]", size=(1, 2), mode="linear", antialias=True, align_corners=True),
     reference=_in_torch,
     recover=dict(size=lambda out_grad: out_grad.shape[2:]),
+    departs=["results"],
     conventions="Beyond the edge the last element repeats. Linear, nearest and antialiased modes copy an axis whose "
     "size does not change, whatever its scale. An infinite neighbour with weight 0 gives NaN.",
 )

@@ -102,6 +102,7 @@ def huber_loss_grad(x: Value, target: Value, out_grad: Value, *, delta: float = 
     reference=lambda torch, x, target, beta, reduction: torch.nn.functional.smooth_l1_loss(
         x, target, reduction=reduction, beta=beta
     ),
+    departs=["gradients"],
     conventions="With beta=0 it is the absolute error, whose gradient is 0 at 0.",
 )
 @op
@@ -157,6 +158,7 @@ def _binary_cross_entropy_in_torch(torch: Any, x: Any, target: Any, weight: Any,
     dict(x="f32[N]", target="f32[N]"),
     reference=_binary_cross_entropy_in_torch,
     domain=dict(x=(0, 1), target=(0, 1)),
+    departs=["gradients"],
     conventions="Logarithms are held above -100, and the gradient's divisor above 1e-12, as in PyTorch. An x outside "
     "[0, 1] gives NaN.",
 )
@@ -189,6 +191,7 @@ def _with_logits_in_torch(torch: Any, x: Any, target: Any, weight: Any, positive
     dict(x="f32[N]", target="f32[N]"),
     reference=_with_logits_in_torch,
     domain=dict(target=(0, 1)),
+    departs=["NaN results", "NaN gradients", "extreme gradients"],
     conventions=_NO_OVERFLOW,
 )
 @op

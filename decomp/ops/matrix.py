@@ -13,6 +13,7 @@ from shape_infer import Axes, normalize_axes, product
     dict(a="f32[N, K, 1]", b="f32[1, K, M]", axes=1),
     dict(a="f32[B, 1, K, N]", b="f32[B, M, K, 1]", axes=(2, -1)),
     reference=lambda torch, a, b, axes: (a * b).sum(axes, keepdim=True),
+    departs=["NaN results", "NaN gradients"],
     conventions="An empty axis gives 0. Where one side has size 1, the other is summed before the product.",
 )
 @op

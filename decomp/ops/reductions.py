@@ -70,6 +70,7 @@ def _prod_in_torch(torch: Any, x: Any, axis: Any, keepdim: bool) -> Any:
     reference=_prod_in_torch,
     kinks=dict(x=(0.0,)),
     domain=dict(x=(-2, 2)),
+    departs=["NaN gradients", "extremes"],
     conventions="An empty row gives 1. The gradient divides by nothing, so zeros are no special case.",
 )
 @op

@@ -105,7 +105,14 @@ def _points_away(x: Value, y: Value) -> Value:
 _EXACT = "It is exact, or NaN where x/y overflows or passes 2**300. An integer divided by 0 leaves itself."
 
 
-@checked(*_PAIRS, reference=lambda torch, x, y: x.fmod(y), domain=_DIVISORS, conventions=_EXACT)
+@checked(
+    *_PAIRS,
+    reference=lambda torch, x, y: x.fmod(y),
+    domain=_DIVISORS,
+    exact=True,
+    departs=["gradients"],
+    conventions=_EXACT,
+)
 @op
 def fmod(x: Value, y: Value) -> Value:
     """The remainder that has the sign of x, as in C."""
@@ -119,7 +126,14 @@ def fmod(x: Value, y: Value) -> Value:
     return where(abs(x) < abs(y), x, rest + (x - stop_gradient(x)) - quotient * (y - stop_gradient(y)))
 
 
-@checked(*_PAIRS, reference=lambda torch, x, y: x.remainder(y), domain=_DIVISORS, conventions=_EXACT)
+@checked(
+    *_PAIRS,
+    reference=lambda torch, x, y: x.remainder(y),
+    domain=_DIVISORS,
+    exact=True,
+    departs=["gradients"],
+    conventions=_EXACT,
+)
 @op
 def remainder(x: Value, y: Value) -> Value:
     """The remainder that has the sign of y, as in Python."""

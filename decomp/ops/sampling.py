@@ -87,6 +87,7 @@ _IMAGES = dict(x="f32[N, C, H, W]", grid="f32[N, P, Q, 2]")
     dict(x="f32[N, 2, D, H, W]", grid="f32[N, 2, P, 1, 3]", padding_mode="reflection"),
     reference=_grid_sample_in_torch,
     domain=dict(grid=(-3, 3)),
+    departs=["results", "gradients"],
     conventions="A point right on an element takes the slope on its right; one on or past a border that clamps it "
     "gets no gradient. Nearest rounds a half to the even element.",
 )

@@ -117,6 +117,7 @@ def _reduce_in_torch(torch: Any, x: Any, index: Any, updates: Any, axis: int, re
     dict(_ALONG_COLUMNS, reduce="min", include_self=False),
     reference=_reduce_in_torch,
     domain=_IN_RANGE,
+    departs=["gradients", "extremes"],
     conventions="Ties for a maximum or minimum share the gradient evenly, and NaN wins. An integer mean rounds down.",
 )
 @op

@@ -55,6 +55,7 @@ def draw_offsets(rng: Any, shape: tuple[int, ...], extent: int) -> Any:
     dict(x="f32[5, C]", offsets="i64[S + 1]", reduce="prod"),
     reference=_in_torch,
     draw=dict(offsets=lambda rng, x, offsets: draw_offsets(rng, offsets.shape, x.shape[offsets.ndim - 1])),
+    departs=["gradients", "extremes"],
     conventions="Ties share the gradient evenly. An empty segment gives `initial`, or else the identity, "
     "which for a mean is NaN.",
 )

@@ -6,7 +6,7 @@ from decomp.language.composite import op
 from decomp.language.gradients import gradient_of
 from decomp.language.spec import checked
 from decomp.ops.exponentials import expm1, log1p
-from decomp.ops.formulas import UNARY, expect_like, expect_option, magnitude
+from decomp.ops.formulas import UNARY, expect_like, expect_option, magnitude, undefined_in_torch
 from primitives import Value, concat, erf, exp, log, tanh, where
 from primitives.arrays import larger, narrow, smaller
 from primitives.checks import check, require
@@ -49,7 +49,7 @@ def tanh_grad(out: Value, out_grad: Value) -> Value:
 @checked(
     UNARY,
     dict(UNARY, eps=0.125),
-    reference=lambda torch, x, eps: x.logit(eps),
+    reference=lambda torch, x, eps: undefined_in_torch(x, x.isnan()).logit(eps),
     domain=dict(x=(0, 1)),
     conventions="Outside [0, 1] the gradient is NaN; with eps, it is 0 outside [eps, 1 - eps].",
 )
@@ -184,7 +184,9 @@ def gelu_grad(x: Value, out_grad: Value, *, approximate: str = "none") -> Value:
 @checked(
     UNARY,
     dict(UNARY, alpha=1.5, scale=2.0, input_scale=0.5),
-    reference=lambda torch, x, alpha, scale, input_scale: torch.ops.aten.elu(x, alpha, scale, input_scale),
+    reference=lambda torch, x, alpha, scale, input_scale: torch.ops.aten.elu(
+        undefined_in_torch(x, x.isnan()), alpha, scale, input_scale
+    ),
     conventions="At 0 the gradient is that of the negative side. At NaN it is NaN.",
 )
 @op

@@ -73,6 +73,7 @@ def _finite_peak(x: Value, rows: Rows) -> Value:
     dict(x="f32[N, C]", axis=1),
     dict(x="f32[N, C, H]", axis=(0, -1), keepdim=True),
     reference=lambda torch, x, axis, keepdim: x.logsumexp(axis, keepdim),
+    departs=["extreme gradients"],
     conventions="An empty row gives -inf. So does a row that is all -inf, whose gradient is NaN.",
 )
 @op

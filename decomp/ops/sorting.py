@@ -127,6 +127,7 @@ def _mode_in_torch(torch: Any, x: Any, axis: int, keepdim: bool) -> Any:
     dict(x="f32[N, C]"),
     dict(x="i64[N, C]", axis=0, keepdim=True),
     reference=_mode_in_torch,
+    departs=["results", "gradients"],
     conventions="The smallest of equally common values, at its last position. Each NaN is a value of its own.",
 )
 @op(outputs=_RESULTS, widen=False)

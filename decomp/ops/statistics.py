@@ -34,6 +34,7 @@ def _length(x: Value, rows: Rows) -> Value:
 @checked(
     *_SPREADS,
     reference=lambda torch, x, axis, correction, keepdim: x.var(axis, correction=correction, keepdim=keepdim),
+    departs=["gradients"],
     conventions="A constant row gives exactly 0. A row of no more than `correction` elements gives NaN or infinity.",
 )
 @op
@@ -77,6 +78,7 @@ def std_grad(
     *EXAMPLES,
     *(dict(x="f32[N, C]", p=p, axis=-1) for p in (0, 1, 0.5, 3, -1.5, math.inf, -math.inf)),
     reference=lambda torch, x, p, axis, keepdim: torch.linalg.vector_norm(x, p, axis, keepdim),
+    departs=["gradients"],
     conventions="The gradient is 0 at an element that is 0. For an infinite p, ties share it evenly.",
 )
 @op

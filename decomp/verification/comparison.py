@@ -124,11 +124,12 @@ class Comparison:
         precise: dict[str, Any] | None = None
         verdicts: dict[str, Fault | Unsettled] = {}
         for name, (ours, theirs) in pairs.items():
-            tolerance = self._least_tolerance(case, name, ours) * looseness
+            tolerance = np.zeros(()) if self._is_exact(name) else self._least_tolerance(case, name, ours) * looseness
             if not _differs(ours, theirs, tolerance).any():
                 continue
-            errors = self._subject.analysis(case, self._coarsest).errors[name]
-            tolerance = tolerance + MARGIN * (errors + _median(errors) * DType.of(ours.dtype).is_float)
+            if not self._is_exact(name):
+                errors = self._subject.analysis(case, self._coarsest).errors[name]
+                tolerance = tolerance + MARGIN * (errors + _median(errors) * DType.of(ours.dtype).is_float)
             wrong = _differs(ours, theirs, tolerance)
             if wrong.any():
                 precise = self._second_opinion(case) if precise is None else precise
@@ -137,6 +138,10 @@ class Comparison:
             if wrong.any():
                 verdicts[name] = self._explain(case, name, ours, theirs, wrong, np.broadcast_to(tolerance, ours.shape))
         return verdicts
+
+    def _is_exact(self, name: str) -> bool:
+        """Whether this output has to agree to the last digit."""
+        return False
 
     def _least_tolerance(self, case: Case, name: str, output: Array) -> Array:
         dtype = DType.of(output.dtype)
@@ -157,7 +162,7 @@ class Comparison:
     ) -> Fault | Unsettled:
         ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
         reason = ""
-        for excused, why in self._excuses(case, np.isfinite(ours), np.isfinite(theirs)):
+        for excused, why in self._excuses(case, name, ours, theirs):
             reason = reason or why * bool((wrong & excused).any())
             wrong = wrong & ~np.asarray(excused)
         if not wrong.any():
@@ -171,8 +176,9 @@ class Comparison:
         )
         return Fault(message, element_assertion(name, place, float(theirs[place]), float(tolerance[place])))
 
-    def _excuses(self, case: Case, ours_finite: Array, theirs_finite: Array) -> list[tuple[Any, str]]:
-        """Where a difference is a matter of convention, and why."""
+    def _excuses(self, case: Case, name: str, ours: Array, theirs: Array) -> list[tuple[Any, str]]:
+        """Where a difference in the output `name` is a matter of convention, and why."""
+        ours_finite, theirs_finite = np.isfinite(ours), np.isfinite(theirs)
         met = self._subject.analysis(case, self._coarsest).conventions
         either = ~(ours_finite & theirs_finite)
         finite_inputs = self._has_finite_inputs(case)

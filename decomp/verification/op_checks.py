@@ -22,6 +22,7 @@ from decomp.verification.inputs.sampler import BRIEF, THOROUGH, Effort
 from decomp.verification.oracles import Oracle
 from decomp.verification.report import Check, Report, merged
 from decomp.verification.round_trips import RoundTrip, is_surrogate, round_trip_of_example
+from decomp.verification.special_values import check_special_values
 from primitives import DType
 from primitives.ir.builder import Builder
 from primitives.ir.op import Op
@@ -110,7 +111,10 @@ def check_call(op: Op, trip: RoundTrip, trial: Trial) -> list[Check]:
         skipped.append(Check.skipped("finite differences", SURROGATE))
     elif subject.coarsest.compute is subject.coarsest:
         judges += derivative_judges(trip, subject.trusted, sampler)
-    return examine(trip.graph, sampler, cases, judges) + skipped
+    checks = examine(trip.graph, sampler, cases, judges)
+    if oracle.is_reference and not any(check.failure for check in checks):
+        checks += check_special_values(op, trip, trial)
+    return checks + skipped
 
 
 def _title(op: Op) -> str:

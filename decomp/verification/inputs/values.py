@@ -26,6 +26,8 @@ class Style(Enum):
     NAN = "NaN"
     INFINITY = "infinity"
     MINUS_INFINITY = "minus infinity"
+    SPECIAL = "special values"
+    EXTREME = "huge and tiny values"
 
 
 #: The styles that are not finite, and their values.

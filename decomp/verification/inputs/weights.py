@@ -55,7 +55,7 @@ class Perturber:
         weights = {name: (_mixed if name in free else _rescaled)(stored[name], rng) for name in self._names}
         for _ in range(_MOST_DRAWS):
             twin = self._sampler.complete(case.sizes, case.style, case.arrays, weights)
-            faults = self._invalid_values(twin, case) if twin else self._truncated_floats()
+            faults = self._invalid_values(twin, case) if twin else truncated_floats(self._graph)
             if not faults:
                 return twin
             behind = self._graph.dataflow.ancestors(faults)
@@ -78,7 +78,7 @@ class Perturber:
                 return set()
             spoiled_anyway, usual_sources = self._nonfinite(case)
         except IndexOutOfRange:
-            return self._truncated_floats()
+            return truncated_floats(self._graph)
         return (sources - usual_sources or sources) if spoiled > spoiled_anyway else set()
 
     def _nonfinite(self, case: Case) -> tuple[int, set[Value]]:
@@ -93,9 +93,11 @@ class Perturber:
         sources = {value for value in found if value.node is not None and found.isdisjoint(value.node.operands)}
         return sum(np.count_nonzero(~np.isfinite(output)) for output in outputs), sources
 
-    def _truncated_floats(self) -> set[Value]:
-        casts = (node for node in self._graph.nodes if node.op is p.cast and node.operands[0].dtype.is_float)
-        return {node.output for node in casts if node.output.dtype.is_integer}
+
+def truncated_floats(lowered: Graph) -> set[Value]:
+    """The integers that are made from floats, and so may be out of range as indices."""
+    casts = (node for node in lowered.nodes if node.op is p.cast and node.operands[0].dtype.is_float)
+    return {node.output for node in casts if node.output.dtype.is_integer}
 
 
 def _mixed(array: Array, rng: Generator) -> Array:
