@@ -12,6 +12,7 @@ from primitives.checks import check, expect_dtype
 
 _PAIRS = dict(x="i32[N, C]", y="i32[C]"), dict(x="u8[N]", y="u8[N]"), dict(x="bool[N]", y="bool[N]")
 _SHIFTS = dict(x="i64[N, C]", count="i64[C]"), dict(x="i8[N]", count="i8[N]"), dict(x="u8[N]", count="u8[N]")
+_WIDTHS = dict(x=(-128, 127, 255, -(2**63), 2**63 - 1), count=(7, 8, 9, 62, 63, 64, 65))
 _SIGN_BIT = "The sign bit counts as any other."
 _OUT_OF_RANGE = "A count that is negative, or not below the width, shifts every bit out."
 
@@ -62,14 +63,14 @@ def bitwise_not(x: Value) -> Value:
     return reverse_order(x)
 
 
-@checked(*_SHIFTS, reference=lambda torch, x, count: x << count, conventions=_OUT_OF_RANGE)
+@checked(*_SHIFTS, reference=lambda torch, x, count: x << count, kinks=_WIDTHS, conventions=_OUT_OF_RANGE)
 @op
 def shift_left(x: Value, count: Value) -> Value:
     """x times `2**count`, wrapping."""
     return where((count < 0) | (count >= _width(x)), 0, x * 2**count)
 
 
-@checked(*_SHIFTS, reference=lambda torch, x, count: x >> count, conventions=_OUT_OF_RANGE)
+@checked(*_SHIFTS, reference=lambda torch, x, count: x >> count, kinks=_WIDTHS, conventions=_OUT_OF_RANGE)
 @op
 def shift_right(x: Value, count: Value) -> Value:
     """x over `2**count`, rounded down."""

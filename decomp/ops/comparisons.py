@@ -49,7 +49,8 @@ def minimum_grad(x: Value, y: Value, out_grad: Value) -> tuple[Value, Value]:
     dict(UNARY, low="f32[C]", high="f32[N, 1]"),
     reference=lambda torch, x, low, high: x.clamp(low).clamp(None, high) if low is not None and high is not None
     else x.clamp(low, high),
-    departs=["gradients"], conventions="At a bound the gradient goes to x, unlike hardtanh's. Where the bounds cross, high wins.",
+    departs=["gradients"],
+    conventions="At a bound the gradient goes to x, unlike hardtanh's. Where the bounds cross, high wins.",
 )  # fmt: skip
 @op(widen=False)
 def clamp(x: Value, low: Value | None = None, high: Value | None = None) -> Value:

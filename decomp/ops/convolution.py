@@ -74,7 +74,8 @@ def _in_torch(torch: Any, x: Any, weight: Any, bias: Any, stride: Any, padding: 
          transposed=True, output_padding=(1, 0)),
     dict(x="f32[N, C, L]", weight="f32[C, O, 2]", dilation=3, transposed=True, output_padding=2),
     reference=_in_torch,
-    departs=["results", "gradients"], conventions="Weights are [out, in/groups, ...], or [in, out/groups, ...] when transposed. Padding is zeros.",
+    departs=["results", "gradients"],
+    conventions="Weights are [out, in/groups, ...], or [in, out/groups, ...] when transposed. Padding is zeros.",
 )  # fmt: skip
 @op
 def conv(

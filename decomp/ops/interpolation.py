@@ -227,8 +227,9 @@ def _in_torch(
     dict(x="f32[N, 2, H, W]", size=(3, 2), mode="lanczos", antialias=True),
     *(
         dict(x="f32[N, 2, L]", size=7, mode="linear", coordinates=each)
-        for each in ("align_corners", "pytorch_half_pixel")
+        for each in ("align_corners", "pytorch_half_pixel", "half_pixel", "half_pixel_symmetric")
     ),
+    dict(x="f32[N, 2, 5]", size=8, mode="nearest", coordinates="asymmetric", rounding="floor"),
     dict(x="f32[N, 2, H, W]", size=(1, 2), mode="linear", antialias=True, align_corners=True),
     reference=_in_torch,
     recover=dict(size=lambda out_grad: out_grad.shape[2:]),

@@ -37,13 +37,15 @@ def _padded(x: Value, padding: Any, fold_back: Callable[[Value, Size], Value]) -
 
 
 def _in_torch(mode: str, torch: Any, x: Any, padding: Any) -> Any:
-    return torch.nn.functional.pad(x, [amount for pair in padding[::-1] for amount in pair], mode)
+    pairs = [(padding, padding)] * (x.ndim - 2) if isinstance(padding, int) else padding
+    return torch.nn.functional.pad(x, [amount for pair in pairs[::-1] for amount in pair], mode)
 
 
 _EXAMPLES = (
     dict(x="f32[N, C, L + 3]", padding=((2, 1),)),
     dict(x="f32[N, C, H + 3, W + 3]", padding=((0, 2), (-1, 1))),
     dict(x="f32[N, 2, D + 2, H + 1, W + 2]", padding=((1, 1), (0, 0), (1, 0))),
+    dict(x="f32[N, 2, H + 1, W + 1]", padding=1),
 )
 
 

@@ -75,7 +75,7 @@ class _Strict(Comparison):
 
 
 def special_cases(trial: Trial) -> Iterator[Case]:
-    subject, sampler, _ = trial
+    subject, sampler, usual = trial
     rng, names = np.random.default_rng([sampler.seed, 2]), sampler.space.names
     side = round(_MANY ** (1 / max(len(names), 2)))
     few, many = (sampler.space.near(dict.fromkeys(names, size)) for size in (_ROW_LENGTH, side))
@@ -88,7 +88,7 @@ def special_cases(trial: Trial) -> Iterator[Case]:
     cases = [
         crowded(large, Style.SPECIAL, _EVERYTHING, 0.9),
         *(crowded(small, Style.SPECIAL, values, share) for values, share in _FOR_ROWS),
-        _with_every_index(sampler, rng, large),
+        *(_with_every_index(sampler, rng, each) for each in usual if each.style is Style.ORDINARY),
         crowded(large, Style.EXTREME, extremes, 1),
     ]
     yield from filter(None, cases)
@@ -116,4 +116,4 @@ def _with_every_index(sampler: Sampler, rng: Generator, case: Case) -> Case | No
         for name, role in sampler.roles.items()
         if role.extents and role.drawn_by is None
     }
-    return replace(case, arrays={**case.arrays, **indices}) if indices else None
+    return replace(case, arrays={**case.arrays, **indices}) if indices and not case.work.has_empty else None
