@@ -135,9 +135,24 @@ class Comparison:
                 precise = self._second_opinion(case) if precise is None else precise
                 if precise.get(name) is not None and np.shape(precise[name]) == ours.shape:
                     wrong &= _differs(ours, np.asarray(precise[name]).astype(ours.dtype), tolerance)
+                    wrong = self._unless_a_kink_was_crossed(case, name, ours, precise[name], wrong, tolerance)
             if wrong.any():
                 verdicts[name] = self._explain(case, name, ours, theirs, wrong, np.broadcast_to(tolerance, ours.shape))
         return verdicts
+
+    def _unless_a_kink_was_crossed(
+        self, case: Case, name: str, ours: Array, precise: Array, wrong: Array, tolerance: Array
+    ) -> Array:
+        """Deep in a model, one relu that rounding turns can move a gradient by more than the analysis expects.
+
+        That explains an element which the built-in rules give too, and get right in float64.
+        """
+        subject, is_a_model = self._subject, self._oracle.is_framework and not self._oracle.is_reference
+        if not (is_a_model and wrong.any() and subject.rounding_turns_a_comparison(case)):
+            return wrong
+        narrow = dict(zip(subject.trusted.outputs, subject.trusted_outputs(case)))[name]
+        wide = subject.analysis(case, self._coarsest).values[name].astype(ours.dtype)
+        return wrong & (_differs(ours, narrow, tolerance) | _differs(wide, np.asarray(precise), tolerance))
 
     def _is_exact(self, name: str) -> bool:
         """Whether this output has to agree to the last digit."""

@@ -9,7 +9,8 @@ from decomp.verification.inputs.sampler import Case
 from decomp.verification.oracles import Oracle
 from decomp.verification.rounding import analyse
 from decomp.verification.widened import Widened
-from primitives import DType, Graph
+from primitives import DType, Graph, Node
+from primitives.ir.op import Trait
 from primitives.ir.types import Array
 from shape_infer import DecompError
 
@@ -44,6 +45,22 @@ class Subject:
         except DecompError:
             return False
         return True
+
+    def rounding_turns_a_comparison(self, case: Case) -> bool:
+        """Whether the built-in rules decide something one way in their own dtypes, and the other way in float64."""
+        narrow: dict[Node, Array] = {}
+        turned = []
+
+        def note(node: Node, result: Array) -> None:
+            if node.op.has(Trait.COMPARISON):
+                narrow[node] = result
+
+        def compare(node: Node, attrs: object, operands: object, result: Array) -> None:
+            turned.append(node in narrow and (narrow[node] != result).any())
+
+        self._interpreter.run(list(case.inputs_of(self.trusted).values()), case.sizes, note)
+        self.widened.run(case.arrays, case.sizes, compare)
+        return any(turned)
 
     def runner(self, compiled: Callable[..., Sequence[Array]]) -> Callable[[Case], Sequence[Array]]:
         """Runs cases on the compiled graph."""

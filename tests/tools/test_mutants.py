@@ -38,8 +38,8 @@ def test_a_fault_that_the_verifier_misses_survives(monkeypatch):
     assert Experiment([ops.leaky_relu], {fault.file}).fate_of(fault) is Fate.SURVIVED
 
 
-def test_in_the_softmaxes_only_faults_that_need_infinite_inputs_survive():
+def test_no_fault_in_the_softmaxes_survives():
     fates = run_experiment(rule_modules(["softmaxes"]), [ops.softmax, ops.log_softmax, ops.logsumexp], 20, seed=0)
     missed = [str(each) for each, fate in fates.items() if fate in (Fate.SURVIVED, Fate.UNREACHED)]
     assert len(fates) == 20
-    assert [each for each in missed if "inf" not in each and "is_masked" not in each] == []
+    assert missed == []
