@@ -1,6 +1,6 @@
 """Plant faults in the rules of decomp/ops, one at a time, and count those that the verifier catches.
 
-    python -m tools.mutants [--count 200] [--seed 0] [MODULE ...]
+    python -m tools.mutants [--count 400] [--seed 2718] [MODULE ...]
 
 The verifier gets no help: it runs the checks of `decomp verify OP --backend numpy`, less those of calls whose graph the
 fault left as it was. Whether a fault that it misses changes behaviour is then settled without it, by running the faulty
@@ -222,8 +222,8 @@ def _print_findings(fates: Mapping[Mutation, Fate], everything: bool) -> None:
 
 @click.command(help=__doc__)
 @click.argument("modules", nargs=-1)
-@click.option("--count", default=200, show_default=True, help="How many faults to plant.")
-@click.option("--seed", default=0, show_default=True, help="Chooses the faults.")
+@click.option("--count", default=400, show_default=True, help="How many faults to plant.")
+@click.option("--seed", default=2718, show_default=True, help="Chooses the faults.")
 @click.option("--harmless", is_flag=True, help="Also list the faults that made no difference.")
 def main(modules: Sequence[str], count: int, seed: int, harmless: bool) -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))

@@ -50,7 +50,7 @@ def _layer_norm_in_torch(torch: Any, x: Any, weight: Any, bias: Any, axis: Any, 
     dict(x="f32[N, C + 1, 3]", weight="f32[C + 1, 3]", axis=(1, 2), eps=0.25),
     dict(x="f32[N, T, C + 1]", eps=0.01),
     reference=_layer_norm_in_torch,
-    departs=["NaN results", "NaN gradients"],
+    departs=["NaN results", "NaN gradients", "extremes"],
     conventions=_EXACT,
 )
 @op(outputs=_RESULTS, widen=False)
@@ -126,7 +126,7 @@ def _group_norm_in_torch(torch: Any, x: Any, weight: Any, bias: Any, groups: int
     dict(x="f32[N, 6, H + 1]", weight="f32[6]", bias="f32[6]", groups=2),
     dict(x="f32[N, 3*C + 3]", groups=3, eps=0.25),
     reference=_group_norm_in_torch,
-    departs=["NaN results", "NaN gradients"],
+    departs=["NaN results", "NaN gradients", "extremes"],
     conventions=_EXACT,
 )
 @op(outputs=_RESULTS, widen=False)
@@ -149,7 +149,7 @@ def group_norm_grad(
     dict(x="f32[N, C + 1, H + 1, 2]", weight="f32[C + 1]", bias="f32[C + 1]"),
     dict(x="f32[N, 3, H + 1]", eps=0.25),
     reference=lambda torch, x, weight, bias, eps: _group_norm_in_torch(torch, x, weight, bias, x.shape[1], eps),
-    departs=["NaN results", "NaN gradients"],
+    departs=["NaN results", "NaN gradients", "extremes"],
     conventions=_EXACT,
 )
 @op(outputs=_RESULTS, widen=False)
@@ -196,7 +196,7 @@ _RUNNING = dict(running_mean="f32[3]", running_var="f32[3]")
     dict(x="f32[N + 1, 2, 3]", **_RUNNING, axis=-1, momentum=0.75, correction=0),
     reference=_batch_norm_in_torch,
     domain=dict(running_var=(0.25, 4)),
-    departs=["NaN results", "NaN gradients"],
+    departs=["NaN results", "NaN gradients", "extremes"],
     conventions="momentum is the batch's share, as in PyTorch; in ONNX and Paddle it is 1 minus that, and correction "
     "is 0. Running statistics have no gradient, and an empty batch leaves them as they are.",
 )

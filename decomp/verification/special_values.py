@@ -29,10 +29,14 @@ from primitives.ir.op import Op
 from primitives.ir.types import Array
 
 NAME = f"{references.NAME} at special values"
-_NUMBERS = (0.0, -0.0, *(sign * size for size in (0.3, 0.5, 1, 2, 2.7, 3, 11.5) for sign in (1, -1)))
+_NUMBERS = (0.0, -0.0, *(sign * size for size in (0.3, 0.5, 1, 2, 2.7, 3, 11.3) for sign in (1, -1)))
 _EVERYTHING = (math.nan, math.inf, -math.inf, math.inf, -math.inf, 0.0, *_NUMBERS)
 #: Values, and the share of the elements that take them. Rows are short, so some are filled and some are spared.
-_FOR_ROWS = (((-math.inf,), 0.75), ((math.inf,), 0.5), ((math.inf, -math.inf), 0.3), ((math.nan,), 0.2), ((0.0,), 0.8))
+_FOR_ROWS = (
+    *(((value,), share) for value in (-math.inf, math.inf, 0.0) for share in (0.6, 1)),
+    ((math.inf, -math.inf), 0.3),
+    ((math.nan,), 0.2),
+)
 _ROW_LENGTH = 3
 #: Enough elements for two inputs to meet in nearly every pair of values.
 _MANY = 1000
@@ -105,7 +109,8 @@ def _crowded(
             is_taken = rng.random(special.shape) < share
             if keeps_to_domains:
                 is_taken &= role.palette(case.sizes).admits(special) & ~np.isnan(special)
-            arrays[name] = np.where(is_taken, special.astype(arrays[name].dtype), arrays[name])
+            with np.errstate(over="ignore"):  # half precision makes infinities of the extremes
+                arrays[name] = np.where(is_taken, special.astype(arrays[name].dtype), arrays[name])
     return sampler.complete(case.sizes, style, arrays, {})
 
 

@@ -34,9 +34,10 @@ def test_a_missing_guard_for_infinity_fails_where_the_spec_asks():
 
 
 def test_a_square_that_overflows_early_fails():
-    (failure,) = verdict(
-        lambda x: p.sqrt(p.sqrt(x * x * x * x)), lambda torch, x: x.abs(), departs=["results", "gradients"]
-    ).failures
+    def norm(x):
+        return p.sqrt(p.sqrt((1 + x * x) * (1 + x * x)))
+
+    (failure,) = verdict(norm, lambda torch, x: (1 + x * x).sqrt(), departs=["results", "gradients"]).failures
     assert "huge and tiny" in failure.case
 
 
