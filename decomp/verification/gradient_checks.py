@@ -76,20 +76,23 @@ def whole_graph_judges(subject: Subject, seed: int, is_confirmed: Confirmation |
         if has_surrogate:
             judge = replace(judge, judge=lambda _: Unsettled(SURROGATE))
         elif is_confirmed is not None:
-            judge = _unless_custom(judge, partial(is_confirmed, gradients.values()), graph.provenance.framework_name)
+            evidence = f"and {graph.provenance.framework_name} gives the same"
+            judge = _unless_custom(judge, partial(is_confirmed, gradients.values()), evidence)
+        elif graph.provenance.has_custom_gradient:
+            judge = _unless_custom(judge, lambda: True, "which no framework is at hand to confirm")
         judges.append(replace(_off_kinks(judge), enough=_WHOLE_GRAPH_CASES + bool(perturbable(graph))))
     return judges
 
 
-def _unless_custom(judge: Judge, is_confirmed: Callable[[], bool], framework: str) -> Judge:
-    """A gradient that is not the slope, but is the framework's own, is what the program asked for."""
+def _unless_custom(judge: Judge, is_custom: Callable[[], bool], evidence: str) -> Judge:
+    """A gradient that is not the slope is no fault where `is_custom` says that the program asked for it."""
     custom: Unsettled | None = None
 
     def excusing(case: Case) -> Verdict:
         nonlocal custom
         verdict = custom or judge.judge(case)
-        if isinstance(verdict, Fault) and is_confirmed():
-            custom = Unsettled(f"The program has a custom gradient, and {framework} gives the same. {verdict.message}")
+        if isinstance(verdict, Fault) and is_custom():
+            custom = Unsettled(f"The program has a custom gradient, {evidence}. {verdict.message}")
         return custom or verdict
 
     return replace(judge, judge=excusing)

@@ -44,6 +44,8 @@ class Provenance:
     #: The arrays that the program was captured with.
     examples: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     gradients: tuple[GradientOutput, ...] = ()
+    #: Whether the program has hooks or backward functions of its own, so that those need not be derivatives.
+    has_custom_gradient: bool = False
 
 
 def read_only(array: Any) -> NDArray[Any]:

@@ -40,14 +40,17 @@ CUSTOM = {
 }
 
 
-def step(custom, dropout=0.0):
+def step(custom, dropout=0.0, weight_hook=None):
     class Net(nn.Linear):
         def forward(self, x):
             hidden = custom(nn.functional.dropout(super().forward(x), dropout))
             return (hidden.softmax(1) * torch.arange(4)).sum()
 
     torch.manual_seed(0)
-    return decomp.from_torch(Net(3, 4), (torch.randn(5, 3),), [{0: "N"}], backward=True)
+    net = Net(3, 4)
+    if weight_hook:
+        net.weight.register_hook(weight_hook)
+    return decomp.from_torch(net, (torch.randn(5, 3),), [{0: "N"}], backward=True)
 
 
 @pytest.mark.parametrize("name", CUSTOM)
@@ -56,8 +59,23 @@ def test_a_custom_gradient_is_ok_with_a_note(name):
     assert report.ok and "custom gradient" in str(report), str(report)
 
 
+@pytest.mark.parametrize("name", ["reversal", "scaling hook"])
+def test_with_dropout_the_note_says_that_it_is_unconfirmed(name):
+    report = decomp.verify(decomp.decompose(step(CUSTOM[name], dropout=0.25)), backend="numpy")
+    assert report.ok and "custom gradient, which no framework" in str(report), str(report)
+
+
+@pytest.mark.parametrize("dropout", [0.0, 0.25])
+def test_a_hook_on_a_parameter_is_a_custom_gradient(dropout):
+    graph = step(torch.sin, dropout, weight_hook=lambda grad: grad * 2)
+    report = decomp.verify(graph, backend="numpy")
+    assert report.ok and "custom gradient" in str(report), str(report)
+
+
 def test_a_plain_gradient_gets_no_such_note():
-    assert "custom" not in str(decomp.verify(step(torch.sin), backend="numpy"))
+    graph = step(torch.sin)
+    assert not graph.provenance.has_custom_gradient
+    assert "custom" not in str(decomp.verify(graph, backend="numpy"))
 
 
 def test_a_wrong_rule_beside_a_custom_gradient_fails():

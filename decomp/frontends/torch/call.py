@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from decomp.foreign.torch_internals import buffer_table, parameter_table
+from decomp.foreign.torch_internals import buffer_table, gradient_hooks, parameter_table
 from decomp.frontends.torch.arguments import Arguments, example_of
 from decomp.frontends.torch.finishing import LOSS
 from decomp.frontends.torch.lending import RecordLentTensors, can_be_lent, lent
@@ -72,6 +72,8 @@ class Call:
         #: While the call is isolated, the parameters and buffers that it starts from, and all that is lent.
         self.originals: dict[str, Tensor] = {}
         self._lent_ids: set[int] = set()
+        #: Whether, in the last trace, code of the user's own had a say in a gradient.
+        self.has_custom_gradient = False
 
     def snapshot(self) -> Snapshot:
         return Snapshot({"self": self.module, getattr(self.fn, "__name__", "fn"): self.fn} | self.arguments.others())
@@ -115,8 +117,11 @@ class Call:
             return self._step(inputs)
         for name, original in self.originals.items():
             recorder.adopted[id(original)] = original, inputs[name]  # type: ignore[assignment]
-        with RecordLentTensors(recorder, self._lent_ids):
-            return self._step(inputs)
+        with RecordLentTensors(recorder, self._lent_ids) as calls:
+            results = self._step(inputs)
+        is_hooked = any(any(gradient_hooks(original)) for original in self.originals.values())
+        self.has_custom_gradient = is_hooked or calls.saw_a_custom_gradient
+        return results
 
     def put_stored_back(self) -> None:
         for each in self.stored:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -50,6 +51,7 @@ def capture(fn: Callable[..., Any], args: Any, dynamic: Any, backward: bool, kwa
     released -= {f"{each.name}.new" for each in call.stored if each.is_parameter}
     last = [name for name in checked.trace.outputs if name not in released]
     graph = finish(checked.trace, oracle, is_training_step=backward, after_the_seed=last)
+    graph.provenance = replace(graph.provenance, has_custom_gradient=backward and call.has_custom_gradient)
     for alarm in alarms:
         warnings.warn(alarm, CaptureWarning, stacklevel=3)
     return graph

@@ -50,16 +50,31 @@ def lent(tensors: Iterable[Tensor], is_copied: Callable[[Tensor], bool]) -> Iter
         yield
 
 
+def _has_custom_backward(outputs: Tensor | Iterable[Any]) -> bool:
+    waiting = [getattr(each, "grad_fn", None) for each in ([outputs] if isinstance(outputs, Tensor) else outputs)]
+    seen = set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [following for following, _ in node.next_functions]
+    custom = (node for node in seen if isinstance(node, torch.autograd.function.BackwardCFunction))
+    return any(not type(node).__module__.startswith("decomp.") for node in custom)
+
+
 class RecordLentTensors(TorchFunctionMode):
     """Hands to a lent tensor's traced stand-in the calls that would read or replace its memory unseen."""
 
     def __init__(self, recorder: Recorder, lent_ids: Container[int]) -> None:
         super().__init__()
         self._recorder, self._lent_ids = recorder, lent_ids
+        #: Whether the code hooked a gradient, or differentiated through a function with a backward of its own.
+        self.saw_a_custom_gradient = False
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        self.saw_a_custom_gradient |= function is Tensor.register_hook
         if function in _DIFFERENTIATING:
+            self.saw_a_custom_gradient |= _has_custom_backward(args[0])
             with self:  # hooks and recomputed layers are the user's code too
                 return redispatch_function(function, types, args, kwargs)
         if function in _FROM_NUMBERS:

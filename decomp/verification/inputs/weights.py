@@ -91,7 +91,7 @@ class Perturber:
 
         outputs = self._interpreter.run(list(case.inputs_of(self._graph).values()), case.sizes, observe)
         sources = {value for value in found if value.node is not None and found.isdisjoint(value.node.operands)}
-        return sum(np.count_nonzero(~np.isfinite(output)) for output in outputs), sources
+        return sum(int(np.count_nonzero(~np.isfinite(output))) for output in outputs), sources
 
 
 def truncated_floats(lowered: Graph) -> set[Value]:
