@@ -31,10 +31,16 @@ class FormatError(DecompError):
     """Text or a file that cannot be read."""
 
 
-def did_you_mean(word: str, known: Iterable[str], *, or_list: bool = False, similarity: float = 0.6) -> str:
+def nearest(word: str, known: Iterable[str], similarity: float = 0.6) -> str | None:
+    """The one of `known` that `word` may be a slip for."""
+    by_lowercase = {name.lower(): name for name in known}
+    found = difflib.get_close_matches(word[:200].lower(), by_lowercase, n=1, cutoff=similarity)
+    return by_lowercase[found[0]] if found else None
+
+
+def did_you_mean(word: str, known: Iterable[str], *, or_list: bool = False) -> str:
     """A sentence, with a space before it, that offers the nearest of `known`. If none is near: all, or nothing."""
     names = list(known)
-    by_lowercase = {name.lower(): name for name in names}
-    if nearest := difflib.get_close_matches(word[:200].lower(), by_lowercase, n=1, cutoff=similarity):
-        return f" Did you mean {by_lowercase[nearest[0]]}?"
+    if (meant := nearest(word, names)) is not None:
+        return f" Did you mean {meant}?"
     return f" There are: {', '.join(names[:_MOST_LISTED])}." if or_list else ""

@@ -16,7 +16,7 @@ from primitives.checks import check, require
 from primitives.ir.node import Origin
 from primitives.ir.types import Array
 from shape_infer import FormatError, UnsupportedOpError, eq
-from shape_infer.errors import did_you_mean
+from shape_infer.errors import nearest
 
 #: Attributes that say where or how a kernel runs, or only repeat the dtype of its result.
 _IMMATERIAL = frozenset({
@@ -123,7 +123,8 @@ class _Walk:
 
 @lru_cache(maxsize=256)
 def _suggestion(name: str) -> str:
-    return did_you_mean(name, [*paddle_op.entries, *paddle_op.gradients], similarity=0.82)
+    meant = nearest(name, [*paddle_op.entries, *paddle_op.gradients], similarity=0.82)
+    return f" The nearest name that has one is {meant}." if meant else ""
 
 
 def _stated(entry: Entry, types: list[Any]) -> dict[str, Any]:
