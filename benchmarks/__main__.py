@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 import torch
 
-from benchmarks import calls, ceilings, decomposition, kernels, steps
+from benchmarks import calls, capture, ceilings, decomposition, kernels, steps
 from benchmarks.cases import CASES, FOUNDING
 from benchmarks.chart import draw
 from benchmarks.models import STEPS
@@ -15,7 +15,7 @@ from benchmarks.report import print_cells, print_heading, print_summary, timing_
 from benchmarks.timing import EAGER, INDUCTOR, OURS, XLA, Row
 from decomp.runtime.machine import usable_cores
 
-PARTS = ("kernels", "steps", "decomposition", "call")
+PARTS = ("kernels", "steps", "decomposition", "capture", "call")
 
 
 @click.command()
@@ -33,6 +33,8 @@ def main(parts: tuple[str, ...], only: tuple[str, ...], chart: Path | None) -> N
         rows += run_steps(only)
     if "decomposition" in parts:
         run_decomposition()
+    if "capture" in parts:
+        run_capture()
     if "call" in parts:
         run_call()
     if chart and rows:
@@ -79,6 +81,12 @@ def run_decomposition() -> None:
     print_heading("Large graphs", ["Nodes", *growths[0].seconds, "Peak memory"])
     for nodes, seconds, peak in growths:
         print_cells([f"{nodes:,}", *(f"{each:.2f} s" for each in seconds.values()), f"{peak / 1e6:.0f} MB"])
+
+
+def run_capture() -> None:
+    weights, peak = capture.measure()
+    sizes = f"by {peak / 1e6:.0f} MB: {peak / weights:.1f} times its {weights / 1e6:.0f} MB of weights"
+    print(f"\n## Capture\n\nCapturing a training step of {capture.MODEL} raises the peak memory {sizes}.")
 
 
 def run_call() -> None:

@@ -7,6 +7,8 @@ the model, at which step its answer first changes.
 
 from __future__ import annotations
 
+import bisect
+import itertools
 import math
 import operator
 import sys
@@ -21,8 +23,9 @@ from torch import Tensor
 #: From a count of further steps to a value.
 Course = Callable[[int], Any]
 
-#: Each of this many next steps is tried, and beyond them only those near a number that the code mentions.
+#: Each of this many next steps is tried. Beyond them, only some are, and those near a number that the code mentions.
 _NEAR_STEPS = 2000
+_DISTANT_STEPS = [round(_NEAR_STEPS * 1.1**power) for power in range(100)]
 _MOST_QUESTIONS = 64
 
 
@@ -78,17 +81,23 @@ class Questions:
     def turning_points(self, trends: Iterable[Trend]) -> set[int]:
         """For each question, the first later step that answers it otherwise."""
         steps = set(range(self.step + 1, self.step + _NEAR_STEPS))
+        steps.update(_DISTANT_STEPS)
         for trend in trends:
             for number in self.numbers:
                 with suppress(ArithmeticError, ValueError):
                     steps.update(range(trend.steps_to(number) - 3, trend.steps_to(number) + 4))
         later = sorted(step for step in steps if step > self.step)
-        found = set()
-        for answer in self.answers[:_MOST_QUESTIONS]:
-            with suppress(ArithmeticError, StopIteration):
-                now = answer(self.step)
-                found.add(next(step for step in later if answer(step) != now))
-        return found
+        points = (_first_change(answer, [self.step, *later]) for answer in self.answers[:_MOST_QUESTIONS])
+        return {step for step in points if step is not None}
+
+
+def _first_change(answer: Course, steps: list[int]) -> int | None:
+    with suppress(ArithmeticError):
+        now = answer(steps[0])
+        for before, step in itertools.pairwise(steps):
+            if answer(step) != now:
+                return bisect.bisect_left(range(step), True, before, key=lambda each: answer(each) != now)
+    return None
 
 
 class _Watched:

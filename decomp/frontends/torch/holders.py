@@ -18,6 +18,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from decomp.foreign.torch_internals import gradient_hooks
 from decomp.frontends.torch.origins import calling_line
 from shape_infer import UnsupportedOpError
 
@@ -80,8 +81,12 @@ class Slot(NamedTuple):
     @property
     def name(self) -> str:
         is_one_of_many = self.holder.kind is Kind.SEQUENCE and len(self.holder.saved) != 1
-        is_new_item = self.holder.kind is not Kind.ATTRIBUTES and self.key not in self.holder.saved
-        return self.holder.name if is_one_of_many or is_new_item else self.holder.name_of(self.key)
+        return self.holder.name if is_one_of_many or self._is_new_item else self.holder.name_of(self.key)
+
+    @property
+    def _is_new_item(self) -> bool:
+        """Another run may add it under another key, as it does a hook."""
+        return self.holder.kind is not Kind.ATTRIBUTES and self.key not in self.holder.saved
 
     def get(self) -> Any:
         return self.holder.read().get(self.key, ABSENT)
@@ -91,9 +96,14 @@ class Slot(NamedTuple):
         self.holder.write({key: entry for key, entry in entries.items() if entry is not ABSENT})
 
     def has_changed(self) -> bool:
+        if self._is_new_item:
+            return not self.holder.is_as_saved()
         return not _is_same(self.holder.saved.get(self.key, ABSENT), self.get())
 
     def undo(self) -> None:
+        if self._is_new_item:
+            self.holder.restore()
+            return
         saved = self.holder.saved.get(self.key, ABSENT)
         self.set(BorrowedIterator(saved, self.name) if isinstance(self.get(), BorrowedIterator) else saved)
 
@@ -245,6 +255,11 @@ def of_elements(name: str, tensor: Tensor) -> Holder:
 
 def of_requires_grad(name: str, tensor: Tensor) -> Holder:
     return _whole(f"{name}.requires_grad", Kind.OTHER, tensor, lambda: tensor.requires_grad, tensor.requires_grad_)
+
+
+def of_hooks(name: str, tensor: Tensor) -> Holder:
+    """Which kinds of hook it has. A tensor that is lent gets those back when it is returned."""
+    return _whole(name, Kind.OTHER, tensor, lambda: gradient_hooks(tensor).count(None), lambda _: None)
 
 
 def of_cache(name: str, function: Any) -> Holder:

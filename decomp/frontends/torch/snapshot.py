@@ -138,9 +138,10 @@ class Snapshot:
             self._visit_container(name, item, depth)
         elif issubclass(kind, Tensor):
             self.tensors[id(item)] = name, item
-            self._follow(f"the hooks of {name}", gradient_hooks(item), depth)
+            for hooks in gradient_hooks(item):
+                self._follow(f"the hooks of {name}", hooks, depth)
             if isinstance(item, nn.Parameter):
-                self.holders.append(holders.of_requires_grad(name, item))
+                self.holders += holders.of_requires_grad(name, item), holders.of_hooks(f"the hooks of {name}", item)
         elif issubclass(kind, np.ndarray):
             if item.flags.writeable and not item.dtype.hasobject and 0 < item.size <= _MOST_SAVED:
                 self.holders.append(holders.of_array(name, item))
