@@ -36,7 +36,7 @@ class Stored:
 
     @property
     def current(self) -> Any:
-        return self.table.get(self.key)
+        return self.table[self.key] if self.key in self.table else None  # noqa: SIM401  (TorchScript's has no `get`)
 
 
 def stored_in(module: nn.Module) -> list[Stored]:
@@ -99,7 +99,7 @@ class Call:
             torch.inference_mode(False),
             torch.random.fork_rng(devices=[]),
             snapshot.restored_afterwards(),
-            lent(tensors.values(), is_copied),
+            lent(tensors.values(), is_copied, snapshot.modules),
         ):
             for tensor, grad in grads:
                 tensor.grad = grad
@@ -117,7 +117,7 @@ class Call:
             return self._step(inputs)
         for name, original in self.originals.items():
             recorder.adopted[id(original)] = original, inputs[name]  # type: ignore[assignment]
-        with RecordLentTensors(recorder, self._lent_ids) as calls:
+        with RecordLentTensors(recorder, self._lent_ids).active() as calls:
             results = self._step(inputs)
         is_hooked = any(any(gradient_hooks(original)) for original in self.originals.values())
         self.has_custom_gradient = is_hooked or calls.saw_a_custom_gradient
@@ -134,6 +134,7 @@ class Call:
                 original.detach_()
             original.grad = None
             original.data = inputs[name]
+            torch.autograd.graph.increment_version(original)  # as an optimizer does, for a cache that watches it
 
     def _step(self, inputs: dict[str, Tensor]) -> dict[str, Any]:
         args, kwargs = self.arguments.holding(iter(inputs.values()))
@@ -143,7 +144,7 @@ class Call:
             return name_results(result)
         loss = loss_in(result)
         if loss.requires_grad:
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
         trained = {name: inputs[name] for name in self._trained_arguments}
         parameters = [each for each in self.stored if each.is_parameter and each.current is not None]
         trained |= {each.name: each.current for each in parameters if each.requires_grad or _has_grad(each.current)}

@@ -60,12 +60,12 @@ def capture(fn: Callable[..., Any], args: Any, dynamic: Any, backward: bool, kwa
 class _CheckedTrace:
     def __init__(self, call: Call) -> None:
         self._call, self._snapshot = call, call.snapshot()
-        self._runs = PlainRuns(call, self._snapshot)
         self._findings_of: WeakKeyDictionary[Builder, Findings] = WeakKeyDictionary()
         isolated = partial(call.isolated, self._snapshot, is_traced=True)
         self._program = Program(call.inputs, self._traced_run, call.module, isolated=isolated, definition=call.fn)
         self.trace = trace_program(self._program)
         self._findings = self._findings_of[self.trace.builder]
+        self._runs = PlainRuns(call, self._snapshot, self._findings.updated)
         self._example = resized(self._program, self.trace.guards.example).inputs
 
     def _traced_run(self, tensors: list[Tensor], recorder: Recorder | None) -> Mapping[str, Any]:

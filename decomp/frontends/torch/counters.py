@@ -105,7 +105,7 @@ class _Watched:
     questions: Questions
 
     def __bool__(self) -> bool:
-        return bool(self != 0)
+        return bool(operator.ne(self, 0))
 
     def __hash__(self) -> int:
         """It is looked up in a set or a dict, which may also be a literal in the caller."""

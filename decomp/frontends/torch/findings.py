@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ from torch import Tensor, nn
 from decomp.foreign.torch_internals import is_persistent
 from decomp.frontends.torch.call import Call, Stored, stored_in
 from decomp.frontends.torch.digests import Digest, digest
+from decomp.frontends.torch.lending import can_be_lent
+from decomp.frontends.torch.origins import definition_of
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.snapshot import Snapshot
 from decomp.frontends.torch.tensor import TracedTensor
@@ -25,6 +28,14 @@ _RETYPED = (
     "Call the module once before capturing it, or keep the shape fixed."
 )
 _CREATED = "The call registers {}, which the graph does not store. Call the module once before capturing it."
+_UNTIED = (
+    "The call changes {}, which shares its memory with another parameter or buffer, but the graph does not keep them "
+    "tied that way. Register one tensor, and update it in place."
+)
+_ACCUMULATOR = (
+    "The code holds {}, the autograd node of a parameter, and the graph does not run such a node's hooks. "
+    "Use the parameter's register_hook or register_post_accumulate_grad_hook."
+)
 _FOREIGN_UPDATE = (
     "The call updates {}, which the captured module does not register, so the graph drops the update. "
     "Capture a module that has it among its submodules, with backward=True."
@@ -71,14 +82,24 @@ class Findings:
             name: digest(recorder.adopted[id(result)][1] if id(result) in recorder.adopted else result)
             for name, result in results.items()
         }
+        self._stored_by_memory: dict[int, list[Tensor]] = {}
+        for tensor in call.originals.values():
+            self._stored_by_memory.setdefault(tensor.untyped_storage().data_ptr(), []).append(tensor)
         for stored in call.stored:
             self._review_stored(call, stored, recorder)
         for name in _created(call) if call.backward else ():
             self._add(_CREATED, name, None)
+        for name in snapshot.accumulators if call.backward else ():
+            self._add(_ACCUMULATOR, name, definition_of(call.fn))
         self._review_constants(call, snapshot, recorder)
 
     def _add(self, message: str, name: str, line: str | None) -> None:
         self.concerns.setdefault(message, Concern(line)).names.append(name)
+
+    def _overlapping(self, tensor: Tensor) -> set[int]:
+        """The ids of the other parameters and buffers whose span of memory meets that of `tensor`."""
+        neighbours = self._stored_by_memory.get(tensor.untyped_storage().data_ptr(), [])
+        return {id(other) for other in neighbours if other is not tensor and _overlap(tensor, other)}
 
     def _review_stored(self, call: Call, stored: Stored, recorder: Recorder) -> None:
         original, current = call.originals[stored.name], stored.current
@@ -91,23 +112,30 @@ class Findings:
             self._add(_DROPPED, stored.name, line or None)
         elif current is None or _type_of(current) != _type_of(given):
             self._add(_RETYPED, stored.name, line or None)
+        elif line and self._overlapping(original):
+            self._add(_UNTIED, stored.name, line)
+        elif current is not original and any(
+            x is original for x in chain(call.module.parameters(), call.module.buffers())
+        ):
+            self._add(_UNTIED, stored.name, None)
 
     def _review_constants(self, call: Call, snapshot: Snapshot, recorder: Recorder) -> None:
         stored = {id(tensor): tensor for tensor in call.originals.values()}
-        changing = [call.originals[each.name] for each in call.stored if _changes(each, self.updated, call.backward)]
-        memories = {_memory(tensor) for tensor in changing}
+        changing = {
+            id(call.originals[each.name]) for each in call.stored if _changes(each, self.updated, call.backward)
+        }
         registered = {id(buffer) for module in snapshot.modules for buffer in module.buffers(recurse=False)}
         records = [each for each in call.arguments.others().values() if not callable(each)]
         in_arguments = {id(field) for each in records for field in getattr(each, "__dict__", {}).values()}
         for key, (tensor, stand_in) in recorder.adopted.items():
-            if key in stored or isinstance(tensor, TracedTensor):
+            if key in stored or not can_be_lent(tensor):
                 continue
             name, line = snapshot.tensors.get(key, ("a tensor",))[0], recorder.adopted_at[key]
             if stand_in.written_at and key in snapshot.tensors:
                 self.written.append((name, tensor))
             if stand_in.written_at and (key in registered or isinstance(tensor, nn.Parameter)):
                 self._add(_FOREIGN_UPDATE, name, stand_in.written_at)
-            if tensor.numel() and _memory(tensor) in memories:
+            if changing & self._overlapping(tensor):
                 self._add(_ALIAS, name, line)
             elif call.backward and tensor.requires_grad and _was_differentiated_for(tensor, recorder):
                 self._add(_HIDDEN_WEIGHT, name, line)
@@ -123,8 +151,16 @@ def _type_of(tensor: Tensor) -> tuple[Any, ...]:
     return tensor.dtype, tensor.sizes if isinstance(tensor, TracedTensor) else tuple(tensor.shape)
 
 
-def _memory(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
+def _is_registered(tensor: Tensor, module: nn.Module) -> bool:
+    return any(each is tensor for each in chain(module.parameters(), module.buffers()))
+
+
+def _overlap(a: Tensor, b: Tensor) -> bool:
+    return bool(a.numel() and b.numel()) and a.data_ptr() <= _last_address(b) and b.data_ptr() <= _last_address(a)
+
+
+def _last_address(x: Tensor) -> int:
+    return x.data_ptr() + x.element_size() * sum((size - 1) * stride for size, stride in zip(x.shape, x.stride()))
 
 
 def _was_differentiated_for(tensor: Tensor, recorder: Recorder) -> bool:

@@ -27,7 +27,7 @@ Entries = dict[Any, Any]
 WHOLE = ""
 ABSENT = object()
 #: The iterators whose copy shares nothing with them that `next` changes.
-_COPYABLE = (itertools.count, itertools.repeat, *(type(iter(each)) for each in ([], (), range(0))))
+_COPYABLE: tuple[type, ...] = (itertools.count, itertools.repeat, type(iter([])), type(iter(())), type(iter(range(0))))
 
 
 class Kind(Enum):
@@ -120,6 +120,7 @@ class BorrowedIterator:
     def __init__(self, original: Iterator[Any], name: str) -> None:
         self.original, self._name = original, name
         self.advanced: Iterator[Any] | None = None
+        self.last: Any = None
 
     def __iter__(self) -> Iterator[Any]:
         return self
@@ -135,7 +136,8 @@ class BorrowedIterator:
             )
             error.where = calling_line()
             raise error
-        return next(self.advanced)
+        self.last = next(self.advanced)
+        return self.last
 
     def send(self, value: Any) -> Any:
         return next(self)
@@ -155,7 +157,8 @@ def of_dict(name: str, entries: Entries, kind: Kind = Kind.MAPPING) -> Holder:
 
 def of_sequence(name: str, items: Any) -> Holder:
     def write(new: Entries) -> None:
-        items.clear()
+        while items:  # an `array` has no `clear`
+            items.pop()
         items.extend(new.values())
 
     return Holder(name, Kind.SEQUENCE, items, lambda: dict(enumerate(items)), write)
@@ -233,6 +236,10 @@ def of_generator(name: str, owner: Any, get_state: Callable[[], Any], set_state:
 
 
 def of_array(name: str, array: NDArray[Any]) -> Holder:
+    """An array with one element is read as a number, since it may be a counter."""
+    if array.size == 1 and array.dtype.kind in "iuf":
+        return _whole(name, Kind.OTHER, array, array.item, array.fill)
+
     def put(elements: bytes) -> None:
         array[...] = np.frombuffer(elements, array.dtype).reshape(array.shape)
 
@@ -240,7 +247,7 @@ def of_array(name: str, array: NDArray[Any]) -> Holder:
 
 
 def of_elements(name: str, tensor: Tensor) -> Holder:
-    """A tensor with one element is read as a number, since it may be a counter."""
+    """As `of_array`, for a tensor."""
     if tensor.numel() == 1:
         return _whole(name, Kind.OTHER, tensor, tensor.item, lambda number: tensor.data.fill_(number))
 

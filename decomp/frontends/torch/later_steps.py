@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import cycle, islice
+from itertools import cycle, islice, repeat
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ import torch
 from decomp.frontends.torch.counters import Questions, Trend, trend_of
 from decomp.frontends.torch.digests import Digests, first_difference
 from decomp.frontends.torch.findings import listed
-from decomp.frontends.torch.holders import Holder, Kind, Slot
+from decomp.frontends.torch.holders import BorrowedIterator, Holder, Kind, Slot
 from decomp.frontends.torch.plain_runs import PlainRuns
 from decomp.frontends.torch.tracing import Input
 
@@ -75,7 +75,7 @@ class LaterSteps:
 
     def _plan(self) -> Iterator[_Step]:
         """Up to its first step this runs sessions of its own. After that it looks at the state that the steps leave."""
-        other = _varied(self._example)
+        other = [each._replace(example=self._varied(each)) for each in self._example]
         if (expected := self._first_step(other)) is None:
             other, expected = list(self._example), self._runs.first_step(self._example)
         larger = self._larger and _Step(self._larger, self._first_step(self._larger))
@@ -98,6 +98,17 @@ class LaterSteps:
         if growing := _holders([slot for slot in history[-1] if slot not in history[-2]], Kind.SEQUENCE):
             yield step(partial(_lengthen, growing))
 
+    def _varied(self, source: Input) -> torch.Tensor:
+        """Another value for an input that changes from step to step, so that one kept from the first step shows."""
+        x, generator = source.example, torch.Generator().manual_seed(0)
+        if not source.stored:
+            shifted = x.flatten().roll(1).view(x.shape)
+            return torch.empty_like(x).copy_(0.75 * x + 0.125 * shifted if x.is_floating_point() else shifted)
+        is_trained = self._runs.call.backward and not source.frozen
+        if x.is_floating_point() and (is_trained or source.name in self._runs.updated):
+            return torch.empty_like(x).uniform_(0, 0.02, generator=generator).add_(x)
+        return x
+
     def _first_step(self, inputs: Sequence[Input]) -> Digests | None:
         """None if inputs that we made up do not suit the module."""
         results = self._runs.first_step(inputs)
@@ -110,7 +121,8 @@ class LaterSteps:
     def _values(self) -> dict[Slot, Any]:
         changes = self._changes()
         entries = {holder: holder.read() for holder in {slot.holder for slot in changes}}
-        return {slot: entries[slot.holder].get(slot.key) for slot in changes}
+        values = {slot: entries[slot.holder].get(slot.key) for slot in changes}
+        return {slot: value.last if isinstance(value, BorrowedIterator) else value for slot, value in values.items()}
 
     def _jumps(self, trends: dict[Slot, Trend]) -> Iterator[Callable[[], None]]:
         tables = (each.saved for each in self._runs.snapshot.holders if each.kind in (Kind.MAPPING, Kind.SET))
@@ -178,21 +190,6 @@ class LaterSteps:
         return f"{line}: {(_RANDOM if is_random else _STATE).format(names)}"
 
 
-def _varied(inputs: Sequence[Input]) -> list[Input]:
-    """Another batch and other weights, so that a value which is kept from the example's step shows."""
-    generator = torch.Generator().manual_seed(0)
-
-    def varied(each: Input) -> torch.Tensor:
-        x = each.example
-        if each.stored:
-            is_trained = x.is_floating_point() and not each.frozen
-            return torch.randn(x.shape, generator=generator, dtype=x.dtype).mul_(0.02).add_(x) if is_trained else x
-        shifted = x.flatten().roll(1).view(x.shape)
-        return 0.75 * x + 0.125 * shifted if x.is_floating_point() else shifted
-
-    return [each._replace(example=torch.empty_like(each.example).copy_(varied(each))) for each in inputs]
-
-
 def _holders(slots: Any, kind: Kind) -> list[Holder]:
     return list(dict.fromkeys(slot.holder for slot in slots if slot.holder.kind is kind))
 
@@ -200,7 +197,11 @@ def _holders(slots: Any, kind: Kind) -> list[Holder]:
 def _jump(trends: dict[Slot, Trend], questions: Questions) -> None:
     for slot, trend in trends.items():
         with suppress(OverflowError):
-            slot.set(questions.watched(trend.after))
+            number = questions.watched(trend.after)
+            if isinstance(iterator := slot.get(), BorrowedIterator):
+                iterator.advanced = repeat(number)
+            else:
+                slot.set(number)
 
 
 def _lengthen(sequences: list[Holder]) -> None:

@@ -6,14 +6,21 @@ what lies under it is swapped: writes, gradients and version counts go to a temp
 
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode, redispatch_function
 
-from decomp.foreign.torch_internals import contents_replaced, modes_disabled, tree_map_only
-from decomp.frontends.torch.recorder import Recorder
+from decomp.foreign.torch_internals import (
+    DispatchMode,
+    buffer_table,
+    contents_replaced,
+    modes_disabled,
+    parameter_table,
+    tree_map_only,
+)
+from decomp.frontends.torch.recorder import Recorder, written_tensors
 from primitives.ir.node import Origin
 
 #: PyTorch implements these without an op that the recorder would see.
@@ -37,9 +44,21 @@ def can_be_lent(tensor: Tensor) -> bool:
 
 
 @contextmanager
-def lent(tensors: Iterable[Tensor], is_copied: Callable[[Tensor], bool]) -> Iterator[None]:
+def lent(
+    tensors: Iterable[Tensor], is_copied: Callable[[Tensor], bool], modules: Iterable[nn.Module]
+) -> Iterator[None]:
     """A tensor that is not copied still shares its memory with the user's, so it must not be written to."""
+    scripted = [module for module in modules if isinstance(module, torch.jit.ScriptModule)]
+    tables = [table_of(module) for module in scripted for table_of in (parameter_table, buffer_table)]
+    entries = [(table, name, tensor) for table in tables for name, tensor in table.items()]
+
+    def assign_again() -> None:
+        """TorchScript holds what lies under a tensor, and not the Python object."""
+        for table, name, tensor in entries:
+            table[name] = tensor
+
     with ExitStack() as undo:
+        undo.callback(assign_again)
         torch.clear_autocast_cache()  # it refers to parameters in a way that forbids a swap
         for tensor in filter(can_be_lent, tensors):
             contents = tensor.data.cpu()
@@ -47,6 +66,7 @@ def lent(tensors: Iterable[Tensor], is_copied: Callable[[Tensor], bool]) -> Iter
                 contents = contents.clone()
             undo.enter_context(contents_replaced(tensor, contents.requires_grad_(tensor.requires_grad)))
         undo.callback(torch.clear_autocast_cache)
+        assign_again()
         yield
 
 
@@ -61,6 +81,28 @@ def _has_custom_backward(outputs: Tensor | Iterable[Any]) -> bool:
     return any(not type(node).__module__.startswith("decomp.") for node in custom)
 
 
+@contextmanager
+def writes_undone(tensors: Iterable[Tensor]) -> Iterator[None]:
+    """For tensors that are not expected to be written, and are too large to copy just in case."""
+    with ExitStack() as undo, _BackUpBeforeWrites(tensors, undo):
+        yield
+
+
+class _BackUpBeforeWrites(DispatchMode):
+    def __init__(self, tensors: Iterable[Tensor], undo: ExitStack) -> None:
+        super().__init__()
+        self._intact = {tensor.untyped_storage().data_ptr(): tensor.untyped_storage() for tensor in tensors}
+        self._undo = undo
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        for target in written_tensors(op, args, kwargs or {}):
+            address = target.untyped_storage().data_ptr() if can_be_lent(target) else None
+            if address in self._intact:
+                memory = self._intact.pop(address)
+                self._undo.callback(memory.copy_, memory.clone())
+        return op(*args, **(kwargs or {}))
+
+
 class RecordLentTensors(TorchFunctionMode):
     """Hands to a lent tensor's traced stand-in the calls that would read or replace its memory unseen."""
 
@@ -69,6 +111,21 @@ class RecordLentTensors(TorchFunctionMode):
         self._recorder, self._lent_ids = recorder, lent_ids
         #: Whether the code hooked a gradient, or differentiated through a function with a backward of its own.
         self.saw_a_custom_gradient = False
+
+    @contextmanager
+    def active(self) -> Iterator[Self]:
+        """No mode sees `nn.Parameter(x)`, which cannot wrap an ordinary tensor while ops give traced ones."""
+        make: Any = nn.Parameter.__new__
+
+        def make_traced(kind: Any, data: Any = None, requires_grad: bool = True) -> Any:
+            return make(kind, self._traced(data), requires_grad)
+
+        nn.Parameter.__new__ = staticmethod(make_traced)  # type: ignore[assignment]
+        try:
+            with self:
+                yield self
+        finally:
+            nn.Parameter.__new__ = staticmethod(make)  # type: ignore[method-assign]
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

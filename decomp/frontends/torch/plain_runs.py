@@ -1,9 +1,9 @@
-"""Running the user's code during a capture as the user would: in eager, with no mode and no traced tensor."""
+"""Running the user's code during a capture as the user would: in eager, with no traced tensor or size."""
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
@@ -13,18 +13,23 @@ import torch
 from decomp.foreign.torch_internals import onednn_disabled
 from decomp.frontends.torch.call import Call
 from decomp.frontends.torch.digests import Digests, digest
+from decomp.frontends.torch.lending import writes_undone
 from decomp.frontends.torch.origins import definition_of, is_model_code, line_of
 from decomp.frontends.torch.snapshot import Snapshot
 from decomp.frontends.torch.tracing import Input
 
 #: Every run of a capture starts PyTorch's generator from this, so that their dropout masks agree.
 SEED = 0x5EED_DEC0
+#: A larger parameter is read where it lies, unless the trace saw it written.
+_LARGEST_COPIED = 1 << 18
 
 
 @dataclass(frozen=True)
 class PlainRuns:
     call: Call
     snapshot: Snapshot
+    #: The parameters and buffers that the trace saw written.
+    updated: Container[str]
 
     @contextmanager
     def session(self) -> Iterator[None]:
@@ -40,8 +45,17 @@ class PlainRuns:
         return self.unseeded_step(inputs)
 
     def unseeded_step(self, inputs: Sequence[Input]) -> Digests:
-        tensors = [each.example.clone().requires_grad_(each.requires_grad) for each in inputs]
-        return {name: digest(result) for name, result in self.call.run(tensors, None).items()}
+        shared = {each.name: each.example for each in inputs if self._is_shared(each)}
+        tensors = [
+            each.example if each.name in shared else each.example.clone().requires_grad_(each.requires_grad)
+            for each in inputs
+        ]
+        with writes_undone(shared.values()) if shared else nullcontext():
+            return {name: digest(result) for name, result in self.call.run(tensors, None).items()}
+
+    def _is_shared(self, source: Input) -> bool:
+        is_large = source.example.numel() > _LARGEST_COPIED
+        return source.is_shared and is_large and source.name not in self.updated and not source.example.is_inference()
 
     def first_step(self, inputs: Sequence[Input]) -> Digests | None:
         """None if the module does not accept these inputs."""

@@ -57,6 +57,15 @@ def map_arguments(function: Callable[[Any], Any], arguments: Any) -> Any:
     return function(arguments)
 
 
+def written_tensors(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """What a call may write to. A norm's schema does not say that it updates its statistics."""
+    targets = [args[position] for position in entries()[op].updates] if op in entries() else []
+    for position, each in enumerate(schema(op).arguments) if schema(op).is_mutable else ():
+        if each.alias_info is not None and each.alias_info.is_write:
+            map_arguments(targets.append, args[position] if position < len(args) else kwargs.get(each.name))
+    return [target for target in targets if isinstance(target, torch.Tensor)]
+
+
 def _example(argument: Any) -> Any:
     if isinstance(argument, TracedTensor):
         return argument.example
@@ -79,15 +88,6 @@ class Step:
         if any(tensor.home.varies for tensor in self.tensors) or torch.Tag.nondeterministic_seeded in self.op.tags:
             return self.op not in _ASSERTIONS
         return any(isinstance(leaf, SYMBOLIC) and not leaf.node.is_constant() for leaf in self.leaves)
-
-    @property
-    def written(self) -> list[TracedTensor]:
-        """What the op may write to. A norm's schema does not say that it updates its statistics."""
-        targets = [self.args[position] for position in entries()[self.op].updates] if self.op in entries() else []
-        for position, each in enumerate(schema(self.op).arguments) if schema(self.op).is_mutable else ():
-            if each.alias_info is not None and each.alias_info.is_write:
-                map_arguments(targets.append, self.kwargs.get(each.name) if each.kwarg_only else self.args[position])
-        return [target for target in targets if isinstance(target, TracedTensor)]
 
     def run_example(self) -> Any:
         args, kwargs = map_arguments(_example, (self.args[: self._given], self.kwargs))
@@ -173,7 +173,7 @@ class Recorder(DispatchMode):
                 return expansion(*args, **(kwargs or {}))
         with self.builder.at(Origin(op_name(op), self.places.current())):
             step = Step(op, *map_arguments(self.adopt, (args, kwargs or {})))
-            for target in step.written:
+            for target in written_tensors(op, step.args, step.kwargs):
                 target.home.unshare()
             if torch.Tag.nondeterministic_seeded in op.tags:
                 self.builder.start_random_op()

@@ -9,6 +9,7 @@ import logging
 import random
 import sys
 import threading
+from array import array
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -54,6 +55,8 @@ class Snapshot:
         ]
         #: Each tensor and its name, by its id.
         self.tensors: dict[int, tuple[str, Tensor]] = {}
+        #: The names of autograd's nodes for leaves. Code holds on to one so that its hooks stay alive.
+        self.accumulators: list[str] = []
         self.modules: list[nn.Module] = []
         #: These are no changes to speak of: the graph draws from its own seed in their place.
         self.torch_generators: list[tuple[torch.Generator, Tensor]] = []
@@ -134,7 +137,7 @@ class Snapshot:
 
     def _visit_contents(self, name: str, item: Any, depth: int) -> None:
         kind = type(item)
-        if issubclass(kind, dict | list | deque | set | tuple | frozenset):
+        if issubclass(kind, dict | list | deque | array | bytearray | set | tuple | frozenset):
             self._visit_container(name, item, depth)
         elif issubclass(kind, Tensor):
             self.tensors[id(item)] = name, item
@@ -147,6 +150,10 @@ class Snapshot:
                 self.holders.append(holders.of_array(name, item))
         elif (generator := _generator_holder(name, item)) is not None:
             self.holders.append(generator)
+        elif issubclass(kind, threading.local):
+            self._keep(holders.of_dict(name, vars(item), Kind.ATTRIBUTES), depth)
+        elif kind.__name__ == "AccumulateGrad":
+            self.accumulators.append(name)
         elif kind is torch.Generator:
             self.torch_generators.append((item, item.get_state()))
         elif kind is _CACHE and not _is_library(sys.modules.get(item.__module__)):
@@ -174,6 +181,9 @@ class Snapshot:
                 self._seen[id(attributes[table])] = attributes[table]
                 if isinstance(attributes[table], dict):
                     self._keep(holders.of_dict(name, attributes[table], Kind.ATTRIBUTES))
+                else:  # TorchScript's
+                    for key, entry in attributes[table].items():
+                        self._follow(f"{name}.{key}", entry, 0)
         elif _is_library_class(kind):
             depth += 1
             if depth > _DEEPEST_IN_LIBRARIES or _is_off_limits(item, attributes):

@@ -16,7 +16,7 @@ from shape_infer.errors import did_you_mean
 
 def flatten_argument(name: str, argument: Any) -> dict[str, Any]:
     """The leaves of one argument, named `x`, `x.0` or `x.key`."""
-    named = {}
+    named: dict[str, Any] = {}
     for keys, leaf in tree_flatten_with_path(argument, is_leaf=_is_size)[0]:
         path = ".".join([name, *(str(*dataclasses.astuple(key)) for key in keys)])  # type: ignore[call-overload]
         named |= flatten_argument(path, dict(leaf)) if _is_batch(leaf) else {path: leaf}
@@ -63,7 +63,7 @@ def entries_of(result: Any) -> Mapping[str, Any]:
 def kept_results(result: Any, names: Sequence[str]) -> dict[str, Any]:
     """The results that `names` ask for: each names an entry, or a part of one, as `hidden_states.0` does."""
     entries = {str(key): entry for key, entry in entries_of(result).items() if entry is not None}
-    kept = {}
+    kept: dict[str, Any] = {}
     for name in names:
         inside = name_results({key: entry for key, entry in entries.items() if _is_within(name, key)})
         chosen = {path: leaf for path, leaf in inside.items() if _is_within(path, name)}

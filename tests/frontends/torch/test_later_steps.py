@@ -45,6 +45,11 @@ def test_without_backward_a_dropped_update_is_a_warning():
     assert graph.output_names == ("out0",)
 
 
+def test_without_backward_weights_may_be_folded_once():
+    graph = decomp.from_torch(build(later.WeightsFoldedOnce), batches()[:1])
+    assert graph.output_names == ("out0",)
+
+
 def test_weights_in_a_closure_are_named_and_get_no_gradient():
     layer = nn.Linear(3, 1)
     with pytest.warns(decomp.CaptureWarning, match=r"test_later_steps.py:\d+: .*layer.weight"):
@@ -108,6 +113,20 @@ def test_the_module_and_the_generators_are_as_they_were_however_capture_ends(err
     assert pickle.loads(pickle.dumps(module)).log == []
     pending.backward()
     assert torch.equal(module.first.weight.grad, 2 * module.first.weight)
+
+
+def test_a_large_weight_that_only_the_plain_run_writes_is_put_back():
+    class Shy(nn.Linear):
+        def forward(self, x):
+            if not torch.compiler.is_compiling():
+                self.weight.data.zero_()
+            return super().forward(x)
+
+    module = Shy(600, 600)
+    before = module.weight.clone()
+    with pytest.warns(decomp.CaptureWarning, match="another out0"):
+        decomp.from_torch(module, [torch.ones(600)])
+    assert torch.equal(module.weight, before)
 
 
 def test_a_written_parameter_comes_after_the_released_outputs():

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import random
 
 import numpy as np
@@ -77,6 +78,29 @@ class CounterInAPlainTensor(Net):
     def forward(self, x):
         self.age += 1  # here
         return super().forward(x) * (1 + (self.age > 500))
+
+
+@alarming("self.clock")
+class CounterInAnIterator(Net):
+    def setup(self):
+        self.clock = itertools.count()
+
+    def forward(self, x):
+        return super().forward(x) * (2 if next(self.clock) % 250 == 249 else 1)  # here
+
+
+@alarming("self.start")
+class BufferCopiedOnce(Net):
+    start = None
+
+    def setup(self):
+        self.register_buffer("level", torch.zeros(()))
+
+    def forward(self, x):
+        if self.start is None:
+            self.start = self.level.clone()  # here
+        self.level += 1
+        return super().forward(x) * (self.level - self.start)
 
 
 @alarming("self.noise")
@@ -246,6 +270,27 @@ class ViewOfAWeightTakenOnce(Net):
 
     def features(self, x):
         return super().features(x) * self.head  # here
+
+
+@alarming("whole, which shares its memory")
+class BufferWrittenUnderAnother(Net):
+    def setup(self):
+        self.register_buffer("whole", torch.zeros(2, WIDTH))
+        self.register_buffer("row", self.whole[1])
+
+    def features(self, x):
+        self.whole += 1  # here
+        return super().features(x + self.row)
+
+
+@alarming("self.node")
+class HookOnTheNodeOfAParameter(Net):
+    def setup(self):
+        self.node = torch.autograd.graph.get_gradient_edge(self.first.weight).node
+        self.node.register_prehook(lambda grads: (2 * grads[0],))
+
+    def forward(self, x):  # here
+        return super().forward(x)
 
 
 @alarming("registers scale")

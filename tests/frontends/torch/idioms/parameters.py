@@ -345,6 +345,36 @@ class LeavesAndDevicesAskedAbout(Net):
         return super().forward(x.to(like.device, like.dtype)) / leaves
 
 
+@right
+class ScriptedLayers(Net):
+    def setup(self):
+        self.scripted = torch.jit.script(nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Tanh()))
+
+    def features(self, x):
+        return super().features(x + self.scripted(self.first.weight).mean(0))
+
+
+@right
+class WeightsAssignedByAHook(Net):
+    """An optimizer in the backward pass."""
+
+    def setup(self):
+        def descend(parameter):
+            parameter.data = parameter.data - 0.05 * parameter.grad
+
+        self.first.weight.register_post_accumulate_grad_hook(descend)
+
+
+@right
+class BufferWrappedAsAParameter(Net):
+    def setup(self):
+        self.register_buffer("level", torch.ones(WIDTH))
+
+    def features(self, x):
+        self.level += 1
+        return super().features(x * nn.Parameter(self.level, requires_grad=False))
+
+
 @right_or_said("hidden|weight")
 class LayerHiddenFromRegistration(Net):
     """A list keeps a layer out of `parameters()`, but someone else may train it."""
