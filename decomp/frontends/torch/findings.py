@@ -29,8 +29,8 @@ _RETYPED = (
 )
 _CREATED = "The call registers {}, which the graph does not store. Call the module once before capturing it."
 _UNTIED = (
-    "The call changes {}, which shares its memory with another parameter or buffer, but the graph does not keep them "
-    "tied that way. Register one tensor, and update it in place."
+    "Training changes {}, which shares its memory with another parameter or buffer, but the graph does not keep them "
+    "tied that way. Register one tensor under both names and update it in place, or clone one of them."
 )
 _ACCUMULATOR = (
     "The code holds {}, the autograd node of a parameter, and the graph does not run such a node's hooks. "
@@ -106,6 +106,8 @@ class Findings:
         line = recorder.adopted[id(original)][1].written_at
         given = next(each.example for each in call.inputs if each.name == stored.name) if line else original
         if current is original and not line:
+            if _changes(stored, self.updated, call.backward) and self._overlapping(original):
+                self._add(_UNTIED, stored.name, definition_of(call.fn))
             return
         self.updated.add(stored.name)
         if not call.backward:
@@ -114,9 +116,7 @@ class Findings:
             self._add(_RETYPED, stored.name, line or None)
         elif line and self._overlapping(original):
             self._add(_UNTIED, stored.name, line)
-        elif current is not original and any(
-            x is original for x in chain(call.module.parameters(), call.module.buffers())
-        ):
+        elif current is not original and _is_registered(original, call.module):
             self._add(_UNTIED, stored.name, None)
 
     def _review_constants(self, call: Call, snapshot: Snapshot, recorder: Recorder) -> None:

@@ -283,6 +283,15 @@ class BufferWrittenUnderAnother(Net):
         return super().features(x + self.row)
 
 
+@alarming("first.weight, second.weight, which shares")
+class WeightsTiedThroughData(Net):
+    def setup(self):
+        self.second.weight.data = self.first.weight.data.T
+
+    def forward(self, x):  # here
+        return super().forward(x)
+
+
 @alarming("self.node")
 class HookOnTheNodeOfAParameter(Net):
     def setup(self):
