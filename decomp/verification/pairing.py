@@ -86,9 +86,12 @@ def pair_weights(graph: Graph, needed: Collection[str], held: Holdings, whose: s
     dropped = [n for n in absent if _kind(n, graph) in kinds_taken and (_is_updated(n, graph) or not strangers)]
     dropped += [name for name in names if name in held.unread]
     overridden = [name for name in names if name in alike and (name in held.defaults or not strangers)]
+    # An exporter may keep one tensor for two weights that happen to be equal, as fresh ones are.
+    merged = [graph.stored[name] for name in graph.stored.keys() - {*tensors, *needed, *dropped}]
+    overridden = [name for name in overridden if not any(_is_same(graph.stored[name], each) for each in merged)]
     if not strangers.isdisjoint(names):  # one name means two things, as where a norm was folded into a convolution
         overridden = []
-    perturbed = [name for name in names if name in {*needed, *overridden, *dropped}]
+    perturbed = [name for name in names if name in needed or name in overridden or name in dropped]
     notes = [f"Nothing in {whose} reads {listed(dropped)}."] if dropped else []
     if kept := [name for name in names if name not in perturbed]:
         notes.append(f"Only the stored values of {listed(kept)} were tried: {whose} cannot be given others.")

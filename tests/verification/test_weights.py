@@ -95,6 +95,12 @@ def test_a_file_that_has_folded_a_weight_into_a_constant_raises_no_alarm(tmp_pat
     assert report.ok and "Only the stored values of weight" in str(report)
 
 
+def test_a_file_that_keeps_one_constant_for_two_equal_weights_raises_no_alarm(tmp_path):
+    graph = traced(lambda x, first, second: x * first + second, first=ONES, second=ONES)
+    merged = traced(lambda x, first: x * first + first, first=ONES)
+    assert verify(graph, as_constants(written(merged, ".onnx", tmp_path))).ok
+
+
 def test_a_graph_whose_weights_have_other_names_or_forms_raises_no_alarm():
     assert verify(affine(), traced(lambda x, scale, offset: x * scale - offset, scale=ONES, offset=ZEROS)).ok
     assert verify(affine(), traced(lambda x, scale, shift: (x + shift) * scale / 2, scale=2 * ONES, shift=ZEROS)).ok
