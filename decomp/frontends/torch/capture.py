@@ -1,7 +1,7 @@
 """`from_torch`: tracing a function or a module, and checking that the trace is all that it does."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -18,15 +18,17 @@ from decomp.frontends.torch.call import Call
 from decomp.frontends.torch.digests import Digests, first_difference
 from decomp.frontends.torch.findings import Findings, listed
 from decomp.frontends.torch.finishing import finish, is_random
-from decomp.frontends.torch.later_steps import LaterSteps
+from decomp.frontends.torch.later_steps import LaterSteps, are_settings
 from decomp.frontends.torch.origins import definition_of
 from decomp.frontends.torch.plain_runs import SEED, PlainRuns
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.tensor import TracedTensor
-from decomp.frontends.torch.tracing import Input, Program, Trace, one_run_at_a_time, resized, trace_program
+from decomp.frontends.torch.tracing import Program, Trace, one_run_at_a_time, resized, trace_program
 from primitives import Graph
 from primitives.ir.builder import Builder
 from shape_infer import DecompError
+
+_SMALL_SIZES = (4, 8, 16, 32, 64)
 
 _UNLIKE_THE_TRACE = (
     "Run without capture, the call gives another {}, so the graph does not compute what it does. It may read a clock, "
@@ -102,12 +104,13 @@ class _CheckedTrace:
                 plain = self._runs.step(self._example)
             generator_state, is_reseeded = torch.get_rng_state(), torch.initial_seed() != SEED
             self._call.put_stored_back()
-            has_changed = bool(self._findings.written or self._snapshot.changes())
+            changes = self._snapshot.changes()
+            is_set_up = not self._findings.written and are_settings(slot.get() for slot in changes)
         has_drawn_alike = torch.equal(generator_state, self._findings.generator_state)
         is_undrawn = torch.equal(generator_state, torch.Generator().manual_seed(SEED).get_state())
         if plain is None:
             return
-        if has_changed and (alarm := LaterSteps(self._runs, self._example, self._larger_example()).alarm()):
+        if (changes or self._findings.written) and (alarm := self._later_steps(is_set_up=is_set_up).alarm()):
             yield alarm
         elif (is_reseeded or is_undrawn) and is_random(self.trace) and self._ignores_the_seed(plain):
             yield f"{self._runs.line_where(lambda: torch.initial_seed() != SEED, self._example)}: {_FIXED_NOISE}"
@@ -138,16 +141,25 @@ class _CheckedTrace:
                 generator.manual_seed(SEED + 1)
             return first_difference(plain, self._runs.unseeded_step(self._example), 0) is None
 
-    def _larger_example(self) -> Sequence[Input] | None:
-        """The example with each size grown as far as the graph allows, which a cache by size has not seen."""
+    def _later_steps(self, *, is_set_up: bool) -> LaterSteps:
+        """Many models set something up in their first call. That is looked into at small sizes, to stay cheap."""
         graph = self.trace.graph()
         sizes = {name: self.trace.guards.example[name] for name in graph.size_names}
-        larger = dict(sizes)
-        for name, size in sizes.items():
-            choices = ({**larger, name: grown} for grown in (size + 1, size + 2, 2 * size))
-            allowed = (each for each in choices if all(need.condition.holds(each) for need in graph.requirements))
-            larger = next(allowed, larger)
-        return resized(self._program, larger).inputs if larger != sizes else None
+        if is_set_up:
+            sizes = _other_sizes(graph, sizes, lambda size: (small for small in _SMALL_SIZES if small < size))
+            return LaterSteps(self._runs, resized(self._program, sizes).inputs, None)
+        larger = _other_sizes(graph, sizes, lambda size: (size + 1, size + 2, 2 * size))
+        return LaterSteps(self._runs, self._example, resized(self._program, larger).inputs if larger != sizes else None)
+
+
+def _other_sizes(graph: Graph, sizes: dict[str, int], choices: Callable[[int], Iterable[int]]) -> dict[str, int]:
+    """Each size in turn becomes the first of its choices that the graph allows, if it allows any."""
+    for name in sizes:
+        candidates = ({**sizes, name: choice} for choice in choices(sizes[name]))
+        sizes = next(
+            (each for each in candidates if all(need.condition.holds(each) for need in graph.requirements)), sizes
+        )
+    return sizes
 
 
 def _nudged(x: Tensor) -> Tensor:

@@ -7,11 +7,12 @@ raises no alarm. Steps that are far off or rare are reached by setting the count
 
 import random
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle, islice, repeat
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -84,8 +85,10 @@ class LaterSteps:
         yield _Step(self._example, None)
         history = [self._values()]
         for _ in range(2):
-            yield step(must_run=True)
+            yield step(must_run=expected is not None)
             history.append(self._values())
+            if all(are_settings(values.values()) for values in history) and history[-1] == history[-2]:
+                return
         if larger and larger.expected:
             yield larger
             yield step()
@@ -188,6 +191,11 @@ class LaterSteps:
         is_random = any(slot.holder.kind is Kind.GENERATOR for slot in culprits[:1])
         names = listed(list(dict.fromkeys(slot.name for slot in culprits))) or "some state"
         return f"{line}: {(_RANDOM if is_random else _STATE).format(names)}"
+
+
+def are_settings(values: Iterable[Any]) -> bool:
+    """Flags, names and hooks, as a first call sets them up. Nothing counts on in them, or depends on a size."""
+    return all(value is None or isinstance(value, bool | str | FunctionType) for value in values)
 
 
 def _holders(slots: Any, kind: Kind) -> list[Holder]:
