@@ -152,7 +152,8 @@ def test_grad_follows_wrt_gives_zeros_where_unused_and_works_on_its_own_result()
 
 
 def test_grad_leaves_out_buffers_and_frozen_parameters(model):
-    forward = decomp.from_torch(model, (torch.randn(4, 3), 2.0))
+    with pytest.warns(decomp.CaptureWarning, match="norm.running_mean"):
+        forward = decomp.from_torch(model, (torch.randn(4, 3), 2.0))
     added = decomp.grad(forward).output_names[len(forward.output_names) :]
     assert added == ("x.grad", "first.weight.grad", "second.bias.grad")
 
