@@ -195,11 +195,9 @@ def as_mapped(samples: torch.Tensor) -> torch.Tensor:
     return torch._C._functorch._add_batch_dim(samples, 0, torch._C._functorch.current_level())
 
 
-@contextmanager
-def old_vmap_replaced(vmap: Callable[..., Any]) -> Iterator[None]:
-    """`is_grads_batched` and `vectorize` use `vmap`, in place of the forerunner of `torch.vmap`."""
-    with _replaced(torch._vmap_internals, "_vmap", vmap), _replaced(torch.autograd.functional, "_vmap", vmap):
-        yield
+def old_vmap_replaced(vmap: Callable[..., Any]) -> AbstractContextManager[None]:
+    """`is_grads_batched` uses `vmap`, in place of the forerunner of `torch.vmap`."""
+    return _replaced(torch._vmap_internals, "_vmap", vmap)
 
 
 # The stack

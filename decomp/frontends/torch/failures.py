@@ -5,6 +5,7 @@ from primitives.ir.node import Origin
 from shape_infer import UnsupportedOpError
 
 _PLACES_SHOWN = 3
+TAKES_STATIC_SIZES = "PyTorch cannot run this call with dynamic sizes. Write it in plainer ops, or leave them static."
 
 
 class Failures:

@@ -6,9 +6,13 @@ require nothing at first. The code runs again with other answers, and only if th
 
 from __future__ import annotations
 
+import io
 import itertools
+import logging
 import re
+import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,6 +27,7 @@ if TYPE_CHECKING:
 #: Numbers that no code is likely to look for.
 _STRANGE_NUMBERS = (1009, 1013, 1019, 1021, 1031, 1033, 1039, 1049)
 _MOST_KEYS_TRIED = 8
+_MOST_ENTRIES_READ = 256
 _TABLES = (Mapping, set, frozenset, tuple, list, nn.ModuleDict, nn.ParameterDict)
 
 
@@ -65,6 +70,18 @@ class Guesses:
         return [Variation(numbers) for numbers in (_STRANGE_NUMBERS, *keys)] if self.texts else []
 
 
+@contextmanager
+def silenced() -> Iterator[None]:
+    """A run with made-up answers should leave nothing in the user's logs."""
+    level = logging.root.manager.disable
+    logging.disable()
+    try:
+        with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(level)
+
+
 def _texts_at_hand(frame: FrameType) -> Iterator[str]:
     """The texts that a function spells out, and those in the tables and modules that it names."""
     names, variables = frame.f_code.co_names, list(frame.f_locals.values())
@@ -77,4 +94,5 @@ def _texts_at_hand(frame: FrameType) -> Iterator[str]:
         if not {"getattr", "hasattr"}.isdisjoint(names):
             named.append(attributes)
     for thing in named:
-        yield from (each for each in (thing if isinstance(thing, _TABLES) else [thing]) if type(each) is str)
+        entries = itertools.islice(thing, _MOST_ENTRIES_READ) if isinstance(thing, _TABLES) else [thing]
+        yield from (each for each in entries if type(each) is str)

@@ -71,7 +71,16 @@ def is_an_operator_in_the_users_code() -> bool:
 
 def running_function() -> str:
     """The name of the innermost function of PyTorch's that a mode of ours has seen called."""
-    modes = (frame for frame in _stack() if frame.f_code.co_name == "__torch_function__")
+    return _first_function_seen(_stack())
+
+
+def failing_function(error: Exception) -> str:
+    """Likewise, in an exception's traceback."""
+    return _first_function_seen(reversed([frame for frame, _ in traceback.walk_tb(error.__traceback__)]))
+
+
+def _first_function_seen(frames: Iterable[FrameType]) -> str:
+    modes = (frame for frame in frames if frame.f_code.co_name == "__torch_function__")
     calls = (frame.f_locals["function"] for frame in modes if frame.f_code.co_filename.startswith(_THIS_PACKAGE))
     return next((function.__name__ for function in calls), "PyTorch")
 

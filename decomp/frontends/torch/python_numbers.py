@@ -6,6 +6,7 @@ import dis
 import functools
 import math
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from types import CodeType, FrameType
 from typing import Any
@@ -14,6 +15,7 @@ import torch
 
 from decomp.foreign.torch_internals import numbers_initialized_by
 from decomp.frontends.torch.origins import is_the_users
+from decomp.frontends.torch.stand_ins import MATH
 from decomp.frontends.torch.symbolic import FloatNode, IntNode
 from shape_infer import Size, Sym
 
@@ -24,7 +26,7 @@ def sizes_act_as_numbers() -> AbstractContextManager[None]:
     def initialize(number: Any, node: Any) -> None:
         number.node = node
         if isinstance(node, IntNode | FloatNode):
-            number.__class__ = _Int if isinstance(node, IntNode) else _Float
+            number.__class__ = DynamicInt if isinstance(node, IntNode) else DynamicFloat
 
     return numbers_initialized_by(initialize)
 
@@ -37,6 +39,10 @@ def _remainder_signs(code: CodeType) -> frozenset[int]:
 def _is_formatting(frame: FrameType) -> bool:
     """A `%` that wants a plain number has text on its left: arithmetic would have asked for a remainder."""
     return is_the_users(frame) and frame.f_lasti in _remainder_signs(frame.f_code)
+
+
+def _on_a_plain_number(function: Callable[[float], float]) -> Callable[[Any], float]:
+    return lambda number: function(float(number))
 
 
 class _Number:
@@ -96,11 +102,15 @@ class _Number:
     def __deepcopy__(self, memo: Any = None) -> _Number:
         return self
 
+    # NumPy's functions call the method of their own name on an object that they do not know.
+    sqrt, log = MATH["sqrt"], MATH["log"]
+    log2, log10, exp, sin, cos = map(_on_a_plain_number, (math.log2, math.log10, math.exp, math.sin, math.cos))
+
     __copy__ = __deepcopy__
     real = property(__copy__)
 
 
-class _Int(_Number, torch.SymInt):
+class DynamicInt(_Number, torch.SymInt):
     numerator, denominator, imag = _Number.real, 1, 0
 
     def __index__(self) -> int:
@@ -120,7 +130,7 @@ class _Int(_Number, torch.SymInt):
         return round(self / unit) * unit
 
 
-class _Float(_Number, torch.SymFloat):
+class DynamicFloat(_Number, torch.SymFloat):
     imag = 0.0
 
 
@@ -130,7 +140,8 @@ def _floor_divide(a: Any, b: Any) -> Any:
     if not (isinstance(a, kinds) and isinstance(b, kinds)):
         return NotImplemented
     if not any(isinstance(each, float | torch.SymFloat) for each in (a, b)):
-        return torch.SymInt.__floordiv__(a, b) if isinstance(a, _Int) else torch.SymInt.__rfloordiv__(b, a)
+        plain: Any = torch.SymInt
+        return plain.__floordiv__(a, b) if isinstance(a, DynamicInt) else plain.__rfloordiv__(b, a)
     quotient = a / b
-    is_exact = isinstance(quotient, _Float) and quotient.node.ratio is not None
+    is_exact = isinstance(quotient, DynamicFloat) and quotient.node.ratio is not None
     return torch.sym_float(math.floor(quotient)) if is_exact else float(a) // float(b)

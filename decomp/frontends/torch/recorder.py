@@ -25,7 +25,7 @@ from decomp.foreign.torch_internals import (
 )
 from decomp.frontends.torch import storage
 from decomp.frontends.torch.assertions import is_checking
-from decomp.frontends.torch.failures import Failures
+from decomp.frontends.torch.failures import TAKES_STATIC_SIZES, Failures
 from decomp.frontends.torch.guards import Guards
 from decomp.frontends.torch.layout import fills_its_memory, memory_order
 from decomp.frontends.torch.origins import Places, calling_line, direct_caller, running_function
@@ -186,8 +186,8 @@ class Recorder(DispatchMode):
         return originals[0] if len(originals) == 1 else tuple(originals)
 
     def _needs_static_sizes(self) -> UnsupportedOpError:
-        problem = "PyTorch cannot run this call with dynamic sizes. Write it in plainer ops, or leave its sizes static."
-        self.failures.add(Origin(running_autograd_node_name() or running_function(), self.places.current()), problem)
+        name = running_autograd_node_name() or running_function()
+        self.failures.add(Origin(name, self.places.current()), TAKES_STATIC_SIZES)
         return self.failures.error()
 
     def _compute(self, step: Step) -> Any:

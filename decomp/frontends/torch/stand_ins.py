@@ -46,7 +46,7 @@ def _stand_in_type(plain: type, its_symbol: type, convert: Callable[..., Any]) -
 
 
 def _plain_type(thing: Any) -> type:
-    return thing.node.pytype if isinstance(thing, _NUMBERS) else type(thing)  # type: ignore[no-any-return]
+    return thing.node.pytype if isinstance(thing, _NUMBERS) else type(thing)
 
 
 def _type_for(namespace: Namespace) -> type:
@@ -85,12 +85,12 @@ class SizeRange:
 
 def _log(number: Any, base: Any = None) -> Any:
     if base is not None:
-        return _MATH["log"](number) / _MATH["log"](base)
+        return MATH["log"](number) / MATH["log"](base)
     node = torch.sym_float(number).node
     return torch.SymFloat(FloatNode(node.guards, "log", (node,), None))
 
 
-_MATH = {
+MATH = {
     "sqrt": _on_sizes(math.sqrt, lambda number: torch.sym_sqrt(torch.sym_float(number))),
     "pow": _on_sizes(math.pow, lambda base, power: torch.sym_float(base) ** power),
     "log": _on_sizes(math.log, _log),
@@ -102,8 +102,8 @@ _STAND_INS: dict[int, Any] = {
     id(range): _stand_in_type(range, SizeRange, SizeRange),
     id(min): _extreme(min, torch.sym_min),
     id(max): _extreme(max, torch.sym_max),
-    id(math): SimpleNamespace(**vars(math) | _MATH),
-    **{id(getattr(math, name)): function for name, function in _MATH.items()},
+    id(math): SimpleNamespace(**vars(math) | MATH),
+    **{id(getattr(math, name)): function for name, function in MATH.items()},
 }
 
 

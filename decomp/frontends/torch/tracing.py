@@ -17,10 +17,11 @@ from torch import Tensor, nn
 from decomp.foreign import torch_internals
 from decomp.foreign.torch_arrays import our_dtype
 from decomp.frontends.torch.equivalence import are_equivalent
+from decomp.frontends.torch.failures import TAKES_STATIC_SIZES
 from decomp.frontends.torch.guards import Guards, negation
-from decomp.frontends.torch.guesses import AS_THE_EXAMPLE, Variation
+from decomp.frontends.torch.guesses import AS_THE_EXAMPLE, Variation, silenced
 from decomp.frontends.torch.layout import fills_its_memory
-from decomp.frontends.torch.origins import Places, definition_of, failing_line, with_line
+from decomp.frontends.torch.origins import Places, definition_of, failing_function, failing_line, with_line
 from decomp.frontends.torch.python_calls import KeepSizesSymbolic
 from decomp.frontends.torch.python_numbers import sizes_act_as_numbers
 from decomp.frontends.torch.randomness import ReplayingBuilder
@@ -53,7 +54,7 @@ from shape_infer import (
 #: At most this many sizes are tried at 1, in every combination.
 _MOST_PROBED = 3
 #: What PyTorch says when its C++ reads a symbolic size as a plain number.
-_NEEDS_STATIC_SIZES = ("symbolic sizes/strides", "to contain only concrete", "::size does not", "::stride does not")
+_NEEDS_STATIC_SIZES = ("symbolic sizes/strides", "to contain only concrete", "Expected IntList but got GenericList")
 #: A run changes PyTorch's global settings and the user's module while it lasts.
 one_run_at_a_time = threading.RLock()
 
@@ -171,7 +172,7 @@ class _Attempt:
                 guards.facts.require(eq(size, guards.at_example(size)), reason)
 
     def _changes(self, trace: Trace, variation: Variation) -> bool:
-        with suppress(DecompError), warnings.catch_warnings(action="ignore"):
+        with suppress(DecompError), silenced():
             other = self._run({}, variation)
             has_more_branches = other.guards.branches.keys() - trace.guards.branches.keys()
             return bool(has_more_branches) or not are_equivalent(trace.graph(), other.graph(), {})
@@ -316,13 +317,13 @@ def _as_our_error(error: Exception, program: Program, places: Places) -> DecompE
     if isinstance(error, DecompError):
         return error
     message = str(error).strip()
+    notes = getattr(error, "__notes__", [])
     ours: DecompError
     if any(symptom in message for symptom in _NEEDS_STATIC_SIZES):
-        ours = UnsupportedOpError(f"PyTorch cannot run this call with dynamic sizes: {message.splitlines()[0]}")
+        ours, notes = UnsupportedOpError(TAKES_STATIC_SIZES), notes or [failing_function(error)]
     else:
         kind = ShapeError if isinstance(error, RuntimeError | IndexError | ValueError) else DecompError
         ours = kind(f"The program raised {type(error).__name__} on the example: {message}")
-    notes = getattr(error, "__notes__", [])
     line = failing_line(error) or (places.last_line if notes else "") or definition_of(program.definition)
     ours.where = with_line(", ".join(notes), line)
     return ours

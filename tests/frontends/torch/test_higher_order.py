@@ -38,6 +38,7 @@ LAYERS = {
     "glu": lambda x, w: F.glu(x @ w),
     "resizing": lambda x, w: F.interpolate(F.max_pool2d(F.pad(x @ w, (1, 1, 1, 1), "reflect"), 2), scale_factor=2),
     "pieces": lambda x, w: torch.cat([(x @ w)[:, :, 1:], x], 2).roll(1, 2).repeat(1, 2, 1, 1).max(1).values,
+    "a write to a view": lambda x, w: (y := x @ w, y[:, :, 1:].mul_(2))[0].index_select(1, torch.tensor([1, 0, 1])),
     "cross entropy": lambda x, w: F.cross_entropy(x @ w, classes(x[:, 0]), WEIGHT[0].abs(), ignore_index=2),
 }
 
@@ -94,6 +95,7 @@ PROGRAMS = {
     "nested jvp": lambda x, w: jvp(lambda x: jvp(lambda x: x * x, (x,), (x.cos(),))[1], (x,), (x.sin(),)),
     "hessian": lambda x, w: hessian(lambda x: (2 * x).sin().sum())(x[:, 0, 0, 0]),
     "a hessian for each sample": lambda x, w: vmap(hessian(lambda point: (w @ point).tanh().sum()))(x[:, 0, 0]),
+    "a part with no tangent": lambda x, w: jvp(lambda y: torch.cat([y, x], 1), (x.sin(),), (x.cos(),)),
     "jacrev": jacrev(network),
     "jacfwd": jacfwd(network),
     "vjp": lambda x, w: vjp(network, x, w)[1](x[:, 0, 0]),
@@ -113,5 +115,5 @@ def test_a_program_of_transforms_matches_eager(fn):
 
 
 def test_a_rule_of_pytorchs_that_takes_static_sizes_is_refused_with_its_op_and_line():
-    with pytest.raises(decomp.UnsupportedOpError, match=r"index_add \(test_higher_order.py:\d+\).*dynamic sizes"):
-        check(lambda x, w: vmap(lambda x: x.index_add(0, classes(x[:, 0, 0]), x))(x))
+    with pytest.raises(decomp.UnsupportedOpError, match=r"Prod.* \(test_higher_order.py:\d+\).*dynamic sizes"):
+        check(partial(hessian_times_vector, lambda x, w: (x @ w).prod(-1)))

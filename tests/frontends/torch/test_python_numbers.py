@@ -37,7 +37,7 @@ SYMBOLIC = {
     "isinstance of a float": lambda n: isinstance(n / 2, float) + 2 * isinstance(n / 2, int | numbers.Integral),
     "type": lambda n: (type(n) is int) + 2 * (type(n / 2) is float) + 4 * is_exactly_int(n),
     "type beside int": lambda n: int(n / 2) + (type(n) is int) + (int is int),
-    "numpy": lambda n: np.prod((n, 2)) + np.isscalar(n),
+    "numpy": lambda n: np.prod((n, 2)) + np.isscalar(n) + np.sqrt(n) + np.log(n / 2),
     "a log": logged,
 }
 
@@ -49,7 +49,7 @@ LIMITED = {
     "a comparison with a float": lambda n: (n > 14.5) + (n * 0.1 < 2.6),
     "a key": lambda n: {20: 1}.get(n, 2),
     "a logarithm": lambda n: math.log2(n),
-    "numpy's root": lambda n: np.sqrt(n),
+    "numpy's logarithm": lambda n: np.log2(n),
     "text that the example finds": lambda n: {"20": 2}.get(str(n), 1),
     "text that another size finds": lambda n: {"at27": 2}.get(f"at{n}", 1),
     "text by %": lambda n: "%d" % n == "27",  # noqa: UP031
@@ -79,6 +79,12 @@ def test_what_holds_for_the_example_alone_is_required_and_its_line_is_named(form
             assert "test_python_numbers.py:" in str(error)
         else:
             assert_close(results, eager(fn, [randn(size)]))
+
+
+def test_a_log_shows_the_examples_sizes_and_no_others(capsys, caplog):
+    decomp.from_torch(lambda x: (print(x.shape), x * logged(x.shape[0]))[1], [randn(3)], N)
+    assert set(capsys.readouterr().out.splitlines()) == {"torch.Size([3])"}
+    assert set(caplog.messages) == {"3 rows, (3,), 1.00"}
 
 
 def test_pytorchs_own_symbols_are_left_as_they_were():

@@ -100,8 +100,9 @@ def prelu_backward(grad: Value, x: Value, weight: Value) -> tuple[Value, Value]:
 def prelu_with_a_whole_gradient(recorder: Recorder, original: Any, x: Tensor, weight: Tensor) -> Any:
     """Autograd sums the weight's gradient after the backward kernel. Our op includes that sum."""
     out = original(x, weight)
-    is_plain = isinstance(x, TracedTensor) and not is_in_func_transform()
-    if out.grad_fn is None or not is_plain or out.dim() != x.dim() or weight.dim() != x.dim():
+    if is_in_func_transform():
+        return out
+    if out.grad_fn is None or not isinstance(x, TracedTensor) or out.dim() != x.dim() or weight.dim() != x.dim():
         return out
     operands: tuple[Any, Any] = x.value, recorder.adopt(weight).value
 

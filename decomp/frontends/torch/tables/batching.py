@@ -55,14 +55,14 @@ def _parted(results: Any, count: Any, rows: Any) -> Any:
 
 @batching_rule_for(
     "gelu_backward", "slice_backward", "select_backward", "cat", "gather", "scatter.src", "scatter.value",
-    "scatter_add", "scatter_reduce.two", "pixel_shuffle", "pixel_unshuffle",
+    "scatter_add", "scatter_reduce.two", "diagonal_backward", "pixel_shuffle", "pixel_unshuffle",
 )  # fmt: skip
 def one_axis_further(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
     """These take any number of axes, so the samples can be one more."""
     given = [each.default_value for each in schema(op).arguments if not each.kwarg_only]
     count, stacked = _stacked(*args, *given[len(args) :])
     for position, argument in enumerate(schema(op).arguments):
-        if argument.name == "dim" and stacked[position] >= 0:
+        if argument.name in ("dim", "dim1", "dim2") and stacked[position] >= 0:
             stacked[position] += 1
         elif argument.name == "input_sizes":
             stacked[position] = [count, *stacked[position]]
@@ -100,6 +100,18 @@ def roll(op: OpOverload, x: Tensor, shifts: Any, axes: Sequence[int] = ()) -> An
         return op(x.flatten(), shifts, [0]).view_as(x)
     _, (samples,) = _stacked(x)
     return as_mapped(op(samples, shifts, [axis % x.dim() + 1 for axis in axes]))
+
+
+@batching_rule_for("index_add")
+def index_add(op: OpOverload, x: Tensor, axis: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Any:
+    places = index.long().reshape(-1, *[1] * (x.dim() - 1 - axis % x.dim()))
+    return x.scatter_add(axis, places.expand_as(source), source * alpha)
+
+
+@batching_rule_for("new_empty_strided")
+def blank(op: OpOverload, like: Tensor, shape: Any, strides: Any, **options: Any) -> Any:
+    """The gradient of a write to a view starts from this."""
+    return like.new_empty(shape, **options)
 
 
 @batching_rule_for("embedding")

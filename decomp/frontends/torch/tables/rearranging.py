@@ -13,7 +13,8 @@ from shape_infer import Shape, Size
 
 @aten("_to_copy", means=p.cast)
 def convert(x: Value, *, result_dtype: DType) -> Value:
-    return promote(x, result_dtype)  # vmap passes numbers too
+    converted: Value = promote(x, result_dtype)  # vmap passes numbers too
+    return converted
 
 
 @aten("copy")

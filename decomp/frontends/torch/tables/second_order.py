@@ -67,7 +67,8 @@ def _convolution_gradients(grad: Tensor, x: Tensor, weight: Tensor, settings: An
     if mask[1]:
         image, factor = (grad, x) if transposed else (x, grad)
         windows = patches(image, weight.shape[2:], stride, padding, dilation)
-        windows = windows[..., *map(slice, factor.shape[2:])].reshape(*windows.shape[:3], *factor.shape[2:])
+        used: list[Any] = [slice(size) for size in factor.shape[2:]]
+        windows = windows[:, :, :, *used].reshape(*windows.shape[:3], *factor.shape[2:])
         by_group = (each.unflatten(1, (groups, -1)) for each in (windows, factor))
         weight_grad = torch.einsum("ngik...,ngo...->goik", *by_group).reshape(weight.shape)
     return x_grad, weight_grad, grad.sum([0, *range(2, grad.dim())]) if mask[2] else None

@@ -67,7 +67,8 @@ def grid_sample(x: Tensor, grid: Tensor, mode: int, padding_mode: int, align_cor
             place = place * extent + torch.where(inside, position, 0).long()
             share = share * torch.where(inside, weight, 0)
         terms.append(x.flatten(2).gather(2, place.expand(-1, x.shape[1], -1)) * share)
-    return sum(terms[1:], terms[0]).reshape(*x.shape[:2], *grid.shape[1:-1])
+    total: Tensor = sum(terms[1:], terms[0])
+    return total.reshape(*x.shape[:2], *grid.shape[1:-1])
 
 
 def _taps(point: Tensor, extent: Any, mode: int, padding_mode: int, align_corners: bool) -> list[tuple[Tensor, Tensor]]:

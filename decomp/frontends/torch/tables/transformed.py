@@ -1,5 +1,6 @@
 """Ops under `torch.func` or forward-mode autograd, where PyTorch's formulas for them take static sizes only."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -121,6 +122,29 @@ def nll_loss(
     if reduction == UNREDUCED:
         return terms
     return terms.sum() / shares.sum() if reduction == MEAN else terms.sum()
+
+
+@substitute_for("cat", "stack")
+def join(recorder: Recorder, original: Any, parts: Sequence[Tensor], *axis: int) -> Any:
+    """PyTorch cannot make up a tangent of dynamic size, so a zero that has all their tangents is added to each part."""
+    if is_in_dual_level() and has_dynamic_sizes(*parts) and all(part.is_floating_point() for part in parts):
+        zero = sum(part[..., None][..., :0].sum() for part in parts)
+        parts = [part + zero for part in parts]
+    return original(parts, *axis)
+
+
+@substitute_for("feature_dropout")
+def drop_channels(recorder: Recorder, original: Any, x: Tensor, p: float, train: bool) -> Any:
+    if not _is_spelled(x) or x.dim() < 2:
+        return original(x, p, train)
+    return x * torch.dropout(x.new_ones(*x.shape[:2], *[1] * (x.dim() - 2)), p, train)
+
+
+@substitute_for("one_hot")
+def one_hot(recorder: Recorder, original: Any, x: Tensor, classes: int = -1) -> Any:
+    if not is_in_func_transform() or classes == -1:
+        return original(x, classes)
+    return (x[..., None] == torch.arange(classes)).long()
 
 
 @substitute_for("glu")
