@@ -21,6 +21,8 @@ from decomp.frontends.torch.storage import RESHAPES, Storage, View
 from decomp.frontends.torch.tensor import TracedTensor
 from shape_infer import Size, Sym, UnsupportedOpError, le
 
+aten = torch.ops.aten
+
 
 @dataclass(eq=False)
 class Doubt:
@@ -101,6 +103,15 @@ def is_in_doubt(x: Tensor) -> bool:
 def _is_row_major(home: Storage, views: Sequence[View]) -> bool:
     moves = (view.call.op.overloadpacket not in RESHAPES if view.call else view.geometry for view in views)
     return home.order is not None and home.order == sorted(home.order) and not any(moves)
+
+
+def forget_unsure_order(result: TracedTensor, operands: Sequence[TracedTensor]) -> None:
+    """An elementwise result has its operands' order in memory, which an axis that is 1 in the example does not show."""
+    if any(isinstance(size, Sym) and extent == 1 for size, extent in zip(result.sizes, result.example.shape)):
+        kinds = {view.call.op.overloadpacket for x in operands for view in x.views if view.call is not None}
+        are_in_order = all(x.home.order is not None and x.home.order == sorted(x.home.order) for x in operands)
+        if not are_in_order or not kinds.isdisjoint((aten.t, aten.transpose, aten.permute)):
+            result.home.order = None
 
 
 def note_doubt(call: str, x: Tensor, result: Tensor, question: Callable[[Guards, Placement], Question]) -> None:

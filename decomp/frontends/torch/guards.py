@@ -269,7 +269,8 @@ class Guards:
         if question.relation == "all":
             return [clause for part in parts for clause in part]
         choices = itertools.product(*parts)
-        return [Condition(tuple(case for clause in choice for case in clause.alternatives)) for choice in choices]
+        cases = (dict.fromkeys(case for clause in choice for case in clause.alternatives) for choice in choices)
+        return [Condition(tuple(each)) for each in cases]
 
 
 @functools.lru_cache(maxsize=4096)

@@ -13,6 +13,8 @@ from decomp.frontends.torch.placement import Placement, is_contiguous, placement
 from decomp.frontends.torch.symbolic import has_dynamic_sizes, to_torch_size
 from decomp.frontends.torch.tensor import TracedTensor
 
+aten = torch.ops.aten
+
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
@@ -81,10 +83,9 @@ def _is_contiguous(x: TracedTensor, memory_format: torch.memory_format = torch.c
 
 
 MEMORY_CALLS: dict[Any, Callable[..., Any]] = {
-    Tensor.contiguous: _contiguous,
+    **dict.fromkeys((Tensor.contiguous, aten.contiguous, aten.contiguous.default), _contiguous),
     Tensor.to: _to,
-    Tensor.ravel: _ravel,
-    torch.ravel: _ravel,
+    **dict.fromkeys((Tensor.ravel, torch.ravel, aten.ravel, aten.ravel.default), _ravel),
     Tensor.stride: _stride,
     Tensor.storage_offset: _storage_offset,
     Tensor.is_contiguous: _is_contiguous,

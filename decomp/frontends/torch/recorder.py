@@ -24,6 +24,7 @@ from decomp.foreign.torch_internals import (
     schema,
 )
 from decomp.frontends.torch import storage
+from decomp.frontends.torch.aliasing import forget_unsure_order
 from decomp.frontends.torch.assertions import is_checking
 from decomp.frontends.torch.failures import TAKES_STATIC_SIZES, Failures
 from decomp.frontends.torch.guards import Guards
@@ -88,6 +89,11 @@ class Step:
         if any(tensor.home.varies for tensor in self.tensors) or torch.Tag.nondeterministic_seeded in self.op.tags:
             return self.op not in _ASSERTIONS
         return any(isinstance(leaf, SYMBOLIC) and not leaf.node.is_constant() for leaf in self.leaves)
+
+    @property
+    def keeps_the_layout(self) -> bool:
+        is_elementwise = torch.Tag.pointwise in self.op.tags or "memory_format" in keyword_defaults(self.op)
+        return is_elementwise and self.kwargs.get("memory_format") in (None, torch.preserve_format)
 
     def run_example(self) -> Any:
         args, kwargs = map_arguments(_example, (self.args[: self._given], self.kwargs))
@@ -224,10 +230,13 @@ class Recorder(DispatchMode):
                     if new is not None and step.args[position] is not None:
                         self._store(step.args[position], new, varies=varies, differentiable=False)
         differentiable = tracks and any(map(_is_differentiable, step.tensors))
-        return [
+        results = [
             None if example is None else self.allocate(example, value, varies=varies, differentiable=differentiable)
             for example, value in zip(examples, values)
         ]
+        if step.keeps_the_layout and results[0] is not None:
+            forget_unsure_order(results[0], step.tensors)
+        return results
 
     def _views(self, step: Step, examples: list[Any]) -> list[TracedTensor]:
         base: TracedTensor = step.args[0]
@@ -291,7 +300,8 @@ class Recorder(DispatchMode):
 
     def _dtype_of_out(self, step: Step, plain: OpOverload, targets: list[Any]) -> dict[str, Any]:
         """An op that takes a dtype computes in that of `out`. Others round their result, if PyTorch allows that."""
-        if any(tensor.dtype != targets[0].dtype for tensor in step.tensors) or len(step.tensors) == len(targets):
+        draws = torch.Tag.nondeterministic_seeded in step.op.tags
+        if not draws and any(tensor.dtype != targets[0].dtype for tensor in step.tensors):
             scratch = map_arguments(lambda x: x.example.clone() if any(x is out for out in targets) else x, step.kwargs)
             self._run_example(Step(step.op, step.args, scratch))  # raises PyTorch's own error
         takes_a_dtype = "dtype" in keyword_defaults(plain) and step.kwargs.get("dtype") is None

@@ -63,6 +63,16 @@ def test_a_write_that_depends_on_a_view_or_a_copy_requires_the_examples_choice(r
     assert 0 < len(assert_right_where_it_runs(written(result), length)) < len(INPUTS) - 1
 
 
+def test_a_write_is_refused_where_an_example_of_size_1_hides_the_layout():
+    def fn(x):
+        y = x[:, ::4].transpose(0, 1).sin()
+        y.contiguous().mul_(2)
+        return y
+
+    with pytest.raises(decomp.UnsupportedOpError, match=r"contiguous at test_aliasing.py:\d+ gave a view"):
+        decomp.from_torch(fn, [randn(3, 4, 4)], BT)
+
+
 def only_the_result_is_read(x):
     return x.sin().transpose(0, 1).contiguous().view(-1, 4).mul_(2)
 
