@@ -83,9 +83,13 @@ def _is_contiguous(x: TracedTensor, memory_format: torch.memory_format = torch.c
 
 
 MEMORY_CALLS: dict[Any, Callable[..., Any]] = {
-    **dict.fromkeys((Tensor.contiguous, aten.contiguous, aten.contiguous.default), _contiguous),
+    Tensor.contiguous: _contiguous,
+    aten.contiguous: _contiguous,
+    aten.contiguous.default: _contiguous,
     Tensor.to: _to,
-    **dict.fromkeys((Tensor.ravel, torch.ravel, aten.ravel, aten.ravel.default), _ravel),
+    Tensor.ravel: _ravel,
+    torch.ravel: _ravel,
+    aten.ravel.default: _ravel,
     Tensor.stride: _stride,
     Tensor.storage_offset: _storage_offset,
     Tensor.is_contiguous: _is_contiguous,

@@ -110,7 +110,13 @@ class _Number:
     real = property(__copy__)
 
 
-class DynamicInt(_Number, torch.SymInt):
+def _with_number_methods(base: type) -> Any:
+    """`base` with the methods above. As a second base class, they would keep an instance from changing its class."""
+    own = ("__dict__", "__weakref__")
+    return type("Number", (base,), {name: each for name, each in vars(_Number).items() if name not in own})
+
+
+class DynamicInt(_with_number_methods(torch.SymInt)):  # type: ignore[misc]
     numerator, denominator, imag = _Number.real, 1, 0
 
     def __index__(self) -> int:
@@ -130,7 +136,7 @@ class DynamicInt(_Number, torch.SymInt):
         return round(self / unit) * unit
 
 
-class DynamicFloat(_Number, torch.SymFloat):
+class DynamicFloat(_with_number_methods(torch.SymFloat)):  # type: ignore[misc]
     imag = 0.0
 
 

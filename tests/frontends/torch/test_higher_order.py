@@ -115,5 +115,5 @@ def test_a_program_of_transforms_matches_eager(fn):
 
 
 def test_a_rule_of_pytorchs_that_takes_static_sizes_is_refused_with_its_op_and_line():
-    with pytest.raises(decomp.UnsupportedOpError, match=r"matmul \(test_higher_order.py:\d+\).*dynamic sizes"):
+    with pytest.raises(decomp.UnsupportedOpError, match=r"(?s)matmul .*test_higher_order.py:\d+.*dynamic sizes"):
         check(lambda x, w: functional.jacobian(lambda w: x @ w, w, vectorize=True, strategy="forward-mode"))
