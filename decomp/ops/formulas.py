@@ -79,5 +79,7 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 def squaring_scale(peak: Value) -> Value:
     """A power of two, usually 1, that keeps the squares of numbers up to `peak` from overflowing or vanishing."""
     exponents = np.finfo(peak.dtype.numpy).maxexp
-    limit, scale = 2.0 ** (exponents * 5 // 16), 2.0 ** (exponents * 11 // 16)
-    return where(peak > limit, 1 / scale, where(peak < 1 / limit, scale, full_like(peak, 1)))
+    # The gradient passes through the scale's square, so the scale is no further from 1 than it has to be.
+    large, shrink = 2.0 ** (exponents * 5 // 16), 2.0 ** -(exponents // 2 + 1)
+    small, grow = 2.0 ** -(exponents * 7 // 16), 2.0 ** (exponents * 11 // 16)
+    return where(peak > large, shrink, where(peak < small, grow, full_like(peak, 1)))

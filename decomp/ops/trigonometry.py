@@ -51,7 +51,6 @@ def acos_grad(x: Value, out_grad: Value) -> Value:
 @checked(
     *BINARY,
     reference=lambda torch, x, y: x.hypot(y),
-    departs=["extreme gradients"],
     conventions="An infinity wins, even over NaN. The gradient is NaN at the origin.",
 )
 @op

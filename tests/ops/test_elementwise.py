@@ -7,6 +7,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
+import decomp
 from decomp import ops
 from tests.ops.batches import BF16, Call, assert_match_pytorch
 from tests.ops.calls import ARITHMETIC
@@ -139,3 +140,12 @@ def test_gamma_functions_take_their_closed_forms():
         np.pi**2 / np.array([2, 2, 6]) + [4, 0, 0],
     )
     assert_allclose(results, expected, 1e-13)
+
+
+def test_hypot_and_its_gradient_are_right_at_every_magnitude():
+    sizes = np.float32(2.0) ** np.arange(-120, 124, 3, dtype=np.float32)
+    step = decomp.grad(decomp.trace(lambda x, y: ops.sum(ops.hypot(x, y)), x="f32[N]", y="f32[N]"))
+    forward = decomp.trace(lambda x, y: ops.hypot(x, y), x="f32[N]", y="f32[N]")
+    np.testing.assert_allclose(decomp.compile(forward, "numpy")(3 * sizes, 4 * sizes)[0], 5 * sizes, rtol=1e-6)
+    _, x_grad, y_grad = decomp.compile(step, "numpy")(3 * sizes, 4 * sizes)
+    np.testing.assert_allclose([x_grad, y_grad], [[0.6] * len(sizes), [0.8] * len(sizes)], rtol=1e-6)

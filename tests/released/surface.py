@@ -29,7 +29,7 @@ def spelled(name, thing):
     """`name(parameters)` for what can be called, with no annotation; else the name."""
     is_ours = getattr(thing, "__module__", "").startswith(PACKAGES)
     # A node is made only by a builder, an error takes any arguments, and a dtype is one of its members.
-    if not (is_ours and callable(thing)) or name.endswith((".Node", "Error", ".DType")):
+    if not (is_ours and callable(thing)) or name.endswith((".Node", "Error", "Warning", ".DType")):
         return name
     parameters = [each.replace(annotation=each.empty) for each in inspect.signature(thing).parameters.values()]
     return f"{name}{inspect.Signature(parameters)}"
