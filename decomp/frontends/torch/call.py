@@ -76,7 +76,8 @@ class Call:
         self.has_custom_gradient = False
 
     def snapshot(self) -> Snapshot:
-        return Snapshot({"self": self.module, getattr(self.fn, "__name__", "fn"): self.fn} | self.arguments.others())
+        owner = getattr(self.fn, "__self__", self.fn)
+        return Snapshot([("self", owner), ("self", self.fn), *self.arguments.others().items()])
 
     @contextmanager
     def isolated(self, snapshot: Snapshot | None = None, *, is_traced: bool) -> Iterator[None]:

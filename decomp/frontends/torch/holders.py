@@ -59,8 +59,9 @@ class Holder:
 
     def is_as_saved(self) -> bool:
         now = self.read()
-        return len(now) == len(self.saved) and all(
-            map(operator.is_, (*now, *now.values()), (*self.saved, *self.saved.values()))
+        has_same_keys = self.kind is Kind.SEQUENCE or all(map(operator.is_, now, self.saved))
+        return (
+            len(now) == len(self.saved) and has_same_keys and all(map(operator.is_, now.values(), self.saved.values()))
         )
 
     def changed_keys(self) -> list[Any]:

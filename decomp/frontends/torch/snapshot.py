@@ -11,7 +11,7 @@ import sys
 import threading
 from array import array
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
@@ -34,6 +34,7 @@ _DEEPEST_IN_LIBRARIES = 3
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device, torch.Size})
 _LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.Condition, threading.Event)
+_NO_ATTRIBUTES: dict[str, Any] = {}
 _CACHE = type(functools.cache(len))
 #: What each kind of wrapper keeps outside its `__dict__`.
 _WRAPPED: dict[type, tuple[str, ...]] = {
@@ -48,7 +49,7 @@ _WRAPPED: dict[type, tuple[str, ...]] = {
 
 
 class Snapshot:
-    def __init__(self, roots: Mapping[str, Any]) -> None:
+    def __init__(self, roots: Iterable[tuple[str, Any]]) -> None:
         self.holders = [
             holders.of_generator("Python's random", random, random.getstate, random.setstate),
             holders.of_generator("NumPy's random", np.random, np.random.get_state, np.random.set_state),
@@ -62,7 +63,7 @@ class Snapshot:
         self.torch_generators: list[tuple[torch.Generator, Tensor]] = []
         self._iterators: list[tuple[str, Iterator[Any]]] = []
         self._seen: dict[int, Any] = {}
-        self._queue = deque((name, root, 0) for name, root in roots.items())
+        self._queue = deque((name, root, 0) for name, root in roots)
         while self._queue and len(self._seen) < _MOST_OBJECTS:
             name, item, depth = self._queue.popleft()
             if id(item) not in self._seen:
@@ -173,7 +174,7 @@ class Snapshot:
 
     def _visit_attributes(self, name: str, item: Any, depth: int) -> None:
         kind = type(item)
-        attributes = object.__getattribute__(item, "__dict__") if kind.__dictoffset__ else {}
+        attributes = _attributes_of(item)
         if issubclass(kind, nn.Module):
             depth = 0
             self.modules.append(item)
@@ -188,13 +189,22 @@ class Snapshot:
             depth += 1
             if depth > _DEEPEST_IN_LIBRARIES or _is_off_limits(item, attributes):
                 return
-        if kind.__dictoffset__:
+        if attributes is not _NO_ATTRIBUTES:
             self._keep(holders.of_dict(name, attributes, Kind.ATTRIBUTES), depth)
         if not _is_library_class(kind):
             self._follow("", kind, 0)
             members = (each for base in kind.__mro__ if "__slots__" in vars(base) for each in vars(base).items())
             if slots := {key: slot for key, slot in members if isinstance(slot, MemberDescriptorType)}:
                 self._keep(holders.of_slots(name, item, slots))
+
+
+def _attributes_of(item: Any) -> dict[str, Any]:
+    """A proxy's `__dict__` may be a property that runs code or raises, so that is left alone."""
+    kind = type(item)
+    if not kind.__dictoffset__ or any(isinstance(vars(base).get("__dict__"), property) for base in kind.__mro__):
+        return _NO_ATTRIBUTES
+    attributes = object.__getattribute__(item, "__dict__")
+    return attributes if isinstance(attributes, dict) else _NO_ATTRIBUTES
 
 
 def _generator_holder(name: str, item: Any) -> Holder | None:

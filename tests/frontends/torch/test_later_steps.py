@@ -57,6 +57,16 @@ def test_weights_in_a_closure_are_named_and_get_no_gradient():
     assert layer.weight.grad is None
 
 
+def test_a_proxy_that_the_code_can_reach_is_not_woken():
+    class Lazy:
+        @property
+        def __dict__(self):
+            raise RuntimeError("It is not set up yet.")
+
+    settings = {"logger": Lazy(), "scale": 2}
+    assert decomp.from_torch(lambda x: x * settings["scale"], [torch.ones(2)]).output_names == ("out0",)
+
+
 def test_a_tensor_in_a_dataclass_argument_is_named():
     batch = dataclasses.make_dataclass("Batch", ["target"])(torch.ones(2))
     with pytest.warns(decomp.CaptureWarning, match="batch.target"):
