@@ -40,6 +40,16 @@ def test_a_schema_says_what_an_op_takes_and_writes():
     assert (alpha.name, alpha.kwarg_only, alpha.default_value, alpha.is_out) == ("alpha", True, 1, False)
 
 
+def test_a_tensor_keeps_its_hooks_over_other_contents_and_gets_its_own_back():
+    weight = nn.Parameter(torch.ones(2))
+    weight.register_hook(lambda grad: 2 * grad)
+    with internals.contents_replaced(weight, torch.zeros(1, requires_grad=True)):
+        weight.sum().backward()
+        assert (weight.tolist(), weight.grad.tolist()) == ([0], [2])
+    assert (weight.tolist(), weight.grad) == ([1, 1], None)
+    assert [len(hooks or ()) for hooks in internals.gradient_hooks(weight)] == [1, 0]
+
+
 def test_a_composite_kernel_calls_other_ops():
     assert internals.composite_kernel(aten.mm.default) is None
     x = torch.ones(2, 2)

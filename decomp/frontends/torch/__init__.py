@@ -47,19 +47,16 @@ def from_torch(
     A `CaptureWarning` says what the graph froze or dropped, if that can change later steps.
     """
     torch = require_torch()
-    from decomp.frontends.torch import capture, exported
+    from decomp.frontends.torch import arguments, capture, exported
 
     outputs = [outputs] if isinstance(outputs, str) else outputs
     if not isinstance(outputs, Collection) or not all(isinstance(name, str) for name in outputs):
         raise DecompError(f"outputs should be names of entries of the result, such as ['logits'], but is {outputs!r}.")
     if not isinstance(fn, torch.export.ExportedProgram):
         return capture.capture(fn, args, dynamic, backward, kwargs, list(outputs))
-    if kwargs or outputs or (isinstance(dynamic, Mapping) and dynamic):
-        raise DecompError(
-            "An ExportedProgram takes its examples and dynamic axes by position, and no outputs. "
-            "To name them, capture program.module()."
-        )
-    return exported.from_exported(fn, args, dynamic, backward)
+    if outputs:
+        raise DecompError("outputs cannot name the results of an ExportedProgram. Capture program.module() instead.")
+    return exported.from_exported(fn, *arguments.by_position(fn, args, kwargs, dynamic), backward)
 
 
 def from_fx(module: Any, examples: Sequence[Any] | None = None) -> Graph:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.export.graph_signature import InputKind
 
 from decomp.foreign.torch_internals import OpOverload, OpOverloadPacket, schema
 from decomp.frontends.torch.tensor import TracedTensor
@@ -43,6 +44,21 @@ class Arguments:
         """The positional and the keyword arguments, with the next of `tensors` for each input."""
         args = [with_tensors(argument, tensors) for argument in self._args]
         return args, {name: with_tensors(argument, tensors) for name, argument in self._kwargs.items()}
+
+
+def by_position(program: Any, args: Any, kwargs: Any, dynamic: Any) -> tuple[Any, Any]:
+    """The examples and the dynamic axes for an `ExportedProgram`, in the order of its inputs."""
+    names = [spec.arg.name for spec in program.graph_signature.input_specs if spec.kind is InputKind.USER_INPUT]
+    if kwargs:
+        args, kwargs = _checked(args, kwargs)
+        for name in kwargs:
+            _refuse_unknown(name, names, f"kwargs has {name}, which is no input of the program.")
+        args = [*args, *(kwargs[name] for name in names if name in kwargs)]
+    if _is_by_name(dynamic):
+        for name in dynamic:
+            _refuse_unknown(name, names, f"dynamic names {name}, which is no input of the program.")
+        dynamic = [dynamic.get(name) for name in names]
+    return args, dynamic
 
 
 def _checked(args: Any, kwargs: Any) -> tuple[Sequence[Any], dict[str, Any]]:

@@ -90,6 +90,13 @@ def test_a_misspelt_name_is_refused_with_the_nearest(options, message):
         decomp.from_torch(Scored(), **{"kwargs": {"tokens": torch.ones(2)}, "backward": True, **options})
 
 
+def test_an_exported_program_takes_its_examples_and_axes_by_name():
+    example = {"tokens": torch.ones(2)}
+    program = torch.export.export(Scored(), (), example, dynamic_shapes={"tokens": {0: torch.export.Dim("n")}})
+    graph = decomp.from_torch(program, kwargs=example, dynamic={"tokens": {0: "T"}})
+    assert graph.size_names == ("T",) and run(graph, tokens=torch.ones(5))["loss"] == 5
+
+
 def test_a_model_that_was_given_no_labels_is_told_so():
     with pytest.raises(decomp.ShapeError, match=r"no loss among its entries \(logits\).*labels"):
         decomp.from_torch(bert(), kwargs={"input_ids": tokens(2, 3)["input_ids"]}, backward=True)
