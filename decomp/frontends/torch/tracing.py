@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -55,6 +56,8 @@ from shape_infer import (
 _MOST_PROBED = 3
 #: What PyTorch says when its C++ reads a symbolic size as a plain number.
 _NEEDS_STATIC_SIZES = ("symbolic sizes/strides", "to contain only concrete", "Expected IntList but got GenericList")
+#: What it says when `torch.cond` or its kin meet the dispatch key of our substitutes.
+_NO_HIGHER_ORDER_KERNEL = re.compile(r"could not find kernel for HigherOrderOperator (\w+)")
 #: A run changes PyTorch's global settings and the user's module while it lasts.
 one_run_at_a_time = threading.RLock()
 
@@ -321,6 +324,9 @@ def _as_our_error(error: Exception, program: Program, places: Places) -> DecompE
     ours: DecompError
     if any(symptom in message for symptom in _NEEDS_STATIC_SIZES):
         ours, notes = UnsupportedOpError(TAKES_STATIC_SIZES), notes or [failing_function(error)]
+    elif higher_order := _NO_HIGHER_ORDER_KERNEL.search(message):
+        remedy = "Spell it with ordinary tensor ops, such as torch.where."
+        ours = UnsupportedOpError(f"The higher-order op {higher_order[1]} has no translation. {remedy}")
     else:
         kind = ShapeError if isinstance(error, RuntimeError | IndexError | ValueError) else DecompError
         ours = kind(f"The program raised {type(error).__name__} on the example: {message}")

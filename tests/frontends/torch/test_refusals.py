@@ -98,3 +98,11 @@ def test_an_unsupported_version_of_pytorch_is_named(monkeypatch, version):
     monkeypatch.setattr(torch, "__version__", version)
     with pytest.raises(decomp.DecompError, match=r"is not supported.*torch>=2\.13"):
         decomp.from_torch(torch.sin, [X])
+
+
+def test_a_higher_order_op_is_refused_by_its_name_and_line():
+    def either(x):
+        return torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (x,))
+
+    with pytest.raises(decomp.UnsupportedOpError, match=r"test_refusals.py:\d+\s+The higher-order op cond has no"):
+        decomp.from_torch(either, [torch.ones(2)])
