@@ -9,7 +9,7 @@ from torch.autograd import forward_ad, functional
 from torch.func import grad, hessian, jacfwd, jacrev, jvp, vjp, vmap
 
 import decomp
-from tests.frontends.torch.compare import assert_matches_eager, randn
+from tests.frontends.torch.compare import assert_matches_eager, randn, with_gradients
 
 KERNEL, WEIGHT = randn(4, 4, 3, 3), randn(4, 4)
 
@@ -96,6 +96,7 @@ PROGRAMS = {
     "hessian": lambda x, w: hessian(lambda x: (2 * x).sin().sum())(x[:, 0, 0, 0]),
     "a hessian for each sample": lambda x, w: vmap(hessian(lambda point: (w @ point).tanh().sum()))(x[:, 0, 0]),
     "a part with no tangent": lambda x, w: jvp(lambda y: torch.cat([y, x], 1), (x.sin(),), (x.cos(),)),
+    "group norm, channels last": with_gradients(lambda x, w: F.group_norm(x.permute(0, 3, 1, 2), 2, w[0], w[1])),
     "jacrev": jacrev(network),
     "jacfwd": jacfwd(network),
     "vjp": lambda x, w: vjp(network, x, w)[1](x[:, 0, 0]),

@@ -127,3 +127,45 @@ def grid_sample_backward(recorder: Recorder, original: Any, grad: Tensor, x: Ten
     *settings, mask = rest
     pull_back = torch.func.vjp(lambda x, grid: grid_sample(x, grid, *settings), x, grid)[1]
     return tuple(result if wanted else None for result, wanted in zip(pull_back(grad), mask))
+
+
+class _GroupNorm(torch.autograd.Function):
+    """Where a backward pass is recorded, PyTorch 2.14's own reads the sizes as plain numbers."""
+
+    @staticmethod
+    def forward(ctx: Any, original: Any, x: Tensor, weight: Any, bias: Any, layout: Any, eps: float) -> Any:
+        out, mean, scale = original(x, weight, bias, *layout, eps)
+        ctx.save_for_backward(x, weight, mean, scale)
+        ctx.layout, ctx.eps = layout, eps
+        ctx.mark_non_differentiable(mean, scale)
+        return out, mean, scale
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, *unused: Tensor) -> Any:
+        x, weight, mean, scale = ctx.saved_tensors
+        mask = ctx.needs_input_grad[1:4]
+        if torch.is_grad_enabled() or is_transformed():
+            grads = _group_norm_gradients(grad, x, weight, ctx.layout[-1], ctx.eps)
+        else:
+            grad, x = grad.contiguous(), x.contiguous()  # the kernel takes their layouts to be alike
+            grads = aten.native_group_norm_backward(grad, x, mean, scale, weight, *ctx.layout, mask)
+        return None, *(each if wanted else None for each, wanted in zip(grads, mask)), None, None
+
+
+def _group_norm_gradients(grad: Tensor, x: Tensor, weight: Tensor | None, groups: int, eps: float) -> Any:
+    weighted = grad if weight is None else grad * per_channel(weight, x)
+    wide, pull = (widened(each).unflatten(1, (groups, -1)) for each in (x, weighted))
+    axes = [*range(2, wide.dim())]
+    centred = wide - wide.mean(axes, keepdim=True)
+    scale = (centred.square().mean(axes, keepdim=True) + eps).rsqrt()
+    normal = centred * scale
+    x_grad = scale * (pull - pull.mean(axes, keepdim=True) - normal * (pull * normal).mean(axes, keepdim=True))
+    all_but_channels = [0, *range(2, x.dim())]
+    return x_grad.flatten(1, 2), (grad * normal.flatten(1, 2)).sum(all_but_channels), grad.sum(all_but_channels)
+
+
+@substitute_for("native_group_norm")
+def group_norm(recorder: Recorder, original: Any, x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
+    if is_transformed() or not _needs_our_formula(x, weight, bias):
+        return original(x, weight, bias, *rest)
+    return _GroupNorm.apply(original, x, weight, bias, rest[:-1], rest[-1])  # type: ignore[no-untyped-call]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from decomp.foreign.torch_internals import is_in_dual_level, is_in_func_transform
+from decomp.foreign.torch_internals import composite_kernel, is_in_dual_level, is_in_func_transform
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.substitutes import substitute_for
 from decomp.frontends.torch.symbolic import has_dynamic_sizes
@@ -82,8 +82,11 @@ def group_norm(
     recorder: Recorder, original: Any, x: Tensor, groups: int, weight: Optional = None, bias: Optional = None,
     eps: float = 1e-5, *rest: Any,
 ) -> Any:  # fmt: skip
-    if not _is_spelled(x):
+    if not has_dynamic_sizes(x):
         return original(x, groups, weight, bias, eps, *rest)
+    if not is_transformed():
+        pytorchs: Any = composite_kernel(aten.group_norm.default)  # unlike `original`, it reaches our other substitutes
+        return pytorchs(x, groups, weight, bias, eps, *rest)
     normal = standardized(x.unflatten(1, (groups, -1)), [*range(2, x.dim() + 1)], eps)
     return _affine_by_channel(normal.flatten(1, 2), x, weight, bias)
 
