@@ -68,7 +68,8 @@ def private_names_reached(source):
 def sympy_reached(source):
     paths = imports(source)
     found = {path for path in paths if path.split(".")[0] == "sympy" or any(each in path for each in SYMPY_HELPERS)}
-    return found | {node.attr for node in nodes_of(source, ast.Attribute)} & {"expr", *SYMPY_HELPERS}
+    attributes = {node.attr for node in nodes_of(source, ast.Attribute) if ast.unparse(node) != "ast.expr"}
+    return found | attributes & {"expr", *SYMPY_HELPERS}
 
 
 def test_one_module_reaches_the_private_api_of_pytorch(sources):
