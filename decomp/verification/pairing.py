@@ -38,17 +38,18 @@ class MismatchedOutputs(Exception):
 
 
 def pair_outputs(theirs: Sequence[tuple[str, Any]], graph: Graph, whose: str) -> list[Any]:
-    """Their named outputs in the graph's order. They stay in their own if no name is shared."""
+    """Their named outputs in the graph's order. Those with other names go by position, if there are as many."""
     by_name = dict(theirs)
     if by_name.keys().isdisjoint(graph.outputs):
         return [output for _, output in theirs]
     missing = [name for name in graph.outputs if name not in by_name]
     extra = [name for name in by_name if name not in graph.outputs]
+    if len(missing) == len(extra):
+        by_name |= {ours: by_name[other] for ours, other in zip(missing, extra)}
+        return [by_name[name] for name in graph.outputs]
     complaints = [f"The graph gives {listed(missing)}, missing from {whose}."] if missing else []
     complaints += [f"The graph lacks {listed(extra)}, extra in {whose}."] if extra else []
-    if complaints:
-        raise MismatchedOutputs(" ".join(complaints))
-    return [by_name[name] for name in graph.outputs]
+    raise MismatchedOutputs(" ".join(complaints))
 
 
 class Holdings(NamedTuple):

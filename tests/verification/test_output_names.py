@@ -38,8 +38,13 @@ def test_swapped_names_fail_and_are_named(verify_against):
 
 
 def test_missing_and_extra_names_fail_and_are_named(verify_against):
-    message = verify_against(a="sin", c="cos").failures[0].message
-    assert "gives b, missing from" in message and "lacks c, extra in" in message
+    message = verify_against(a="sin", c="cos", d="cos").failures[0].message
+    assert "gives b, missing from" in message and "lacks c, d, extra in" in message
+
+
+def test_outputs_with_other_names_go_by_position_beside_those_that_share_one(verify_against):
+    assert verify_against(c="cos", a="sin").ok
+    assert not verify_against(c="sin", a="sin").ok
 
 
 def test_outputs_with_no_name_in_common_go_by_position(verify_against):

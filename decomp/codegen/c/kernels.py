@@ -15,6 +15,8 @@ from decomp.codegen.loops.stages import PIECE, Stage
 from primitives import Node
 from shape_infer import Shape, Size, ceil_divide, product
 
+#: How often a long sum looks for an interrupt.
+_ROWS_PER_LOOK = 1024
 #: A long innermost loop is shared among threads in tiles of this many elements.
 _TILE = 4096
 
@@ -112,7 +114,10 @@ class KernelWriter:
         lines = [self._clear(stage) for stage in self._kernel.stages if stage.pieces is not None]
         lines.append(f"const i64 first = {row_count}*piece/{piece_count};")
         lines.append(f"const i64 last = {row_count}*(piece + 1)/{piece_count};")
-        return block("for (i64 piece = begin; piece < end; piece++)", lines + self._over_rows("first", "last", row))
+        # There are few pieces, so the runner's slices are too coarse to stop a long sum soon.
+        stop = f"if ((row + 1) % {_ROWS_PER_LOOK} == 0 && pd_is_stopped(call->team, thread)) return;"
+        rows_in_piece = self._over_rows("first", "last", [stop, *row])
+        return block("for (i64 piece = begin; piece < end; piece++)", lines + rows_in_piece)
 
     def _over_rows(self, first: str, last: str, row: list[str]) -> list[str]:
         """The counters step like an odometer, which spares divisions in each row."""

@@ -1,6 +1,6 @@
 """An ONNX model file, and its weights beside it where they are too large for one."""
 
-import re
+import glob
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,6 +21,7 @@ MAX_INLINE_BYTES = 2**31 - 2**27
 MIN_EXTERNAL_BYTES = 1024
 #: So that a runtime can map each external tensor into memory.
 ALIGNMENT = 4096
+_INTERIM_DIGITS = 8
 _DATA_MARK = b"Weights exported by primdecomp.\n"
 
 
@@ -30,34 +31,39 @@ def save_model(model: onnx.ModelProto, arrays: Mapping[str, Array], path: Path) 
         with replacing(path) as (draft,):
             _add_initializers(model, arrays)
             draft.write_bytes(model.SerializeToString())
-        return
+    else:
+        _save_with_data(model, arrays, path)
+    for interim in path.parent.glob(f"{glob.escape(path.name)}.data.{'[0-9a-f]' * _INTERIM_DIGITS}"):
+        if starts_with(interim, _DATA_MARK):  # from this export, or from one that was killed
+            interim.unlink()
+
+
+def _save_with_data(model: onnx.ModelProto, arrays: Mapping[str, Array], path: Path) -> None:
     data = path.with_name(f"{path.name}.data")
     with reporting_failure(path):
-        earlier = _earlier_data_files(path)
-        if data.is_file() and data not in earlier and not starts_with(data, _DATA_MARK):
+        if data.is_file() and not (starts_with(data, _DATA_MARK) or _is_ours_and_reads(path, data)):
             raise refusal_to_overwrite(data, path)
-    # Replacing the data first would leave the old model on new weights, if the process were killed just then. So
-    # the new model is put in place with an interim copy of its weights, and only then takes over the usual name.
-    interim = [data.with_name(f"{data.name}.{secrets.token_hex(4)}")] if data.exists() else []
-    with replacing(*(each for weights in (*interim, data) for each in (weights, path))) as drafts:
+    moves = [data, path]
+    if data.exists():
+        # Replacing the data first would leave the old model on new weights, if the process were killed just then. So
+        # the new model is put in place with an interim copy of its weights, and only then takes over the usual name.
+        moves = [data.with_name(f"{data.name}.{secrets.token_hex(_INTERIM_DIGITS // 2)}"), path, data, path]
+    with replacing(*moves) as drafts:
         for weights_draft, model_draft in zip(drafts[::2], drafts[1::2]):
             with weights_draft.open("wb") as file:
                 file.write(_DATA_MARK)
                 _add_initializers(model, arrays, file)
             model_draft.write_bytes(model.SerializeToString())
-    for unused in {*interim, *earlier} - {data}:
-        unused.unlink(missing_ok=True)
 
 
-def _earlier_data_files(path: Path) -> set[Path]:
-    """Those that the model at `path` reads, if we wrote it and them."""
+def _is_ours_and_reads(path: Path, data: Path) -> bool:
+    """The first release's data files have no mark, but its models tell of them."""
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except (FileNotFoundError, DecodeError):
-        return set()
-    entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
-    names = {entry.value for entry in entries if entry.key == "location" and model.producer_name == PRODUCER}
-    return {path.with_name(name) for name in names if re.fullmatch(rf"{re.escape(path.name)}\.data(\.\w{{8}})?", name)}
+        return False
+    entries = {(entry.key, entry.value) for tensor in model.graph.initializer for entry in tensor.external_data}
+    return model.producer_name == PRODUCER and ("location", data.name) in entries
 
 
 def _add_initializers(model: onnx.ModelProto, arrays: Mapping[str, Array], external: BinaryIO | None = None) -> None:

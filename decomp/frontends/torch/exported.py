@@ -113,7 +113,7 @@ def _warn_of_checks_on_elements(exported: ExportedProgram) -> None:
 
 def _gradients(loss: Tensor, sources: dict[str, Tensor]) -> dict[str, Tensor]:
     tensors = list(sources.values())
-    is_tracked = loss.requires_grad and tensors
+    is_tracked = loss.requires_grad and bool(tensors)
     found = torch.autograd.grad(loss, tensors, materialize_grads=True) if is_tracked else map(torch.zeros_like, tensors)
     return {f"{name}.grad": grad for name, grad in zip(sources, found)}
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from decomp.foreign.torch_internals import is_persistent
 from decomp.frontends.torch.call import Call, Stored, stored_in
 from decomp.frontends.torch.digests import Digest, digest
+from decomp.frontends.torch.layout import overlap
 from decomp.frontends.torch.lending import can_be_lent
 from decomp.frontends.torch.origins import definition_of
 from decomp.frontends.torch.recorder import Recorder
@@ -99,7 +100,7 @@ class Findings:
     def _overlapping(self, tensor: Tensor) -> set[int]:
         """The ids of the other parameters and buffers whose span of memory meets that of `tensor`."""
         neighbours = self._stored_by_memory.get(tensor.untyped_storage().data_ptr(), [])
-        return {id(other) for other in neighbours if other is not tensor and _overlap(tensor, other)}
+        return {id(other) for other in neighbours if other is not tensor and overlap(tensor, other)}
 
     def _review_stored(self, call: Call, stored: Stored, recorder: Recorder) -> None:
         original, current = call.originals[stored.name], stored.current
@@ -153,14 +154,6 @@ def _type_of(tensor: Tensor) -> tuple[Any, ...]:
 
 def _is_registered(tensor: Tensor, module: nn.Module) -> bool:
     return any(each is tensor for each in chain(module.parameters(), module.buffers()))
-
-
-def _overlap(a: Tensor, b: Tensor) -> bool:
-    return bool(a.numel() and b.numel()) and a.data_ptr() <= _last_address(b) and b.data_ptr() <= _last_address(a)
-
-
-def _last_address(x: Tensor) -> int:
-    return x.data_ptr() + x.element_size() * sum((size - 1) * stride for size, stride in zip(x.shape, x.stride()))
 
 
 def _was_differentiated_for(tensor: Tensor, recorder: Recorder) -> bool:

@@ -40,3 +40,12 @@ def strides_like(example: torch.Tensor, shape: Shape, guards: Guards) -> list[Si
         strides[axis] = step
         step, step_at_example = step * shape[axis], step_at_example * extent
     return strides
+
+
+def overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Whether the spans of memory that two tensors lie in meet."""
+    return bool(a.numel() and b.numel()) and a.data_ptr() <= _last_address(b) and b.data_ptr() <= _last_address(a)
+
+
+def _last_address(x: torch.Tensor) -> int:
+    return x.data_ptr() + x.element_size() * sum((size - 1) * stride for size, stride in zip(x.shape, x.stride()))

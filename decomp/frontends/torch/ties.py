@@ -14,6 +14,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
 from decomp.foreign.torch_internals import was_read_from_a_file
+from decomp.frontends.torch.layout import overlap
 from shape_infer import UnsupportedOpError
 
 STORED_KINDS = (InputKind.PARAMETER, InputKind.BUFFER)
@@ -49,7 +50,7 @@ def refuse_writes_to_shared_memory(stored: Mapping[str, Tensor], written: Iterab
     """Each input of a graph has its own elements, so a write to one could not show in another."""
     for name in written:
         for other, tensor in stored.items():
-            if other != name and tensor.numel() and tensor.data_ptr() == stored[name].data_ptr():
+            if other != name and overlap(tensor, stored[name]):
                 raise UnsupportedOpError(
                     f"The exported program writes to {name}, which shares memory with {other}. Clone one of them."
                 )

@@ -60,7 +60,7 @@ class _Session:
         fields.externals = ctypes.addressof(self._externals)
 
     def raise_interruption(self) -> None:
-        """Raise what a signal handler did while C was running."""
+        """Raise what a signal handler did while C was running: ctypes raises the error that such a call leaves set."""
         ctypes.pythonapi.PyErr_Restore(*map(ctypes.c_void_p, self.fields.error))
 
     def adopt(self, plan: _Plan) -> None:

@@ -188,3 +188,18 @@ def test_a_parameter_that_the_program_writes_is_an_output_or_a_warning(prepare):
 def test_a_write_to_memory_that_two_parameters_share_is_refused():
     with pytest.raises(decomp.UnsupportedOpError, match="teacher, which shares memory with student"):
         decomp.from_torch(export(Averaged(lambda student: student), (torch.ones(2),)), backward=True)
+
+
+def test_a_write_to_a_buffer_that_holds_part_of_another_is_refused():
+    class Overlapping(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("whole", torch.zeros(4))
+            self.register_buffer("tail", self.whole[2:])
+
+        def forward(self, x):
+            self.whole.add_(1)
+            return (self.tail * x).sum()
+
+    with pytest.raises(decomp.UnsupportedOpError, match="whole, which shares memory with tail"):
+        decomp.from_torch(export(Overlapping(), (torch.ones(2),)), backward=True)

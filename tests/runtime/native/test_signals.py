@@ -13,6 +13,10 @@ def all_pairs(x):
     return p.reduce_sum(p.sin(x[:, None] * x), 1)
 
 
+def one_sum(x):
+    return p.broadcast(p.reduce_sum(p.sin(x[: 10**6, None] * x[: 10**5])), [2])
+
+
 def product_of_repeats(x):
     wide = p.broadcast(x, (4096, x.shape[0]))
     return (wide @ wide.mT)[0]
@@ -33,7 +37,7 @@ def alarm():
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("function", [all_pairs, product_of_repeats])
+@pytest.mark.parametrize("function", [all_pairs, product_of_repeats, one_sum])
 def test_a_handler_that_raises_stops_a_call_and_the_next_call_is_right(function, threads, alarm):
     run = decomp.compile(decomp.trace(function, x="f32[N]"), "native", threads)
     x, calls = np.zeros(10**7, np.float32), [None] * 3  # the count starts when it is cleared
@@ -49,4 +53,4 @@ def test_a_handler_that_raises_stops_a_call_and_the_next_call_is_right(function,
         calls.clear()
         with pytest.raises(KeyboardInterrupt):
             run(x)
-    assert run(np.float32([0, 2]))[0][1] == pytest.approx(np.sin(4) if function is all_pairs else 4)
+    assert run(np.float32([0, 2]))[0][1] == pytest.approx(4 if function is product_of_repeats else np.sin(4))
