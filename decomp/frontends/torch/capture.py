@@ -19,6 +19,7 @@ from decomp.frontends.torch.digests import Digests, first_difference
 from decomp.frontends.torch.findings import Findings, listed
 from decomp.frontends.torch.finishing import finish, is_random
 from decomp.frontends.torch.later_steps import LaterSteps, are_settings
+from decomp.frontends.torch.oracle import fused_transformers_disabled
 from decomp.frontends.torch.origins import definition_of
 from decomp.frontends.torch.plain_runs import SEED, PlainRuns
 from decomp.frontends.torch.recorder import Recorder
@@ -34,6 +35,14 @@ _UNLIKE_THE_TRACE = (
     "Run without capture, the call gives another {}, so the graph does not compute what it does. It may read a clock, "
     "a fresh random generator or a library's own state, or ask for the type of a tensor or a size, or whether it is "
     "being traced. Pass such values as arguments."
+)
+_FAILS_AGAIN = (
+    "Run again without capture, the call raises {!r}, so the graph could not be compared with it. It may use up "
+    "something that capture cannot put back, such as a queue or a file. Pass what it reads as an argument."
+)
+_READS_PADDING = (
+    "The result {} depends on padded positions of an nn.TransformerEncoder, which PyTorch's fast path for inference "
+    "zeroes and the graph does not. Mask them out, or build the encoder with enable_nested_tensor=False."
 )
 _FIXED_NOISE = (
     "The call seeds PyTorch's generator, so it draws the same random numbers at every step, but the graph draws new "
@@ -98,24 +107,44 @@ class _CheckedTrace:
             line = concern.line or self._line_that_assigns(concern.names[0])
             yield f"{line}: {message.format(listed(concern.names))}"
         self._snapshot.holders += [holders.of_elements(name, x) for name, x in self._findings.written if x.numel()]
-        plain = None
+        plain, failure = None, None
         with self._runs.session():
-            with suppress(Exception):  # capture can do some things that eager cannot, such as adding sparse gradients
-                plain = self._runs.step(self._example)
+            try:
+                with suppress(RuntimeError):  # PyTorch's own: capture can add sparse gradients, say, and eager cannot
+                    plain = self._runs.step(self._example)
+            except Exception as error:
+                failure = _FAILS_AGAIN.format(error)
             generator_state, is_reseeded = torch.get_rng_state(), torch.initial_seed() != SEED
             self._call.put_stored_back()
             changes = self._snapshot.changes()
             is_set_up = not self._findings.written and are_settings(slot.get() for slot in changes)
         has_drawn_alike = torch.equal(generator_state, self._findings.generator_state)
         is_undrawn = torch.equal(generator_state, torch.Generator().manual_seed(SEED).get_state())
+        if failure:
+            yield f"{definition_of(self._call.fn)}: {failure}"
         if plain is None:
             return
         if (changes or self._findings.written) and (alarm := self._later_steps(is_set_up=is_set_up).alarm()):
             yield alarm
         elif (is_reseeded or is_undrawn) and is_random(self.trace) and self._ignores_the_seed(plain):
             yield f"{self._runs.line_where(lambda: torch.initial_seed() != SEED, self._example)}: {_FIXED_NOISE}"
-        elif has_drawn_alike and (name := self._result_unlike(plain)):
-            yield f"{definition_of(self._call.fn)}: {_UNLIKE_THE_TRACE.format(name)}"
+        elif has_drawn_alike or not is_random(self.trace) or self._ignores_the_seed(plain):
+            yield from (f"{definition_of(self._call.fn)}: {each}" for each in self._differences(plain))
+
+    def _differences(self, plain: Digests) -> Iterator[str]:
+        if (name := self._result_unlike(plain)) is None:
+            return
+        with fused_transformers_disabled():
+            unfused = self._runs.first_step(self._example)
+        traced, tolerance = self._findings.digests, _tolerance(self.trace)
+        is_fusion = unfused and first_difference(unfused, plain, 0) and not first_difference(unfused, traced, tolerance)
+        if not is_fusion:
+            yield _UNLIKE_THE_TRACE.format(name)
+            return
+        # A result that still has a batch, positions and features keeps the padding apart, where it means nothing.
+        pooled = {name: each for name, each in plain.items() if len(each.shape) < 3}
+        if name := first_difference(pooled, {name: traced[name] for name in pooled}, tolerance):
+            yield _READS_PADDING.format(name)
 
     def _result_unlike(self, plain: Digests) -> str | None:
         """A result of the trace that differs from the plain run's, by more than rounding can explain."""

@@ -98,7 +98,7 @@ class Findings:
         self.concerns.setdefault(message, Concern(line)).names.append(name)
 
     def _overlapping(self, tensor: Tensor) -> set[int]:
-        """The ids of the other parameters and buffers whose span of memory meets that of `tensor`."""
+        """The ids of the other parameters and buffers that share an element with `tensor`."""
         neighbours = self._stored_by_memory.get(tensor.untyped_storage().data_ptr(), [])
         return {id(other) for other in neighbours if other is not tensor and overlap(tensor, other)}
 

@@ -4,6 +4,7 @@ Our graphs have no strides, but PyTorch reads them to decide whether `reshape` o
 copy, which matters once either is written to. So a traced tensor has the layout that eager gave its example.
 """
 
+import numpy as np
 import torch
 
 from decomp.frontends.torch.guards import Guards
@@ -43,8 +44,13 @@ def strides_like(example: torch.Tensor, shape: Shape, guards: Guards) -> list[Si
 
 
 def overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
-    """Whether the spans of memory that two tensors lie in meet."""
-    return bool(a.numel() and b.numel()) and a.data_ptr() <= _last_address(b) and b.data_ptr() <= _last_address(a)
+    """Whether they share an element. Slices of one matrix's columns interleave, and still share none."""
+    if not (a.numel() and b.numel()) or a.data_ptr() > _last_address(b) or b.data_ptr() > _last_address(a):
+        return False
+    if not a.is_cpu:
+        return True
+    first, second = (np.from_dlpack(x.detach().unsqueeze(-1).view(torch.uint8)) for x in (a, b))
+    return np.shares_memory(first, second)
 
 
 def _last_address(x: torch.Tensor) -> int:

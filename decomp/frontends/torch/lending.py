@@ -18,7 +18,6 @@ from decomp.foreign.torch_internals import (
     contents_replaced,
     modes_disabled,
     parameter_table,
-    tree_map_only,
 )
 from decomp.frontends.torch.recorder import Recorder, written_tensors
 from primitives.ir.node import Origin
@@ -31,7 +30,6 @@ _UNRECORDED_METHODS = {
         "__deepcopy__", "__repr__", "__format__",
     )
 }  # fmt: skip
-_FROM_NUMBERS = (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor)
 _DIFFERENTIATING = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 _DATA: Any = Tensor.data
 
@@ -134,9 +132,7 @@ class RecordLentTensors(TorchFunctionMode):
             self.saw_a_custom_gradient |= _has_custom_backward(args[0])
             with self:  # hooks and recomputed layers are the user's code too
                 return redispatch_function(function, types, args, kwargs)
-        if function in _FROM_NUMBERS:
-            args = [self._traced_inside(each) if isinstance(each, list | tuple) else each for each in args]
-        elif args and id(args[0]) in self._lent_ids:
+        if args and id(args[0]) in self._lent_ids:
             if function in _UNRECORDED_METHODS:
                 return getattr(self._traced(args[0]), _UNRECORDED_METHODS[function])(*args[1:], **kwargs)
             if function == _DATA.__get__:
@@ -165,6 +161,3 @@ class RecordLentTensors(TorchFunctionMode):
 
     def _traced(self, tensor: Tensor) -> Any:
         return self._recorder.adopt(tensor) if id(tensor) in self._lent_ids else tensor
-
-    def _traced_inside(self, numbers: Any) -> Any:
-        return tree_map_only(Tensor, self._traced, numbers)

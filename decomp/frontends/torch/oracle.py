@@ -1,7 +1,7 @@
 """Running a captured program in eager PyTorch, for `verify` to compare with."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -21,12 +21,24 @@ from decomp.frontends.torch.tracing import Input, Program, one_run_at_a_time
 _TOLERANCE = 1e-5
 
 
+@contextmanager
+def fused_transformers_disabled() -> Iterator[None]:
+    """A trace never takes PyTorch's fast path for inference, which leaves other numbers at padded positions."""
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)
+
+
 def run_in_eager(program: Program, outputs: Sequence[str], arrays: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
     """Code that may have state is run for two steps on the same arrays, and they have to agree."""
     with one_run_at_a_time, torch.inference_mode(False), torch.enable_grad(), (program.isolated or nullcontext)():
-        first = _step(program, arrays)
-        if program.isolated is not None:
-            _expect_again(first, program, arrays)
+        with fused_transformers_disabled():
+            first = _step(program, arrays)
+            if program.isolated is not None:
+                _expect_again(first, program, arrays)
         return [_as_array(first[name]) for name in outputs]
 
 

@@ -32,7 +32,7 @@ _OUR_PACKAGES = tuple(
 )
 _INSTALLED = tuple(folder + os.sep for folder in (*site.getsitepackages(), site.getusersitepackages()))
 _STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
-_NUMPY = os.path.dirname(numpy.__file__) + os.sep
+_NUMERICS = (os.path.dirname(numpy.__file__) + os.sep, *(f"{folder}scipy{os.sep}" for folder in _INSTALLED))
 
 
 def is_library_file(path: str) -> bool:
@@ -40,9 +40,9 @@ def is_library_file(path: str) -> bool:
 
 
 def is_model_code(path: str) -> bool:
-    """The user's own, or an installed model's, but not that of Python, NumPy, PyTorch or ourselves."""
+    """The user's own, or an installed model's, but not that of Python, NumPy, SciPy, PyTorch or ourselves."""
     is_standard = path.startswith(_STANDARD) and not path.startswith(_INSTALLED)
-    return not (is_standard or path.startswith((*_NOT_THE_USERS, *_OUR_PACKAGES, _NUMPY)))
+    return not (is_standard or path.startswith((*_NOT_THE_USERS, *_OUR_PACKAGES, *_NUMERICS)))
 
 
 def _stack() -> Iterator[FrameType]:

@@ -1,7 +1,7 @@
 """Replacements for PyTorch's Python functions that would turn a symbolic size into a plain number."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,8 @@ class KeepSizesSymbolic(TorchFunctionMode):
         replacement = _ALWAYS.get(function)
         if function in _GIVEN_SIZES and any(isinstance(leaf, SYMBOLIC) for leaf in _leaves([args, kwargs])):
             replacement = _GIVEN_SIZES[function]
+        elif function in _FROM_NUMBERS and any(map(_lists_tensors, [*args, (kwargs or {}).get("data")])):
+            replacement = _FROM_NUMBERS[function]
         if replacement is not None:
             result = replacement(*args, **(kwargs or {}))
             if result is not NotImplemented:
@@ -42,13 +44,20 @@ def _leaves(item: Any) -> list[Any]:
     return [leaf for part in tree_leaves(item) for leaf in (part if isinstance(part, torch.Size) else [part])]
 
 
+def _lists_tensors(data: Any) -> bool:
+    return isinstance(data, list | tuple) and any(isinstance(leaf, Tensor) for leaf in tree_leaves(data))
+
+
 def _tensor(data: Any, dtype: torch.dtype | None = None, *, requires_grad: bool = False, **placement: Any) -> Tensor:
     def stacked(item: Any) -> Tensor:
         if isinstance(item, list | tuple):
             return torch.stack([stacked(part) for part in item])
-        return item.detach().to(dtype) if isinstance(item, Tensor) else torch.full((), item, dtype=dtype)
+        if isinstance(item, Tensor):
+            return item.detach().to(dtype).reshape(())
+        return torch.full((), item, dtype=dtype)
 
-    dtype = dtype or torch.tensor([at_example(leaf) for leaf in _leaves(data)]).dtype
+    leaves = (leaf if isinstance(leaf, Tensor) else torch.tensor(at_example(leaf)) for leaf in _leaves(data))
+    dtype = dtype or reduce(torch.promote_types, (leaf.dtype for leaf in leaves))
     return stacked(data).requires_grad_(requires_grad)
 
 
@@ -114,11 +123,16 @@ def _axes_taken(part: Any) -> int:
 
 
 _SIZE_READS = {Tensor.shape.__get__, Tensor.size, Tensor.numel}  # type: ignore[attr-defined]
-#: These replace a call that has a symbolic number among its arguments.
-_GIVEN_SIZES: dict[Any, Callable[..., Any]] = {
+#: PyTorch would read the elements of a list without an op that the recorder sees.
+_FROM_NUMBERS: dict[Any, Callable[..., Any]] = {
     torch.tensor: _tensor,
     torch.as_tensor: _tensor,
+    torch.asarray: _tensor,
     Tensor.new_tensor: lambda like, data, dtype=None, **options: _tensor(data, dtype or like.dtype, **options),
+}
+#: These replace a call that has a symbolic number among its arguments.
+_GIVEN_SIZES: dict[Any, Callable[..., Any]] = {
+    **_FROM_NUMBERS,
     torch.linspace: _linspace,
     **{
         getattr(F, f"{kind}_pool{rank}d"): partial(_pool_whole_axes, kind, rank)

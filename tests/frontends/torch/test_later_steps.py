@@ -153,9 +153,7 @@ def test_a_module_that_was_made_for_inference_is_captured():
     np.testing.assert_allclose(actual, expected, 1e-5)
 
 
-@pytest.mark.parametrize(
-    "read", [torch.Tensor.tolist, np.asarray, lambda weight: torch.tensor([weight[0], 1.0]), float]
-)
+@pytest.mark.parametrize("read", [torch.Tensor.tolist, np.asarray, float])
 def test_reading_a_parameters_elements_in_python_is_refused(read):
     class Reading(nn.PReLU):
         def forward(self, x):

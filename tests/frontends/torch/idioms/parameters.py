@@ -400,3 +400,18 @@ class LossThatReadsTheLastGradient(Net):
 
     def forward(self, x):
         return super().forward(x) * (1 + self.last)
+
+
+@right
+class WeightsCutFromTheColumnsOfOneMatrix(Net):
+    def setup(self):
+        self.first.weight, self.second.weight = map(nn.Parameter, torch.randn(WIDTH, 2 * WIDTH).chunk(2, dim=1))
+
+
+@right
+class ParameterListedInANewTensor(Net):
+    def setup(self):
+        self.gain = nn.Parameter(torch.tensor(0.5))
+
+    def features(self, x):
+        return self.gain * self.first(x) * torch.tensor([self.gain, x.mean(), 1, 2.0, True, x.shape[1]])
