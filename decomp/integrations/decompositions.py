@@ -20,8 +20,8 @@ from decomp.foreign.torch_internals import (
     tree_map_only,
 )
 from decomp.frontends.torch import from_fx
-from decomp.frontends.torch.expressions import hint
-from decomp.frontends.torch.fx import layout_of, stand_in
+from decomp.frontends.torch.programs.expressions import hint
+from decomp.frontends.torch.programs.fx import layout_of, stand_in
 from decomp.frontends.torch.table import entries
 from shape_infer import DecompError, UnsupportedOpError
 

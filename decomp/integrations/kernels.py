@@ -9,7 +9,7 @@ from torch import Tensor, fx
 
 from decomp.foreign.torch_arrays import share_as_tensor, to_array
 from decomp.frontends.torch import from_fx
-from decomp.frontends.torch.fx import layout_of
+from decomp.frontends.torch.programs.fx import layout_of
 from decomp.integrations.preparing import zero_by_products
 from decomp.integrations.recomputing import save_keys_for_states
 from decomp.integrations.scalars import take_only_sizes

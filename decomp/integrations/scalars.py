@@ -8,7 +8,14 @@ import torch
 from torch import SymInt, Tensor, fx
 
 from decomp.foreign.torch_internals import Symbolic, tree_leaves
-from decomp.frontends.torch.expressions import formula_of, hint, is_symbol, may_be_negative, new_size, recompute
+from decomp.frontends.torch.programs.expressions import (
+    formula_of,
+    hint,
+    is_symbol,
+    may_be_negative,
+    new_size,
+    recompute,
+)
 
 #: From one argument of the original graph to those that the changed graph takes in its place.
 Conversion = Callable[[Any], Sequence[Any]]

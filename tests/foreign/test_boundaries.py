@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 TORCH_INTERNALS = "decomp/foreign/torch_internals.py"
-TORCH_EXPRESSIONS = "decomp/frontends/torch/expressions.py"
+TORCH_EXPRESSIONS = "decomp/frontends/torch/programs/expressions.py"
 #: Documented parts of Python, in spite of their underscores.
 STANDARD_NAMES = {"_asdict", "_fields", "_getframe", "_replace"}
 #: Private parts of PyTorch, in spite of having none.

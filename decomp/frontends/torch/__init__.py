@@ -47,7 +47,8 @@ def from_torch(
     A `CaptureWarning` says what the graph froze or dropped, if that can change later steps.
     """
     torch = require_torch()
-    from decomp.frontends.torch import arguments, capture, exported
+    from decomp.frontends.torch import arguments, capture
+    from decomp.frontends.torch.programs import exported
 
     outputs = [outputs] if isinstance(outputs, str) else outputs
     if not isinstance(outputs, Collection) or not all(isinstance(name, str) for name in outputs):
@@ -67,7 +68,7 @@ def from_fx(module: Any, examples: Sequence[Any] | None = None) -> Graph:
     that holds None is left out. `examples` stand in for missing `meta["val"]`s.
     """
     require_torch()
-    from decomp.frontends.torch import fx
+    from decomp.frontends.torch.programs import fx
 
     return fx.from_fx(module, examples)
 
@@ -75,7 +76,7 @@ def from_fx(module: Any, examples: Sequence[Any] | None = None) -> Graph:
 def load_pt2(path: str | PathLike[str]) -> Graph:
     """Read a file that `torch.export.save` wrote. PyTorch may unpickle parts of it, so trust it as you would code."""
     require_torch()
-    from decomp.frontends.torch import exported
+    from decomp.frontends.torch.programs import exported
 
     return exported.load_pt2(path)
 

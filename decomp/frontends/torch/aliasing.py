@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 
 from decomp.foreign.torch_internals import running_autograd_node
-from decomp.frontends.torch.guards import Guards, Question, negation
 from decomp.frontends.torch.origins import calling_line
 from decomp.frontends.torch.placement import Placement, part_taken, placement_of, shape_of
+from decomp.frontends.torch.sizes.guards import Guards, Question, negation
 from decomp.frontends.torch.storage import RESHAPES, Storage, View
 from decomp.frontends.torch.tensor import TracedTensor
 from shape_infer import Size, Sym, UnsupportedOpError, le

@@ -12,17 +12,17 @@ import torch
 from torch import Tensor
 
 from decomp.foreign.torch_internals import modes_disabled, uncompiled
-from decomp.frontends.torch import holders
 from decomp.frontends.torch.alarms import CaptureWarning
-from decomp.frontends.torch.call import Call
 from decomp.frontends.torch.digests import Digests, first_difference
-from decomp.frontends.torch.findings import Findings, listed
 from decomp.frontends.torch.finishing import finish, is_random
-from decomp.frontends.torch.later_steps import LaterSteps, are_settings
 from decomp.frontends.torch.oracle import fused_transformers_disabled
 from decomp.frontends.torch.origins import definition_of
-from decomp.frontends.torch.plain_runs import SEED, PlainRuns
 from decomp.frontends.torch.recorder import Recorder
+from decomp.frontends.torch.state import holders
+from decomp.frontends.torch.state.call import Call
+from decomp.frontends.torch.state.findings import Findings, listed
+from decomp.frontends.torch.state.later_steps import LaterSteps, are_settings
+from decomp.frontends.torch.state.plain_runs import SEED, PlainRuns
 from decomp.frontends.torch.tensor import TracedTensor
 from decomp.frontends.torch.tracing import Program, Trace, one_run_at_a_time, resized, trace_program
 from primitives import Graph

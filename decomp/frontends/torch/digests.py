@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from decomp.frontends.torch.symbolic import at_example
+from decomp.frontends.torch.sizes.symbolic import at_example
 from decomp.frontends.torch.tensor import TracedTensor
 
 #: A longer tensor is folded to this many sums. It is a prime, so that they do not line up with an axis.

@@ -7,7 +7,7 @@ copy, which matters once either is written to. So a traced tensor has the layout
 import numpy as np
 import torch
 
-from decomp.frontends.torch.guards import Guards
+from decomp.frontends.torch.sizes.guards import Guards
 from shape_infer import Shape, Size
 
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from decomp.frontends.torch.aliasing import is_in_doubt, note_doubt
-from decomp.frontends.torch.guards import Guards, Question
 from decomp.frontends.torch.placement import Placement, is_contiguous, placement_of
-from decomp.frontends.torch.symbolic import has_dynamic_sizes, to_torch_size
+from decomp.frontends.torch.sizes.guards import Guards, Question
+from decomp.frontends.torch.sizes.symbolic import has_dynamic_sizes, to_torch_size
 from decomp.frontends.torch.tensor import TracedTensor
 
 aten = torch.ops.aten

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from decomp.frontends.torch.guards import Comparison, Guards, Junction, Question
+from decomp.frontends.torch.sizes.guards import Comparison, Guards, Junction, Question
 from decomp.frontends.torch.storage import Storage, View
 from primitives.subscripts import from_either_end, slice_range
 from shape_infer import Shape, Size, product

@@ -12,11 +12,11 @@ from torch.backends import opt_einsum
 from torch.overrides import TorchFunctionMode
 
 from decomp.foreign.torch_internals import check_sizes, tree_leaves
-from decomp.frontends.torch.guards import Guards
 from decomp.frontends.torch.memory_calls import MEMORY_CALLS
 from decomp.frontends.torch.origins import direct_caller
-from decomp.frontends.torch.stand_ins import SizeRange
-from decomp.frontends.torch.symbolic import SYMBOLIC, at_example
+from decomp.frontends.torch.sizes.guards import Guards
+from decomp.frontends.torch.sizes.stand_ins import SizeRange
+from decomp.frontends.torch.sizes.symbolic import SYMBOLIC, at_example
 
 
 class KeepSizesSymbolic(TorchFunctionMode):

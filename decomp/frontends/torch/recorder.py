@@ -27,12 +27,12 @@ from decomp.frontends.torch import storage
 from decomp.frontends.torch.aliasing import forget_unsure_order
 from decomp.frontends.torch.assertions import is_checking
 from decomp.frontends.torch.failures import TAKES_STATIC_SIZES, Failures
-from decomp.frontends.torch.guards import Guards
 from decomp.frontends.torch.layout import fills_its_memory, memory_order
 from decomp.frontends.torch.origins import Places, calling_line, direct_caller, running_function
 from decomp.frontends.torch.randomness import ReplayingBuilder
+from decomp.frontends.torch.sizes.guards import Guards
+from decomp.frontends.torch.sizes.symbolic import SYMBOLIC, at_example, from_torch_size
 from decomp.frontends.torch.storage import STOP_GRADIENT, Storage, View
-from decomp.frontends.torch.symbolic import SYMBOLIC, at_example, from_torch_size
 from decomp.frontends.torch.table import entries, expansion_of, op_name, plain_form, written_arguments
 from decomp.frontends.torch.tensor import TracedTensor
 from decomp.frontends.torch.translation import Call, keyword_defaults, positional_defaults

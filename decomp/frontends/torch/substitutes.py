@@ -30,7 +30,7 @@ from decomp.foreign.torch_internals import (
 from decomp.frontends.torch.aliasing import is_in_doubt, note_doubt
 from decomp.frontends.torch.placement import can_be_viewed_as
 from decomp.frontends.torch.recorder import Recorder
-from decomp.frontends.torch.symbolic import at_example, from_torch_size, has_dynamic_sizes, to_torch_size
+from decomp.frontends.torch.sizes.symbolic import at_example, from_torch_size, has_dynamic_sizes, to_torch_size
 from decomp.frontends.torch.table import entries, overload_named
 from decomp.frontends.torch.tensor import TracedTensor
 from shape_infer import floor_scale

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from decomp.foreign.torch_internals import disabled_torch_function, make_wrapper_subclass, no_dispatch, tree_map_only
-from decomp.frontends.torch.guards import Guards
 from decomp.frontends.torch.layout import strides_like
 from decomp.frontends.torch.origins import calling_line
+from decomp.frontends.torch.sizes.guards import Guards
+from decomp.frontends.torch.sizes.symbolic import to_torch_size
 from decomp.frontends.torch.storage import Storage, View, read
-from decomp.frontends.torch.symbolic import to_torch_size
 from primitives import Value
 from shape_infer import Shape
 

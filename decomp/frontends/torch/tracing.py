@@ -17,19 +17,19 @@ from torch import Tensor, nn
 
 from decomp.foreign import torch_internals
 from decomp.foreign.torch_arrays import our_dtype
-from decomp.frontends.torch.equivalence import are_equivalent
 from decomp.frontends.torch.failures import TAKES_STATIC_SIZES
-from decomp.frontends.torch.guards import Guards, negation
-from decomp.frontends.torch.guesses import AS_THE_EXAMPLE, Variation, silenced
 from decomp.frontends.torch.layout import fills_its_memory
 from decomp.frontends.torch.origins import Places, definition_of, failing_function, failing_line, with_line
 from decomp.frontends.torch.python_calls import KeepSizesSymbolic
-from decomp.frontends.torch.python_numbers import sizes_act_as_numbers
 from decomp.frontends.torch.randomness import ReplayingBuilder
 from decomp.frontends.torch.recorder import Recorder
-from decomp.frontends.torch.stand_ins import StandIns
+from decomp.frontends.torch.sizes.equivalence import are_equivalent
+from decomp.frontends.torch.sizes.guards import Guards, negation
+from decomp.frontends.torch.sizes.guesses import AS_THE_EXAMPLE, Variation, silenced
+from decomp.frontends.torch.sizes.python_numbers import sizes_act_as_numbers
+from decomp.frontends.torch.sizes.stand_ins import StandIns
+from decomp.frontends.torch.sizes.symbolic import from_torch_size
 from decomp.frontends.torch.substitutes import substitutes_enabled
-from decomp.frontends.torch.symbolic import from_torch_size
 from decomp.frontends.torch.translation import float_value
 from primitives import DType, Graph, TensorType, Value
 from primitives.ir.builder import Builder

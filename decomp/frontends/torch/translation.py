@@ -12,8 +12,8 @@ import torch
 import primitives
 from decomp.foreign.torch_arrays import our_dtype
 from decomp.foreign.torch_internals import OpOverload, schema
-from decomp.frontends.torch.guards import Guards
-from decomp.frontends.torch.symbolic import FloatNode, from_torch_size
+from decomp.frontends.torch.sizes.guards import Guards
+from decomp.frontends.torch.sizes.symbolic import FloatNode, from_torch_size
 from decomp.frontends.torch.table import Entry, entries
 from primitives import DType, Value
 from primitives.arrays import larger, smaller

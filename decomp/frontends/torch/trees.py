@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from decomp.foreign.torch_internals import tree_flatten, tree_flatten_with_path
-from decomp.frontends.torch.symbolic import SYMBOLIC
+from decomp.frontends.torch.sizes.symbolic import SYMBOLIC
 from shape_infer import DecompError
 from shape_infer.errors import did_you_mean
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from decomp.frontends.torch.recorder import Recorder
+from decomp.frontends.torch.sizes.symbolic import from_torch_size, to_torch_size
 from decomp.frontends.torch.substitutes import substitute_for
-from decomp.frontends.torch.symbolic import from_torch_size, to_torch_size
 from decomp.frontends.torch.tables.transformed import is_transformed
 from decomp.frontends.torch.tensor import TracedTensor
 from primitives.ops.operands import broadcast_shapes

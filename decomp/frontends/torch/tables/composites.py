@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from decomp.frontends.torch.recorder import Recorder
+from decomp.frontends.torch.sizes.symbolic import at_example
 from decomp.frontends.torch.substitutes import substitute_for
-from decomp.frontends.torch.symbolic import at_example
 
 aten = torch.ops.aten
 #: Above this many points, `cdist` prefers a matrix product to differences.

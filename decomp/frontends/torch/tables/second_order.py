@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from decomp.frontends.torch.recorder import Recorder
+from decomp.frontends.torch.sizes.symbolic import has_dynamic_sizes
 from decomp.frontends.torch.substitutes import substitute_for
-from decomp.frontends.torch.symbolic import has_dynamic_sizes
 from decomp.frontends.torch.tables.spellings import (
     embedding_gradient,
     for_each_axis,

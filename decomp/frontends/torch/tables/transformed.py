@@ -10,8 +10,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from decomp.foreign.torch_internals import composite_kernel, is_in_dual_level, is_in_func_transform
 from decomp.frontends.torch.recorder import Recorder
+from decomp.frontends.torch.sizes.symbolic import has_dynamic_sizes
 from decomp.frontends.torch.substitutes import substitute_for
-from decomp.frontends.torch.symbolic import has_dynamic_sizes
 from decomp.frontends.torch.table import expansion
 from decomp.frontends.torch.tables.spellings import MEAN, UNREDUCED, per_channel, standardized, widened
 

@@ -12,8 +12,8 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 import shape_infer
-from decomp.frontends.torch.guesses import Guesses, Variation
 from decomp.frontends.torch.origins import calling_line, direct_caller, is_the_users
+from decomp.frontends.torch.sizes.guesses import Guesses, Variation
 from shape_infer import (
     Condition,
     Facts,

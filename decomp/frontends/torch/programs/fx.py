@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, fx
 
 from decomp.foreign.torch_internals import tree_leaves
-from decomp.frontends.torch.expressions import hint, readable_shapes
 from decomp.frontends.torch.finishing import build_graph
 from decomp.frontends.torch.layout import memory_order
 from decomp.frontends.torch.prims import prims_expansion
+from decomp.frontends.torch.programs.expressions import hint, readable_shapes
 from decomp.frontends.torch.recorder import Recorder
-from decomp.frontends.torch.symbolic import FloatComparison
+from decomp.frontends.torch.sizes.symbolic import FloatComparison
 from decomp.frontends.torch.tracing import Input, Program
 from primitives import Graph
 from shape_infer import DecompError, ShapeError, UnsupportedOpError

@@ -22,7 +22,7 @@ from decomp.frontends.torch.origins import calling_line
 from shape_infer import Size
 
 if TYPE_CHECKING:
-    from decomp.frontends.torch.guards import Question
+    from decomp.frontends.torch.sizes.guards import Question
 
 #: Numbers that no code is likely to look for.
 _STRANGE_NUMBERS = (1009, 1013, 1019, 1021, 1031, 1033, 1039, 1049)

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 
 from decomp.foreign.torch_internals import SymNodeBase
-from decomp.frontends.torch.guards import Comparison, Guards, Junction, Question, negation
 from decomp.frontends.torch.origins import is_an_operator_in_the_users_code
+from decomp.frontends.torch.sizes.guards import Comparison, Guards, Junction, Question, negation
 from shape_infer import Size, Sym, ceil_divide, floor_scale, maximum, minimum, product
 
 #: What each operation on floats does to plain numbers.

@@ -15,8 +15,8 @@ import torch
 
 from decomp.foreign.torch_internals import numbers_initialized_by
 from decomp.frontends.torch.origins import is_the_users
-from decomp.frontends.torch.stand_ins import MATH
-from decomp.frontends.torch.symbolic import FloatNode, IntNode
+from decomp.frontends.torch.sizes.stand_ins import MATH
+from decomp.frontends.torch.sizes.symbolic import FloatNode, IntNode
 from shape_infer import Size, Sym
 
 

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 
 from decomp.foreign.torch_internals import onednn_disabled
-from decomp.frontends.torch.call import Call
 from decomp.frontends.torch.digests import Digests, digest
-from decomp.frontends.torch.lending import writes_undone
 from decomp.frontends.torch.origins import definition_of, is_model_code, line_of
-from decomp.frontends.torch.snapshot import Snapshot
+from decomp.frontends.torch.state.call import Call
+from decomp.frontends.torch.state.lending import writes_undone
+from decomp.frontends.torch.state.snapshot import Snapshot
 from decomp.frontends.torch.tracing import Input
 
 #: Every run of a capture starts PyTorch's generator from this, so that their dropout masks agree.

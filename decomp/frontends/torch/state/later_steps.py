@@ -18,11 +18,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from decomp.frontends.torch.counters import Questions, Trend, trend_of
 from decomp.frontends.torch.digests import Digests, first_difference
-from decomp.frontends.torch.findings import listed
-from decomp.frontends.torch.holders import BorrowedIterator, Holder, Kind, Slot
-from decomp.frontends.torch.plain_runs import PlainRuns
+from decomp.frontends.torch.state.counters import Questions, Trend, trend_of
+from decomp.frontends.torch.state.findings import listed
+from decomp.frontends.torch.state.holders import BorrowedIterator, Holder, Kind, Slot
+from decomp.frontends.torch.state.plain_runs import PlainRuns
 from decomp.frontends.torch.tracing import Input
 
 #: Both steps run the same kernels, so little more than the order of a parallel sum can differ.

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from decomp.foreign.torch_internals import buffer_table, gradient_hooks, parameter_table
 from decomp.frontends.torch.arguments import Arguments, example_of
 from decomp.frontends.torch.finishing import LOSS
-from decomp.frontends.torch.lending import RecordLentTensors, can_be_lent, lent
 from decomp.frontends.torch.recorder import Recorder
-from decomp.frontends.torch.snapshot import Snapshot
+from decomp.frontends.torch.state.lending import RecordLentTensors, can_be_lent, lent
+from decomp.frontends.torch.state.snapshot import Snapshot
 from decomp.frontends.torch.tensor import TracedTensor
 from decomp.frontends.torch.tracing import Input
 from decomp.frontends.torch.trees import entries_of, kept_results, name_results

@@ -21,9 +21,9 @@ import torch
 from torch import Tensor, nn
 
 from decomp.foreign.torch_internals import MODULE_TABLES, gradient_hooks
-from decomp.frontends.torch import holders
-from decomp.frontends.torch.holders import BorrowedIterator, Holder, Kind, Slot
 from decomp.frontends.torch.origins import is_library_file
+from decomp.frontends.torch.state import holders
+from decomp.frontends.torch.state.holders import BorrowedIterator, Holder, Kind, Slot
 
 _MOST_OBJECTS = 200_000
 #: A larger container is data. Its entries are saved, but not followed.

@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 
-from decomp.frontends.torch.symbolic import FloatNode
+from decomp.frontends.torch.sizes.symbolic import FloatNode
 
 Namespace = dict[str, Any]
 _NUMBERS = (torch.SymInt, torch.SymFloat)

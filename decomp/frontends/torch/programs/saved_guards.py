@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.export import ExportedProgram
 
 from decomp.foreign.torch_internals import guard_texts, tree_flatten_with_path, tree_path_text
-from decomp.frontends.torch.fx import require_of_sizes
+from decomp.frontends.torch.programs.fx import require_of_sizes
 from shape_infer import DecompError, UnsupportedOpError
 
 _LARGEST_EXPONENT = 64

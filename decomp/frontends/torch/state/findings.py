@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from decomp.foreign.torch_internals import is_persistent
-from decomp.frontends.torch.call import Call, Stored, stored_in
 from decomp.frontends.torch.digests import Digest, digest
 from decomp.frontends.torch.layout import overlap
-from decomp.frontends.torch.lending import can_be_lent
 from decomp.frontends.torch.origins import definition_of
 from decomp.frontends.torch.recorder import Recorder
-from decomp.frontends.torch.snapshot import Snapshot
+from decomp.frontends.torch.state.call import Call, Stored, stored_in
+from decomp.frontends.torch.state.lending import can_be_lent
+from decomp.frontends.torch.state.snapshot import Snapshot
 from decomp.frontends.torch.tensor import TracedTensor
 
 _MOST_NAMED = 4

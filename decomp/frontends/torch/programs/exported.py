@@ -14,13 +14,13 @@ from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
 from decomp.foreign.torch_internals import tree_leaves
 from decomp.frontends.torch.alarms import CaptureWarning
 from decomp.frontends.torch.arguments import declared_shape
-from decomp.frontends.torch.call import loss_in
-from decomp.frontends.torch.expressions import declared_requirements, readable_shapes
 from decomp.frontends.torch.finishing import LOSS, build_graph
-from decomp.frontends.torch.fx import Replay, place_of, stand_in
+from decomp.frontends.torch.programs.expressions import declared_requirements, readable_shapes
+from decomp.frontends.torch.programs.fx import Replay, place_of, stand_in
+from decomp.frontends.torch.programs.saved_guards import require_guards
+from decomp.frontends.torch.programs.ties import STORED_KINDS, first_names, refuse_writes_to_shared_memory
 from decomp.frontends.torch.recorder import Recorder
-from decomp.frontends.torch.saved_guards import require_guards
-from decomp.frontends.torch.ties import STORED_KINDS, first_names, refuse_writes_to_shared_memory
+from decomp.frontends.torch.state.call import loss_in
 from decomp.frontends.torch.tracing import Input, Program
 from decomp.frontends.torch.trees import name_results
 from primitives import Graph

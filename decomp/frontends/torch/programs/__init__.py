@@ -1,0 +1,1 @@
+"""Graphs that PyTorch has captured: FX graphs and exported programs."""

@@ -1,0 +1,1 @@
+"""Our sizes behind PyTorch's `SymInt`, and what Python code may ask of them."""
