@@ -1,6 +1,6 @@
 """Decompose gradient ops into forty primitives with dynamic sizes; run, verify and export the result."""
 
-from decomp import ops
+from decomp import ops, optim
 from decomp.decomposition.decomposing import decompose
 from decomp.decomposition.target import Target
 from decomp.dg.files import save
@@ -14,6 +14,7 @@ from decomp.loading import load
 from decomp.pictures.network import to_networkx
 from decomp.rewrite.rules import rule
 from decomp.runtime.compiled import compile
+from decomp.training.updating import with_optimizer
 from decomp.verification import verify
 from primitives import Graph, Value
 from shape_infer import DecompError, FormatError, ShapeError, UnsupportedOpError
@@ -38,10 +39,12 @@ __all__ = [
     "load",
     "op",
     "ops",
+    "optim",
     "rule",
     "save",
     "to_networkx",
     "to_torch",
     "trace",
     "verify",
+    "with_optimizer",
 ]

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from primitives import Graph, TensorType, Value
@@ -21,7 +22,10 @@ def trace(fn: Callable[..., Any], /, **types: str | TensorType) -> Graph:
     """The graph of `fn`, whose inputs have these types, in keyword order: `trace(fn, x="f32[N, 3, 2*H]")`."""
     _check_parameters(fn, types)
     with Builder() as builder:
-        outputs = _name_outputs(_call(fn, {name: builder.input(name, type) for name, type in types.items()}))
+        inputs = {name: builder.input(name, type) for name, type in types.items()}
+        with advising("This"):
+            returned = fn(**inputs)
+        outputs = _name_outputs(returned)
     graph = builder.finish(outputs)
     graph.binder  # noqa: B018  (raises now if the inputs do not determine every named size)
     return graph
@@ -40,12 +44,14 @@ def _check_parameters(fn: Callable[..., Any], types: Mapping[str, Any]) -> None:
         raise DecompError(f"{name} cannot be called with the inputs ({', '.join(types)}): {error}.") from None
 
 
-def _call(fn: Callable[..., Any], inputs: Mapping[str, Value]) -> Any:
+@contextmanager
+def advising(subject: str) -> Iterator[None]:
+    """Around the user's code: say what to do where it hands a symbolic value to a function of numbers."""
     try:
-        return fn(**inputs)
+        yield
     except (TypeError, AttributeError) as error:
         if symbolic := re.search(r"(?:'|not |type )(Value|Sym)\b", str(error)):
-            raise DecompError(f"This cannot be traced: {error}. {_ADVICE[symbolic[1]]}") from error
+            raise DecompError(f"{subject} cannot be traced: {error}. {_ADVICE[symbolic[1]]}") from error
         raise
 
 

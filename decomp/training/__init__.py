@@ -1,0 +1,1 @@
+"""From a step that gives gradients to a trained model."""
