@@ -14,6 +14,7 @@ from decomp.loading import load
 from decomp.pictures.network import to_networkx
 from decomp.rewrite.rules import rule
 from decomp.runtime.compiled import compile
+from decomp.training.trainer import Trainer
 from decomp.training.updating import with_optimizer
 from decomp.verification import verify
 from primitives import Graph, Value
@@ -28,6 +29,7 @@ __all__ = [
     "Graph",
     "ShapeError",
     "Target",
+    "Trainer",
     "UnsupportedOpError",
     "Value",
     "compile",

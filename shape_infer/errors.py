@@ -38,6 +38,12 @@ def nearest(word: str, known: Iterable[str], similarity: float = 0.6) -> str | N
     return by_lowercase[found[0]] if found else None
 
 
+def listed(names: Iterable[str], separator: str = ", ", most: int = 6) -> str:
+    """The first few, and a count of the rest."""
+    names = list(names)
+    return separator.join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
 def did_you_mean(word: str, known: Iterable[str], *, or_list: bool = False) -> str:
     """A sentence, with a space before it, that offers the nearest of `known`. If none is near: all, or nothing."""
     names = list(known)

@@ -4,7 +4,6 @@ import functools
 import inspect
 import os
 import re
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,6 +14,7 @@ from decomp.cli.console import working
 from decomp.cli.options import import_option, pairs
 from decomp.cli.scripts import import_script, running
 from decomp.language.composite import split_name
+from decomp.support.extras import is_instance
 from primitives import Graph
 from shape_infer import DecompError
 from shape_infer.errors import did_you_mean
@@ -80,7 +80,7 @@ def _from_script(script: str, name: str, types: Mapping[str, str], backward: boo
         raise DecompError(f"{script} defines nothing called {name}.{advice}")
     found = getattr(module, name)
     with running(script):
-        is_model_itself = isinstance(found, Graph) or _is_torch(found, "nn", "Module") or _is_exported(found)
+        is_model_itself = isinstance(found, Graph) or is_instance(found, "torch.nn", "Module") or _is_exported(found)
         if callable(found) and not is_model_itself:
             found = _call(found, name, types)
         return _as_graph(found, backward)
@@ -115,9 +115,4 @@ def _as_graph(found: Any, backward: bool) -> Graph:
 
 
 def _is_exported(value: Any) -> bool:
-    return _is_torch(value, "export", "ExportedProgram")
-
-
-def _is_torch(value: Any, package: str, kind: str) -> bool:
-    module = sys.modules.get(f"torch.{package}")
-    return module is not None and isinstance(value, getattr(module, kind))
+    return is_instance(value, "torch.export", "ExportedProgram")

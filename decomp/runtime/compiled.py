@@ -1,6 +1,7 @@
 """The public call that makes a graph callable."""
 
 import warnings
+from collections.abc import Collection
 from functools import cache
 from numbers import Integral
 from typing import Any
@@ -41,19 +42,24 @@ class Compiled:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Results[Array]:
         outputs = None if self._native is None else self._native.run_again(args, kwargs)
-        return self._results(outputs or self._run(gather_inputs(self.graph, args, kwargs)))
+        return self._results(self._run(gather_inputs(self.graph, args, kwargs)) if outputs is None else outputs)
 
 
 def compile(graph: Graph, backend: str = "auto", threads: int | None = None) -> Compiled:
     """Decompose what is left of `graph`, and prepare it to run."""
     expect_graph(graph)
+    return prepare_to_run(graph, backend, threads)
+
+
+def prepare_to_run(graph: Graph, backend: str, threads: int | None, in_place: Collection[str] = ()) -> Compiled:
+    """Native code overwrites each input in `in_place`, and leaves out its `.new` output. Those have to come last."""
     if not isinstance(backend, str) or backend not in BACKENDS:
         raise DecompError(f"backend should be one of {', '.join(BACKENDS)}, but is {backend!r}.")
     if threads is not None and (not isinstance(threads, Integral) or threads < 1):
         raise DecompError(f"threads should be a whole number, 1 or more, but is {threads!r}.")
     graph = decompose(graph)
     try:
-        native = None if backend == "numpy" else Executable(graph, _thread_count(threads))
+        native = None if backend == "numpy" else Executable(graph, _thread_count(threads), in_place)
     except CompilerError as error:
         if backend == "native":
             raise
@@ -70,4 +76,4 @@ def _thread_count(threads: int | None) -> int:
 def _warn_once(cause: str) -> None:
     advice = 'Ask for backend="native" to see the whole error, or for "numpy" to see no warning.'
     message = f"Running on NumPy, which is much slower than native code. {cause} {advice}"
-    warnings.warn(message, RuntimeWarning, stacklevel=3)
+    warnings.warn(message, RuntimeWarning, stacklevel=4)

@@ -1,6 +1,7 @@
 """Importing the optional packages, with a message that says how to install a missing one."""
 
 import importlib
+import sys
 from typing import Any
 
 from shape_infer import DecompError
@@ -37,3 +38,8 @@ def import_extra(module: str, purpose: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise missing_extra(module, purpose, error) from error
+
+
+def is_instance(value: object, module: str, name: str) -> bool:
+    """Whether `value` is of an optional module's class. If nothing has imported the module, it cannot be."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))

@@ -12,11 +12,12 @@ from decomp.runtime.compiled import compile
 from decomp.support.paths import existing_file
 from decomp.verification.exported import file_oracle
 from decomp.verification.oracles import Oracle
-from decomp.verification.pairing import Holdings, changed, listed, pair_inputs, pair_outputs, pair_weights, unstored
+from decomp.verification.pairing import Holdings, changed, pair_inputs, pair_outputs, pair_weights, unstored
 from primitives import Graph
 from primitives.ir.results import Results
 from primitives.ir.types import Array
 from shape_infer import Condition, DecompError, Size, eq, substitute
+from shape_infer.errors import listed
 
 
 def oracle_for(against: Any, graph: Graph) -> Oracle:

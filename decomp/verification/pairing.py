@@ -9,14 +9,7 @@ from decomp.verification.inputs.weights import perturbable
 from primitives import Graph
 from primitives.ir.types import Array
 from shape_infer import DecompError
-
-_MOST_LISTED = 6
-
-
-def listed(names: Iterable[str]) -> str:
-    names = list(names)
-    rest = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(names[:_MOST_LISTED]) + rest
+from shape_infer.errors import listed
 
 
 def unstored(graph: Graph) -> list[str]:

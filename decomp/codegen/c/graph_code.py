@@ -1,14 +1,15 @@
 """Writing a whole graph: its kernels, and the tables by which `include/program.h` plans memory and runs them."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from decomp.codegen.c.kernels import KernelCode, KernelWriter
 from decomp.codegen.c.sizes import size_table
 from decomp.codegen.c.text import block, comment, identifiers, table
 from decomp.codegen.loops.expressions import Buffer
-from decomp.codegen.loops.grouping import Kernel, group
+from decomp.codegen.loops.grouping import Kernel
+from decomp.codegen.loops.in_place import schedule
 from decomp.codegen.loops.preparing import prepare
 from decomp.codegen.loops.staging import Staging
 from primitives import Graph, Node
@@ -33,9 +34,10 @@ class Function(NamedTuple):
 class GraphCode:
     """A graph of primitives in C. Its external arrays are the inputs, then the constants, then the outputs."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, in_place: Collection[str] = ()) -> None:
+        """Each input in `in_place` is overwritten with `<input>.new`, which is then no output."""
         self.prepared = prepare(graph)
-        staging = Staging(self.prepared)
+        staging = Staging(self.prepared, in_place)
         self.constants = list(staging.constants.values())
         #: The gathers and scatters, by the number under which a bad index is reported.
         self.sites: dict[Node, int] = {}
@@ -51,7 +53,10 @@ class GraphCode:
         self._steps: list[str] = []
         self._operands: list[list[int]] = []
         self._operand_count = 0
-        steps = group(staging.steps)
+        steps, self._first_update, overwritten = schedule(staging)
+        self._buffers |= {new: self._buffers[old] for new, old in overwritten.items()}
+        self._outputs = set(staging.outputs)
+        self._buffer_count = self._external_count
         self.library_kinds = {step.kind for step in steps if not isinstance(step, Kernel)}
         self._users = Counter(buffer for step in steps for buffer in {*step.read, *step.written})
         for step in steps:
@@ -76,7 +81,7 @@ class GraphCode:
         used_here_alone = {buffer for buffer in kernel.written if self._users[buffer] == 1}
         local = used_here_alone - self._buffers.keys()
         writes = Counter(stage.target.buffer for stage in kernel.stages)
-        unread = {buffer for buffer in used_here_alone - local - kernel.read if writes[buffer] == 1}
+        unread = {buffer for buffer in (used_here_alone & self._outputs) - kernel.read if writes[buffer] == 1}
         return KernelWriter(kernel, local, unread, self._number_site).write()
 
     def _number_site(self, node: Node) -> int:
@@ -84,7 +89,7 @@ class GraphCode:
 
     def _add_step(self, action: str, buffers: Sequence[Buffer], sizes: Sequence[Size], note: str) -> None:
         now = len(self._steps)
-        numbers = [self._buffers.setdefault(buffer, len(self._buffers)) for buffer in buffers]
+        numbers = [self._number(buffer) for buffer in buffers]
         for buffer, number in zip(buffers, numbers):
             if number >= self._external_count:
                 born, _ = self._lifetimes.get(buffer, (now, now))
@@ -92,6 +97,12 @@ class GraphCode:
         self._steps.append(f"{{{action}, {self._operand_count}, {len(buffers)}, {len(sizes)}}}, {comment(note)}")
         self._operands.append([*numbers, *map(self._slot, sizes)])
         self._operand_count += len(buffers) + len(sizes)
+
+    def _number(self, buffer: Buffer) -> int:
+        if buffer not in self._buffers:
+            self._buffers[buffer] = self._buffer_count
+            self._buffer_count += 1
+        return self._buffers[buffer]
 
     def _slot(self, size: Size) -> int:
         return self._slots.setdefault(size, len(self._slots))
@@ -107,7 +118,7 @@ class GraphCode:
             ".sizes = &pd_graph_sizes,",
             f".external_count = {self._external_count},",
             f".temporaries = temporaries, .temporary_count = {len(temporaries)},",
-            f".steps = steps, .step_count = {len(self._steps)},",
+            f".steps = steps, .step_count = {len(self._steps)}, .first_update = {self._first_update},",
             ".operands = operands,",
             f".scratch_bytes = {'PD_CONTRACT_SCRATCH' if self.has_contractions else 0},",
         ]

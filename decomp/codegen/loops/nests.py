@@ -90,7 +90,7 @@ def _fits(stage: Stage, loops: Sequence[Loop], earlier: Stage, earlier_loops: Se
     if stage.target.buffer is written.buffer and stage.accumulates != earlier.accumulates:
         return False
     return all(
-        earlier.is_plain and _walk(load, loops) == _walk(written, earlier_loops) and _covers_its_buffer(earlier)
+        earlier.is_plain and walk(load, loops) == walk(written, earlier_loops) and covers_its_buffer(earlier)
         for load in stage.loads
         if load.buffer is written.buffer
     )
@@ -100,13 +100,13 @@ def _outline(stage: Stage, loops: Sequence[Loop]) -> list[tuple[Size, bool]]:
     return [(loop.extent, loop is stage.vector) for loop in loops]
 
 
-def _walk(access: Access, loops: Sequence[Loop]) -> object:
+def walk(access: Access, loops: Sequence[Loop]) -> object:
     """Equal for two accesses that name the same element in each iteration of their loops."""
     address = access.address
     return object() if access.guard or address.irregular_loops else (address.offset, [*map(address.stride, loops)])
 
 
-def _covers_its_buffer(stage: Stage) -> bool:
+def covers_its_buffer(stage: Stage) -> bool:
     return stage.target.indices == stage.reader.space.indices and product(
         loop.extent for loop in stage.loops
     ) == product(stage.target.buffer.shape)

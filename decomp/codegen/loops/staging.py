@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import product as combinations
 
 import primitives as p
@@ -12,6 +12,7 @@ from decomp.codegen.loops.indices import Index, Loop, Space, within_loops
 from decomp.codegen.loops.reading import Indices, Reader, window_source
 from decomp.codegen.loops.stages import PIECE, LibraryCall, Stage, are_too_few
 from decomp.codegen.loops.storing import MAX_UNROLLED_TERMS, behind_reshapes, choose_stored
+from decomp.language.steps import NEW
 from primitives import DType, Graph, Node, Value
 from primitives.ir.op import Op, Trait
 from primitives.ir.types import Array
@@ -27,7 +28,8 @@ _ROWS_PER_PIECE, _ELEMENTS_PER_PIECE = 8, 16384
 
 
 class Staging:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, in_place: Collection[str] = ()) -> None:
+        """Each input in `in_place` is to receive the output `<input>.new`."""
         self.steps: list[Stage | LibraryCall] = []
         self.inputs = [Buffer(value.dtype, value.shape) for value in graph.inputs.values()]
         self.constants: dict[Buffer, Array] = {}
@@ -43,11 +45,29 @@ class Staging:
             if node.output in self._stored and node.output not in self._homes:
                 self._lower(node)
         self.outputs: list[Buffer] = []
+        #: For each result that is not an output, the input that is to receive it.
+        self.updates: dict[Buffer, Buffer] = {}
+        receivers = {name + NEW: self._homes[graph.inputs[name]] for name in in_place}
         taken = {*self.inputs, *self.constants}
-        for value in graph.outputs.values():
+        for name, value in graph.outputs.items():
             home = self._homes[behind_reshapes(value)]
-            self.outputs.append(self._copy(value) if home in taken else home)
-            taken.add(home)
+            is_unfit = home in taken or (name in receivers and home.shape != value.shape)
+            result = self._copy(value) if is_unfit else home
+            taken.add(result)
+            if name in receivers:
+                self.updates[result] = receivers[name]
+            else:
+                self.outputs.append(result)
+
+    def copy_over(self, target: Buffer, source: Buffer) -> Stage:
+        """A stage, not among `steps`, that copies a buffer to another of its shape."""
+
+        def build(space: Space) -> Stage:
+            reader = Reader({}, space)
+            value = reader.note(Load(Access(source, space.indices)))
+            return _vectorized(Stage(None, reader, space.loops, Access(target, space.indices), value))
+
+        return within_loops(target.shape, self._facts, build)
 
     def _lower(self, node: Node) -> None:
         op, out = node.op, node.output

@@ -15,6 +15,7 @@ from primitives.ir.graph import Provenance
 from primitives.ir.node import Origin
 from primitives.ir.types import Array
 from shape_infer import DecompError, FormatError, Size, UnsupportedOpError, symbol
+from shape_infer.errors import listed
 from shape_infer.size import symbols_in
 
 #: What Python raises on reading a program whose parts are missing or of the wrong kind.
@@ -137,8 +138,7 @@ class Importer(Builder):
     def raise_refusals(self, source: Path) -> None:
         lines = []
         for (op, reason), places in self._refusals.items():
-            more = f" and {len(places) - _PLACES_SHOWN} more" if len(places) > _PLACES_SHOWN else ""
-            lines.append(f"  {op} (at {'; '.join(places[:_PLACES_SHOWN])}{more}): {reason}")
+            lines.append(f"  {op} (at {listed(places, '; ', _PLACES_SHOWN)}): {reason}")
         if lines:
             raise UnsupportedOpError("\n".join([f"{source} holds ops that cannot be translated:", *lines]))
 

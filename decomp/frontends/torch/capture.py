@@ -20,7 +20,7 @@ from decomp.frontends.torch.origins import definition_of
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.state import holders
 from decomp.frontends.torch.state.call import Call
-from decomp.frontends.torch.state.findings import Findings, listed
+from decomp.frontends.torch.state.findings import Findings
 from decomp.frontends.torch.state.later_steps import LaterSteps, are_settings
 from decomp.frontends.torch.state.plain_runs import SEED, PlainRuns
 from decomp.frontends.torch.tensor import TracedTensor
@@ -28,6 +28,7 @@ from decomp.frontends.torch.tracing import Program, Trace, one_run_at_a_time, re
 from primitives import Graph
 from primitives.ir.builder import Builder
 from shape_infer import DecompError
+from shape_infer.errors import listed
 
 _SMALL_SIZES = (4, 8, 16, 32, 64)
 

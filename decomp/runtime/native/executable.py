@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from operator import attrgetter, call
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from decomp.language.steps import NEW
 from decomp.runtime.interpreter import index_error
 from decomp.runtime.machine import expect_memory
 from decomp.runtime.native.libraries import Libraries
@@ -85,9 +86,10 @@ class Executable:
     append to its arguments.
     """
 
-    def __init__(self, graph: Graph, threads: int) -> None:
+    def __init__(self, graph: Graph, threads: int, in_place: Collection[str] = ()) -> None:
+        """A run overwrites each input in `in_place` with `<input>.new`, and leaves that output out."""
         self._graph, self._threads = graph, threads
-        self._libraries = libraries = Libraries(graph)
+        self._libraries = libraries = Libraries(graph, in_place)
         self._run_if_alike = libraries.runtime.pd_run_arrays_if_alike
         names, self._constants = graph.input_names, tuple(libraries.code.constants)
         #: For each place in the tuple, the number of the graph's input that stands there.
@@ -99,7 +101,9 @@ class Executable:
         self._unfilled = (None,) * self._positional_count + self._defaults
         self._dtypes = [graph.inputs[name].dtype.numpy for name in self._positions]
         self._dtypes += [array.dtype for array in self._constants]
-        self._outputs = [OutputMemory(value.dtype.numpy) for value in graph.outputs.values()]
+        updates = {name + NEW for name in in_place}
+        self._returned = [value for name, value in graph.outputs.items() if name not in updates]
+        self._outputs = [OutputMemory(value.dtype.numpy) for value in self._returned]
         self._plans: dict[Shapes, _Plan] = {}
         self._idle: list[_Session] = []
 
@@ -181,7 +185,7 @@ class Executable:
         if arena_bytes < 0:
             raise DecompError(f"There is not enough memory for this run: at {sizes}, a size overflows 64 bits.")
         memo: dict[Size, Size] = {}
-        results = [tuple(evaluate(size, sizes, memo) for size in out.shape) for out in graph.outputs.values()]
+        results = [tuple(evaluate(size, sizes, memo) for size in out.shape) for out in self._returned]
         expected = []
         for dtype, shape in zip(self._dtypes, shapes):
             expected += [id(dtype.type), len(shape), *shape]

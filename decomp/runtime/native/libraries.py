@@ -4,6 +4,7 @@ import ctypes
 import math
 import threading
 import weakref
+from collections.abc import Collection
 from functools import cache
 
 import numpy as np
@@ -32,13 +33,13 @@ _shared: dict[tuple[Toolchain, str], ctypes.CDLL] = {}
 class Libraries:
     """Builds them all side by side, the shared ones while the graph's C is still being written."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, in_place: Collection[str] = ()) -> None:
         toolchain = Toolchain.find()
         _check_object_layouts()
         with Workers() as pool:
             sources = [*(_CONTRACTIONS[kind] for kind in _likely_contractions(graph)), _RUNTIME]
             started = [pool.submit(_load_shared, toolchain, source) for source in sources]
-            self.code = GraphCode(graph)
+            self.code = GraphCode(graph, in_place)
             kernels = toolchain.load(translation_units(self.code))
         *_, self.runtime = (future.result() for future in started)
         _declare_functions(self.runtime)

@@ -18,8 +18,6 @@ from decomp.frontends.torch.state.lending import can_be_lent
 from decomp.frontends.torch.state.snapshot import Snapshot
 from decomp.frontends.torch.tensor import TracedTensor
 
-_MOST_NAMED = 4
-
 _DROPPED = (
     "The call updates {}, but the graph has no output for that. "
     "Capture with backward=True to get it as <name>.new, or switch the update off, as eval() does for a norm's."
@@ -54,11 +52,6 @@ _IN_AN_ARGUMENT = (
     "The call reads {}, a tensor inside an argument that is no tuple, list or mapping, so the graph keeps it as a "
     "constant. Pass it as an argument of its own, or in a dict."
 )
-
-
-def listed(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
 
 
 @dataclass

@@ -20,10 +20,10 @@ import torch
 
 from decomp.frontends.torch.digests import Digests, first_difference
 from decomp.frontends.torch.state.counters import Questions, Trend, trend_of
-from decomp.frontends.torch.state.findings import listed
 from decomp.frontends.torch.state.holders import BorrowedIterator, Holder, Kind, Slot
 from decomp.frontends.torch.state.plain_runs import PlainRuns
 from decomp.frontends.torch.tracing import Input
+from shape_infer.errors import listed
 
 #: Both steps run the same kernels, so little more than the order of a parallel sum can differ.
 _TOLERANCE = 32 * torch.finfo(torch.float32).eps

@@ -75,6 +75,7 @@ typedef struct {
     i32 temporary_count;
     const pd_step *steps;
     i32 step_count;
+    i32 first_update; /* the steps from this one on write inputs, so once begun they all run */
     const i32 *operands;
     size_t scratch_bytes;
 } pd_program;

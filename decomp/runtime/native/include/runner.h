@@ -165,9 +165,10 @@ static void pd_allow_only(const pd_program *program, const i64 *plan, char *aren
  * or once `watch` says so. */
 PD_API void pd_run(const pd_program *program, const i64 *plan, int threads, char *arena, void *const *externals,
                    pd_fault *fault, pd_watch *watch) {
-    const pd_team team = {threads, arena, program->scratch_bytes, watch};
+    pd_team team = {threads, arena, program->scratch_bytes, watch};
     const pd_place *const places = (const pd_place *)(plan + program->sizes->count);
     for (const pd_step *step = program->steps; step < program->steps + program->step_count; step++) {
+        if (step == program->steps + program->first_update) team.watch = NULL;
         const i32 *const operands = program->operands + step->first_operand;
         pd_buffer buffers[step->buffer_count + 1];
         i64 sizes[step->size_count + 1];

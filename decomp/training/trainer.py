@@ -1,0 +1,149 @@
+"""Running a training step again and again, on the state that it carries."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from decomp.language.steps import NEW, carried_inputs
+from decomp.language.tracing import expect_graph
+from decomp.runtime.calling import as_input
+from decomp.runtime.compiled import prepare_to_run
+from decomp.runtime.machine import expect_memory
+from decomp.support.paths import PathLike
+from decomp.training.checkpoints import digests_of, load_checkpoint, save_checkpoint
+from decomp.training.modules import copy_into_module
+from primitives import Graph
+from primitives.ir.graph import Provenance, live_nodes, read_only
+from primitives.ir.results import Results
+from primitives.ir.types import Array
+from shape_infer import DecompError, ShapeError
+
+
+class Trainer:
+    """Called like a compiled graph. It feeds each `<name>.new` back as `<name>`, and returns the other outputs.
+
+    A call that fails or is interrupted leaves the state as it was after some whole step.
+    """
+
+    def __init__(self, graph: Graph, backend: str = "auto", threads: int | None = None) -> None:
+        expect_graph(graph)
+        self._carried = _checked_carried_inputs(graph)
+        self._positional = [name for name in graph.inputs if name not in graph.stored]
+        self._options = backend, threads
+        # The first values are not held on to, so that they can be freed.
+        fixed = {name: array for name, array in graph.stored.items() if name not in self._carried}
+        provenance = replace(graph.provenance, composite=None, lower=None, rules=())
+        self._graph = _remade(graph, list(graph.outputs), fixed, provenance)
+        self._changing = [name for name in self._carried if graph.outputs[name + NEW] is not graph.inputs[name]]
+        new_values = {name + NEW for name in self._carried}
+        returned = [name for name in graph.outputs if name not in new_values]
+        self._results: type[Results[Array]] = Results.named(returned)
+        outputs = [*returned, *(name + NEW for name in self._changing)]
+        self._run = prepare_to_run(_remade(graph, outputs, fixed, None), backend, threads, self._changing)
+        self.backend = self._run.backend
+        first = {name: graph.stored[name] for name in self._carried if name in graph.stored}
+        expect_memory(sum(array.nbytes for array in first.values()))
+        self._state = {name: np.array(array) for name, array in first.items()}
+        self._snapshot: Mapping[str, Array] | None = None
+        self._lock = threading.RLock()  # re-entrant, so that a signal handler may save
+
+    def __repr__(self) -> str:
+        return f"<Trainer on {self.backend}: {len(self._carried)} carried values>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Trainer, (self.graph, *self._options)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Results[Array]:
+        """Take one step. A carried value that is given replaces the one from the last step."""
+        given = self._by_name(args, kwargs)
+        with self._lock:
+            before = self._state
+            replaced = {name: self._own_copy(name, given.pop(name)) for name in self._carried if name in given}
+            try:
+                self._state = before | replaced
+                return self._step(given)
+            except DecompError:
+                self._state = before
+                raise
+            finally:
+                self._snapshot = None
+
+    def _step(self, batch: Mapping[str, Any]) -> Results[Array]:
+        outputs = tuple(self._run(**batch, **self._state))
+        count = len(self._results.positions)
+        # The native backend has already written the new values, and gives none.
+        self._state = self._state | dict(zip(self._changing, outputs[count:]))
+        return self._results(outputs[:count])
+
+    def _by_name(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        names = self._positional
+        if len(args) > len(names):
+            raise DecompError(f"The graph takes {len(names)} arrays ({', '.join(names)}), but got {len(args)}.")
+        if twice := [name for name in names[: len(args)] if name in kwargs]:
+            raise DecompError(f"The input {twice[0]} is given twice, by position and by name.")
+        return {**dict(zip(names, args)), **kwargs}
+
+    def _own_copy(self, name: str, given: Any) -> Array:
+        return np.array(as_input(name, given, self._graph.inputs[name].type))
+
+    @property
+    def state(self) -> Mapping[str, Array]:
+        """Each carried value, by name: a read-only copy, which later steps leave alone."""
+        with self._lock:
+            if self._snapshot is None:
+                self._snapshot = MappingProxyType({name: read_only(array) for name, array in self._state.items()})
+            return self._snapshot
+
+    @property
+    def graph(self) -> Graph:
+        """The step, with today's values stored."""
+        values = {**self._graph.stored, **self.state}
+        stored = {name: values[name] for name in self._graph.inputs if name in values}
+        return _remade(self._graph, list(self._graph.outputs), stored, self._graph.provenance)
+
+    def save(self, path: PathLike) -> None:
+        """Write the state as a safetensors file. If that fails or is interrupted, an earlier file stays as it was."""
+        with self._lock:
+            save_checkpoint(path, self._state, self._digests)
+
+    def load(self, path: PathLike) -> None:
+        """Resume from a checkpoint. One that does not fit this graph is refused, and changes nothing."""
+        with self._lock:
+            types = {name: self._graph.inputs[name].type for name in self._carried}
+            try:
+                self._state = load_checkpoint(path, types, lambda: self._digests)
+            finally:
+                self._snapshot = None
+
+    def copy_to(self, module: Any) -> None:
+        """Copy the trained parameters and the buffers into a PyTorch module or a Paddle layer."""
+        with self._lock:
+            copy_into_module(module, self._state, self._state.keys() - self._graph.frozen)
+
+    @cached_property
+    def _digests(self) -> dict[str, str]:
+        return digests_of(self._graph.stored)
+
+
+def _checked_carried_inputs(graph: Graph) -> list[str]:
+    carried = carried_inputs(graph)
+    if not carried:
+        raise DecompError(
+            "A Trainer needs a graph with <input>.new outputs, and this one has none. Apply decomp.with_optimizer."
+        )
+    for name in carried:
+        old, new = graph.inputs[name].type, graph.outputs[name + NEW].type
+        if old != new:
+            raise ShapeError(f"{name + NEW} is {new}, so it cannot be fed back as {name}, which is {old}.")
+    return carried
+
+
+def _remade(graph: Graph, outputs: list[str], stored: Mapping[str, Array], provenance: Provenance | None) -> Graph:
+    kept = {name: graph.outputs[name] for name in outputs}
+    nodes = live_nodes(graph.nodes, kept.values())
+    return Graph(graph.inputs, nodes, kept, graph.requirements, stored, graph.frozen, provenance)
