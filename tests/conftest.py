@@ -7,6 +7,9 @@ import pytest
 
 from decomp.language.composite import USER_OPS
 
+# Both runtimes report their use to their makers by default.
+os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1")
+
 
 @pytest.fixture(autouse=True)
 def _second_compiler(request):

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from decomp.support.paths import PathLike, as_path
@@ -13,6 +14,10 @@ from shape_infer import DecompError
 
 class WriteError(DecompError, OSError):
     """A file that could not be written."""
+
+
+#: A further file for `replacing` to replace, with its drafts for before and after the other moves.
+_COMPANION: ContextVar[tuple[Path, Path, Path] | None] = ContextVar("companion", default=None)
 
 
 @contextmanager
@@ -26,13 +31,26 @@ def replacing(*paths: PathLike) -> Iterator[tuple[Path, ...]]:
         targets = [Path(os.path.realpath(path)) for path in given]  # write through a link, as `open` does
         drafts = [cleanup.enter_context(draft_folder(target)) / path.name for path, target in zip(given, targets)]
         yield tuple(drafts)
+        if accompanied := _COMPANION.get():
+            companion, meanwhile, afterwards = accompanied
+            drafts, targets = [meanwhile, *drafts, afterwards], [companion, *targets, companion]
         install(drafts, targets)
+
+
+@contextmanager
+def accompanied_by(companion: Path, *, meanwhile: Path, afterwards: Path) -> Iterator[None]:
+    """The one `replacing` in the block replaces `companion` too: by a draft before its own moves, and by one after."""
+    token = _COMPANION.set((Path(os.path.realpath(companion)), meanwhile, afterwards))
+    try:
+        yield
+    finally:
+        _COMPANION.reset(token)
 
 
 def refusal_to_overwrite(companion: Path, path: Path) -> WriteError:
     """For a file that would be written beside `path`, which the user did not name."""
     return WriteError(
-        f"Cannot write {path}: that would replace {companion}, which was not written by primdecomp. "
+        f"Cannot write {path}: that would replace {companion}, which was not written by primdecomp's export. "
         "Move that file, or choose another name. Nothing was changed."
     )
 

@@ -7,15 +7,19 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from decomp.exporters.stablehlo.module import has_external_state
+from decomp.exporters.state import companion_of, holds_first_values
 from decomp.foreign.c_library import ExportedLibrary
 from decomp.foreign.runtimes import Runner, load_exported
 from decomp.support.extras import import_extra
+from decomp.support.safetensors_files import deserialize
 from decomp.verification.inputs.values import Style
 from decomp.verification.oracles import Oracle
 from decomp.verification.pairing import Holdings, changed, pair_inputs, pair_outputs, pair_weights
-from primitives import Graph
+from primitives import Graph, TensorType
 from primitives.ir.types import Array
 from shape_infer import DecompError, eq
+from shape_infer.errors import listed
 
 #: XLA compiles a module again for each size.
 _MOST_CASES_IN_XLA = 16
@@ -28,19 +32,24 @@ class _Interface(NamedTuple):
     inputs: Mapping[str, Sequence[int | None]]
     outputs: Sequence[str]
     held: Holdings = Holdings()
+    #: Whether the stored values that it takes, if any, should be in its companion.
+    has_companion: bool = True
 
 
 def file_oracle(path: Path, graph: Graph) -> Oracle:
     as_it_is = load_exported(path)
-    runtime, inputs, outputs, held = _INTERFACES[path.suffix.lower()](path, graph)
+    runtime, inputs, outputs, held, has_companion = _INTERFACES[path.suffix.lower()](path, graph)
     sources = pair_inputs(list(inputs), graph, path.name)
     weights = pair_weights(graph, sources.values(), held, path.name)
     constants = [name for name in weights.overridden if name in held.constants]
     opened = cache(lambda: _with_overridable(constants, path) if constants else as_it_is)
+    state = [name for name in inputs if name in graph.stored and has_companion]
+    first, remarks = _first_values(path, graph, state)
 
     def run(arrays: Mapping[str, Array]) -> list[Array]:
         overrides = changed(weights.overridden, arrays, graph)
         given = {theirs: arrays[ours] for theirs, ours in sources.items()}
+        given |= {name: array for name, array in first.items() if arrays[name] is graph.stored[name]}
         results = opened()(given | overrides) if overrides else as_it_is(given)
         return pair_outputs(list(zip(outputs, results)), graph, path.name)
 
@@ -53,8 +62,25 @@ def file_oracle(path: Path, graph: Graph) -> Oracle:
         suits=lambda case: case.style is not Style.OFFSET,  # that would judge the runtime's kernels, not the file
         enough=_MOST_CASES_IN_XLA if runtime == "XLA" else math.inf,
         perturbed=weights.perturbed,
-        notes=list(weights.notes),
+        notes=[*weights.notes, *remarks],
     )
+
+
+def _first_values(path: Path, graph: Graph, names: Sequence[str]) -> tuple[dict[str, Array], list[str]]:
+    """What the file's companion has for these stored inputs, which is put to the test with it; and any notes."""
+    companion = companion_of(path)
+    if not names:
+        return {}, []
+    if not holds_first_values(companion):
+        return {}, [f"No export wrote {companion.name} beside {path.name}, so it was fed the graph's stored values."]
+    arrays = deserialize(companion.read_bytes(), str(companion))
+    types = {name: TensorType.of(array) for name, array in arrays.items()}
+    if lacking := [name for name in names if types.get(name) != TensorType.of(graph.stored[name])]:
+        raise DecompError(
+            f"{companion} has no first value that fits {listed(lacking)}. It is from another export, or from one that "
+            f"was killed. Export {path.name} again."
+        )
+    return {name: arrays[name] for name in names}, []
 
 
 def _onnx_interface(path: Path, graph: Graph) -> _Interface:
@@ -107,17 +133,18 @@ def _c_interface(path: Path, graph: Graph) -> _Interface:
 
 
 def _stablehlo_interface(path: Path, graph: Graph) -> _Interface:
-    """`@main` takes every input. Unless its arguments bear our names, it takes them in the graph's order."""
+    """Unless the arguments of `@main` bear our names, it takes every input, in the graph's order."""
     from decomp.foreign.xla import signature_of
 
-    names, shapes, outputs = signature_of(path.read_text("utf-8"))
+    text = path.read_text("utf-8")
+    names, shapes, outputs = signature_of(text)
     if len(set(names) & graph.inputs.keys()) != len(names):
         if len(names) != len(graph.inputs):
             raise DecompError(
                 f"@main of {path.name} takes {len(names)} tensors, but the graph has {len(graph.inputs)}."
             )
         names = list(graph.inputs)
-    return _Interface("XLA", dict(zip(names, shapes)), outputs)
+    return _Interface("XLA", dict(zip(names, shapes)), outputs, has_companion=has_external_state(text))
 
 
 _INTERFACES = {".onnx": _onnx_interface, ".c": _c_interface, ".mlir": _stablehlo_interface}

@@ -5,9 +5,11 @@ import resource
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import decomp
+import primitives as p
 from decomp import ops
 from primitives.checks import require
 from shape_infer import le
@@ -132,3 +134,20 @@ def test_any_text_is_a_name(route, tmp_path):
     function = exported(graph, route, tmp_path, dict.fromkeys(graph.size_names, 1) if route == "iree" else None)
     results = function({name: np.float32([at]) for at, name in enumerate(names)})
     assert [result.item() for result in results] == [at * at for at in range(len(names))]
+
+
+def test_the_file_holds_the_ops_of_the_target(tmp_path):
+    graph = decomp.trace(lambda x: ops.softmax(p.erf(x)), x="f32[N, C]")
+    decomp.export(graph, tmp_path / "graph.onnx", target=p.NAMES - {"erf"})
+    assert not {node.op_type for node in onnx.load(tmp_path / "graph.onnx").graph.node} & {"Erf", "Softmax"}
+    assert decomp.verify(graph, against=tmp_path / "graph.onnx", backend="numpy").ok
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".mlir", ".c"])
+def test_a_target_that_keeps_what_the_format_lacks_is_refused(suffix, tmp_path):
+    graph, npu = decomp.trace(lambda x: ops.silu(x), x="f32[N]"), decomp.Target("npu", p.NAMES | {"silu"})
+    with pytest.raises(decomp.UnsupportedOpError, match="npu keeps silu whole"):
+        decomp.export(graph, tmp_path / f"graph{suffix}", target=npu, state="external")
+    assert not contents(tmp_path)
+    decomp.export(graph, tmp_path / "graph.dot", target=npu)
+    assert "silu" in (tmp_path / "graph.dot").read_text()

@@ -1,5 +1,6 @@
 """A graph as an ONNX model."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +20,16 @@ from shape_infer import DecompError
 OPSET, OPSET_OF_CUMPROD = 21, 26
 
 
-def write_model(graph: Graph, path: Path) -> None:
+def write_model(graph: Graph, path: Path, *, stored_are_constants: bool = False) -> None:
+    """A stored value is an initializer under its own name. Unless it is constant, it is an input too."""
     if not graph.outputs:
         raise DecompError("An ONNX model needs an output, but this graph has none.")
     _check_names(graph)
     writer = _write_nodes(with_implicit_broadcasts(BACKEND.lower(graph)))
-    read = {name for node in writer.nodes for name in node.inputs}
-    arrays = {**graph.stored, **{name: array for name, array in writer.constants.items() if name in read}}
-    save_model(_model(graph, writer), arrays, path)
+    inputs = {name: x for name, x in graph.inputs.items() if not (stored_are_constants and name in graph.stored)}
+    used = {*inputs, *graph.outputs, *(name for node in writer.nodes for name in node.inputs)}
+    arrays = {name: array for name, array in {**graph.stored, **writer.constants}.items() if name in used}
+    save_model(_model(inputs, graph.outputs, writer), arrays, path)
 
 
 def _check_names(graph: Graph) -> None:
@@ -64,12 +67,12 @@ def _declaration(name: str, value: Value) -> Any:
     return helper.make_tensor_value_info(name, ELEMENT_TYPES[value.dtype], shape)
 
 
-def _model(graph: Graph, writer: Writer) -> onnx.ModelProto:
+def _model(inputs: Mapping[str, Value], outputs: Mapping[str, Value], writer: Writer) -> onnx.ModelProto:
     nodes = [helper.make_node(n.op_type, n.inputs, n.outputs, n.name or None, **n.attributes) for n in writer.nodes]
-    inputs, outputs = ([_declaration(*named) for named in side.items()] for side in (graph.inputs, graph.outputs))
+    takes, gives = ([_declaration(*named) for named in side.items()] for side in (inputs, outputs))
     opsets = [helper.make_opsetid("", OPSET_OF_CUMPROD if any(n.op_type == "CumProd" for n in nodes) else OPSET)]
     return helper.make_model(
-        helper.make_graph(nodes, "main", inputs, outputs),
+        helper.make_graph(nodes, "main", takes, gives),
         opset_imports=opsets,
         ir_version=helper.find_min_ir_version_for(opsets),
         producer_name=PRODUCER,

@@ -7,14 +7,20 @@ from decomp.exporters.sizes import size_label
 from decomp.exporters.stablehlo.backend import DYNAMIC_BACKEND, STATIC_BACKEND
 from decomp.exporters.stablehlo.ops import SPELLINGS
 from decomp.exporters.stablehlo.writer import Tensor, Writer, quoted, type_text
-from decomp.support.atomic import write_text
+from decomp.exporters.state import with_constants
+from decomp.support.atomic import replacing
 from primitives import Graph, Value
 from shape_infer.size import is_static
 
+_OPENING = "module @primdecomp {"
+_OPENING_WITH_EXTERNAL_STATE = 'module @primdecomp attributes {decomp.state = "external"} {'
 
-def write_stablehlo(graph: Graph, path: Path) -> None:
-    """Write a graph of the ops that the format's target accepts, as a module whose `@main` takes every input."""
+
+def write_stablehlo(graph: Graph, path: Path, *, stored_are_constants: bool = False) -> None:
+    """Write a graph of the ops that the format's target accepts. `@main` takes every input that is no constant."""
     graph = (DYNAMIC_BACKEND if graph.size_names else STATIC_BACKEND).lower(graph)
+    if stored_are_constants:  # after lowering, which would fold them into further copies
+        graph = with_constants(graph)
     writer = Writer(graph)
     for condition, message in writer.checks():
         writer.check(condition, message)
@@ -24,15 +30,20 @@ def write_stablehlo(graph: Graph, path: Path) -> None:
     arguments = [f"{tensor.name}: {text}" for tensor, text in zip(writer.arguments.values(), _declared(graph.inputs))]
     results = _declared({name: writer.tensor(value) for name, value in graph.outputs.items()})
     lines = [
-        "module @primdecomp {",
+        _OPENING_WITH_EXTERNAL_STATE if stored_are_constants else _OPENING,
         f"  func.func public @main({_listed(arguments)}) -> ({_listed(results)}) {{",
-        *(f"    {line}" for line in writer.lines),
+        *writer.lines,
         f"    return {names} : {types}" if names else "    return",
         "  }",
         *(f"  {function}" for function in writer.functions.values()),
-        "}\n",
+        "}",
     ]
-    write_text(path, "\n".join(lines))
+    with replacing(path) as (draft,), draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        file.writelines(f"{line}\n" for line in lines)
+
+
+def has_external_state(text: str) -> bool:
+    return text.startswith(_OPENING_WITH_EXTERNAL_STATE)
 
 
 def _declared(values: Mapping[str, Value | Tensor]) -> list[str]:

@@ -75,7 +75,7 @@ class Writer(SizeArithmetic[Tensor]):
         """The last result of the op written as `text`. An equal op is written only once."""
         if text not in self._shared:
             name = self._shared[text] = f"%{len(self._shared)}"
-            self.lines.append(f"{name}:{results} = {text}" if results > 1 else f"{name} = {text}")
+            self.lines.append(f"    {name}:{results} = {text}" if results > 1 else f"    {name} = {text}")
         return Tensor(self._shared[text] + (f"#{results - 1}" if results > 1 else ""), type)
 
     def signature(self, operands: Iterable[Value | Tensor]) -> tuple[str, str]:
@@ -146,4 +146,4 @@ class Writer(SizeArithmetic[Tensor]):
         holds = reduce(lambda a, b: self.op("or", TRUTH, a, b), cases)
         literal = quoted(message.replace("{", "(").replace("}", ")"))  # braces would be read as places for values
         settings = f"{{error_message = {literal}, has_side_effect = true}}"
-        self.lines.append(f"stablehlo.custom_call @shape_assertion({holds.name}) {settings} : (tensor<i1>) -> ()")
+        self.lines.append(f"    stablehlo.custom_call @shape_assertion({holds.name}) {settings} : (tensor<i1>) -> ()")
