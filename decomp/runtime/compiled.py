@@ -59,7 +59,7 @@ def prepare_to_run(graph: Graph, backend: str, threads: int | None, in_place: Co
         raise DecompError(f"threads should be a whole number, 1 or more, but is {threads!r}.")
     graph = decompose(graph)
     try:
-        native = None if backend == "numpy" else Executable(graph, _thread_count(threads), in_place)
+        native = None if backend == "numpy" else Executable(graph, thread_count(threads), in_place)
     except CompilerError as error:
         if backend == "native":
             raise
@@ -68,7 +68,7 @@ def prepare_to_run(graph: Graph, backend: str, threads: int | None, in_place: Co
     return Compiled(graph, native, (backend, threads))
 
 
-def _thread_count(threads: int | None) -> int:
+def thread_count(threads: int | None) -> int:
     return min(usable_cores() if threads is None else int(threads), _MAX_THREADS)
 
 

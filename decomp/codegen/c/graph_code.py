@@ -31,6 +31,15 @@ class Function(NamedTuple):
         return "\n".join([self.heading, *block(self.signature, self.lines), ""])
 
 
+class Temporary(NamedTuple):
+    """As `pd_temporary`: a buffer in the arena, with the first and the last step that use it."""
+
+    elements: Size
+    is_per_thread: bool
+    born: int
+    dies: int
+
+
 class GraphCode:
     """A graph of primitives in C. Its external arrays are the inputs, then the constants, then the outputs."""
 
@@ -47,19 +56,19 @@ class GraphCode:
         self._buffers = {buffer: number for number, buffer in enumerate(externals)}
         self._external_count = len(self._buffers)
         self._slots: dict[Size, int] = {}
-        #: The first and the last step that use each temporary.
-        self._lifetimes: dict[Buffer, tuple[int, int]] = {}
+        #: In order of birth.
+        self.temporaries: dict[Buffer, Temporary] = {}
         self._row_sizes: dict[Buffer, Size] = {}
         self._steps: list[str] = []
         self._operands: list[list[int]] = []
         self._operand_count = 0
-        steps, self._first_update, overwritten = schedule(staging)
+        self.steps, self.first_update, overwritten = schedule(staging)
         self._buffers |= {new: self._buffers[old] for new, old in overwritten.items()}
-        self._outputs = set(staging.outputs)
+        self.outputs = set(staging.outputs)
         self._buffer_count = self._external_count
-        self.library_kinds = {step.kind for step in steps if not isinstance(step, Kernel)}
-        self._users = Counter(buffer for step in steps for buffer in {*step.read, *step.written})
-        for step in steps:
+        self.library_kinds = {step.kind for step in self.steps if not isinstance(step, Kernel)}
+        self._users = Counter(buffer for step in self.steps for buffer in {*step.read, *step.written})
+        for step in self.steps:
             if isinstance(step, Kernel):
                 self._add_kernel(step)
             else:
@@ -81,7 +90,7 @@ class GraphCode:
         used_here_alone = {buffer for buffer in kernel.written if self._users[buffer] == 1}
         local = used_here_alone - self._buffers.keys()
         writes = Counter(stage.target.buffer for stage in kernel.stages)
-        unread = {buffer for buffer in (used_here_alone & self._outputs) - kernel.read if writes[buffer] == 1}
+        unread = {buffer for buffer in (used_here_alone & self.outputs) - kernel.read if writes[buffer] == 1}
         return KernelWriter(kernel, local, unread, self._number_site).write()
 
     def _number_site(self, node: Node) -> int:
@@ -92,8 +101,9 @@ class GraphCode:
         numbers = [self._number(buffer) for buffer in buffers]
         for buffer, number in zip(buffers, numbers):
             if number >= self._external_count:
-                born, _ = self._lifetimes.get(buffer, (now, now))
-                self._lifetimes[buffer] = born, now
+                elements = self._row_sizes.get(buffer, product(buffer.shape))
+                born = self.temporaries[buffer].born if buffer in self.temporaries else now
+                self.temporaries[buffer] = Temporary(elements, buffer in self._row_sizes, born, now)
         self._steps.append(f"{{{action}, {self._operand_count}, {len(buffers)}, {len(sizes)}}}, {comment(note)}")
         self._operands.append([*numbers, *map(self._slot, sizes)])
         self._operand_count += len(buffers) + len(sizes)
@@ -110,15 +120,14 @@ class GraphCode:
     def tables(self, linkage: str) -> str:
         """The definition of `pd_graph`, which follows the kernels' declarations."""
         temporaries = []
-        for buffer, (born, dies) in self._lifetimes.items():
-            elements = self._slot(self._row_sizes.get(buffer, product(buffer.shape)))
-            per_thread = int(buffer in self._row_sizes)
-            temporaries.append(f"{{{elements}, {buffer.dtype.numpy.itemsize}, {per_thread}, {born}, {dies}}},")
+        for buffer, (elements, is_per_thread, born, dies) in self.temporaries.items():
+            size = f"{self._slot(elements)}, {buffer.dtype.numpy.itemsize}, {int(is_per_thread)}"
+            temporaries.append(f"{{{size}, {born}, {dies}}},")
         fields = [
             ".sizes = &pd_graph_sizes,",
             f".external_count = {self._external_count},",
             f".temporaries = temporaries, .temporary_count = {len(temporaries)},",
-            f".steps = steps, .step_count = {len(self._steps)}, .first_update = {self._first_update},",
+            f".steps = steps, .step_count = {len(self._steps)}, .first_update = {self.first_update},",
             ".operands = operands,",
             f".scratch_bytes = {'PD_CONTRACT_SCRATCH' if self.has_contractions else 0},",
         ]
