@@ -3,8 +3,10 @@ PYTHON ?= python3
 CORE = .venv-core/bin
 DEV = .venv/bin
 TORCH_VERSIONS = 2.13.0 2.14.1
+PORT ?= 8000
 
 .PHONY: demo quick test lint sweep install-check torch-versions conformance mutants fuzz bench docs
+.PHONY: browser browser-test chromium
 
 demo: .venv-core/installed
 	$(CORE)/decomp demo
@@ -56,6 +58,23 @@ bench: .venv/installed
 
 docs: .venv/installed
 	$(DEV)/decomp ops --markdown > docs/ops.md
+
+browser: .venv/installed examples/browser/node_modules/installed
+	$(DEV)/python examples/browser/build.py
+	$(DEV)/python -m http.server --bind 127.0.0.1 --directory examples/browser/build $(PORT)
+
+browser-test: .venv/installed examples/browser/node_modules/installed chromium
+	$(DEV)/python -m pytest -n auto --dist worksteal -m browser tests/browser
+
+# Debian's, unless there is one on PATH or CHROMIUM names one.
+chromium:
+	@[ -n "$(CHROMIUM)" ] || command -v chromium || command -v chromium-browser || command -v google-chrome || { \
+		sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); \
+		$$sudo apt-get update -qq && $$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq chromium; }
+
+examples/browser/node_modules/installed: examples/browser/package-lock.json
+	cd examples/browser && npm ci --ignore-scripts --no-audit --no-fund
+	touch $@
 
 .venv-core/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-core
