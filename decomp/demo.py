@@ -61,5 +61,5 @@ def random_batch(random: np.random.Generator) -> tuple[Array, Array]:
 
 
 def descend(parameters: Mapping[str, Array], results: Mapping[str, Array]) -> dict[str, Array]:
-    """The parameters after one step of gradient descent."""
+    """The parameters after one step of gradient descent, for a program that applies the update itself."""
     return {name: array - LEARNING_RATE * results[f"{name}.grad"] for name, array in parameters.items()}

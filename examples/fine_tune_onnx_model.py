@@ -44,7 +44,7 @@ unseen = batch(reviews_of(["concert", "coffee", "new keyboard"], ["superb", "lov
 
 graph = decomp.grad(decomp.trace(objective, tokens="i64[B, T]", mask="i64[B, T]", liked="bool[B]"))
 step = decomp.compile(graph)
-weights = {name: array.copy() for name, array in graph.stored.items() if name not in graph.frozen}
+weights = {name: array for name, array in graph.stored.items() if name not in graph.frozen}
 random = np.random.default_rng(0)
 print(f"Training {sum(array.size for array in weights.values()):,} weights, in {len(weights)} tensors.")
 
@@ -60,11 +60,10 @@ for name in list(weights)[::9]:
     assert abs(measured - predicted) < 0.01 * np.linalg.norm(gradient) + rounding
 
 before = step(*unseen)["loss"]
+trainer = decomp.Trainer(decomp.with_optimizer(graph, decomp.optim.SGD(lr=0.05)))
 for _ in range(20):
     chosen = random.permutation(len(training))[: random.integers(6, 10)]
-    results = step(*batch([training[at] for at in chosen]), **weights)
-    for name, array in weights.items():
-        array -= 0.05 * results[f"{name}.grad"]
-after = step(*unseen, **weights)["loss"]
+    trainer(*batch([training[at] for at in chosen]))
+after = step(*unseen, **trainer.state)["loss"]
 print(f"On sentences that it was not trained on, the loss fell from {before:.3f} to {after:.3f}.")
 assert after < before / 2

@@ -1,8 +1,9 @@
-"""Export a PyTorch training step to ONNX, and train in ONNX Runtime on batches of changing size."""
+"""Export a PyTorch training step with its optimizer to ONNX, and train in ONNX Runtime on batches of changing size."""
 
 import numpy as np
 import onnxruntime
 import torch
+from safetensors.numpy import load_file
 from torch import nn
 
 import decomp
@@ -22,19 +23,19 @@ class Classifier(nn.Module):
 torch.manual_seed(0)
 example = torch.randn(4, 1, 8, 8), torch.tensor([0, 1, 1, 0])
 step = decomp.from_torch(Classifier(), example, dynamic=[{0: "B", 2: "H", 3: "W"}, {0: "B"}], backward=True)
-decomp.export(step, "step.onnx")
+train = decomp.with_optimizer(step, decomp.optim.AdamW(lr=0.03))
+decomp.export(train, "train.onnx", state="external")  # also writes train.safetensors
 
 # From here on PyTorch has no part. The task is to tell bright images from dark ones.
-onnxruntime.set_default_logger_severity(3)  # it warns of each stored value that a caller may override
-session = onnxruntime.InferenceSession("step.onnx")
-state, random, losses = dict(step.stored), np.random.default_rng(0), []
+session = onnxruntime.InferenceSession("train.onnx")
+names = [output.name for output in session.get_outputs()]
+state, random, losses = load_file("train.safetensors"), np.random.default_rng(0), []
 for _ in range(60):
     batch, height, width = random.integers(6, 16, size=3)
     labels = random.integers(2, size=batch)
     images = (random.normal(size=(batch, 1, height, width)) + labels.reshape(-1, 1, 1, 1)).astype(np.float32)
-    results = dict(zip(step.output_names, session.run(None, {"images": images, "labels": labels, **state})))
-    for name, value in state.items():
-        state[name] = results[f"{name}.new"] if name in step.frozen else value - 0.2 * results[f"{name}.grad"]
+    results = dict(zip(names, session.run(None, {"images": images, "labels": labels, **state})))
+    state = {name: results[f"{name}.new"] for name in state}
     losses.append(results["loss"])
 
 first, last = np.mean(losses[:10]), np.mean(losses[-10:])

@@ -86,12 +86,13 @@ if __name__ == "__main__":
     print(report)
     assert report.ok
 
-    step = decomp.decompose(demo.training_step(), target=set(KERNELS))
-    parameters, random, losses = dict(step.stored), np.random.default_rng(0), []
+    train = decomp.with_optimizer(demo.training_step(), decomp.optim.SGD(lr=1.0))
+    train = decomp.decompose(train, target=set(KERNELS))
+    state, random, losses = train.stored, np.random.default_rng(0), []
     for _ in range(20):
         volume, mask = demo.random_batch(random)
-        results = run(step, volume=volume, mask=mask, **parameters)
-        parameters = demo.descend(parameters, results)
+        results = run(train, volume=volume, mask=mask, **state)
+        state = {name: results[f"{name}.new"] for name in state}
         losses.append(results["loss"])
     print(f"\nTraining a 3-D network on it took the loss from {losses[0]:.3f} to {losses[-1]:.3f}.")
     assert losses[-1] < losses[0] / 2

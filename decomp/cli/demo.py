@@ -11,7 +11,7 @@ import decomp
 from decomp.cli.console import before_and_after, console, print_json, progress, table, working
 from decomp.cli.options import backend_option, json_option
 from decomp.cli.writing import output_option, write_graph
-from decomp.demo import descend, random_batch, training_step
+from decomp.demo import LEARNING_RATE, random_batch, training_step
 from primitives import Graph
 
 _STEPS_SHOWN = 8
@@ -73,17 +73,16 @@ def demo(steps: int, seed: int, outputs: Sequence[Path], backend: str, as_json: 
 
 def _train(graph: Graph, backend: str, steps: int, seed: int) -> Training:
     random = np.random.default_rng(seed)
-    held_out, parameters, history = random_batch(random), dict(graph.stored), []
+    held_out, history = random_batch(random), []
     with working("Compiling"):
-        run = decomp.compile(graph, backend)
-        loss_before = float(run(*held_out)["loss"])
+        trainer = decomp.Trainer(decomp.with_optimizer(graph, decomp.optim.SGD(LEARNING_RATE)), backend)
+        evaluate = decomp.compile(graph, backend)
     with progress() as bar:
         for _ in bar.track(range(steps), description="Training"):
             volume, mask = random_batch(random)
-            results = dict(zip(graph.outputs, run(volume, mask, **parameters)))
-            parameters = descend(parameters, results)
-            history.append((volume.shape, float(results["loss"])))
-    return Training(run.backend, history, loss_before, float(run(*held_out, **parameters)["loss"]))
+            history.append((volume.shape, float(trainer(volume, mask)["loss"])))
+    before, after = (float(evaluate(*held_out, **weights)["loss"]) for weights in (graph.stored, trainer.state))
+    return Training(trainer.backend, history, before, after)
 
 
 def _losses(training: Training) -> Any:

@@ -1,6 +1,6 @@
 """`decomp lower`: decompose a model, check it, and write it out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import click
@@ -9,14 +9,12 @@ import decomp
 from decomp.cli.console import before_and_after, console, print_json, working
 from decomp.cli.models import MODEL_HELP, model_argument
 from decomp.cli.options import json_option, keep_option, rules_option, sizes_option, target_option
-from decomp.cli.writing import output_option, write_graph
+from decomp.cli.training import optimizer_options
+from decomp.cli.writing import RUNNABLE, output_option, state_option, style_option, write_graph
 from decomp.decomposition.target import TargetLike
 from decomp.rewrite.rules import Rule
 from primitives import Graph
 from primitives.ir.replay import fix_sizes
-
-#: The formats that `verify` can run.
-_RUNNABLE = (".onnx", ".mlir", ".c")
 
 
 @click.command(epilog=MODEL_HELP)
@@ -26,7 +24,10 @@ _RUNNABLE = (".onnx", ".mlir", ".c")
 @target_option
 @rules_option
 @sizes_option
+@state_option
+@style_option
 @json_option
+@optimizer_options
 @model_argument
 def lower(
     graph: Graph,
@@ -36,7 +37,10 @@ def lower(
     target: TargetLike,
     rules: Sequence[Rule],
     sizes: Mapping[str, int],
+    state: str,
+    style: str,
     as_json: bool,
+    add_optimizer: Callable[[Graph], Graph] | None,
 ) -> None:
     """Decompose a model into primitives, and write it out.
 
@@ -45,29 +49,39 @@ def lower(
     \b
     Examples:
       decomp lower model.py:build --backward -o step.onnx --verify
+      decomp lower model.py:build --optimizer adamw --lr 1e-3 --state external -o train.onnx
       decomp lower step.dg --keep softmax,conv --size B=8 -o step.mlir
       decomp lower ops.py:backward --input "x=f32[N, C]" -o kernel.c
     """
     screen = console(quiet=as_json)
-    with working("Decomposing"):
-        low = decomp.decompose(fix_sizes(graph, sizes) if sizes else graph, keep, target, rules)
+
+    def lowered(graph: Graph) -> Graph:
+        with working("Decomposing"):
+            return decomp.decompose(fix_sizes(graph, sizes) if sizes else graph, keep, target, rules)
+
+    step, graph = graph, add_optimizer(graph) if add_optimizer else graph
+    low = lowered(graph)
     screen.print(before_and_after(graph, low))
     reports = []
 
-    def passes(against: Path | None) -> bool:
-        subject = str(against or "the decomposed graph")
+    def passes(subject: str, graph: Graph, against: Path | None = None) -> bool:
         with working(f"Verifying {subject}"):
-            report = decomp.verify(low, against)
+            report = decomp.verify(graph, against)
         screen.print(f"\nVerifying {subject}\n{report}")
         reports.append(report.as_dict() | {"subject": subject})
         return report.ok
 
-    written = outputs if not verify or passes(None) else ()
+    def is_right() -> bool:
+        """Only the step without its optimizer has gradients, to set beside its framework's and finite differences."""
+        has_right_gradients = graph is step or passes("the gradients", lowered(step))
+        return has_right_gradients and passes("the decomposed graph", low)
+
+    written = outputs if not verify or is_right() else ()
     for path in written:
-        write_graph(low, path)
+        write_graph(low, path, state, style)
         screen.print(f"\nWrote {path}")
-        if verify and path.suffix.lower() in _RUNNABLE:
-            passes(path)
+        if verify and path.suffix.lower() in RUNNABLE:
+            passes(str(path), low, path)
     ok = all(each["ok"] for each in reports)
     if as_json:
         counts = {"before": graph.op_counts(), "after": low.op_counts()}

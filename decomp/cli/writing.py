@@ -8,6 +8,7 @@ import click
 
 import decomp
 from decomp.cli.console import working
+from decomp.exporters import STATES, STYLES
 from decomp.support.extras import import_extra
 from primitives import Graph
 from shape_infer.errors import did_you_mean
@@ -15,7 +16,9 @@ from shape_infer.errors import did_you_mean
 F = TypeVar("F", bound=Callable[..., Any])
 
 PICTURES = (".svg", ".dot")
-GRAPHS = (".dg", ".onnx", ".mlir", ".c", *PICTURES)
+#: The formats that another program runs.
+RUNNABLE = (".onnx", ".mlir", ".c")
+GRAPHS = (".dg", *RUNNABLE, *PICTURES)
 
 
 def output_option(purpose: str, suffixes: Sequence[str] = GRAPHS) -> Callable[[F], F]:
@@ -43,9 +46,25 @@ def output_option(purpose: str, suffixes: Sequence[str] = GRAPHS) -> Callable[[F
     )
 
 
-def write_graph(graph: Graph, path: Path) -> None:
+state_option = click.option(
+    "--state",
+    type=click.Choice(STATES),
+    default="stored",
+    show_default=True,
+    help="external: what training changes is a plain input, with its first value in <stem>.safetensors.",
+)
+style_option = click.option(
+    "--style", type=click.Choice(STYLES), default="fast", show_default=True, help="plain: write .c as short C99 loops."
+)
+
+
+def write_graph(graph: Graph, path: Path, state: str = "stored", style: str = "fast") -> None:
+    """`state` and `style` count for the formats that have a use for them."""
+    suffix = path.suffix.lower()
     with working(f"Writing {path}"):
-        if path.suffix.lower() == ".dg":
+        if suffix == ".dg":
             decomp.save(graph, path)
+        elif suffix in RUNNABLE:
+            decomp.export(graph, path, state=state, style=style if suffix == ".c" else "fast")
         else:
             decomp.export(graph, path)

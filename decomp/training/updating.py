@@ -61,6 +61,9 @@ class _Update:
     def __init__(self, step: Graph, builder: Builder) -> None:
         self._step, self._builder = step, builder
         self._results = map_nodes(step.nodes, builder.adopt_inputs(step)).named(step.outputs)
+        if (effects := step.provenance.side_effects) is not None:
+            written = effects(**{name: builder.inputs[name] for name in effects.inputs})
+            self._results = self._results | dict(zip(effects.outputs, written))
         gradients = {name + GRAD for name in differentiated_inputs(step)}
         self.outputs = {name: value for name, value in self._results.items() if name not in gradients}
         #: With accumulation, whether this call updates.

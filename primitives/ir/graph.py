@@ -46,6 +46,8 @@ class Provenance:
     gradients: tuple[GradientOutput, ...] = ()
     #: Whether the program has hooks or backward functions of its own, so that those need not be derivatives.
     has_custom_gradient: bool = False
+    #: Over the same inputs, each `<name>.new` that the source program writes but this graph does not return.
+    side_effects: Graph | None = None
 
 
 def read_only(array: Any) -> NDArray[Any]:

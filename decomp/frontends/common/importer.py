@@ -56,6 +56,8 @@ class Importer(Builder):
         self._refusals: dict[tuple[str, str], list[str]] = {}
         #: How many ops have been translated.
         self.steps = 0
+        #: The `<name>.new` that the program writes, but does not return.
+        self.side_effects: dict[str, Value] = {}
 
     def data(self, name: str, dtype: DType, dims: Sequence[Size | None]) -> Value:
         """An input that the caller fills. A dim of None is anonymous."""
@@ -188,5 +190,7 @@ def import_program(
             following = current.for_next_pass()
             if following is None:
                 framework = None if current.is_random else in_framework(current.finish(outputs))
-                return current.finish(outputs, Provenance(framework=framework, framework_name=framework_name))
+                side_effects = current.finish(current.side_effects) if current.side_effects else None
+                provenance = Provenance(framework=framework, framework_name=framework_name, side_effects=side_effects)
+                return current.finish(outputs, provenance)
         current = following

@@ -59,8 +59,11 @@ class _Walk:
         }
         final = {each.attributes["name"]: self._read(each.results[0].id) for each in inputs if each.persistent}
         changed = {name: value for name, value in final.items() if value is not initial[name]}
+        updates = {f"{name}.new": value for name, value in changed.items()}
         if any(each.trainable and each.attributes["name"] in changed for each in inputs):  # an optimizer's step
-            outputs |= {f"{name}.new": value for name, value in changed.items()}
+            outputs |= updates
+        else:
+            importer().side_effects = {name: value for name, value in updates.items() if isinstance(value, Value)}
         return outputs | (importer().next_seed() if any(map(_is_gradient, self._operations)) else {})
 
     def _step(self, operation: Operation, translate: Any) -> Any:
