@@ -25,7 +25,7 @@ def _literal(text: str) -> Any:
 
 
 def optimizer_options(command: Callable[..., None]) -> Callable[..., None]:
-    """The command receives `add_optimizer`: a function from a step to one that updates, or None if none is asked for."""
+    """The command receives `add_optimizer`: a function from a step to one that updates, or else None."""
 
     @click.option(
         "--optimizer",

@@ -155,9 +155,22 @@ def test_the_demo_decomposes_verifies_and_trains_on_changing_sizes(cli):
     assert len({tuple(step["shape"]) for step in result["steps"]}) > 20
 
 
+def test_lower_puts_an_optimizer_inside_and_checks_the_step_and_the_file(cli):
+    options = "--optimizer sgd --lr 0.5 --option maximize=true --option weight-decay=1 --clip-norm 1"
+    result = cli(f"lower loss.dg {options} --state external -o train.onnx -o train.dg --verify --json")
+    assert [check["subject"] for check in result["checks"]] == ["the gradients", "the decomposed graph", "train.onnx"]
+    assert Path("train.safetensors").is_file()
+    # The gradient, 4, is clipped to 1. So w becomes 3 - 0.5*(-1 + 3).
+    assert decomp.compile(decomp.load("train.dg"), "numpy")([4, 2])["w.new"] == pytest.approx(2)
+
+
 @pytest.mark.parametrize(
     ("line", "status", "message"),
     [
+        ("lower loss.dg --lr 0.1", 2, "need --optimizer"),
+        ("lower loss.dg --optimizer adam --option beta=0.9,0.9", 2, "Did you mean betas?"),
+        ("lower loss.dg --optimizer adam --option eps=small", 2, "should look like momentum=0.9"),
+        ("lower loss.dg --optimizer adam --lr -1", 1, "lr should be a number, 0 or more"),
         ("lowr loss.dg", 2, "Did you mean lower?"),
         ("lower", 2, "Missing argument"),
         ("lower absent.dg", 1, "absent.dg does not exist"),
