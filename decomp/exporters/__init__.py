@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING
 from decomp.decomposition.decomposing import decompose
 from decomp.decomposition.target import Target, TargetLike
 from decomp.exporters import onnx, stablehlo
+from decomp.exporters.onnx.composites import KEPT
+from decomp.exporters.onnx.openvino import WORKAROUNDS
+from decomp.exporters.spellings import format_target
 from decomp.exporters.state import with_constants, with_plain_state, writing_first_values
 from decomp.language.tracing import expect_graph
 from decomp.pictures import write_picture
@@ -23,6 +26,8 @@ from shape_infer import DecompError, FormatError, UnsupportedOpError
 if TYPE_CHECKING:
     import torch
 
+
+format_target("openvino", KEPT, WORKAROUNDS)
 
 STATES, STYLES = ("stored", "external"), ("fast", "plain")
 #: The ops that each format has. A picture shows any.

@@ -1,11 +1,12 @@
 """How a format says which ops it has, and how it writes each."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
 from decomp.decomposition.target import BUILT_IN_TARGETS, Target
 from decomp.decomposition.target_files import Test
+from decomp.rewrite.rules import Rule
 from primitives import NAMES, DType, Node
 from primitives.ir.op import Op
 
@@ -30,9 +31,21 @@ class Spellings(dict[Op, Callable[..., Any]]):
         return self[node.op](writer, node.output, *node.inputs, **node.attrs)
 
 
-def format_target(name: str, kept: Mapping[Op, Test]) -> Target:
-    """Add a built-in target: the primitives, and those nodes of composite ops that the format keeps whole."""
-    target = BUILT_IN_TARGETS[name] = Target(name, [*NAMES, *kept], when=kept)
+def format_target(name: str, kept: Mapping[Op, Test], workarounds: Sequence[Rule] = ()) -> Target:
+    """Add a built-in target: the primitives, and those nodes of composite ops that the format keeps whole.
+
+    It refuses any node that one of the `workarounds` fits, and so any op that one of them always fits.
+    """
+
+    def accepts(node: Node) -> bool:
+        return kept.get(node.op, bool)(node) and not any(
+            rule.root is node.op and rule.fits(node) for rule in workarounds
+        )
+
+    lacking = {rule.root.name for rule in workarounds if rule.when is None}
+    narrowed = [*kept, *(rule.root for rule in workarounds if rule.root.name not in lacking)]
+    target = Target(name, [*(NAMES - lacking), *kept], when=dict.fromkeys(narrowed, accepts), rules=workarounds)
+    BUILT_IN_TARGETS[name] = target
     return target
 
 

@@ -1,6 +1,7 @@
 """Running an exported file in the program that it is meant for, on NumPy arrays."""
 
 import ctypes
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -65,7 +66,8 @@ def _in_onnxruntime(file: Path) -> Runner:
     def unwrap(value: Any) -> Array:
         if value.element_type() != ELEMENT_TYPES[BF16]:
             return np.array(value.numpy())
-        data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())  # it has no NumPy dtype for bf16
+        size = math.prod(value.shape()) * BF16.numpy.itemsize
+        data = ctypes.string_at(value.data_ptr(), size) if size else b""  # it has no NumPy dtype for bf16
         return np.frombuffer(data, BF16.numpy).reshape(value.shape()).copy()
 
     return lambda arrays: list(map(unwrap, session.run_with_ort_values(None, {n: wrap(a) for n, a in arrays.items()})))

@@ -94,6 +94,15 @@ def cos_by_sin(x: Value) -> Value:
     return 1 - 2 * half * half
 
 
+@rule(p.cos, when=_is_f32_or_f64)
+def cos_by_double_angle(x: Value) -> Value:
+    """As `cos_by_sin`; but near a root, where that cancels, sin(2*x) / (2*sin(x)), which keeps every digit."""
+    half = p.sin(x * 0.5)
+    far = 1 - 2 * half * half
+    is_near = (_magnitude(far) < 0.5) & (_magnitude(2 * x) < math.inf)
+    return where(is_near, p.sin(2 * x) / (2 * p.sin(x)), far)
+
+
 @rule(p.tanh, when=_is_f32_or_f64)
 def tanh_by_exp(x: Value) -> Value:
     """From exp(-2|x|), which cannot overflow; near 0, where that cancels, Lambert's continued fraction."""

@@ -7,6 +7,7 @@ FOR_EVERY_FORMAT = (
     precision.cast_through_i64,
     integers.less_or_equal,
     integers.negation,
+    integers.division_of_multiples,
     integers.flooring_division,
     randomness.uniform_by_bit_ops,
     movement.slice_then_reverse,

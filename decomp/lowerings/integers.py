@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import primitives as p
 from decomp.lowerings.instructions import less_equal, logical_not, truncated_div
+from decomp.ops import bitwise_and
 from decomp.rewrite.algebra import operands_of, scalar_of
 from decomp.rewrite.rules import lowering
 from primitives import Value
@@ -34,6 +35,18 @@ def any_as_maximum(x: Value, axes: Sequence[int]) -> Value:
 @lowering(p.where, when=lambda x: x.dtype is BOOL)
 def where_as_logic(condition: Value, x: Value, y: Value) -> Value:
     return (condition & x) | (~condition & y)
+
+
+def _leaves_no_remainder(x: Value, y: Value) -> bool:
+    """Whether a mask has cleared the bits of x that dividing by a power of two would drop."""
+    divisor, masks = scalar_of(y), list(map(scalar_of, operands_of(bitwise_and, x)))
+    is_power_of_two = isinstance(divisor, int) and divisor > 0 and divisor.bit_count() == 1
+    return is_power_of_two and any(mask is not None and mask % divisor == 0 for mask in masks)
+
+
+@lowering(p.div, when=_leaves_no_remainder)
+def division_of_multiples(x: Value, y: Value) -> Value:
+    return truncated_div(x, y)
 
 
 @lowering(p.div, when=lambda x: x.dtype.is_integer)

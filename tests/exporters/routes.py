@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+from safetensors.numpy import load_file
 
 import decomp
 from decomp.foreign.runtimes import load_exported
@@ -12,11 +13,24 @@ DYNAMIC = ["onnxruntime", "xla", "fx"]
 ALL = [*DYNAMIC, "iree"]
 
 
+def in_openvino(path):
+    """As `load_exported`, for OpenVINO on the CPU."""
+    import openvino
+
+    model = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    taken = {name for each in model.inputs for name in each.names}
+    return lambda arrays: list(model({name: arrays[name] for name in arrays if name in taken}).to_tuple())
+
+
 def exported(graph, route, folder, sizes=None):
     """A function from the inputs that have no stored value, by name, to the outputs."""
     if route == "fx":
         module = decomp.to_torch(graph)
         return lambda arrays: [to_array(tensor) for tensor in module(*map(to_tensor, arrays.values()))]
+    if route == "openvino":
+        decomp.export(graph, folder / "graph.onnx", sizes, target="openvino", state="external")
+        run = in_openvino(folder / "graph.onnx")
+        return lambda arrays: run(load_file(folder / "graph.safetensors") | arrays)
     path = folder / ("graph.onnx" if route == "onnxruntime" else "graph.mlir")
     decomp.export(graph, path, sizes)
     run = load_exported(path, route)

@@ -138,10 +138,25 @@ def test_a_convolution_and_its_gradients_use_the_runtimes_own_kernels(path):
     assert not counts.keys() & {"GatherElements", "ScatterElements", "Range"}
 
 
-def test_the_opset_rises_only_for_cumprod(path):
-    for scan, opset in [(p.cumsum, 21), (p.cumprod, 26)]:
-        decomp.export(decomp.trace(lambda x, scan=scan: scan(x, 0), x="f32[N]"), path)
-        assert [(each.domain, each.version) for each in onnx.load(path).opset_import] == [("", opset)]
+@pytest.mark.parametrize(
+    ("function", "type", "opset"),
+    [
+        (lambda x: p.reduce_max(p.cumprod(x.reshape(3, 2), 0), 0), "f32[2, 3]", 13),
+        (lambda x: x + x, "u8[N]", 14),
+        (lambda x: ops.tril(x), "f32[2, 3]", 14),
+        (lambda x: p.reduce_sum(p.cumprod(x, 0)), "f32[N]", 15),
+        (lambda x: p.scatter_add(x, x, x, 0), "i64[N]", 16),
+        (lambda x: p.reduce_max(p.uniform(x, [3], 0), 0), "i64[]", 18),
+    ],
+)
+def test_the_opset_is_the_lowest_from_13_that_has_the_nodes(function, type, opset, path):
+    written(decomp.trace(function, x=type), path)
+    model = onnx.load(path)
+    assert [(each.domain, each.version) for each in model.opset_import] == [("", opset)]
+    if opset > 13:
+        model.opset_import[0].version -= 1
+        with pytest.raises((onnx.checker.ValidationError, onnx.shape_inference.InferenceError)):
+            onnx.checker.check_model(model, full_check=True)
 
 
 def test_a_file_that_the_runtime_cannot_load_is_a_decomp_error(path):

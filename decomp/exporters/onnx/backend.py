@@ -9,6 +9,7 @@ from decomp.lowerings import (
     contractions,
     convolution,
     integers,
+    sequences,
     weight_gradients,
 )
 from decomp.lowerings.empty import without_empty_tensors
@@ -38,12 +39,15 @@ BACKEND = Backend(
         integers.any_as_maximum,
         *widening(HALVES, F32, [*_COMPUTING, less_equal, p.where, p.argsort, p.pad, *KEPT]),
         *widening([BOOL], U8, [p.less, less_equal, p.reduce_max]),
-        *widening([I8, U8], I32, [p.cumsum, p.cumprod, p.matmul]),
+        *widening([I8, U8], I32, [p.cumsum, p.cumprod, p.matmul, p.argsort]),
+        *widening([I8], I32, [p.where]),
         *widening([I8, U8, I32], I64, [p.reduce_sum]),
         *FOR_EVERY_FORMAT,
         integers.power_by_squaring,
+        sequences.cumprod_by_doubling,  # `CumProd` needs opset 26, which few runtimes load
         integers.where_as_logic,
         contractions.sum_by_matmul.only(_may_be_too_large_for_floats),
+        in_float64(arithmetic.cos_by_double_angle),
         in_float64(arithmetic.erf_by_polynomial),
         in_float64(arithmetic.atan_by_polynomial),
         weight_gradients.weight_gradient_by_positions,

@@ -10,6 +10,7 @@ from onnx import helper
 from decomp.exporters.broadcasts import with_implicit_broadcasts
 from decomp.exporters.onnx.backend import BACKEND
 from decomp.exporters.onnx.ops import SPELLINGS
+from decomp.exporters.onnx.opsets import settle_opset
 from decomp.exporters.onnx.saving import PRODUCER, save_model
 from decomp.exporters.onnx.writer import Writer
 from decomp.exporters.sizes import size_label
@@ -17,19 +18,19 @@ from decomp.foreign.onnx_types import ELEMENT_TYPES
 from primitives import Graph, Value
 from shape_infer import DecompError
 
-OPSET, OPSET_OF_CUMPROD = 21, 26
-
 
 def write_model(graph: Graph, path: Path, *, stored_are_constants: bool = False) -> None:
     """A stored value is an initializer under its own name. Unless it is constant, it is an input too."""
     if not graph.outputs:
         raise DecompError("An ONNX model needs an output, but this graph has none.")
     _check_names(graph)
-    writer = _write_nodes(with_implicit_broadcasts(BACKEND.lower(graph)))
+    lowered = with_implicit_broadcasts(BACKEND.lower(graph))
+    writer = _write_nodes(lowered)
+    opset = settle_opset(lowered, writer)
     inputs = {name: x for name, x in graph.inputs.items() if not (stored_are_constants and name in graph.stored)}
     used = {*inputs, *graph.outputs, *(name for node in writer.nodes for name in node.inputs)}
     arrays = {name: array for name, array in {**graph.stored, **writer.constants}.items() if name in used}
-    save_model(_model(inputs, graph.outputs, writer), arrays, path)
+    save_model(_model(inputs, graph.outputs, writer, opset), arrays, path)
 
 
 def _check_names(graph: Graph) -> None:
@@ -67,10 +68,10 @@ def _declaration(name: str, value: Value) -> Any:
     return helper.make_tensor_value_info(name, ELEMENT_TYPES[value.dtype], shape)
 
 
-def _model(inputs: Mapping[str, Value], outputs: Mapping[str, Value], writer: Writer) -> onnx.ModelProto:
+def _model(inputs: Mapping[str, Value], outputs: Mapping[str, Value], writer: Writer, opset: int) -> onnx.ModelProto:
     nodes = [helper.make_node(n.op_type, n.inputs, n.outputs, n.name or None, **n.attributes) for n in writer.nodes]
     takes, gives = ([_declaration(*named) for named in side.items()] for side in (inputs, outputs))
-    opsets = [helper.make_opsetid("", OPSET_OF_CUMPROD if any(n.op_type == "CumProd" for n in nodes) else OPSET)]
+    opsets = [helper.make_opsetid("", opset)]
     return helper.make_model(
         helper.make_graph(nodes, "main", takes, gives),
         opset_imports=opsets,

@@ -14,11 +14,12 @@ from decomp.lowerings import instructions as i
 from primitives import DType, Value
 from primitives.ir.op import Trait
 from primitives.ir.primitive import primitives_with
-from primitives.ir.types import BF16, BOOL, F32, I32, I64, Array
+from primitives.ir.types import BF16, BOOL, F32, F64, I32, I64, Array
 from primitives.ops.contractions import Pairs
 from primitives.ops.movement import with_size
 from primitives.ops.windows import Steps
-from shape_infer import Shape, Size, ceil_divide
+from shape_infer import Shape, Size, ceil_divide, maximum
+from shape_infer.size import is_static
 
 _SUM_BLOCK = 4096
 
@@ -26,7 +27,7 @@ _SUM_BLOCK = 4096
 SPELLINGS = Spellings(composites.SPELLINGS)
 SPELLINGS.one_to_one(
     {op: op.name.capitalize() for op in (*primitives_with(Trait.ARITHMETIC, Trait.COMPARISON), p.where)}
-    | {p.matmul: "MatMul", i.less_equal: "LessOrEqual", i.logical_not: "Not", i.truncated_div: "Div"}
+    | {i.less_equal: "LessOrEqual", i.logical_not: "Not", i.truncated_div: "Div"}
     | {i.bit_xor: "BitwiseXor"},
     lambda op_type, w, out, *inputs: w.op(op_type, *inputs),
 )
@@ -67,14 +68,35 @@ def _(w: Writer, out: Value, x: Value, y: Value) -> str:
     return w.op("And" if x.dtype is BOOL else "Mul", x, y)
 
 
+@SPELLINGS.of(p.erf)
+def _(w: Writer, out: Value, x: Value) -> str:
+    """In ONNX Runtime 1.22, `Erf` drops a NaN. The second term is that NaN, or else zero."""
+    zero = w.constant(0, x.dtype.numpy)
+    return w.op("Add", w.op("Erf", x), w.op("Clip", x, zero, zero))
+
+
+@SPELLINGS.of(p.matmul)
+def _(w: Writer, out: Value, a: Value, b: Value) -> str:
+    if a.dtype is F64:  # a reshape keeps ONNX Runtime 1.22 from fusing a transpose into a kernel that it lacks
+        return w.op("MatMul", _reshaped(w, a, a.shape), _reshaped(w, b, b.shape))
+    return w.op("MatMul", a, b)
+
+
 @SPELLINGS.of(i.shift_right)
 def _(w: Writer, out: Value, x: Value, bits: int) -> str:
     return w.cast(w.op("BitShift", w.op("Cast", x, to=UINT32), w.constant(bits, np.uint32), direction="RIGHT"), I32)
 
 
+def _reshaped(w: Writer, x: Value | str, shape: Shape) -> str:
+    """Without `allowzero`, which needs a later opset, a 0 would stand for the size that x has there."""
+    if is_static(*shape):  # an empty one has been lowered away
+        return w.op("Reshape", x, w.vector(shape))
+    return w.op("Reshape", x, w.vector(shape), allowzero=1)
+
+
 @SPELLINGS.of(p.reshape)
 def _(w: Writer, out: Value, x: Value, shape: Shape) -> str:
-    return w.op("Reshape", x, w.vector(shape), allowzero=1)
+    return _reshaped(w, x, shape)
 
 
 @SPELLINGS.of(p.transpose)
@@ -131,29 +153,33 @@ def _sum_blocks(w: Writer, x: str, shape: Shape, axis: int) -> str:
     """Shorten an axis to the sums of its blocks, which are as even as can be so that little padding is needed."""
     blocks = shape[axis] // _SUM_BLOCK + 1
     length = ceil_divide(shape[axis], blocks)
-    padded = w.op("Pad", x, w.vector([0, blocks * length - shape[axis]]), w.constant(0, np.float32), w.vector([axis]))
-    split = w.op("Reshape", padded, w.vector(with_size(shape, axis, blocks, length)), allowzero=1)
+    none = (0,) * len(shape)
+    padded = w.op("Pad", x, w.vector([*none, *with_size(none, axis, blocks * length - shape[axis])]))
+    split = _reshaped(w, padded, with_size(shape, axis, blocks, length))
     return w.op("ReduceSum", split, w.vector([axis + 1]), keepdims=0)
 
 
 @SPELLINGS.of(p.reduce_max)
 def _(w: Writer, out: Value, x: Value, axes: Sequence[int]) -> str:
-    largest = w.op("ReduceMax", x, w.vector(axes), keepdims=0)
     if not x.dtype.is_float:
-        return largest
+        return w.op("ReduceMax", _never_empty(w, x, axes), axes=axes, keepdims=0)
+    largest = w.op("ReduceMax", x, axes=axes, keepdims=0)
     # ReduceMax may drop a NaN. A sum of magnitudes is NaN just where there is one.
     total = w.op("ReduceSum", w.op("Abs", x), w.vector(axes), keepdims=0)
     return w.op("Where", w.op("IsNaN", total), total, largest)
 
 
+def _never_empty(w: Writer, x: Value, axes: Sequence[int]) -> Value | str:
+    """In ONNX Runtime 1.22, the largest of no integers is 0 and not the lowest one."""
+    if x.dtype.lowest == 0 or all(w.facts.bounds(x.shape[axis])[0] > 0 for axis in axes):
+        return x
+    added = [maximum(1 - size, 0) if axis in axes else 0 for axis, size in enumerate(x.shape)]
+    return w.op("Pad", x, w.vector([0] * x.ndim + added), w.constant(x.dtype.lowest, x.dtype.numpy))
+
+
 @SPELLINGS.of(p.cumsum)
 def _(w: Writer, out: Value, x: Value, axis: int) -> str:
     return w.op("CumSum", x, w.scalar(axis))
-
-
-@SPELLINGS.of(p.cumprod)
-def _(w: Writer, out: Value, x: Value, axis: int) -> str:
-    return w.op("CumProd", x, w.scalar(axis))
 
 
 @SPELLINGS.of(p.argsort)

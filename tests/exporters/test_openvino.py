@@ -1,0 +1,61 @@
+"""The target `"openvino"`: each fault that it works round, in OpenVINO itself."""
+
+import math
+
+import numpy as np
+import onnx
+import pytest
+import torch
+
+import decomp
+import primitives as p
+from decomp import ops
+from primitives.ir.builder import Builder
+from tests.exporters.routes import exported, in_openvino, run
+
+
+def test_random_bits_are_ours_for_a_32_bit_seed_and_elsewhere_for_any(tmp_path):
+    graph = decomp.trace(lambda seed, x: (p.uniform(seed, x.shape, 2**32 - 1), seed + 1), seed="i64[]", x="bool[N, 7]")
+    lowered, ours = decomp.decompose(graph, target="openvino"), decomp.compile(graph, "numpy")
+    narrow = [0, 1, -1, 2**24 + 1, 2**31 - 2, -(2**31)]
+    for route, seeds in [("openvino", narrow), ("onnxruntime", [*narrow, 2**31, 2**50 + 2**40 + 7, -(2**63)])]:
+        theirs = exported(lowered, route, tmp_path)
+        for seed in seeds:
+            arrays = {"seed": np.array(seed), "x": np.zeros((10_000, 7), bool)}
+            assert [each.tobytes() for each in theirs(arrays)] == [each.tobytes() for each in ours(**arrays)]
+
+
+def test_other_runtimes_do_not_pay_for_it(tmp_path):
+    graph = decomp.trace(lambda x, w: p.reduce_max(ops.dropout(x @ w.mT)[0], 1), x="f32[N, 4]", w="f32[4, 4]")
+    decomp.export(graph, tmp_path / "graph.onnx")
+    written = {node.op_type for node in onnx.load(tmp_path / "graph.onnx").graph.node}
+    assert "BitShift" in written and not written & {"BitwiseAnd", "Slice", "Max"}
+
+
+@pytest.mark.parametrize("size", [2, 16])
+def test_a_square_constant_is_not_taken_for_its_transpose(size, tmp_path):
+    matrix = np.arange(size * size, dtype=np.float32).reshape(size, size) % 7
+    with Builder() as builder:
+        x, weight = builder.input("x", f"f32[N, {size}]"), builder.input("w", p.TensorType.of(matrix), matrix)
+        graph = builder.finish({"plain": x @ weight, "transposed": x @ weight.mT})
+    decomp.export(graph, tmp_path / "direct.onnx", target="openvino", state="external")
+    decomp.save(decomp.decompose(graph, target="openvino"), tmp_path / "lowered.dg")
+    decomp.export(decomp.load(tmp_path / "lowered.dg"), tmp_path / "later.onnx", state="external")
+    for name in ("direct.onnx", "later.onnx"):
+        results = in_openvino(tmp_path / name)({"x": np.eye(size, dtype=np.float32)})
+        assert [each.tolist() for each in results] == [matrix.tolist(), matrix.T.tolist()]
+
+
+def test_a_wholly_masked_row_is_noticed(tmp_path):
+    lowest = np.finfo(np.float32).min
+    x = np.float32([[-math.inf, -math.inf], [lowest, -math.inf], [1, 1]])
+    largest, shares = run("openvino", tmp_path, lambda x: (p.reduce_max(x, 1), ops.softmax(x, safe=True)), x=x)
+    assert largest.tolist() == [-math.inf, lowest, 1]
+    assert shares.tolist() == [[0, 0], [1, 0], [0.5, 0.5]]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+def test_a_sort_keeps_ties_in_order(dtype, tmp_path):
+    x = np.random.default_rng(0).integers(0, 4, (3, 40)).astype(dtype)
+    (order,) = run("openvino", tmp_path, lambda x: p.argsort(x, 1), x=x)
+    assert order.tolist() == torch.tensor(x).argsort(dim=1, stable=True).tolist()
