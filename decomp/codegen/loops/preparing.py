@@ -37,16 +37,21 @@ def _maximum_through_i32(x: Value, axes: Sequence[int]) -> Value:
 
 _COMPUTING = primitives_with(Trait.ARITHMETIC, Trait.ACCUMULATING)
 
+#: What every printer of C needs.
+NARROWING = (
+    drop_stop_gradient,
+    _maximum_through_i32,
+    *widening(HALVES, F32, _COMPUTING),
+    *widening([I8, U8], I32, _COMPUTING),
+    *widening([BOOL], I32, primitives_with(Trait.ACCUMULATING)),
+)
+
 _BACKEND = Backend(
     "the native backend",
     [*PRIMITIVES.values(), valid_convolve],
     [
-        drop_stop_gradient,
+        *NARROWING,
         _sort_wide_keys,
-        _maximum_through_i32,
-        *widening(HALVES, F32, _COMPUTING),
-        *widening([I8, U8], I32, _COMPUTING),
-        *widening([BOOL], I32, primitives_with(Trait.ACCUMULATING)),
         matmul_by_sum.only(lambda a: a.dtype.is_integer),
         convolve_within_input,
         depthwise_as_short_sum,
@@ -54,6 +59,6 @@ _BACKEND = Backend(
 )
 
 
-def prepare(graph: Graph) -> Graph:
+def prepare(graph: Graph, backend: Backend = _BACKEND) -> Graph:
     simplify = Facts(graph.requirements).simplify
-    return _BACKEND.lower(rebuild(graph, partial(copy_node, resize=simplify), resize=simplify))
+    return backend.lower(rebuild(graph, partial(copy_node, resize=simplify), resize=simplify))

@@ -1,6 +1,6 @@
 """The expression for one element of a value: movement becomes index arithmetic, down to loads from buffers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import product as combinations
 from typing import TypeVar
@@ -63,14 +63,15 @@ class Reader:
         self, value: Value, indices: Sequence[Index], axes: Sequence[int], fill: float, guard: Guard = ()
     ) -> Expression:
         """`fill` where an index along one of `axes` falls outside the value."""
-        bounds = tuple(
-            Bound(indices[axis], value.shape[axis])
-            for axis in axes
-            if not self.space.stays_below(indices[axis], value.shape[axis])
-        )
-        self.positions += [bound.position for bound in bounds]
+        bounds = self.guard_of(Bound(indices[axis], value.shape[axis]) for axis in axes)
         inside = self.read(value, indices, guard + bounds)
         return self.note(Padded(bounds, inside, fill)) if bounds else inside
+
+    def guard_of(self, bounds: Iterable[Bound]) -> Guard:
+        """Those of `bounds` that can fail."""
+        guard = tuple(bound for bound in bounds if not self.space.stays_below(*bound))
+        self.positions += [bound.position for bound in guard]
+        return guard
 
     def look_up(self, node: Node, indices: Indices, guard: Guard) -> tuple[Indices, Guard]:
         """Where a gather or scatter_add goes in its first input, and the guard that keeps a bad index off memory."""

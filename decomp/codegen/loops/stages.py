@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from decomp.codegen.loops.expressions import Access, Buffer, Expression, Load
+from decomp.codegen.loops.expressions import Access, Buffer, Expression, Guard, Load
 from decomp.codegen.loops.indices import Index, Loop, Quotient
 from decomp.codegen.loops.reading import Reader
 from primitives import DType, Node
@@ -38,6 +38,8 @@ class Stage:
     combine: str = ""
     #: The loops whose values are combined.
     reduced: frozenset[Loop] = frozenset()
+    #: A value is combined only where this holds. Only plain C has stages with one.
+    guard: Guard = ()
     #: The loops that cannot be shared among threads.
     serial: frozenset[Loop] = frozenset()
     #: Whether what the target holds already is combined in.

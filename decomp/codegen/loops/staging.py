@@ -11,7 +11,7 @@ from decomp.codegen.loops.expressions import Access, Buffer, Expression, Literal
 from decomp.codegen.loops.indices import Index, Loop, Space, within_loops
 from decomp.codegen.loops.reading import Indices, Reader, window_source
 from decomp.codegen.loops.stages import PIECE, LibraryCall, Stage, are_too_few
-from decomp.codegen.loops.storing import MAX_UNROLLED_TERMS, behind_reshapes, choose_stored
+from decomp.codegen.loops.storing import MAX_UNROLLED_TERMS, Policy, behind_reshapes, choose_stored
 from decomp.language.steps import NEW
 from primitives import DType, Graph, Node, Value
 from primitives.ir.op import Op, Trait
@@ -28,29 +28,31 @@ _ROWS_PER_PIECE, _ELEMENTS_PER_PIECE = 8, 16384
 
 
 class Staging:
+    policy = Policy()
+
     def __init__(self, graph: Graph, in_place: Collection[str] = ()) -> None:
         """Each input in `in_place` is to receive the output `<input>.new`."""
         self.steps: list[Stage | LibraryCall] = []
         self.inputs = [Buffer(value.dtype, value.shape) for value in graph.inputs.values()]
         self.constants: dict[Buffer, Array] = {}
         self._facts = Facts(graph.requirements)
-        self._homes = dict(zip(graph.inputs.values(), self.inputs))
-        self._stored, self._unrolled = choose_stored(graph)
+        self.homes = dict(zip(graph.inputs.values(), self.inputs))
+        self._stored, self._unrolled = choose_stored(graph, self.policy)
         self._readers: dict[Value, list[Node]] = defaultdict(list)
         for node in graph.nodes:
             for value in node.operands:
                 self._readers[value].append(node)
         self._returned = Counter(map(behind_reshapes, graph.outputs.values()))
         for node in graph.nodes:
-            if node.output in self._stored and node.output not in self._homes:
+            if node.output in self._stored and node.output not in self.homes:
                 self._lower(node)
         self.outputs: list[Buffer] = []
         #: For each result that is not an output, the input that is to receive it.
         self.updates: dict[Buffer, Buffer] = {}
-        receivers = {name + NEW: self._homes[graph.inputs[name]] for name in in_place}
+        receivers = {name + NEW: self.homes[graph.inputs[name]] for name in in_place}
         taken = {*self.inputs, *self.constants}
         for name, value in graph.outputs.items():
-            home = self._homes[behind_reshapes(value)]
+            home = self.homes[behind_reshapes(value)]
             is_unfit = home in taken or (name in receivers and home.shape != value.shape)
             result = self._copy(value) if is_unfit else home
             taken.add(result)
@@ -72,22 +74,22 @@ class Staging:
     def _lower(self, node: Node) -> None:
         op, out = node.op, node.output
         if op is p.constant:
-            self._homes[out] = Buffer(out.dtype, out.shape)
-            self.constants[self._homes[out]] = node.attrs["value"]
+            self.homes[out] = Buffer(out.dtype, out.shape)
+            self.constants[self.homes[out]] = node.attrs["value"]
         elif op.has(Trait.CONTRACTION):
             self._contract(node)
         elif op.has(Trait.REDUCTION) and node not in self._unrolled:
-            self._homes[out] = self._reduce(node)
+            self.homes[out] = self._reduce(node)
         elif op.has(Trait.CUMULATIVE):
-            self._homes[out] = self._scan(node)
+            self.homes[out] = self._scan(node)
         else:
             special: dict[Op, Callable[[Node], Buffer]] = {
                 p.concat: self._concat, p.scatter_add: self._scatter, p.fold: self._fold, p.argsort: self._sort,
             }  # fmt: skip
-            self._homes[out] = special[op](node) if op in special else self._copy(out)
+            self.homes[out] = special[op](node) if op in special else self._copy(out)
 
     def _stage(self, shape: Sequence[Size], build: Callable[[Reader, Indices], Stage]) -> None:
-        self.steps.append(within_loops(shape, self._facts, lambda at: build(Reader(self._homes, at), at.indices)))
+        self.steps.append(within_loops(shape, self._facts, lambda at: build(Reader(self.homes, at), at.indices)))
 
     def _fill(
         self,
@@ -129,7 +131,7 @@ class Staging:
     def _scatter(self, node: Node) -> Buffer:
         x, _, updates = node.operands
         in_place = x.node is not None and x.node.op is p.scatter_add and self._has_one_reader(x)
-        buffer = self._homes[x] if in_place else self._copy(x, node)
+        buffer = self.homes[x] if in_place else self._copy(x, node)
 
         def build(reader: Reader, indices: Indices) -> Stage:
             target = Access(buffer, *reader.look_up(node, indices, ()))
@@ -144,7 +146,7 @@ class Staging:
         (x,), strides, dilations = node.operands, node.attrs["stride"], node.attrs["dilation"]
         buffer, leading = Buffer(x.dtype, node.output.shape), x.ndim - 2 * len(strides)
         taps = x.shape[leading : leading + len(strides)]
-        if is_static(*taps) and max(math.prod(taps), math.prod(strides)) <= MAX_UNROLLED_TERMS:
+        if is_static(*taps) and max(math.prod(taps), math.prod(strides)) <= self.policy.most_unrolled_terms:
             for phases in combinations(*map(range, strides)):
                 self._fold_phase(node, buffer, list(map(int, taps)), phases)
             return buffer
@@ -209,7 +211,7 @@ class Staging:
             kept = tuple(index for axis, index in enumerate(indices) if axis not in node.attrs["axes"])
             stage = Stage(node, reader, reader.space.loops, Access(buffer, kept), reader.read(x, indices))
             stage.combine, stage.reduced = combine, frozenset(reader.space.loops_along(node.attrs["axes"]))
-            return _arrange_reduction(stage, may_cut=True)
+            return self._arrange(stage)
 
         self._stage(x.shape, build)
         first = self.steps[-1]
@@ -226,9 +228,12 @@ class Staging:
             self._stage((first.pieces, *out.shape), add_pieces)
         return buffer
 
+    def _arrange(self, reduction: Stage) -> Stage:
+        return _arrange_reduction(reduction, may_cut=True)
+
     def _sort(self, node: Node) -> Buffer:
         (x,), axis = node.operands, node.attrs["axis"]
-        keys = self._homes.get(x) or self._copy(x, node)
+        keys = self.homes.get(x) or self._copy(x, node)
         order, spare = Buffer(DType.I64, x.shape), Buffer(DType.I64, (4, *x.shape))
         sizes = [product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])]
         self.steps.append(LibraryCall(node, f"PD_SORT_{x.dtype.name}", [keys], [order, spare], sizes))
@@ -241,9 +246,12 @@ class Staging:
         if reader.op is p.transpose and reader.output in self._stored:
             result, order = reader.output, reader.attrs["axes"]
         buffer = Buffer(result.dtype, result.shape)
-        for contraction in contractions_of(node):
-            self.steps.append(self._contraction_call(node, contraction, buffer, order))
-        self._homes[result] = buffer
+        self._multiply_into(buffer, node, order)
+        self.homes[result] = buffer
+
+    def _multiply_into(self, buffer: Buffer, node: Node, order: Sequence[int]) -> None:
+        """The buffer's axes are those of the node's result, in `order`."""
+        self.steps += [self._contraction_call(node, each, buffer, order) for each in contractions_of(node)]
 
     def _contraction_call(
         self, node: Node, contraction: Contraction, buffer: Buffer, order: Sequence[int]
@@ -252,7 +260,7 @@ class Staging:
             *operand_places, out = contraction.places(space.indices)
             accesses = []
             for value, place in zip(node.operands, operand_places):
-                load = Reader(self._homes, space).read(value, place)
+                load = Reader(self.homes, space).read(value, place)
                 if 0 in value.shape:
                     load = Load(Access(Buffer(value.dtype, value.shape), tuple(place)))
                 if not isinstance(load, Load) or load.access.guard or load.access.address.irregular_loops:
@@ -271,7 +279,7 @@ class Staging:
 
         shape = [size for _, size in contraction.axes]
         while isinstance(call := within_loops(shape, self._facts, build), Value):
-            self._homes[call] = self._copy(call)
+            self.homes[call] = self._copy(call)
         return call
 
 

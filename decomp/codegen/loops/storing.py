@@ -1,6 +1,7 @@
 """Choosing which values get memory of their own. Every other value is recomputed wherever it is read."""
 
 import math
+from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -12,6 +13,14 @@ MAX_UNROLLED_TERMS = 32
 _MAX_RECOMPUTED_OPS = 10
 #: These two bound the C compiler's time, and our recursion.
 _MAX_FUSED_OPS, _MAX_DEPTH = 400, 48
+
+
+class Policy(NamedTuple):
+    """What a printer is willing to write out as an expression."""
+
+    most_unrolled_terms: int = MAX_UNROLLED_TERMS
+    #: Whether it may compute these few nodes again at each place where they are read.
+    may_repeat: Callable[[frozenset[Node]], bool] = lambda nodes: True
 
 
 class _Demand(IntEnum):
@@ -34,7 +43,7 @@ class _Cost(NamedTuple):
     unrolls: bool = False
 
 
-def choose_stored(graph: Graph) -> tuple[set[Value], set[Node]]:
+def choose_stored(graph: Graph, policy: Policy) -> tuple[set[Value], set[Node]]:
     """The values to store, and the reductions that are short enough to be written out as expressions."""
     unrolled: set[Node] = set()
     stored = set(graph.inputs.values()) | {behind_reshapes(value) for value in graph.outputs.values()}
@@ -48,11 +57,11 @@ def choose_stored(graph: Graph) -> tuple[set[Value], set[Node]]:
     for node in graph.nodes:
         stored.update(value for value in node.operands if _hinders(cost_of(value), value, node))
         cost = costs[node.output] = _cost(node, [cost_of(value) for value in node.operands])
-        if node.op.has(Trait.REDUCTION) and _may_unroll(node, cost_of(node.operands[0])):
+        if node.op.has(Trait.REDUCTION) and _may_unroll(node, cost_of(node.operands[0]), policy):
             unrolled.add(node)
         elif node.op.has(Trait.REDUCTION):
             stored.add(node.output)
-        if _deserves_memory(node, cost, demands.get(node.output)):
+        if _deserves_memory(node, cost, demands.get(node.output), policy):
             stored.add(node.output)
     return stored, unrolled
 
@@ -68,10 +77,11 @@ def behind_reshapes(value: Value) -> Value:
     return value
 
 
-def _may_unroll(node: Node, operand: _Cost) -> bool:
+def _may_unroll(node: Node, operand: _Cost, policy: Policy) -> bool:
     extents = [node.operands[0].shape[axis] for axis in node.attrs["axes"]]
     terms = math.prod(extents) if all(isinstance(extent, int) for extent in extents) else 0
-    return 0 < terms <= MAX_UNROLLED_TERMS and not operand.unrolls and terms * len(operand.ops) <= _MAX_FUSED_OPS
+    is_short = 0 < terms <= policy.most_unrolled_terms
+    return is_short and not operand.unrolls and terms * len(operand.ops) <= _MAX_FUSED_OPS
 
 
 def _find_demands(graph: Graph, stored: set[Value]) -> dict[Value, _Demand]:
@@ -121,13 +131,15 @@ def _hinders(cost: _Cost, value: Value, reader: Node) -> bool:
     return cost.gathers and reader.op.has(Trait.SELECTIVE, Trait.COSTLY)
 
 
-def _deserves_memory(node: Node, cost: _Cost, demand: _Demand | None) -> bool:
+def _deserves_memory(node: Node, cost: _Cost, demand: _Demand | None, policy: Policy) -> bool:
     if len(cost.ops) > _MAX_FUSED_OPS or cost.depth > _MAX_DEPTH:
         return True
     if node.op is p.constant and node.output.size != 1:
         return True
     if demand is None or node.op.has(Trait.VIEW):
         return False
+    if not policy.may_repeat(cost.ops):
+        return True
     is_cheap = len(cost.ops) <= _MAX_RECOMPUTED_OPS and not (cost.slow or cost.gathers or cost.unrolls)
     if demand is _Demand.BY_SEVERAL_READERS:
         return not (is_cheap and len(cost.streams) <= 1)

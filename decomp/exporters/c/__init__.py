@@ -1,26 +1,30 @@
-"""Standalone C: the native backend's kernels and runtime in one `.c` file, behind a documented `.h`.
+"""Standalone C: a graph in one `.c` file, behind a documented `.h`. Its two styles have the same interface.
 
 names       the identifiers of the interface
 literals    text and arrays as C
-runtime     the native backend's headers, pasted in
-interface   fills in the two templates, `graph.h.in` and `graph.c.in`
+interface   what the styles share
+fast        the native backend's kernels, in `fast.h.in` and `fast.c.in`
+runtime     the native backend's headers, pasted in for those
+plain       scalar C99 loops, in `plain.h.in` and `plain.c.in`
 """
 
 from pathlib import Path
 
-from decomp.exporters.c.interface import Interface
+from decomp.exporters.c.fast import FastInterface
+from decomp.exporters.c.plain import PlainInterface
 from decomp.support.atomic import refusal_to_overwrite, replacing, starts_with
 from primitives import Graph
 
 _HEADER_MARK = b"/* A graph exported by primdecomp."
 
 
-def write_c(graph: Graph, path: Path) -> None:
+def write_c(graph: Graph, path: Path, style: str = "fast") -> None:
     """Write a graph of primitives to `path`, and its header beside it. Their names in C start with the file's stem."""
     header = path.with_suffix(".h")
-    interface = Interface(graph, header.name)
+    interface = (PlainInterface if style == "plain" else FastInterface)(graph, header.name)
     with replacing(header, path) as drafts:
         if header.is_file() and not starts_with(header, _HEADER_MARK):
             raise refusal_to_overwrite(header, path)
-        for draft, text in zip(drafts, (interface.header(), interface.source())):
-            draft.write_bytes(text.encode(errors="surrogateescape"))
+        for draft, pieces in zip(drafts, ([interface.header()], interface.source())):
+            with draft.open("wb") as file:
+                file.writelines(piece.encode(errors="surrogateescape") for piece in pieces)

@@ -24,8 +24,8 @@ IS_X86 = platform.machine() == "x86_64"
 NATIVE = ["-march=native"] if IS_X86 else []
 
 
-@pytest.fixture(scope="module")
-def two_exports(tmp_path_factory):
+@pytest.fixture(scope="module", params=["fast", "plain"])
+def two_exports(request, tmp_path_factory):
     """A folder with caller.c and the files that it uses."""
     folder = tmp_path_factory.mktemp("exports")
     shutil.copy(Path(__file__).with_name("caller.c"), folder)
@@ -35,9 +35,10 @@ def two_exports(tmp_path_factory):
         ids = builder.input("ids", "i64[K]")
         builder.require(le(ids.shape[0], 4))
         rows = p.gather(table, p.broadcast(ids.reshape(-1, 1), (ids.shape[0], 2)), 0)
-        decomp.export(builder.finish({"rows": rows * p.broadcast(scale, (2,))}), folder / "look up.c")
+        look_up = builder.finish({"rows": rows * p.broadcast(scale, (2,))})
+    decomp.export(look_up, folder / "look up.c", style=request.param)
     sums = decomp.trace(lambda x: {"total": p.reduce_sum(p.argsort(x, 0) * p.iota(x.shape[0]))}, x="f64[N - 2]")
-    decomp.export(sums, folder / "sums.c")
+    decomp.export(sums, folder / "sums.c", style=request.param)
     return folder
 
 
@@ -101,8 +102,9 @@ def test_comparisons_with_a_known_result_draw_no_warnings(compiler, tmp_path):
     ("stem", "name"),
     [("x", "x"), ("my-model.v2", "my_model_v2"), ("3d", "graph_3d"), ("pd", "graph_pd"), ("模型", "u6a21u578b")],
 )
-def test_any_name_is_safe_beside_the_systems_macros(stem, name, tmp_path):
-    decomp.export(strangely_named_graph(), tmp_path / f"{stem}.c")
+@pytest.mark.parametrize("style", ["fast", "plain"])
+def test_any_name_is_safe_beside_the_systems_macros(stem, name, style, tmp_path):
+    decomp.export(strangely_named_graph(), tmp_path / f"{stem}.c", style=style)
     headers = "".join(f"#include <{each}.h>\n" for each in ("complex", "errno", "stdio", "stdlib", "unistd"))
     (tmp_path / "user.c").write_text(f'{headers}#include "{stem}.h"\n{name}_status status = {name.upper()}_SUCCESS;\n')
     run("gcc", *WARNINGS, "-fsyntax-only", f"{stem}.c", "user.c", cwd=tmp_path)
