@@ -6,7 +6,7 @@ TORCH_VERSIONS = 2.13.0 2.14.1
 PORT ?= 8000
 
 .PHONY: demo quick test lint sweep install-check torch-versions conformance mutants fuzz bench docs
-.PHONY: browser browser-test chromium
+.PHONY: browser browser-test chromium microcontroller
 
 demo: .venv-core/installed
 	$(CORE)/decomp demo
@@ -65,6 +65,11 @@ browser: .venv/installed examples/browser/node_modules/installed
 
 browser-test: .venv/installed examples/browser/node_modules/installed chromium
 	$(DEV)/python -m pytest -n auto --dist worksteal -m browser tests/browser
+
+# It installs Debian's ARM compiler and QEMU where they are missing.
+microcontroller: .venv/installed
+	$(MAKE) -C examples/microcontroller PYTHON=$(abspath $(DEV))/python
+	$(DEV)/python -m pytest -m "" tests/exporters/c -k cortex_m4
 
 # Debian's, unless there is one on PATH or CHROMIUM names one.
 chromium:

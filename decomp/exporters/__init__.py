@@ -106,7 +106,7 @@ def _write(graph: Graph, file: Path, is_external: bool, style: str) -> None:
         case ".c":
             from decomp.exporters.c import write_c
 
-            write_c(with_constants(graph) if is_external else graph, file)
+            write_c(with_constants(graph) if is_external else graph, file, style)
         case _:
             write_picture(graph, file)
 
