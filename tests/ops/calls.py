@@ -69,6 +69,8 @@ def draw(op, arguments, seed=0):
         if name in op.spec.draw:
             return ask(op.spec.draw[name])
         usual = (-3, 3) if type.dtype.is_float else (0, 2) if name in ("target", "mask") else (-9, 9)
+        if name == "target" and not type.dtype.is_float and arguments["x"].shape[1:] == (1,):
+            usual = (0, 1)  # there is one class
         low, high = ask(op.spec.domain.get(name, usual))
         if not type.dtype.is_float:
             return rng.integers(low, high, type.shape)
