@@ -22,7 +22,7 @@ from shape_infer import (
 from shape_infer.size import floor_divide, floor_scale
 
 T = TypeVar("T")
-#: `divide` always has a positive divisor, and may round either way for a negative dividend.
+#: `divide` always has a positive divisor, and a dividend that is not negative.
 Operation: TypeAlias = Literal["add", "subtract", "multiply", "divide", "minimum", "maximum"]
 
 
@@ -125,9 +125,11 @@ class _FormatAlgebra(Generic[T]):
         sign = minimum(maximum(b.size, -1), 1)
         dividend = a if sign == 1 else self.multiply(a, self.write(sign))
         divisor = format(maximum(maximum(b.size, -b.size), 1))
-        quotient = format.apply("divide", dividend.integer, divisor)
-        if not Facts().decide(ge(dividend.size, 0)):
-            rest = format.apply("subtract", dividend.integer, format.apply("multiply", quotient, divisor))
-            if_rounded_up = format.apply("maximum", format.apply("minimum", rest, format(0)), format(-1))  # -1, else 0
-            quotient = format.apply("add", quotient, if_rounded_up)
-        return _Written(floor_divide(a.size, b.size), quotient)
+        if Facts().decide(ge(dividend.size, 0)):
+            return _Written(floor_divide(a.size, b.size), format.apply("divide", dividend.integer, divisor))
+        # Formats round a negative quotient either way, and OpenVINO folds it by bounds that hold for positive ones.
+        above = format.apply("maximum", dividend.integer, format(0))
+        below = format.apply("subtract", above, dividend.integer)
+        rounded_up = format.apply("add", below, format(maximum(maximum(b.size, -b.size), 1) - 1))
+        quotients = (format.apply("divide", each, divisor) for each in (above, rounded_up))
+        return _Written(floor_divide(a.size, b.size), format.apply("subtract", *quotients))

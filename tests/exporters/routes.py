@@ -22,6 +22,14 @@ def in_openvino(path):
     return lambda arrays: list(model({name: arrays[name] for name in arrays if name in taken}).to_tuple())
 
 
+def portable_artifact(path):
+    """The module's bytes for a consumer of StableHLO that is up to twelve weeks older than JAX."""
+    from jaxlib.mlir.dialects import stablehlo
+
+    version = stablehlo.get_version_from_compatibility_requirement(stablehlo.StablehloCompatibilityRequirement.WEEK_12)
+    return stablehlo.serialize_portable_artifact_str(path.read_text("utf-8"), version)
+
+
 def exported(graph, route, folder, sizes=None):
     """A function from the inputs that have no stored value, by name, to the outputs."""
     if route == "fx":
@@ -37,6 +45,7 @@ def exported(graph, route, folder, sizes=None):
     if route == "onnxruntime":
         onnx.checker.check_model(path, full_check=True)
         return run
+    portable_artifact(path)
     return lambda arrays: run({name: {**graph.stored, **arrays}[name] for name in graph.inputs})
 
 

@@ -59,3 +59,10 @@ def test_a_sort_keeps_ties_in_order(dtype, tmp_path):
     x = np.random.default_rng(0).integers(0, 4, (3, 40)).astype(dtype)
     (order,) = run("openvino", tmp_path, lambda x: p.argsort(x, 1), x=x)
     assert order.tolist() == torch.tensor(x).argsort(dim=1, stable=True).tolist()
+
+
+def test_a_negative_size_is_floored(tmp_path):
+    graph = decomp.trace(lambda x: [p.dim(-5 // x.shape[0]), p.dim(-5 % x.shape[0])], x="bool[N]")
+    divide = exported(graph, "openvino", tmp_path)
+    for size in range(1, 7):
+        assert tuple(divide({"x": np.zeros(size, bool)})) == divmod(-5, size)

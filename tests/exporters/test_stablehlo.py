@@ -2,12 +2,15 @@ import numpy as np
 import pytest
 from jax._src.interpreters import mlir
 from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
 
 import decomp
 import primitives
 from decomp import ops
 from decomp.foreign.runtimes import load_exported
 from primitives.ir.builder import Builder
+from tests.exporters.routes import portable_artifact
+from tests.random_graphs import assert_same, every_primitive_graph, random_arrays, random_sizes
 
 
 @pytest.fixture
@@ -54,3 +57,14 @@ def test_constants_keep_their_bits(dtype, path):
     decomp.export(graph, path)
     *scalars, vector = load_exported(path)({})
     assert np.array(scalars).tobytes() == vector.tobytes() == np.array(numbers, vector.dtype).tobytes()
+
+
+@pytest.mark.parametrize("is_static", [False, True])
+def test_a_module_of_every_primitive_runs_after_a_trip_through_a_portable_artifact(is_static, path):
+    graph = every_primitive_graph()
+    sizes = random_sizes(graph, 0, choices=(2, 3, 4))
+    decomp.export(graph, path, sizes if is_static else None)
+    with mlir.make_ir_context() as context:
+        path.write_text(str(stablehlo.deserialize_portable_artifact(context, portable_artifact(path))))
+    arrays = random_arrays(graph, sizes, 0)
+    assert_same(graph, load_exported(path)(arrays), decomp.compile(graph, "numpy")(**arrays))

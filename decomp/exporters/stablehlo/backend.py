@@ -38,6 +38,7 @@ _LOWERINGS = [
     *BARRIERS,
     *FOR_EVERY_FORMAT,
     integers.power_by_squaring,
+    arithmetic.erf_by_polynomial,  # `chlo.erf` cannot be serialised as a portable artifact
     indexing.gather_from_flat,
     indexing.scatter_whole_rows,
     indexing.scatter_into_flat,

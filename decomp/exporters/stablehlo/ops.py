@@ -20,7 +20,7 @@ from shape_infer import Shape, Size, maximum, minimum
 from shape_infer.size import is_static
 
 _RENAMED: dict[Op, str] = {
-    p.exp: "exponential", p.log: "log", p.sqrt: "sqrt", p.tanh: "tanh", p.erf: "chlo.erf", p.sin: "sine",
+    p.exp: "exponential", p.log: "log", p.sqrt: "sqrt", p.tanh: "tanh", p.sin: "sine",
     p.cos: "cosine", p.floor: "floor", p.pow: "power", p.sub: "subtract", p.div: "divide", p.where: "select",
     i.truncated_div: "divide", i.logical_not: "not", i.bit_xor: "xor", i.opaque: "optimization_barrier",
     i.unsigned_pow: "power",

@@ -84,10 +84,10 @@ class Writer(SizeArithmetic[Tensor]):
         return ", ".join(each.name for each in tensors), ", ".join(type_text(each.type) for each in tensors)
 
     def op(self, name: str, type: TensorType, *operands: Value | Tensor, region: str = "", **attributes: Any) -> Tensor:
-        """An op in MLIR's generic form, which every version reads. Its dialect is StableHLO unless `name` has one."""
+        """An op in MLIR's generic form, which every version reads."""
         names, types = self.signature(operands)
         settings = ", ".join(f"{key} = {value}" for key, value in attributes.items())
-        call = f'"{name if "." in name else f"stablehlo.{name}"}"({names})'
+        call = f'"stablehlo.{name}"({names})'
         parts = [call, region and f"({region})", settings and f"{{{settings}}}", f": ({types}) -> {type_text(type)}"]
         return self.define(" ".join(filter(None, parts)), type)
 
