@@ -66,3 +66,27 @@ def test_a_negative_size_is_floored(tmp_path):
     divide = exported(graph, "openvino", tmp_path)
     for size in range(1, 7):
         assert tuple(divide({"x": np.zeros(size, bool)})) == divmod(-5, size)
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_frozen_strided_convolution_with_as_many_filters_as_channels_has_its_gradient(groups, tmp_path):
+    weight = np.random.default_rng(0).integers(-3, 4, (4, 4 // groups, 3, 3)).astype(np.float32)
+    settings = dict(stride=2, padding=1, groups=groups)
+
+    def gradient(x):
+        return ops.conv_grad(x, p.constant(weight), ops.conv(x, p.constant(weight), **settings), **settings)[0]
+
+    x = (torch.arange(2 * 4 * 6 * 5.0).reshape(2, 4, 6, 5) % 7).requires_grad_()
+    (torch.conv2d(x, torch.tensor(weight), **settings).square().sum() / 2).backward()
+    (result,) = exported(decomp.trace(gradient, x="f32[N, 4, H, W]"), "openvino", tmp_path)({"x": x.detach().numpy()})
+    assert result.tolist() == x.grad.tolist()
+
+
+def test_many_axes_do_not_get_the_kernel_of_few(tmp_path):
+    def products(x, y):
+        return p.concat((y * y).reshape(-1), (x * p.reduce_max(x, 1)[:, None]).reshape(-1))
+
+    rng = np.random.default_rng(0)
+    x, y = rng.random((2, 2, 2, 2, 2, 5, 3), np.float32), rng.random((4, 3), np.float32)
+    (result,) = run("openvino", tmp_path, products, x=x, y=y)
+    assert result.tolist() == [*(y * y).flat, *(x * x.max(1, keepdims=True)).flat]

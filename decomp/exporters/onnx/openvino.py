@@ -4,31 +4,63 @@ The rules give ordinary ops, which an export leaves as they are. So the graph ma
 """
 
 import math
+from typing import Any
 
 import ml_dtypes
 
 import primitives as p
 from decomp import ops
+from decomp.exporters.onnx.composites import KEPT
+from decomp.lowerings import ranks, windows
 from decomp.lowerings.limbs import uniform_by_limbs
+from decomp.lowerings.precision import is_narrow
 from decomp.lowerings.sequences import argsort_by_counting
 from decomp.rewrite.algebra import made_by, operands_of, scalar_of, unbroadcast
 from decomp.rewrite.rules import lowering
-from primitives import Value
+from primitives import Node, Value
 from primitives.arrays import narrow
+from primitives.ir.op import Trait
+from primitives.ir.primitive import primitives_with
+from primitives.ops.windows import Steps
+from shape_infer import Size
+from shape_infer.size import is_static
+
+_MOST_AXES = 6
+
+
+def _copy(x: Value, axis: int) -> Value:
+    """x in memory of its own, as two parts joined.
+
+    OpenVINO packs a constant weight once for each address and shape, and so takes a square one for its own transpose.
+    """
+    return p.concat(narrow(x, axis, 0, 1), narrow(x, axis, 1, x.shape[axis] - 1), axis=axis)
+
+
+def _is_square(rows: Size, columns: Size) -> bool:
+    return isinstance(rows, int) and rows > 1 and rows == columns
 
 
 def _is_transposed_square(b: Value) -> bool:
-    """OpenVINO packs a constant matrix once for each shape, and so takes a square one for its own transpose."""
-    rows, columns = b.shape[-2:]
-    return isinstance(rows, int) and rows == columns > 1 and made_by(p.transpose, unbroadcast(b)) is not None
+    return made_by(p.transpose, unbroadcast(b)) is not None and _is_square(*b.shape[-2:])
 
 
 @lowering(p.matmul, when=_is_transposed_square)
 def matmul_by_copy(a: Value, b: Value) -> Value:
-    """Join the matrix again from two parts, which gives it memory of its own."""
+    """Multiply by a copy of the transposed matrix."""
     matrix = unbroadcast(b)
-    axis, rows = matrix.ndim - 2, matrix.shape[-2]
-    return a @ p.broadcast(p.concat(narrow(matrix, axis, 0, 1), narrow(matrix, axis, 1, rows - 1), axis=axis), b.shape)
+    return a @ p.broadcast(_copy(matrix, matrix.ndim - 2), b.shape)
+
+
+def _is_square_adjoint(weight: Value, input_dilation: Steps, groups: int) -> bool:
+    """The gradient of a strided convolution is written as a transposed one, on the forward weight itself."""
+    is_square = _is_square(weight.shape[0] // groups, weight.shape[1])
+    return max(input_dilation) > 1 and is_square and made_by(p.concat, weight) is None
+
+
+@lowering(p.convolve, when=_is_square_adjoint)
+def convolve_by_copy(x: Value, weight: Value, **attrs: Any) -> Value:
+    """Convolve by a copy of the weight."""
+    return p.convolve(x, _copy(weight, 0), **attrs)
 
 
 def _may_be_minus_infinity(x: Value) -> bool:
@@ -44,9 +76,28 @@ def maximum_of_finite(x: Value, axes: tuple[int, ...]) -> Value:
     return p.where(p.reduce_max(x != -math.inf, axes), p.reduce_max(raised, axes), -math.inf)
 
 
+def _has_many_axes(node: Node) -> bool:
+    """For dynamic sizes, OpenVINO reuses an elementwise kernel at any rank, though it was built for six axes."""
+    return any(x.ndim > _MOST_AXES and not is_static(*x.shape) for x in (node.output, *node.operands))
+
+
+def _folds_many_axes(node: Node, x: Value) -> bool:
+    """The sums of a fold have one axis fewer than x."""
+    return x.ndim > _MOST_AXES + 1 and _has_many_axes(node) and not is_narrow(x)
+
+
+_ELEMENTWISE = [
+    *(op for op in primitives_with(Trait.ELEMENTWISE) if not op.has(Trait.VIEW)),
+    *(op for op in KEPT if op not in (ops.softmax, ops.log_softmax, ops.tril, ops.triu)),
+]
+
 WORKAROUNDS = [
+    *(rule.only(_has_many_axes) for rule in (*ranks.elementwise_on_vectors(_ELEMENTWISE), ranks.maximum_of_rows)),
+    ranks.broadcast_axis_by_axis.only(lambda node, x: x.ndim > 0 and _has_many_axes(node)),
+    windows.fold_by_scatter.only(_folds_many_axes),
     uniform_by_limbs,  # it narrows i64 to i32, saturates unsigned integers, and divides in f32
     argsort_by_counting,  # its sort is not stable
     matmul_by_copy,
+    convolve_by_copy,
     maximum_of_finite,
 ]
