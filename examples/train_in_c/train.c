@@ -1,6 +1,6 @@
 /* Trains the demo network, which finds a ball in a noisy volume, with no Python. Every batch has other sizes.
  *
- *     decomp demo -o step.c
+ *     decomp lower decomp.demo:training_step --optimizer sgd --lr 1 -o step.c
  *     cc -O2 train.c step.c -lm -o train && ./train
  */
 #include <math.h>
@@ -10,14 +10,13 @@
 
 #include "step.h"
 
-/* The inputs are the batch and then the parameters. The outputs are the loss and then the parameters' gradients. */
+/* The inputs are the batch and then the parameters. The outputs are the loss and then their new values. */
 enum {
     STEPS = 120,
     FIRST_PARAMETER = STEP_in_encoder_weight,
-    FIRST_GRADIENT = STEP_out_encoder_weight_grad,
+    FIRST_UPDATE = STEP_out_encoder_weight_new,
     PARAMETERS = STEP_INPUT_COUNT - FIRST_PARAMETER,
 };
-static const float LEARNING_RATE = 1.0f;
 
 typedef struct {
     int64_t count, depth, height, width;
@@ -25,8 +24,7 @@ typedef struct {
 } batch;
 
 typedef struct {
-    size_t length;
-    float *values, *gradient;
+    float *values, *updated;
 } parameter;
 
 static void check(step_status status) {
@@ -85,17 +83,17 @@ static parameter load_parameter(int input) {
     size_t length = 1;
     for (int axis = 0; axis < stored->rank; axis++) length *= (size_t)stored->stored_shape[axis];
     const size_t bytes = length * sizeof(float);
-    return (parameter){length, memcpy(allocate(bytes), stored->stored, bytes), allocate(bytes)};
+    return (parameter){memcpy(allocate(bytes), stored->stored, bytes), allocate(bytes)};
 }
 
-/* Returns the loss, and fills in each parameter's gradient. */
+/* Returns the loss, and fills in each parameter's updated values. */
 static float run_step(batch b, const parameter *parameters) {
     float loss;
     const void *inputs[STEP_INPUT_COUNT] = {[STEP_in_volume] = b.volume, [STEP_in_mask] = b.mask};
     void *outputs[STEP_OUTPUT_COUNT] = {[STEP_out_loss] = &loss};
     for (int at = 0; at < PARAMETERS; at++) {
         inputs[FIRST_PARAMETER + at] = parameters[at].values;
-        outputs[FIRST_GRADIENT + at] = parameters[at].gradient;
+        outputs[FIRST_UPDATE + at] = parameters[at].updated;
     }
     size_t bytes;
     check(step_workspace_bytes(b.count, b.depth, b.height, b.width, &bytes));
@@ -115,7 +113,7 @@ int main(void) {
         const batch b = random_batch();
         const float loss = run_step(b, parameters);
         for (parameter *each = parameters; each < parameters + PARAMETERS; each++)
-            for (size_t at = 0; at < each->length; at++) each->values[at] -= LEARNING_RATE * each->gradient[at];
+            *each = (parameter){.values = each->updated, .updated = each->values};
         if (step == 1 || step % 20 == 0)
             printf("step %3d   volume [%d, 1, %d, %d, %d]   loss %.4f\n", step, (int)b.count, (int)b.depth,
                    (int)b.height, (int)b.width, loss);
@@ -127,7 +125,7 @@ int main(void) {
     free_batch(held_out);
     for (int at = 0; at < PARAMETERS; at++) {
         free(parameters[at].values);
-        free(parameters[at].gradient);
+        free(parameters[at].updated);
     }
     return after < before ? EXIT_SUCCESS : EXIT_FAILURE;
 }

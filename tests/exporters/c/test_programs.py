@@ -130,7 +130,7 @@ def test_a_users_flags_do_not_fuse_a_product_into_a_sum(compiler, tmp_path):
 def test_the_example_trains_the_demo_network_under_address_sanitizer(compiler, tmp_path):
     for name in "Makefile", "train.c":
         shutil.copy(ROOT / "examples/train_in_c" / name, tmp_path)
-    decomp.export(training_step(), tmp_path / "step.c")
+    decomp.export(decomp.with_optimizer(training_step(), decomp.optim.SGD(lr=1)), tmp_path / "step.c")
     flags = " ".join(["-std=c11", "-O1", *WARNINGS, "-fsanitize=address"])
     output = run("make", f"CC={compiler}", f"CFLAGS={flags}", cwd=tmp_path)
     before, after = map(float, re.search(r"from (\S+) to (\S+)\.", output).groups())
