@@ -242,9 +242,10 @@ def _parts(expression: Expression) -> Sequence[Expression]:
 def _is_fixed(expression: Expression) -> bool:
     """Whether it can be computed ahead of the loops, even if they turn out to be empty."""
     if isinstance(expression, Load):
-        access = expression.access
-        return not expression.loops and access.buffer.shape == () and not access.guard
-    return not expression.loops and not isinstance(expression, Padded) and all(map(_is_fixed, _parts(expression)))
+        return expression.access.buffer.shape == () and not expression.access.guard
+    if isinstance(expression, Position):
+        return not expression.index.terms
+    return not isinstance(expression, Padded) and all(map(_is_fixed, _parts(expression)))
 
 
 def _is_integer_comparison(expression: Expression) -> bool:

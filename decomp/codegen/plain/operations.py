@@ -8,6 +8,7 @@ from decomp.lowerings.precision import HALVES
 from primitives import DType
 
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+_LITERAL = re.compile(r"-?\d[\d.e+-]*f?")
 _NUMBER = r"([^<>=!&|?]+)"
 _ORDER, _EQUALITY = re.compile(f"{_NUMBER} ([<>]) {_NUMBER}"), re.compile(f"{_NUMBER} == {_NUMBER}")
 
@@ -23,11 +24,15 @@ def apply(name: str, operands: Sequence[Code], dtype: DType) -> Code:
         return _logic(name, *operands)
     if name in ("less", "equal"):
         return _compare(name, operands[0], operands[1], dtype)
-    if not dtype.is_float or name == "max":
+    if not dtype.is_float or name == "max" or (name == "pow" and not _is_literal(operands[1])):
         return call(f"{name}_{dtype}", *operands)
     if name in _ARITHMETIC:
         return binary(operands[0], _ARITHMETIC[name], operands[1])
     return call(name + ("" if dtype is DType.F64 else "f"), *operands)
+
+
+def _is_literal(code: Code) -> bool:
+    return bool(_LITERAL.fullmatch(code.text))
 
 
 def _is_negation(truth: Code) -> bool:
@@ -41,7 +46,8 @@ def _negated(truth: Code) -> Code:
 def _either(a: Code, b: Code) -> Code:
     """The primitives spell `x <= y` as `x < y || x == y`."""
     order, equality = _ORDER.fullmatch(a.text), _EQUALITY.fullmatch(b.text)
-    if order and equality and {order[1], order[3]} == {equality[1], equality[2]}:
+    are_comparisons = a.binding is b.binding is Binding.COMPARISON
+    if are_comparisons and order and equality and {order[1], order[3]} == {equality[1], equality[2]}:
         return Code(f"{order[1]} {order[2]}= {order[3]}", Binding.COMPARISON)
     return binary(a, "||", b)
 
@@ -63,7 +69,7 @@ def _compare(name: str, a: Code, b: Code, dtype: DType) -> Code:
         return _negated(call("isnan", a)) if dtype.is_float else Code("1")
     if a == b and not dtype.is_float:  # compilers warn of an integer that is compared with itself
         return Code("0")
-    if name == "less" and a.text.lstrip("-")[0].isdigit():
+    if name == "less" and _is_literal(a):
         return binary(b, ">", a)
     return binary(a, "<" if name == "less" else "==", b)
 

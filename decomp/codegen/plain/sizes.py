@@ -12,12 +12,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from decomp.codegen.plain.syntax import Binding, Code, call, words
+from decomp.codegen.plain.syntax import Binding, Code, binary, call, literal, words
+from primitives import DType
 from shape_infer import ShapeError, Size, interpret
 
 #: What `SIZE_LIMIT` is at least: a quarter of the range of 32 bits.
-LEAST_LIMIT = 2**29 - 1
-_GREATEST_LIMIT = 2**61 - 1
+LEAST_LIMIT = 2**29
+_GREATEST_LIMIT = 2**61
+_MIRRORED = {">": "<"}
 
 
 class Monomial(NamedTuple):
@@ -84,14 +86,31 @@ class SizeWriter:
     def total(self, polynomial: Polynomial) -> Code:
         return spelled(self._noted(polynomial))
 
+    def comparison(self, left: Size, relation: str, right: Size) -> Code:
+        """A limit such as 2**31 is no reason to refuse a 32-bit processor, so it is compared in 64 bits."""
+        if isinstance(left, int):
+            left, relation, right = right, _MIRRORED.get(relation, relation), left
+        if isinstance(right, int) and abs(right) > LEAST_LIMIT:
+            return binary(call("widened", self(left)), relation, literal(_within_64_bits(right), DType.I64))
+        return binary(self(left), relation, self(right))
+
+    def _bound(self, polynomial: Polynomial) -> Code:
+        """An operand of `smaller`, where a large number does no harm."""
+        (coefficient, factors), *others = polynomial
+        return (
+            self.total(polynomial) if factors or others or coefficient < 0 else Code(str(_within_64_bits(coefficient)))
+        )
+
     def _in_order(self, factors: Iterable[str]) -> tuple[str, ...]:
         return tuple(sorted(factors, key=lambda name: (self._ranks[name], name)))
 
     def _noted(self, polynomial: Polynomial) -> Polynomial:
+        """If each of its n terms of one sign is within an nth of the limit, so is every partial sum."""
+        signs = Counter(each.coefficient < 0 for each in polynomial)
         for coefficient, factors in polynomial:
             if abs(coefficient) > _GREATEST_LIMIT:
                 raise ShapeError(f"A size of this graph has the term {coefficient}, which plain C cannot address.")
-            share = min(abs(coefficient) * len(polynomial), _GREATEST_LIMIT)
+            share = min(abs(coefficient) * signs[coefficient < 0], _GREATEST_LIMIT)
             self._products[factors] = max(share, self._products.get(factors, 0))
         return polynomial
 
@@ -110,7 +129,7 @@ class SizeWriter:
         return [Monomial(x.coefficient * y.coefficient, self._in_order(x.factors + y.factors)) for x in a for y in b]
 
     def minimum(self, a: Polynomial, b: Polynomial) -> Polynomial:
-        return self._variable(call("smaller", self.total(a), self.total(b)), self._may_be_negative(a + b))
+        return self._variable(call("smaller", self._bound(a), self._bound(b)), self._may_be_negative(a + b))
 
     def maximum(self, a: Polynomial, b: Polynomial) -> Polynomial:
         may_be_negative = self._may_be_negative(a) and self._may_be_negative(b)
@@ -177,6 +196,11 @@ class SizeWriter:
             used = words(result)
             result = [*(self._definition(name) for name in depths if depths[name] == depth and name in used), *result]
         return result
+
+
+def _within_64_bits(number: int) -> int:
+    """No size comes near either end."""
+    return max(min(number, 2**63 - 1), 1 - 2**63)
 
 
 def _is_covered(product: Monomial, by: Monomial) -> bool:

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+import numpy as np
+
 from primitives import DType
 
 #: The C type of an element in an array.
@@ -76,7 +78,8 @@ def literal(value: float, dtype: DType) -> Code:
         is_lowest = dtype in (DType.I32, DType.I64) and value == dtype.lowest
         text = f"INT{8 * dtype.numpy.itemsize}_MIN" if is_lowest else str(int(value))
     elif math.isfinite(value):
-        text = repr(float(value)) if dtype is DType.F64 else f"{DType.F32.numpy.type(value)!s}f"
+        is_double = dtype is DType.F64
+        text = repr(float(value)) if is_double else f"{float(np.format_float_scientific(np.float32(value)))}f"
     else:
         special = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
         text = f"(double){special}" if dtype is DType.F64 else special
@@ -106,9 +109,9 @@ def wrapped(text: str) -> str:
 
 
 def _best_break(line: str) -> int | None:
-    """The last space that fits, among those in the fewest brackets. One near the start would gain too little."""
+    """The last space that fits, in the fewest brackets, and if possible after a comma. An early one gains little."""
     spaces = [found.end() - 1 for found in _BREAK.finditer(line, _WIDTH // 3, _WIDTH + 1)]
-    return min(reversed(spaces), key=lambda at: _open_brackets(line[:at]), default=None)
+    return min(reversed(spaces), key=lambda at: (_open_brackets(line[:at]), line[at - 1] != ","), default=None)
 
 
 def _open_brackets(text: str) -> int:

@@ -15,8 +15,7 @@ from primitives import Graph
 from shape_infer import Condition
 
 _SHORT_TABLE = 80
-#: What holds between the right side and the left where a comparison fails.
-_OPPOSITES = {"==": "!=", "!=": "==", "<=": "<"}
+_OPPOSITES = {"==": "!=", "!=": "==", "<=": ">"}
 
 
 class PlainInterface(Interface):
@@ -75,11 +74,9 @@ class PlainInterface(Interface):
         )
 
     def _address_check(self) -> str:
-        if self._sizes.largest_number <= LEAST_LIMIT:
-            return ""
-        return (
-            f'#if PTRDIFF_MAX / 4 < {self._sizes.largest_number}\n#error "This graph needs wider addresses."\n#endif\n'
-        )
+        largest = self._sizes.largest_number
+        check = f'#if PTRDIFF_MAX / 4 + 1 < {largest}\n#error "This graph needs wider addresses."\n#endif\n'
+        return check if largest > LEAST_LIMIT else ""
 
     def _status(self, name: str) -> str:
         return f"{self._name.upper()}_{name}"
@@ -108,8 +105,8 @@ class PlainInterface(Interface):
         )
 
     def _is_broken(self, condition: Condition) -> str:
-        sides = ((self._sizes(left), relation, self._sizes(right)) for left, relation, right in condition.alternatives)
-        return " && ".join(f"{right.text} {_OPPOSITES[relation]} {left.text}" for left, relation, right in sides)
+        failures = ((left, _OPPOSITES[relation], right) for left, relation, right in condition.alternatives)
+        return " && ".join(self._sizes.comparison(*failure).text for failure in failures)
 
     def _run(self) -> list[str]:
         body = []

@@ -10,11 +10,12 @@ from tests.runtime.native.support import sweep
 
 
 @pytest.mark.parametrize("name", [name if name == "gpt2" else sweep(name) for name in ZOO])
-def test_a_training_step_in_c_matches_pytorch_at_other_sizes(name, tmp_path):
+@pytest.mark.parametrize("style", ["fast", sweep("plain")])
+def test_a_training_step_in_c_matches_pytorch_at_other_sizes(name, style, tmp_path):
     model = ZOO[name]
     module = model.build()
     graph = decomp.from_torch(module, model.inputs(**model.traced), dynamic=model.dynamic, backward=True)
-    decomp.export(graph, tmp_path / "step.c")
+    decomp.export(graph, tmp_path / "step.c", style=style)
     run = load_exported(tmp_path / "step.c")
     for sizes in model.others[:2]:
         inputs = model.inputs(**sizes)

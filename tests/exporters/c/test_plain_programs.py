@@ -15,7 +15,6 @@ import decomp
 import primitives as p
 from decomp import ops
 from decomp.foreign.runtimes import load_exported
-from shape_infer import evaluate
 from tests.exporters.c.support import COMPILERS, CORTEX_M4, STRICT
 from tests.random_graphs import assert_same, every_primitive_graph, random_arrays, random_graph, random_sizes
 from tests.runtime.native.support import ROOT, contracting_graph, fused_graph, run, seeds, sweep
@@ -82,7 +81,7 @@ class Everything(torch.nn.Module):
 
     def forward(self, x):
         x = functional.dropout(functional.gelu(self.conv(x)), 0.25, self.training)
-        x = functional.interpolate(x, scale_factor=1.37, mode="bilinear")
+        x = functional.interpolate(functional.max_pool2d(x, 2), scale_factor=1.37, mode="bilinear")
         x = self.norm(x.flatten(2).mT) / math.sqrt(3) * x.shape[2] ** -0.5
         ramp = torch.linspace(0, 1, x.shape[1])[:, None] + torch.arange(0, 0.3, 0.1)
         return ((x.abs() + 1) ** 1.7 * ramp + (x * 3).long()).mean()
@@ -123,27 +122,40 @@ def test_optimising_draws_no_warnings(make_graph, seed, tmp_path):
         run(*compiler, *STRICT, ("-O2", "-O3", "-Os")[seed % 3], "-c", "step.c", cwd=tmp_path)
 
 
-@pytest.mark.parametrize("seed", seeds(1, 15))
-@pytest.mark.parametrize("make_graph", [sweep(every_primitive_graph), sweep(random_graph), fused_graph])
-def test_the_sanitizers_find_nothing(make_graph, seed, tmp_path):
-    graph = make_graph(seed)
-    written(graph, tmp_path)
-    flags = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
-    run("gcc", *flags, "-I.", Path(__file__).with_name("piped.c"), "step.c", "-lm", "-o", "piped", cwd=tmp_path)
+def check_piped(graph, seed, folder, compiler, start):
+    """`start` gives the command that runs piped.c with some arguments."""
+    written(graph, folder)
+    run(*compiler, "-I.", Path(__file__).with_name("piped.c"), "step.c", "-lm", "-o", "piped", cwd=folder)
     for trial in range(6):
         sizes = random_sizes(graph, f"{seed} {trial}")
         arrays = random_arrays(graph, sizes, trial)
-        (tmp_path / "inputs").write_bytes(b"".join(array.tobytes() for array in arrays.values()))
-        run(tmp_path / "piped", *(str(sizes[name]) for name in graph.size_names), cwd=tmp_path)
-        with (tmp_path / "outputs").open("rb") as file:
-            shapes = ([evaluate(size, sizes) for size in value.shape] for value in graph.outputs.values())
-            results = [
-                np.frombuffer(file.read(math.prod(shape) * value.dtype.numpy.itemsize), value.dtype.numpy).reshape(
-                    shape
-                )
-                for shape, value in zip(shapes, graph.outputs.values())
-            ]
-        assert_same(graph, results, decomp.compile(graph, "numpy")(**arrays))
+        (folder / "inputs").write_bytes(b"".join(array.tobytes() for array in arrays.values()))
+        run(*start([str(sizes[name]) for name in graph.size_names]), cwd=folder)
+        expected = decomp.compile(graph, "numpy")(**arrays)
+        with (folder / "outputs").open("rb") as file:
+            results = [np.frombuffer(file.read(each.nbytes), each.dtype).reshape(each.shape) for each in expected]
+            assert not file.read()
+        assert_same(graph, results, expected)
+
+
+@pytest.mark.parametrize("seed", seeds(1, 15))
+@pytest.mark.parametrize("make_graph", [sweep(every_primitive_graph), sweep(random_graph), fused_graph])
+def test_the_sanitizers_find_nothing(make_graph, seed, tmp_path):
+    compiler = ["gcc", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+    check_piped(make_graph(seed), seed, tmp_path, compiler, lambda dims: ["./piped", *dims])
+
+
+@pytest.mark.sweep
+@needs_arm
+@needs_qemu
+@pytest.mark.parametrize("seed", range(6))
+def test_every_primitive_is_right_on_a_32_bit_arm(seed, tmp_path):
+    def emulated(dims):
+        board = ["-machine", "integratorcp", "-display", "none", "-monitor", "none", "-serial", "none"]
+        semihosting = ",arg=".join(["enable=on", "piped", *dims])
+        return ["qemu-system-arm", *board, "-kernel", "piped", "-semihosting-config", semihosting]
+
+    check_piped(every_primitive_graph(seed), seed, tmp_path, [CORTEX_M4[0], "-O1", "--specs=rdimon.specs"], emulated)
 
 
 @pytest.mark.sweep

@@ -158,11 +158,21 @@ def test_a_long_row_sorts_stably_with_nan_last(tmp_path):
     np.testing.assert_array_equal(order, x.argsort(0, kind="stable"))
 
 
-@pytest.mark.parametrize("index", [-1, 3, 2**32, -(2**63)])
-def test_a_bad_index_is_reported_even_where_its_element_is_not_wanted(index, tmp_path):
+def test_a_bad_index_is_reported_even_where_its_element_is_not_wanted(tmp_path):
     for function in (lambda x, at: p.gather(x, at, 0)[:1], lambda x, at: p.scatter_add(x, at, at.astype("f32"), 0)):
-        with pytest.raises(decomp.ShapeError, match="an index is out of range"):
-            run_plain(function, tmp_path, x=np.ones(3, np.float32), at=np.array([0, index]))
+        step = plain(decomp.trace(function, x="f32[N]", at="i64[K]"), tmp_path)
+        for index in -1, 3, 2**32, -(2**63):
+            with pytest.raises(decomp.ShapeError, match="an index is out of range"):
+                step({"x": np.ones(3, np.float32), "at": np.array([0, index])})
+
+
+def test_an_index_that_is_the_same_for_all_elements_is_checked_before_it_is_used(tmp_path):
+    def squared_place(x, at):
+        place = p.gather(p.iota(x.shape[0]), p.broadcast(at, x.shape), 0)
+        return place * place
+
+    step = plain(decomp.trace(squared_place, x="f32[N]", at="i64[]"), tmp_path)
+    assert step({"x": np.ones(4, np.float32), "at": np.array(3)})[0].tolist() == [9] * 4
 
 
 def test_comparisons_with_a_known_result_draw_no_warnings(tmp_path):

@@ -1,5 +1,7 @@
 """Exported C, built and called from Python, computes what its graph does."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -44,6 +46,20 @@ def test_stored_values_and_constants_keep_every_bit(tmp_path):
         graph = builder.finish(outputs | {"constant": p.constant(stored["f64 5000"])})
     for (name, wanted), got in zip([*stored.items(), ("constant", stored["f64 5000"])], exported(graph, tmp_path)({})):
         assert (got.dtype, got.shape, got.tobytes()) == (wanted.dtype, wanted.shape, wanted.tobytes()), name
+
+
+def test_the_text_of_embedded_weights_is_never_in_memory_at_once(tmp_path):
+    weights = np.random.default_rng(0).standard_normal(1_000_000, np.float32)
+    with Builder() as builder:
+        graph = builder.finish({"y": builder.input("weights", TensorType.of(weights), weights) * 2})
+    decomp.export(decomp.trace(lambda x: x * 2, x="f32[N]"), tmp_path / "imports.c")
+    tracemalloc.start()
+    try:
+        decomp.export(graph, tmp_path / "graph.c")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < weights.nbytes / 2 and (tmp_path / "graph.c").stat().st_size < 3.5 * weights.nbytes
 
 
 def test_names_survive_exactly(tmp_path):
