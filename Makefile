@@ -3,9 +3,10 @@ PYTHON ?= python3
 CORE = .venv-core/bin
 DEV = .venv/bin
 TORCH_VERSIONS = 2.13.0 2.14.1
+OLDEST_ONNX = $(shell grep -oE '"onnx(runtime)?>=[0-9.]+"' pyproject.toml | sed 's/>=/==/')
 PORT ?= 8000
 
-.PHONY: demo quick test lint sweep install-check torch-versions conformance mutants fuzz bench docs
+.PHONY: demo quick test lint sweep install-check torch-versions oldest-onnxruntime conformance mutants fuzz bench docs
 .PHONY: browser browser-test chromium microcontroller
 
 demo: .venv-core/installed
@@ -41,6 +42,11 @@ torch-versions: $(TORCH_VERSIONS:%=.venv-torch-%/installed)
 	for version in $(TORCH_VERSIONS); do \
 		.venv-torch-$$version/bin/python -m pytest tests/foreign/test_torch_internals.py || exit 1; \
 	done
+
+# Exported files, in the oldest onnx and ONNX Runtime that pyproject.toml allows.
+oldest-onnxruntime: .venv-oldest-onnx/installed
+	.venv-oldest-onnx/bin/python -m pytest -k "not (xla or iree or openvino or fx)" \
+		$(patsubst %,tests/exporters/test_%.py,onnx primitives conventions ops training)
 
 conformance: .venv/installed
 	$(DEV)/python -m tests.frontends.torch.opinfo --jobs 2
@@ -94,4 +100,9 @@ examples/browser/node_modules/installed: examples/browser/package-lock.json
 .venv-torch-%/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --editable . pytest torch==$*
+	touch $@
+
+.venv-oldest-onnx/installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable . pytest torch==$(firstword $(TORCH_VERSIONS)) $(OLDEST_ONNX)
 	touch $@
