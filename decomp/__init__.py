@@ -14,6 +14,7 @@ from decomp.loading import load
 from decomp.pictures.network import to_networkx
 from decomp.rewrite.rules import rule
 from decomp.runtime.compiled import compile
+from decomp.training.recomputation.fitting import fit_memory
 from decomp.training.trainer import Trainer
 from decomp.training.updating import with_optimizer
 from decomp.verification import verify
@@ -35,6 +36,7 @@ __all__ = [
     "compile",
     "decompose",
     "export",
+    "fit_memory",
     "from_torch",
     "grad",
     "gradient_of",
