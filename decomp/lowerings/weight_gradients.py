@@ -16,7 +16,7 @@ from shape_infer import le, product
 LARGEST_USUAL_FILTER = 49
 
 
-def _is_weight_gradient(node: Node, weight: Value, stride: Steps) -> bool:
+def is_weight_gradient(node: Node, weight: Value, stride: Steps) -> bool:
     taps, positions = product(weight.shape[2:]), product(node.output.shape[2:])
     if not isinstance(positions, int):
         return False
@@ -30,7 +30,7 @@ def _grouped_image(node: Node) -> Value:
     return move_axis(x.reshape(x.shape[0], node.attrs["groups"], weight.shape[1], *x.shape[2:]), 1, 0)
 
 
-@lowering(p.convolve, when=_is_weight_gradient)
+@lowering(p.convolve, when=is_weight_gradient)
 def weight_gradient_by_matmul(node: Node, weight: Value, stride: Steps, dilation: Steps, groups: int) -> Value:
     """One product, of one slice for each position of the result rather than for each tap."""
     batch, filters, *counts = node.output.shape
@@ -47,7 +47,7 @@ def _pays_by_positions(node: Node, weight: Value, stride: Steps, groups: int) ->
     """A product for each position reads the filter again. That pays unless it has many more rows than a slice."""
     batch, filters, *counts = node.output.shape
     return (
-        _is_weight_gradient(node, weight, stride)
+        is_weight_gradient(node, weight, stride)
         and known(le(product(counts), LARGEST_USUAL_FILTER))
         and known(le(filters // groups, 2 * batch))
     )

@@ -90,3 +90,14 @@ def test_many_axes_do_not_get_the_kernel_of_few(tmp_path):
     x, y = rng.random((2, 2, 2, 2, 2, 5, 3), np.float32), rng.random((4, 3), np.float32)
     (result,) = run("openvino", tmp_path, products, x=x, y=y)
     assert result.tolist() == [*(y * y).flat, *(x * x.max(1, keepdims=True)).flat]
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_factor_after_one_grouped_convolution_does_not_reach_another_by_that_weight(is_frozen, tmp_path):
+    def both(x, y, weight):
+        weight = p.constant(np.ones((4, 1, 3), np.float32)) if is_frozen else weight
+        return (ops.conv(x, weight, groups=2) + 1) * 5, ops.conv(y, weight, groups=2) * 7
+
+    graph = decomp.trace(both, x="f32[N, 2, 3]", y="f32[N, 2, 3]", weight="f32[4, 1, 3]")
+    arrays = {name: np.ones((4 if name == "weight" else 2, *x.shape[1:]), "f") for name, x in graph.inputs.items()}
+    assert [set(each.flat) for each in exported(graph, "openvino", tmp_path)(arrays)] == [{20}, {21}]

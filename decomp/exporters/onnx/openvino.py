@@ -15,6 +15,7 @@ from decomp.lowerings import ranks, windows
 from decomp.lowerings.limbs import uniform_by_limbs
 from decomp.lowerings.precision import is_narrow
 from decomp.lowerings.sequences import argsort_by_counting
+from decomp.lowerings.weight_gradients import is_weight_gradient
 from decomp.rewrite.algebra import made_by, operands_of, scalar_of, unbroadcast
 from decomp.rewrite.rules import lowering
 from primitives import Node, Value
@@ -36,6 +37,11 @@ def _copy(x: Value, axis: int) -> Value:
     return p.concat(narrow(x, axis, 0, 1), narrow(x, axis, 1, x.shape[axis] - 1), axis=axis)
 
 
+def _is_copy(x: Value) -> bool:
+    sources = {operands_of(p.slice, part) for part in operands_of(p.concat, x)}
+    return len(sources) == 1 and all(sources)
+
+
 def _is_square(rows: Size, columns: Size) -> bool:
     return isinstance(rows, int) and rows > 1 and rows == columns
 
@@ -54,13 +60,27 @@ def matmul_by_copy(a: Value, b: Value) -> Value:
 def _is_square_adjoint(weight: Value, input_dilation: Steps, groups: int) -> bool:
     """The gradient of a strided convolution is written as a transposed one, on the forward weight itself."""
     is_square = _is_square(weight.shape[0] // groups, weight.shape[1])
-    return max(input_dilation) > 1 and is_square and made_by(p.concat, weight) is None
+    return max(input_dilation) > 1 and is_square and not _is_copy(weight)
 
 
 @lowering(p.convolve, when=_is_square_adjoint)
 def convolve_by_copy(x: Value, weight: Value, **attrs: Any) -> Value:
     """Convolve by a copy of the weight."""
     return p.convolve(x, _copy(weight, 0), **attrs)
+
+
+def _is_grouped_filter(node: Node, weight: Value, stride: Steps, groups: int) -> bool:
+    """OpenVINO moves a factor from the result into the weight, and so into all else that convolves by that weight."""
+    return (
+        groups > 1 and is_static(*weight.shape) and not (is_weight_gradient(node, weight, stride) or _is_copy(weight))
+    )
+
+
+@lowering(p.convolve, when=_is_grouped_filter)
+def convolve_apart(node: Node, x: Value, weight: Value) -> Value:
+    """Convolve by a copy of the weight, and keep the result from what follows by a maximum that changes nothing."""
+    out = p.convolve(x, _copy(weight, 0), **node.attrs)
+    return ops.maximum(out, out)
 
 
 def _may_be_minus_infinity(x: Value) -> bool:
@@ -98,6 +118,7 @@ WORKAROUNDS = [
     uniform_by_limbs,  # it narrows i64 to i32, saturates unsigned integers, and divides in f32
     argsort_by_counting,  # its sort is not stable
     matmul_by_copy,
+    convolve_apart,
     convolve_by_copy,
     maximum_of_finite,
 ]

@@ -77,9 +77,16 @@ def _(w: Writer, out: Value, x: Value) -> str:
 
 @SPELLINGS.of(p.matmul)
 def _(w: Writer, out: Value, a: Value, b: Value) -> str:
-    if a.dtype is F64:  # a reshape keeps ONNX Runtime 1.22 from fusing a transpose into a kernel that it lacks
-        return w.op("MatMul", _reshaped(w, a, a.shape), _reshaped(w, b, b.shape))
-    return w.op("MatMul", a, b)
+    """ONNX Runtime 1.22 has two faults here.
+
+    It fuses a transpose into a kernel that it lacks for f64, unless a reshape lies between. And where there is nothing
+    to sum, it clears only the first matrix of a batch.
+    """
+    product = w.op("MatMul", *(_reshaped(w, x, x.shape) if x.dtype is F64 else x for x in (a, b)))
+    depth = a.shape[-1]
+    if w.facts.bounds(depth)[0] > 0 or depth in out.shape or all(size == 1 for size in out.shape[:-2]):
+        return product
+    return w.op("Where", w.op("Equal", w(depth), w(0)), w.constant(0, a.dtype.numpy), product)
 
 
 @SPELLINGS.of(i.shift_right)
