@@ -41,6 +41,15 @@ def test_nan_wins_a_maximum_and_sorts_last_wherever_it_is(route, tmp_path):
     assert order.tolist() == torch.tensor(x).argsort(dim=1, stable=True).tolist()
 
 
+@pytest.mark.parametrize("route", DYNAMIC)
+def test_no_rows_are_sorted_and_no_products_sum_to_zero(route, tmp_path):
+    def empties(x, y):
+        return p.argsort(y, 1), x @ x.mT
+
+    order, products = run(route, tmp_path, empties, x=np.zeros((3, 4, 0), np.float32), y=np.zeros((0, 5), np.float32))
+    assert order.shape == (0, 5) and products.tolist() == np.zeros((3, 4, 4)).tolist()
+
+
 @pytest.mark.parametrize("route", ALL)
 def test_float64_functions_keep_their_precision(route, tmp_path):
     x = np.concatenate([np.linspace(-7, 7, 281), [1e-300, 1e-9, 40, 1e10, -1e22, 1.7e308, inf, -inf, nan]])

@@ -168,7 +168,7 @@ def _sum_blocks(w: Writer, x: str, shape: Shape, axis: int) -> str:
 
 @SPELLINGS.of(p.reduce_max)
 def _(w: Writer, out: Value, x: Value, axes: Sequence[int]) -> str:
-    if not x.dtype.is_float:
+    if not x.dtype.is_float:  # in ONNX Runtime 1.22, the largest of no integers is 0 and not the lowest one
         return w.op("ReduceMax", _never_empty(w, x, axes), axes=axes, keepdims=0)
     largest = w.op("ReduceMax", x, axes=axes, keepdims=0)
     # ReduceMax may drop a NaN. A sum of magnitudes is NaN just where there is one.
@@ -176,10 +176,10 @@ def _(w: Writer, out: Value, x: Value, axes: Sequence[int]) -> str:
     return w.op("Where", w.op("IsNaN", total), total, largest)
 
 
-def _never_empty(w: Writer, x: Value, axes: Sequence[int]) -> Value | str:
-    """In ONNX Runtime 1.22, the largest of no integers is 0 and not the lowest one."""
-    if x.dtype.lowest == 0 or all(w.facts.bounds(x.shape[axis])[0] > 0 for axis in axes):
-        return x
+def _never_empty(w: Writer, x: Value, axes: Sequence[int]) -> str:
+    """x, with the lowest number added along any of `axes` that turns out to be empty."""
+    if all(w.facts.bounds(x.shape[axis])[0] > 0 for axis in axes):
+        return w.names[x]
     added = [maximum(1 - size, 0) if axis in axes else 0 for axis, size in enumerate(x.shape)]
     return w.op("Pad", x, w.vector([0] * x.ndim + added), w.constant(x.dtype.lowest, x.dtype.numpy))
 
@@ -191,16 +191,20 @@ def _(w: Writer, out: Value, x: Value, axis: int) -> str:
 
 @SPELLINGS.of(p.argsort)
 def _(w: Writer, out: Value, x: Value, axis: int) -> str:
-    def order_of(keys: Value | str) -> str:
+    def order_of(keys: str) -> str:
         return w.op("TopK", keys, w(x.shape[axis]), results=2, axis=axis, largest=0)
 
-    if not x.dtype.is_float:
-        return order_of(x)
-    # TopK is stable, but has no place for NaN. So sort NaN with infinity, and then again by what was NaN.
-    is_nan = w.op("IsNaN", x)
-    order = order_of(w.op("Where", is_nan, w.constant(math.inf, x.dtype.numpy), x))
-    was_nan = w.op("GatherElements", w.cast(is_nan, I32), order, axis=axis)
-    return w.op("GatherElements", order, order_of(was_nan), axis=axis)
+    # With no rows to sort, ONNX Runtime 1.22 divides by zero, which ends the process.
+    rows = _never_empty(w, x, [each for each in range(x.ndim) if each != axis])
+    if x.dtype.is_float:
+        # TopK is stable, but has no place for NaN. So sort NaN with infinity, and then again by what was NaN.
+        is_nan = w.op("IsNaN", rows)
+        order = order_of(w.op("Where", is_nan, w.constant(math.inf, x.dtype.numpy), rows))
+        was_nan = w.op("GatherElements", w.cast(is_nan, I32), order, axis=axis)
+        order = w.op("GatherElements", order, order_of(was_nan), axis=axis)
+    else:
+        order = order_of(rows)
+    return order if rows == w.names[x] else w.op("Slice", order, w.vector([0] * x.ndim), w.vector(x.shape))
 
 
 def _strict(w: Writer, index: Value) -> Value | str:
