@@ -140,6 +140,20 @@ def test_the_least_in_the_error_is_the_least_that_succeeds():
         decomp.fit_memory(step, least - 1, sizes=HUGE)
 
 
+@pytest.mark.parametrize(
+    ("layer", "shape", "op"),
+    [
+        (lambda: (nn.Linear(256, 256), nn.ReLU()), (256,), p.matmul),
+        (lambda: (nn.Conv2d(32, 32, 3, padding=1), nn.BatchNorm2d(32), nn.ReLU()), (32, 32, 32), p.convolve),
+    ],
+    ids=["linear", "convolutional"],
+)
+def test_twenty_layers_fit_in_two_fifths_with_less_than_one_more_forward_pass(layer, shape, op):
+    step = step_of(Stack(*(part for _ in range(20) for part in layer())), shape)
+    fitted = decomp.fit_memory(step, 0.4 * working_memory(step, HUGE), sizes=HUGE)
+    assert count(op, step) < count(op, fitted) < count(op, step) + 20
+
+
 def test_cheap_values_are_recomputed_before_products():
     step = step_of(stack(8, nn.GELU(), width=512), shape=(512,))
     fitted = decomp.fit_memory(step, 0.6 * working_memory(step, HUGE), sizes=HUGE)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from decomp.codegen.loops.aliases import is_alias
 from decomp.codegen.loops.expressions import Access, Buffer
 from decomp.codegen.loops.indices import Loop, count_through, flatten
 from decomp.codegen.loops.nests import share_loops
@@ -139,22 +140,27 @@ Step: TypeAlias = Kernel | LibraryCall
 
 
 def group(stages: Iterable[Stage | LibraryCall]) -> list[Step]:
+    """In a graph that recomputes, the order was chosen for memory. So there no stage moves past a library call."""
+    stages = list(stages)
+    keeps_order = any(is_alias(node) for stage in stages if isinstance(stage, Stage) for node in stage.reader.nodes)
     steps: list[Step] = []
     for stage in stages:
         if isinstance(stage, LibraryCall):
             steps.append(stage)
-        elif not _join_a_kernel(steps, stage):
+        elif not _join_a_kernel(steps, stage, keeps_order):
             steps.append(Kernel(stage))
     return steps
 
 
-def _join_a_kernel(steps: list[Step], stage: Stage) -> bool:
+def _join_a_kernel(steps: list[Step], stage: Stage, keeps_order: bool) -> bool:
     """Try recent kernels. Later steps that the stage needs move ahead of the kernel, unless they need it in turn."""
     needed = {access.buffer for access in stage.accesses}
     prerequisites: list[Step] = []
     needed_by_those: set[Buffer] = set()
     for position in range(len(steps) - 1, max(len(steps) - _REACH, 0) - 1, -1):
         step = steps[position]
+        if keeps_order and isinstance(step, LibraryCall):
+            break
         if isinstance(step, Kernel) and needed_by_those.isdisjoint(step.written) and step.take(stage):
             steps[position:] = [*prerequisites, *(each for each in steps[position:] if each not in prerequisites)]
             return True
