@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 import torch
 
-from benchmarks import calls, capture, ceilings, decomposition, kernels, optimizer, steps
+from benchmarks import calls, capture, ceilings, decomposition, kernels, optimizer, recomputation, steps
 from benchmarks.cases import CASES, FOUNDING
 from benchmarks.chart import draw
 from benchmarks.models import STEPS
@@ -15,7 +15,7 @@ from benchmarks.report import print_cells, print_heading, print_summary, timing_
 from benchmarks.timing import EAGER, INDUCTOR, OURS, XLA, Row
 from decomp.runtime.machine import usable_cores
 
-PARTS = ("kernels", "steps", "optimizer", "decomposition", "capture", "call")
+PARTS = ("kernels", "steps", "optimizer", "recomputation", "decomposition", "capture", "call")
 
 
 @click.command()
@@ -33,6 +33,8 @@ def main(parts: tuple[str, ...], only: tuple[str, ...], chart: Path | None) -> N
         rows += run_steps(only)
     if "optimizer" in parts:
         run_optimizer()
+    if "recomputation" in parts:
+        recomputation.run()
     if "decomposition" in parts:
         run_decomposition()
     if "capture" in parts:

@@ -1,4 +1,4 @@
-"""What `fit_memory` saves, and what that costs. Alone: `python -m benchmarks.recomputation`."""
+"""What `fit_memory` saves, and what that costs."""
 
 import time
 from collections.abc import Callable
@@ -74,7 +74,3 @@ def run() -> None:
         memory_cells = [*(f"{each / 1e6:.0f} MB" for each in memory), f"{memory[1] / memory[0]:.2f}"]
         time_cells = [*(f"{1e3 * each:.0f} ms" for each in seconds), f"{seconds[1] / seconds[0]:.2f}"]
         print_cells([name, "x".join(map(str, net.input_shape)), *memory_cells, *time_cells, f"{fitting_seconds:.1f} s"])
-
-
-if __name__ == "__main__":
-    run()

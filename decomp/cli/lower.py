@@ -12,9 +12,12 @@ from decomp.cli.options import json_option, keep_option, rules_option, sizes_opt
 from decomp.cli.training import optimizer_options
 from decomp.cli.writing import RUNNABLE, output_option, state_option, style_option, write_graph
 from decomp.decomposition.target import TargetLike
+from decomp.exporters.c.plain import PlainInterface
 from decomp.rewrite.rules import Rule
+from decomp.runtime.working_memory import working_memory
 from primitives import Graph
 from primitives.ir.replay import fix_sizes
+from shape_infer import UnsupportedOpError
 
 
 @click.command(epilog=MODEL_HELP)
@@ -44,6 +47,7 @@ def lower(
 ) -> None:
     """Decompose a model into primitives, and write it out.
 
+    Where no size is left dynamic, it also reports the working memory.
     If --verify finds the decomposed graph wrong, nothing is written.
 
     \b
@@ -62,6 +66,12 @@ def lower(
     step, graph = graph, add_optimizer(graph) if add_optimizer else graph
     low = lowered(graph)
     screen.print(before_and_after(graph, low))
+    with working("Planning memory"):
+        memory = _working_memory(low, style)
+    if memory is not None:
+        screen.print(f"\nWorking memory, besides inputs and outputs: {memory:,} bytes")
+    elif sizes and low.size_names:
+        screen.print(f"\nTo see the working memory, also give --size for {', '.join(low.size_names)}.")
     reports = []
 
     def passes(subject: str, graph: Graph, against: Path | None = None) -> bool:
@@ -85,6 +95,20 @@ def lower(
     ok = all(each["ok"] for each in reports)
     if as_json:
         counts = {"before": graph.op_counts(), "after": low.op_counts()}
-        print_json({"ok": ok, **counts, "written": list(map(str, written)), "checks": reports})
+        print_json(
+            {"ok": ok, **counts, "working_memory": memory, "written": list(map(str, written)), "checks": reports}
+        )
     if not ok:
         raise click.ClickException("The check failed." if written else "The check failed, so nothing was written.")
+
+
+def _working_memory(graph: Graph, style: str) -> int | None:
+    """None where it depends on a dynamic size, or where only the target can run the graph."""
+    if graph.size_names:
+        return None
+    try:
+        if style == "plain":
+            return PlainInterface(decomp.decompose(graph), "graph.h").fixed_workspace_bytes
+        return working_memory(graph, {})
+    except UnsupportedOpError:
+        return None

@@ -5,12 +5,11 @@ from numbers import Integral
 
 from decomp.codegen.c.graph_code import GraphCode
 from decomp.decomposition.decomposing import decompose
-from decomp.language.steps import NEW, carried_inputs
+from decomp.language.steps import as_trainer_runs_it, carried_inputs
 from decomp.language.tracing import expect_graph
 from decomp.runtime.compiled import thread_count
 from decomp.runtime.native.arena import ALIGNMENT, arena_bytes
 from primitives import Graph
-from primitives.ir.graph import live_nodes
 from primitives.ir.replay import fix_sizes
 from shape_infer import DecompError, ShapeError
 from shape_infer.errors import did_you_mean
@@ -27,7 +26,7 @@ def each_working_memory(graph: Graph, sizes: Mapping[str, int]) -> Iterator[int]
     """One figure for each way to run the graph. They take a while, so a caller may stop at one that is too large."""
     graph, threads = decompose(graph), thread_count(None)
     if carried_inputs(graph):
-        yield arena_bytes(trainer_code(graph), sizes, threads)
+        yield arena_bytes(GraphCode(*as_trainer_runs_it(graph)), sizes, threads)
     code = GraphCode(graph)
     yield arena_bytes(code, sizes, threads)
     yield _workspace_bytes(code, sizes)
@@ -39,20 +38,6 @@ def _workspace_bytes(code: GraphCode, sizes: Mapping[str, int]) -> int:
     """The C export has one thread, and aligns whatever it is given."""
     arena = arena_bytes(code, sizes, threads=1)
     return arena and arena + ALIGNMENT - 1
-
-
-def trainer_code(graph: Graph) -> GraphCode:
-    """A graph of primitives as `Trainer` runs it."""
-    outputs, changing = dict(graph.outputs), []
-    for name in carried_inputs(graph):
-        old, new = graph.inputs[name], graph.outputs[name + NEW]
-        if new is old:
-            del outputs[name + NEW]
-        elif new.type == old.type:
-            outputs[name + NEW] = outputs.pop(name + NEW)  # these come last
-            changing.append(name)
-    nodes = live_nodes(graph.nodes, outputs.values())
-    return GraphCode(Graph(graph.inputs, nodes, outputs, graph.requirements), changing)
 
 
 def checked_sizes(graph: Graph, sizes: Mapping[str, int]) -> dict[str, int]:

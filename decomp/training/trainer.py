@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from decomp.language.steps import NEW, carried_inputs
+from decomp.language.steps import NEW, as_trainer_runs_it, carried_inputs
 from decomp.language.tracing import expect_graph
 from decomp.runtime.calling import as_input
 from decomp.runtime.compiled import prepare_to_run
@@ -18,7 +18,7 @@ from decomp.support.paths import PathLike
 from decomp.training.checkpoints import digests_of, load_checkpoint, save_checkpoint
 from decomp.training.modules import copy_into_module
 from primitives import Graph
-from primitives.ir.graph import Provenance, live_nodes, read_only
+from primitives.ir.graph import Provenance, read_only
 from primitives.ir.results import Results
 from primitives.ir.types import Array
 from shape_infer import DecompError, ShapeError
@@ -38,13 +38,11 @@ class Trainer:
         # The first values are not held on to, so that they can be freed.
         fixed = {name: array for name, array in graph.stored.items() if name not in self._carried}
         provenance = replace(graph.provenance, composite=None, lower=None, rules=())
-        self._graph = _remade(graph, list(graph.outputs), fixed, provenance)
-        self._changing = [name for name in self._carried if graph.outputs[name + NEW] is not graph.inputs[name]]
-        new_values = {name + NEW for name in self._carried}
-        returned = [name for name in graph.outputs if name not in new_values]
-        self._results: type[Results[Array]] = Results.named(returned)
-        outputs = [*returned, *(name + NEW for name in self._changing)]
-        self._run = prepare_to_run(_remade(graph, outputs, fixed, None), backend, threads, self._changing)
+        self._graph = _with_stored(graph, fixed, provenance)
+        runnable, self._updated = as_trainer_runs_it(self._graph)
+        returned_count = len(runnable.outputs) - len(self._updated)
+        self._results: type[Results[Array]] = Results.named(runnable.output_names[:returned_count])
+        self._run = prepare_to_run(runnable, backend, threads, self._updated)
         self.backend = self._run.backend
         first = {name: graph.stored[name] for name in self._carried if name in graph.stored}
         expect_memory(sum(array.nbytes for array in first.values()))
@@ -77,7 +75,7 @@ class Trainer:
         outputs = tuple(self._run(**batch, **self._state))
         count = len(self._results.positions)
         # The native backend has already written the new values, and gives none.
-        self._state = self._state | dict(zip(self._changing, outputs[count:]))
+        self._state = self._state | dict(zip(self._updated, outputs[count:]))
         return self._results(outputs[:count])
 
     def _by_name(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -104,7 +102,7 @@ class Trainer:
         """The step, with today's values stored."""
         values = {**self._graph.stored, **self.state}
         stored = {name: values[name] for name in self._graph.inputs if name in values}
-        return _remade(self._graph, list(self._graph.outputs), stored, self._graph.provenance)
+        return _with_stored(self._graph, stored, self._graph.provenance)
 
     def save(self, path: PathLike) -> None:
         """Write the state as a safetensors file. If that fails or is interrupted, an earlier file stays as it was."""
@@ -143,7 +141,5 @@ def _checked_carried_inputs(graph: Graph) -> list[str]:
     return carried
 
 
-def _remade(graph: Graph, outputs: list[str], stored: Mapping[str, Array], provenance: Provenance | None) -> Graph:
-    kept = {name: graph.outputs[name] for name in outputs}
-    nodes = live_nodes(graph.nodes, kept.values())
-    return Graph(graph.inputs, nodes, kept, graph.requirements, stored, graph.frozen, provenance)
+def _with_stored(graph: Graph, stored: Mapping[str, Array], provenance: Provenance) -> Graph:
+    return Graph(graph.inputs, graph.nodes, graph.outputs, graph.requirements, stored, graph.frozen, provenance)

@@ -155,6 +155,14 @@ def test_the_demo_decomposes_verifies_and_trains_on_changing_sizes(cli):
     assert len({tuple(step["shape"]) for step in result["steps"]}) > 20
 
 
+@pytest.mark.parametrize("style", ["fast", "plain"])
+def test_lower_reports_the_working_memory_once_every_size_is_given(cli, style):
+    Path("sums.py").write_text('import primitives as p\ndef twice(x: "f32[N, C]"): return p.cumsum(p.cumsum(x, 1), 0)')
+    assert "also give --size for C" in cli(f"lower sums.py:twice --size N=64 --style {style}")
+    needed = cli(f"lower sums.py:twice --size N=64,C=100 --style {style} --json")["working_memory"]
+    assert 0 <= needed - 64 * 100 * 4 < 64  # one value in between, and its alignment
+
+
 def test_lower_puts_an_optimizer_inside_and_checks_the_step_and_the_file(cli):
     options = "--optimizer sgd --lr 0.5 --option maximize=true --option weight-decay=1 --clip-norm 1"
     result = cli(f"lower loss.dg {options} --state external -o train.onnx -o train.dg --verify --json")

@@ -42,12 +42,17 @@ class PlainInterface(Interface):
     def _fill(self, template: str, **fields: object) -> str:
         return wrapped(super()._fill(template, **fields))
 
-    def _other_promises(self) -> list[str]:
+    @property
+    def fixed_workspace_bytes(self) -> int | None:
+        """None if that depends on a dynamic size."""
         needed = self._code.workspace_bytes.text
-        if not needed.isdigit():
+        return int(needed) if needed.isdigit() else None
+
+    def _other_promises(self) -> list[str]:
+        if (needed := self.fixed_workspace_bytes) is None:
             return []
         remark = "enough for a run; never 0, so that it can size an array"
-        return [f"#define {self._name.upper()}_WORKSPACE_BYTES {max(int(needed), 1)} /* {remark} */\n"]
+        return [f"#define {self._name.upper()}_WORKSPACE_BYTES {max(needed, 1)} /* {remark} */\n"]
 
     def source(self) -> Iterator[str]:
         run, shapes = self._function(self._run()), self._function(self._shapes())

@@ -9,8 +9,8 @@ import primitives as p
 from decomp.codegen.c.graph_code import GraphCode
 from decomp.codegen.loops.expressions import Buffer
 from decomp.codegen.loops.grouping import Kernel
+from decomp.language.steps import as_trainer_runs_it
 from decomp.runtime.native.arena import scratch_bytes, temporary_bytes
-from decomp.runtime.working_memory import trainer_code
 from primitives import Graph, Node, Value
 from primitives.ir.mapping import copy_node, rebuild
 from primitives.ir.op import Trait
@@ -58,7 +58,7 @@ def steps_of(graph: Graph, sizes: Mapping[str, int], threads: int) -> tuple[list
     positions = {node: at for at, node in enumerate(graph.nodes)}
     # Lowering keeps origins, so these lead from each stage back to its node.
     numbered = rebuild(graph, lambda node, values: copy_node(node, values, node.origin._replace(group=positions[node])))
-    code = trainer_code(numbered)
+    code = GraphCode(*as_trainer_runs_it(numbered))
     footprints = _footprints(graph, code, temporary_bytes(code, sizes, threads))
     tasks: dict[Value, Task] = {}
     memo: dict[Size, Size] = {}
