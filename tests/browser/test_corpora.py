@@ -55,9 +55,10 @@ def test_an_op_and_its_gradient_are_right(web, name):
 
 @pytest.mark.parametrize("name", ZOO)
 def test_a_model_with_dropout_takes_the_steps_of_trainer(web, name):
-    """Two steps, since rounding alone takes MobileNetV2's fourth loss 0.4% from float64's, in PyTorch too."""
     model = ZOO[name]
     step = decomp.from_torch(model.build(0.1), model.inputs(**model.traced), dynamic=model.dynamic, backward=True)
     train = decomp.with_optimizer(step, decomp.optim.SGD(lr=0.01, momentum=0.9), clip_norm=1.0)
-    batches = [dict(zip(step.inputs, map(torch.Tensor.numpy, model.inputs(**sizes)))) for sizes in model.others[1:3]]
+    # MobileNetV2 magnifies rounding: PyTorch's own f32 state is 5e-6 from its f64 after one step, and 4e-3 after two.
+    tried = model.others[1:2] if name == "mobilenetv2" else model.others[1:4]
+    batches = [dict(zip(step.inputs, map(torch.Tensor.numpy, model.inputs(**sizes)))) for sizes in tried]
     assert_follows_trainer(web, train, batches)
