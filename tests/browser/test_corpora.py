@@ -19,10 +19,6 @@ DTYPES = [dtype for dtype in ALL if dtype is not BF16]
 #: These graphs cast negative floats, which is unspecified for u8. Here it gives 0, where NumPy wraps.
 CASTABLE = [dtype for dtype in DTYPES if dtype is not U8]
 
-EMPTY_PRODUCT = pytest.mark.xfail(
-    reason="onnxruntime-web fuses a Transpose into a batched MatMul, and leaves it unwritten if its inner size is 0."
-)
-
 
 def check(web, graph, seed):
     reference = decomp.compile(graph, backend="numpy")
@@ -42,9 +38,7 @@ def test_random_graphs_are_right(web, seed):
     check(web, random_graph(seed, steps=20, dtypes=CASTABLE), seed)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=EMPTY_PRODUCT if name in ("attention", "conv") else ()) for name in NAMES]
-)
+@pytest.mark.parametrize("name", NAMES)
 def test_an_op_and_its_gradient_are_right(web, name):
     for trial in trials(name, F32):
         web.load(trial.subject.graph)
