@@ -57,6 +57,11 @@ def lower(
       decomp lower step.dg --keep softmax,conv --size B=8 -o step.mlir
       decomp lower ops.py:backward --input "x=f32[N, C]" -o kernel.c
     """
+    suffixes = {path.suffix.lower() for path in outputs}
+    if state == "external" and outputs and suffixes.isdisjoint(RUNNABLE):
+        raise click.UsageError(f"--state external is for {', '.join(RUNNABLE)} files, but none is written.")
+    if style == "plain" and outputs and ".c" not in suffixes:
+        raise click.UsageError("--style plain is for a .c file, but none is written.")
     screen = console(quiet=as_json)
 
     def lowered(graph: Graph) -> Graph:

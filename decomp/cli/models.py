@@ -5,7 +5,7 @@ import inspect
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import click
 
@@ -38,6 +38,14 @@ backward_option = click.option(
 )
 
 
+#: How `--backward` treats a model that is a graph already.
+AsStep: TypeAlias = Callable[[Graph], Graph]
+
+
+def _with_gradients(graph: Graph) -> Graph:
+    return graph if graph.provenance.gradients else decomp.grad(graph)
+
+
 def model_argument(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the MODEL argument and its options. The command receives the loaded `graph`."""
 
@@ -46,8 +54,10 @@ def model_argument(command: Callable[..., None]) -> Callable[..., None]:
     @types_option
     @import_option
     @functools.wraps(command)
-    def loading(model: str, backward: bool, types: Mapping[str, str], **options: Any) -> None:
-        command(graph=load_model(model, types, backward), **options)
+    def loading(
+        model: str, backward: bool, types: Mapping[str, str], as_step: AsStep = _with_gradients, **options: Any
+    ) -> None:
+        command(graph=load_model(model, types, backward, as_step), **options)
 
     return loading
 
@@ -59,20 +69,22 @@ def is_model(word: str) -> bool:
     return is_file or not name.isidentifier()
 
 
-def load_model(model: str, types: Mapping[str, str] | None = None, backward: bool = False) -> Graph:
+def load_model(
+    model: str, types: Mapping[str, str] | None = None, backward: bool = False, as_step: AsStep = _with_gradients
+) -> Graph:
     script, _, name = model.rpartition(":")
     is_code = script.lower().endswith(".py") or re.fullmatch(r"[\w.]{2,}:\w+", model)
     with working(f"Loading {model}"):
         if is_code and not os.path.exists(model):
-            return _from_script(script, name, types or {}, backward)
+            return _from_script(script, name, types or {}, backward, as_step)
         if model.lower().endswith(".py"):
             raise DecompError(f"Say which function of {model} gives the model, as in {model}:build.")
         if types:
             raise DecompError(f"--input is for a function's parameters. The inputs of {model} have their types.")
-        return _as_graph(decomp.load(model), backward)
+        return _as_graph(decomp.load(model), backward, as_step)
 
 
-def _from_script(script: str, name: str, types: Mapping[str, str], backward: bool) -> Graph:
+def _from_script(script: str, name: str, types: Mapping[str, str], backward: bool, as_step: AsStep) -> Graph:
     module = import_script(script)
     if not hasattr(module, name):
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
@@ -83,7 +95,7 @@ def _from_script(script: str, name: str, types: Mapping[str, str], backward: boo
         is_model_itself = isinstance(found, Graph) or is_instance(found, "torch.nn", "Module") or _is_exported(found)
         if callable(found) and not is_model_itself:
             found = _call(found, name, types)
-        return _as_graph(found, backward)
+        return _as_graph(found, backward, as_step)
 
 
 def _call(function: Callable[..., Any], name: str, given: Mapping[str, str]) -> Any:
@@ -100,9 +112,9 @@ def _call(function: Callable[..., Any], name: str, given: Mapping[str, str]) -> 
     return decomp.trace(function, **in_order) if types else function()
 
 
-def _as_graph(found: Any, backward: bool) -> Graph:
+def _as_graph(found: Any, backward: bool, as_step: AsStep) -> Graph:
     if isinstance(found, Graph):
-        return decomp.grad(found) if backward and not found.provenance.gradients else found
+        return as_step(found) if backward else found
     if _is_exported(found):
         return decomp.from_torch(found, backward=backward)
     if isinstance(found, tuple | list) and 2 <= len(found) <= len(_CAPTURE_PARAMETERS):

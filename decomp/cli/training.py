@@ -10,8 +10,11 @@ import click
 
 from decomp import optim
 from decomp.cli.options import pairs
+from decomp.language.grad import grad
+from decomp.language.steps import carried_inputs, differentiated_inputs
 from decomp.training.updating import with_optimizer
 from primitives import Graph
+from shape_infer import DecompError
 from shape_infer.errors import did_you_mean
 
 _OPTIMIZERS = {name.lower(): getattr(optim, name) for name in optim.__all__}
@@ -20,7 +23,7 @@ _OPTIMIZERS = {name.lower(): getattr(optim, name) for name in optim.__all__}
 def _literal(text: str) -> Any:
     try:
         return ast.literal_eval(text.capitalize())  # so that `true` is True
-    except SyntaxError:
+    except (SyntaxError, TypeError):
         raise ValueError(text) from None
 
 
@@ -62,9 +65,17 @@ def optimizer_options(command: Callable[..., None]) -> Callable[..., None]:
         def add_optimizer(step: Graph) -> Graph:
             return with_optimizer(step, chosen, clip_norm=clip_norm, accumulate=accumulate or 1)
 
-        return command(add_optimizer=add_optimizer, **options | {"backward": True})
+        return command(add_optimizer=add_optimizer, **options | {"backward": True, "as_step": _as_step})
 
     return choosing
+
+
+def _as_step(graph: Graph) -> Graph:
+    if differentiated_inputs(graph):
+        return graph
+    if updated := [name for name in carried_inputs(graph) if name not in graph.frozen]:
+        raise DecompError(f"The model has an optimizer already: it returns {updated[0]}.new. Leave out --optimizer.")
+    return grad(graph)
 
 
 def _optimizer(name: str, arguments: Mapping[str, Any]) -> Any:

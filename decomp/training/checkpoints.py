@@ -42,8 +42,9 @@ def load_checkpoint(
     arrays = deserialize(read_bytes(file), str(file))
     _refuse(file, _differences(arrays, types))
     if _VERSION_KEY in metadata:
-        changed = [name for name, ours in own_digests().items() if metadata.get(_DIGEST_PREFIX + name, ours) != ours]
-        _refuse(file, [f"It was trained on other values of the frozen {listed(changed)}."] if changed else [])
+        theirs = {key.removeprefix(_DIGEST_PREFIX): metadata[key] for key in metadata if key.startswith(_DIGEST_PREFIX)}
+        changed = sorted({name for name, _ in theirs.items() ^ own_digests().items()})
+        _refuse(file, [f"It was trained with other values of the frozen {listed(changed)}."] if changed else [])
     return {name: np.array(arrays.pop(name)) for name in types}
 
 

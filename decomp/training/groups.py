@@ -51,9 +51,13 @@ def _check_group(pattern: object, optimizer: object) -> None:
 
 
 def _parameters(step: Graph, differentiated: Sequence[str]) -> set[str]:
-    """`grad` also differentiates for the data. A function has no stored values, and takes its weights as arguments."""
-    stored = step.stored.keys() & differentiated
-    return stored or {name for name in differentiated if is_static(*step.inputs[name].shape)}
+    """Unless it is told `wrt`, `grad` also differentiates for the data."""
+    if stored := step.stored.keys() & differentiated:
+        return stored
+    # A function takes its weights as arguments.
+    floating = {name for name, value in step.inputs.items() if value.dtype.is_float and name not in step.frozen}
+    were_chosen = not floating.issubset(differentiated)
+    return {name for name in differentiated if were_chosen or is_static(*step.inputs[name].shape)}
 
 
 def _first_matches(names: Sequence[str], groups: Mapping[str, Optimizer | None]) -> dict[str, Optimizer | None]:
@@ -63,8 +67,9 @@ def _first_matches(names: Sequence[str], groups: Mapping[str, Optimizer | None])
         if not matched:
             advice = did_you_mean(pattern, names, or_list=True)
             raise DecompError(f"The pattern {pattern!r} matches the whole name of no trained parameter.{advice}")
-        if wider := next((earlier for earlier in matches if matched < matches[earlier]), None):
-            raise DecompError(f"The first pattern that matches wins, so put {pattern!r} before {wider!r}.")
+        if pattern != "*" and matched <= set().union(*matches.values()):
+            earlier = next(each for each in matches if matches[each] & matched)
+            raise DecompError(f"The first pattern that matches wins, so put {pattern!r} before {earlier!r}.")
         matches[pattern] = matched
     return {name: next((groups[each] for each in groups if name in matches[each]), None) for name in names}
 

@@ -18,7 +18,7 @@ from decomp.support.paths import PathLike
 from decomp.training.checkpoints import digests_of, load_checkpoint, save_checkpoint
 from decomp.training.modules import copy_into_module
 from primitives import Graph
-from primitives.ir.graph import Provenance, read_only
+from primitives.ir.graph import Provenance, name_arguments, read_only
 from primitives.ir.results import Results
 from primitives.ir.types import Array
 from shape_infer import DecompError, ShapeError
@@ -44,9 +44,7 @@ class Trainer:
         self._results: type[Results[Array]] = Results.named(runnable.output_names[:returned_count])
         self._run = prepare_to_run(runnable, backend, threads, self._updated)
         self.backend = self._run.backend
-        first = {name: graph.stored[name] for name in self._carried if name in graph.stored}
-        expect_memory(sum(array.nbytes for array in first.values()))
-        self._state = {name: np.array(array) for name, array in first.items()}
+        self._state = _writable_copies({name: graph.stored[name] for name in self._carried if name in graph.stored})
         self._snapshot: Mapping[str, Array] | None = None
         self._lock = threading.RLock()  # re-entrant, so that a signal handler may save
 
@@ -54,40 +52,25 @@ class Trainer:
         return f"<Trainer on {self.backend}: {len(self._carried)} carried values>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Trainer, (self.graph, *self._options)
+        return Trainer, (self.graph, *self._options), {"_positional": self._positional}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Results[Array]:
         """Take one step. A carried value that is given replaces the one from the last step."""
-        given = self._by_name(args, kwargs)
+        batch = name_arguments(self._positional, args, kwargs)
         with self._lock:
-            before = self._state
-            replaced = {name: self._own_copy(name, given.pop(name)) for name in self._carried if name in given}
+            state = self._state
+            if given := {name: self._as_input(name, batch.pop(name)) for name in self._carried if name in batch}:
+                state = _writable_copies(state | given)  # so that nothing changes unless the step is taken
             try:
-                self._state = before | replaced
-                return self._step(given)
-            except DecompError:
-                self._state = before
-                raise
+                outputs, count = tuple(self._run(**batch, **state)), len(self._results.positions)
+                # The native backend has already written the new values, and gives none.
+                self._state = state | dict(zip(self._updated, outputs[count:]))
             finally:
                 self._snapshot = None
-
-    def _step(self, batch: Mapping[str, Any]) -> Results[Array]:
-        outputs = tuple(self._run(**batch, **self._state))
-        count = len(self._results.positions)
-        # The native backend has already written the new values, and gives none.
-        self._state = self._state | dict(zip(self._updated, outputs[count:]))
         return self._results(outputs[:count])
 
-    def _by_name(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        names = self._positional
-        if len(args) > len(names):
-            raise DecompError(f"The graph takes {len(names)} arrays ({', '.join(names)}), but got {len(args)}.")
-        if twice := [name for name in names[: len(args)] if name in kwargs]:
-            raise DecompError(f"The input {twice[0]} is given twice, by position and by name.")
-        return {**dict(zip(names, args)), **kwargs}
-
-    def _own_copy(self, name: str, given: Any) -> Array:
-        return np.array(as_input(name, given, self._graph.inputs[name].type))
+    def _as_input(self, name: str, given: Any) -> Array:
+        return as_input(name, given, self._graph.inputs[name].type)
 
     @property
     def state(self) -> Mapping[str, Array]:
@@ -121,7 +104,9 @@ class Trainer:
     def copy_to(self, module: Any) -> None:
         """Copy the trained parameters and the buffers into a PyTorch module or a Paddle layer."""
         with self._lock:
-            copy_into_module(module, self._state, self._state.keys() - self._graph.frozen)
+            # An optimizer's state is named after its parameter. It is frozen too, unless it has been through ONNX.
+            own = {name for name in self._state if name.rpartition(".")[0] not in self._state}
+            copy_into_module(module, self._state, trained=own - self._graph.frozen)
 
     @cached_property
     def _digests(self) -> dict[str, str]:
@@ -139,6 +124,11 @@ def _checked_carried_inputs(graph: Graph) -> list[str]:
         if old != new:
             raise ShapeError(f"{name + NEW} is {new}, so it cannot be fed back as {name}, which is {old}.")
     return carried
+
+
+def _writable_copies(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    expect_memory(sum(array.nbytes for array in arrays.values()))
+    return {name: np.array(array) for name, array in arrays.items()}
 
 
 def _with_stored(graph: Graph, stored: Mapping[str, Array], provenance: Provenance) -> Graph:

@@ -155,15 +155,18 @@ def fingerprint(graph: Graph) -> Hashable:
 def arguments_by_name(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """Positional arguments fill the inputs that have no stored value; keywords fill or override any input."""
     unstored = [name for name in graph.inputs if name not in graph.stored]
-    if len(args) > len(unstored):
-        raise DecompError(f"The graph takes {len(unstored)} arrays ({', '.join(unstored)}), but got {len(args)}.")
-    given = dict(zip(unstored, args))
-    for name, array in kwargs.items():
+    given = name_arguments(unstored, args, kwargs)
+    for name in kwargs:
         if name not in graph.inputs:
             raise DecompError(f"The graph has no input called {name}.{did_you_mean(name, graph.inputs, or_list=True)}")
-        if name in given:
-            raise DecompError(f"The input {name} is given twice, by position and by name.")
-        given[name] = array
     if missing := [name for name in unstored if name not in given]:
         raise DecompError(f"No array is given for the input {', '.join(missing)}.")
     return given
+
+
+def name_arguments(positional: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    if len(args) > len(positional):
+        raise DecompError(f"The graph takes {len(positional)} arrays ({', '.join(positional)}), but got {len(args)}.")
+    if twice := [name for name in positional[: len(args)] if name in kwargs]:
+        raise DecompError(f"The input {twice[0]} is given twice, by position and by name.")
+    return {**dict(zip(positional, args)), **kwargs}

@@ -170,11 +170,14 @@ def test_lower_puts_an_optimizer_inside_and_checks_the_step_and_the_file(cli):
     assert Path("train.safetensors").is_file()
     # The gradient, 4, is clipped to 1. So w becomes 3 - 0.5*(-1 + 3).
     assert decomp.compile(decomp.load("train.dg"), "numpy")([4, 2])["w.new"] == pytest.approx(2)
+    assert "has an optimizer already" in cli("lower train.dg --optimizer sgd", status=1)
 
 
 @pytest.mark.parametrize(
     ("line", "status", "message"),
     [
+        ("lower loss.dg --style plain -o low.onnx", 2, "is for a .c file"),
+        ("lower loss.dg --state external -o low.dg", 2, "but none is written"),
         ("lower loss.dg --lr 0.1", 2, "need --optimizer"),
         ("lower loss.dg --optimizer adam --option beta=0.9,0.9", 2, "Did you mean betas?"),
         ("lower loss.dg --optimizer adam --option eps=small", 2, "should look like momentum=0.9"),

@@ -81,6 +81,17 @@ def test_a_checkpoint_of_another_model_is_refused_with_the_difference(saved, loa
     assert bits(trainer.state) == before
 
 
+def test_a_checkpoint_of_a_head_over_another_base_is_refused(path):
+    def over(base):
+        net = Net()
+        net.register_parameter(base, torch.nn.Parameter(torch.ones(2), requires_grad=False))
+        return trainer_of(net)
+
+    over("resnet").save(path)
+    with pytest.raises(FormatError, match="frozen resnet, vit"):
+        over("vit").load(path)
+
+
 def test_a_cut_missing_foreign_or_newer_file_is_refused(path):
     trainer = trainer_of(Net())
     with pytest.raises(FormatError, match="does not exist"):

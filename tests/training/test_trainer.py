@@ -94,6 +94,28 @@ def test_an_interrupt_at_any_moment_leaves_a_whole_step(backend):
         signal.signal(signal.SIGALRM, earlier)
 
 
+def test_an_interrupted_call_does_not_keep_a_value_that_it_was_given(graph, backend):
+    class Interrupting:
+        def __array__(self, *_, **__):
+            raise KeyboardInterrupt
+
+    trainer = Trainer(graph, backend)
+    with pytest.raises(KeyboardInterrupt):
+        trainer(Interrupting(), [0, 1], seed=99)
+    assert trainer.state["seed"] == 0
+
+
+def test_what_a_handler_raises_as_native_code_returns_does_not_repeat_the_step(monkeypatch):
+    trainer = Trainer(counters(1, 1), "native")
+    trainer([0])
+    executable = trainer._run._native
+    run = executable._run_if_alike
+    monkeypatch.setattr(executable, "_run_if_alike", lambda *arguments: [][run(*arguments)])
+    with pytest.raises(IndexError):
+        trainer()
+    assert trainer.state["c0"] == 2
+
+
 def test_calls_from_several_threads_each_take_one_step(backend):
     trainer = Trainer(counters(2, 50_000), backend)
     trainer(*np.zeros((2, 50_000), np.float32))
@@ -107,7 +129,8 @@ def test_a_carried_value_that_is_given_replaces_the_last_and_is_not_written(back
     start = np.float32([10, 20])
     assert trainer([1, 2], start) == trainer([1, 2]) == ()
     assert trainer.state["total"].tolist() == [12, 24] and start.tolist() == [10, 20]
-    trainer([1], total=[5])
+    trainer = pickle.loads(pickle.dumps(trainer))
+    trainer([1], [5])
     assert trainer.state["total"].tolist() == [6]
 
 

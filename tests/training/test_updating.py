@@ -107,6 +107,11 @@ def test_a_function_trains_its_static_arguments_and_takes_the_dynamic_ones_for_d
     assert decomp.compile(graph, "numpy")([[1, 2], [3, 4]], [0, 0])["w.new"].tolist() == [-4, -6]
 
 
+def test_a_function_trains_all_that_wrt_names():
+    graph = decomp.trace(lambda x, w, b: {"loss": ops.sum(x * w + b)}, x="f32[2, D]", w="f32[D]", b="f32[]")
+    assert with_optimizer(decomp.grad(graph, wrt=["w", "b"]), optim.SGD()).output_names == ("loss", "w.new", "b.new")
+
+
 def test_a_graph_with_an_optimizer_can_be_saved_and_verified(tmp_path):
     graph = with_optimizer(captured(Net(dropout=0.25)), optim.Adam(lambda step: 0.9**step), clip_norm=1, accumulate=2)
     decomp.save(graph, tmp_path / "train.dg")
@@ -123,6 +128,7 @@ def test_a_graph_with_an_optimizer_can_be_saved_and_verified(tmp_path):
             "no trained parameter. Did you mean layers.0.weight",
         ),
         ({"*": optim.SGD(), "*.bias": optim.Adam()}, r"put '\*.bias' before '\*'"),
+        ({"*.weight": optim.SGD(), "*.bias": optim.Adam(), "layers.4.*": None}, "put 'layers.4"),
         ({"*": None}, "Nothing would be trained"),
         ({}, "Nothing would be trained"),
         ({0: optim.SGD()}, "should be a pattern of names"),

@@ -8,6 +8,11 @@ from primitives import DType
 
 #: The C type of an element in memory; see vectors.h. bool is one byte, and f16 and bf16 are their bits.
 STORED_AS = {dtype: dtype.value for dtype in DType} | {DType.BOOL: "u8", DType.F16: "u16", DType.BF16: "u16"}
+#: The C type of an element in an array, by its standard name.
+ELEMENTS = {
+    DType.BOOL: "uint8_t", DType.I8: "int8_t", DType.U8: "uint8_t", DType.I32: "int32_t", DType.I64: "int64_t",
+    DType.F16: "uint16_t", DType.BF16: "uint16_t", DType.F32: "float", DType.F64: "double",
+}  # fmt: skip
 #: The C type of an element in a register.
 HELD_AS = {dtype: "f32" if dtype.is_float else "i32" for dtype in DType} | {DType.I64: "i64", DType.F64: "f64"}
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from decomp.codegen.c.text import comment
+from decomp.codegen.c.text import ELEMENTS, comment
 from decomp.codegen.loops.expressions import Buffer
 from decomp.codegen.loops.preparing import prepare
 from decomp.codegen.loops.stages import LibraryCall
@@ -13,7 +13,7 @@ from decomp.codegen.plain.nests import NestWriter
 from decomp.codegen.plain.sizes import Monomial, SizeWriter, spelled
 from decomp.codegen.plain.staging import PlainStaging
 from decomp.codegen.plain.steps import Nest, Step, steps_of
-from decomp.codegen.plain.syntax import ELEMENTS, Code, call, statement, words
+from decomp.codegen.plain.syntax import Code, call, statement, words
 from decomp.codegen.plain.workspace import lay_out
 from primitives import Graph, Node
 from shape_infer import format_shape

@@ -6,7 +6,8 @@ from functools import cache
 from pathlib import Path
 from string import Template
 
-from decomp.codegen.plain.syntax import ELEMENTS, words
+from decomp.codegen.c.text import ELEMENTS
+from decomp.codegen.plain.syntax import words
 from primitives import DType
 
 _NAME = re.compile(r"^(?:static .*?(\w+)\(|#define (\w+))", re.MULTILINE)

@@ -8,13 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from decomp.codegen.c.text import ELEMENTS
 from primitives import DType
 
-#: The C type of an element in an array.
-ELEMENTS = {
-    DType.BOOL: "uint8_t", DType.I8: "int8_t", DType.U8: "uint8_t", DType.I32: "int32_t", DType.I64: "int64_t",
-    DType.F16: "uint16_t", DType.BF16: "uint16_t", DType.F32: "float", DType.F64: "double",
-}  # fmt: skip
 #: The C type of an element in a variable.
 VARIABLES = ELEMENTS | {DType.BOOL: "int"} | dict.fromkeys((DType.F16, DType.BF16), "float")
 VARIABLES |= dict.fromkeys((DType.I8, DType.U8), "int32_t")

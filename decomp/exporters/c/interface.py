@@ -8,8 +8,7 @@ from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
-from decomp.codegen.c.text import comment
-from decomp.codegen.plain.syntax import ELEMENTS
+from decomp.codegen.c.text import ELEMENTS, comment
 from decomp.exporters.c.literals import string
 from decomp.exporters.c.names import argument_names, in_ascii, library_name
 from decomp.runtime.calling import as_input

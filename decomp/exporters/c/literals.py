@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from decomp.codegen.plain.syntax import ELEMENTS, literal
+from decomp.codegen.c.text import ELEMENTS
+from decomp.codegen.plain.syntax import literal
 from decomp.lowerings.precision import HALVES
 from primitives import DType
 from primitives.ir.types import Array

@@ -20,6 +20,8 @@ from shape_infer import DecompError, Size, evaluate
 
 _DONE, _OTHER_INPUTS, _BAD_INDEX, _INTERRUPTED = range(4)
 _REMEMBERED_PLANS = 256
+#: No session is idle, or there is no memory. The slow way makes a session, or says what is wrong.
+_NO_QUICK_WAY = (IndexError, MemoryError, ValueError, DecompError)
 #: An arena that is too large is kept for later calls, unless it wastes both this much and three quarters of itself.
 _TOLERATED_WASTE_BYTES = 256 * 2**20
 
@@ -116,14 +118,18 @@ class Executable:
         try:
             session = self._idle.pop()
             outputs = tuple(map(call, session.allocators))
-            status = self._run_if_alike(session.address, inputs, outputs)
-            if status == _OTHER_INPUTS and (plan := self._remembered_plan(inputs)) is not None:
-                del outputs
+        except _NO_QUICK_WAY:
+            return None
+        # Not in a `try`: what a signal handler raises as C returns must not start the step again.
+        status = self._run_if_alike(session.address, inputs, outputs)
+        if status == _OTHER_INPUTS and (plan := self._remembered_plan(inputs)) is not None:
+            del outputs
+            try:
                 session.adopt(plan)
                 outputs = tuple(map(call, session.allocators))
-                status = self._run_if_alike(session.address, inputs, outputs)
-        except (IndexError, MemoryError, ValueError, DecompError):
-            return None
+            except _NO_QUICK_WAY:
+                return None
+            status = self._run_if_alike(session.address, inputs, outputs)
         if status == _INTERRUPTED:
             session.raise_interruption()
         self._idle.append(session)

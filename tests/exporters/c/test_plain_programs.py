@@ -113,6 +113,17 @@ def test_doubles_that_a_program_asks_for_stay(tmp_path):
     assert [each.tolist() for each in load_exported(tmp_path / "step.c")({"x": np.float32([1, 2])})] == [[1, 2], [0, 1]]
 
 
+def test_doubles_that_follow_from_sizes_stay_where_f32_would_spoil_them(tmp_path):
+    def tables(x):
+        t = torch.arange(x.shape[0], dtype=torch.float64)
+        found = torch.where(t < x.shape[0] * 0.3, t, -t), t.exp() / (1 + t.exp()), (t * 1234.56789).sin()
+        return [each.float() for each in (*found, 1 / (1 - 0.99999999 ** (t + 1)), (1 + t * 1e-9) - 1)]
+
+    written(decomp.from_torch(tables, (torch.ones(5),), [{0: "N"}]), tmp_path)
+    results = load_exported(tmp_path / "step.c")({"x": np.ones(200, np.float32)})
+    np.testing.assert_allclose(results, tables(torch.ones(200)), rtol=1e-6)
+
+
 @pytest.mark.parametrize("seed", seeds(1, 20))
 @pytest.mark.parametrize("make_graph", [every_primitive_graph, sweep(fused_graph), sweep(contracting_graph)])
 def test_optimising_draws_no_warnings(make_graph, seed, tmp_path):
