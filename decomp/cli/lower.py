@@ -63,13 +63,9 @@ def lower(
     if style == "plain" and outputs and ".c" not in suffixes:
         raise click.UsageError("--style plain is for a .c file, but none is written.")
     screen = console(quiet=as_json)
-
-    def lowered(graph: Graph) -> Graph:
-        with working("Decomposing"):
-            return decomp.decompose(fix_sizes(graph, sizes) if sizes else graph, keep, target, rules)
-
-    step, graph = graph, add_optimizer(graph) if add_optimizer else graph
-    low = lowered(graph)
+    graph = add_optimizer(graph) if add_optimizer else graph
+    with working("Decomposing"):
+        low = decomp.decompose(fix_sizes(graph, sizes) if sizes else graph, keep, target, rules)
     screen.print(before_and_after(graph, low))
     with working("Planning memory"):
         memory = _working_memory(low, style)
@@ -79,24 +75,20 @@ def lower(
         screen.print(f"\nTo see the working memory, also give --size for {', '.join(low.size_names)}.")
     reports = []
 
-    def passes(subject: str, graph: Graph, against: Path | None = None) -> bool:
+    def passes(against: Path | None) -> bool:
+        subject = str(against or "the decomposed graph")
         with working(f"Verifying {subject}"):
-            report = decomp.verify(graph, against)
+            report = decomp.verify(low, against)
         screen.print(f"\nVerifying {subject}\n{report}")
         reports.append(report.as_dict() | {"subject": subject})
         return report.ok
 
-    def is_right() -> bool:
-        """Only the step without its optimizer has gradients, to set beside its framework's and finite differences."""
-        has_right_gradients = graph is step or passes("the gradients", lowered(step))
-        return has_right_gradients and passes("the decomposed graph", low)
-
-    written = outputs if not verify or is_right() else ()
+    written = outputs if not verify or passes(None) else ()
     for path in written:
         write_graph(low, path, state, style)
         screen.print(f"\nWrote {path}")
         if verify and path.suffix.lower() in RUNNABLE:
-            passes(str(path), low, path)
+            passes(path)
     ok = all(each["ok"] for each in reports)
     if as_json:
         counts = {"before": graph.op_counts(), "after": low.op_counts()}

@@ -37,7 +37,7 @@ class Trainer:
         self._options = backend, threads
         # The first values are not held on to, so that they can be freed.
         fixed = {name: array for name, array in graph.stored.items() if name not in self._carried}
-        provenance = replace(graph.provenance, composite=None, lower=None, rules=())
+        provenance = replace(graph.provenance, composite=None, lower=None, rules=(), side_effects=None, step=None)
         self._graph = _with_stored(graph, fixed, provenance)
         runnable, self._updated = as_trainer_runs_it(self._graph)
         returned_count = len(runnable.outputs) - len(self._updated)

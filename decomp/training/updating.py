@@ -52,7 +52,7 @@ def with_optimizer(step: Graph, optimizer: Optimizers, *, clip_norm: float | Non
             with builder.at(Origin(place=f"the update of {name}")):
                 update.apply(optimizers[name], name, gradient)
         update.advance_seed()
-    return builder.finish(update.outputs, Provenance(examples=step.provenance.examples))
+    return builder.finish(update.outputs, Provenance(examples=step.provenance.examples, step=step))
 
 
 class _Update:

@@ -1,6 +1,7 @@
 """Checking a whole graph."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from decomp.decomposition.decomposing import decompose
@@ -45,6 +46,9 @@ def _default_checks(subject: Subject, seed: int, backend: str) -> Iterator[Check
         comparison = Comparison(subject, run, oracle)
         judges.append(_judge(subject, comparison, oracle))
         is_confirmed = comparison.confirms
+    elif provenance.step is not None:
+        for check in _default_checks(Subject(provenance.step), seed, backend):
+            yield replace(check, name=f"before the optimizer, {check.name}")
     else:
         yield Check.skipped(provenance.framework_name or "source framework", _why_no_framework(subject.graph))
     if is_rewritten(subject.graph, subject.trusted):
@@ -55,7 +59,7 @@ def _default_checks(subject: Subject, seed: int, backend: str) -> Iterator[Check
     gradient_judges = whole_graph_judges(subject, seed, is_confirmed)
     yield from _examine_whole(subject, seed, judges + gradient_judges, perturbable(subject.graph))
     yield from _node_checks(subject, seed)
-    if not gradient_judges and not any(map(is_gradient, subject.composite.nodes)):
+    if not (gradient_judges or provenance.step or any(map(is_gradient, subject.composite.nodes))):
         yield Check.skipped("finite differences", "The graph has no gradient op, and no output from grad.")
 
 
@@ -68,7 +72,8 @@ def _why_no_framework(graph: Graph) -> str:
 def _node_checks(subject: Subject, seed: int) -> Iterator[Check]:
     if is_rewritten(subject.graph, subject.trusted):
         yield from check_rewritten_nodes(subject, seed, Effort())
-    yield from check_gradient_nodes(subject.composite, seed, Effort())
+    if subject.graph.provenance.step is None:  # or else that has the same gradient ops, and is checked itself
+        yield from check_gradient_nodes(subject.composite, seed, Effort())
 
 
 def _judge(subject: Subject, comparison: Comparison, oracle: Oracle) -> Judge:

@@ -48,6 +48,8 @@ class Provenance:
     has_custom_gradient: bool = False
     #: Over the same inputs, each `<name>.new` that the source program writes but this graph does not return.
     side_effects: Graph | None = None
+    #: The step that an optimizer was put inside. Only that has gradients to check.
+    step: Graph | None = None
 
 
 def read_only(array: Any) -> NDArray[Any]:

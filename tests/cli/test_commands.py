@@ -166,7 +166,7 @@ def test_lower_reports_the_working_memory_once_every_size_is_given(cli, style):
 def test_lower_puts_an_optimizer_inside_and_checks_the_step_and_the_file(cli):
     options = "--optimizer sgd --lr 0.5 --option maximize=true --option weight-decay=1 --clip-norm 1"
     result = cli(f"lower loss.dg {options} --state external -o train.onnx -o train.dg --verify --json")
-    assert [check["subject"] for check in result["checks"]] == ["the gradients", "the decomposed graph", "train.onnx"]
+    assert [check["subject"] for check in result["checks"]] == ["the decomposed graph", "train.onnx"]
     assert Path("train.safetensors").is_file()
     # The gradient, 4, is clipped to 1. So w becomes 3 - 0.5*(-1 + 3).
     assert decomp.compile(decomp.load("train.dg"), "numpy")([4, 2])["w.new"] == pytest.approx(2)

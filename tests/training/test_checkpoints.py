@@ -84,7 +84,7 @@ def test_a_checkpoint_of_another_model_is_refused_with_the_difference(saved, loa
 def test_a_checkpoint_of_a_head_over_another_base_is_refused(path):
     def over(base):
         net = Net()
-        net.register_parameter(base, torch.nn.Parameter(torch.ones(2), requires_grad=False))
+        net.register_parameter(base, torch.nn.Parameter(torch.ones(2).double(), requires_grad=False))
         return trainer_of(net)
 
     over("resnet").save(path)

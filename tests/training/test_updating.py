@@ -112,6 +112,20 @@ def test_a_function_trains_all_that_wrt_names():
     assert with_optimizer(decomp.grad(graph, wrt=["w", "b"]), optim.SGD()).output_names == ("loss", "w.new", "b.new")
 
 
+@pytest.mark.parametrize("slope", [2, 3])
+def test_verify_checks_the_gradients_that_the_optimizer_is_given(slope, forget_new_ops):
+    @decomp.op
+    def twice(x):
+        return 2 * x
+
+    @decomp.gradient_of(twice)
+    def twice_grad(out_grad):
+        return slope * out_grad
+
+    step = decomp.grad(decomp.trace(lambda w: {"loss": ops.sum(twice(w))}, w="f32[3]"))
+    assert decomp.verify(with_optimizer(step, optim.Adam()), backend="numpy").ok == (slope == 2)
+
+
 def test_a_graph_with_an_optimizer_can_be_saved_and_verified(tmp_path):
     graph = with_optimizer(captured(Net(dropout=0.25)), optim.Adam(lambda step: 0.9**step), clip_norm=1, accumulate=2)
     decomp.save(graph, tmp_path / "train.dg")
