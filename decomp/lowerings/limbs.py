@@ -29,7 +29,8 @@ def _low_bits(x: Value, bits: int = 16) -> Value:
 
 def _high_bits(x: Value, dropped: int = 16) -> Value:
     """x shifted right."""
-    return _masked(x, -(2**dropped)) // 2**dropped
+    step = 1 << dropped
+    return _masked(x, -step) // step
 
 
 class _Limbs:

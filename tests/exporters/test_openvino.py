@@ -101,3 +101,12 @@ def test_a_factor_after_one_grouped_convolution_does_not_reach_another_by_that_w
     graph = decomp.trace(both, x="f32[N, 2, 3]", y="f32[N, 2, 3]", weight="f32[4, 1, 3]")
     arrays = {name: np.ones((4 if name == "weight" else 2, *x.shape[1:]), "f") for name, x in graph.inputs.items()}
     assert [set(each.flat) for each in exported(graph, "openvino", tmp_path)(arrays)] == [{20}, {21}]
+
+
+def test_bools_are_not_bytes(tmp_path):
+    def truths(x, index):
+        truth = p.where(x < 9, x, 9).astype("bool")
+        return truth, p.scatter_add(truth, index, truth, 0).astype("f32")
+
+    results = run("openvino", tmp_path, truths, x=np.float32([-2, 0.25, 0]), index=[0, 0, 2])
+    assert [each.tolist() for each in results] == [[True, True, False], [1, 1, 0]]

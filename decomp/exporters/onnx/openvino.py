@@ -13,7 +13,7 @@ from decomp import ops
 from decomp.exporters.onnx.composites import KEPT
 from decomp.lowerings import ranks, windows
 from decomp.lowerings.limbs import uniform_by_limbs
-from decomp.lowerings.precision import is_narrow
+from decomp.lowerings.precision import is_narrow, widening
 from decomp.lowerings.sequences import argsort_by_counting
 from decomp.lowerings.weight_gradients import is_weight_gradient
 from decomp.rewrite.algebra import made_by, operands_of, scalar_of, unbroadcast
@@ -22,6 +22,7 @@ from primitives import Node, Value
 from primitives.arrays import narrow
 from primitives.ir.op import Trait
 from primitives.ir.primitive import primitives_with
+from primitives.ir.types import BOOL, I32
 from primitives.ops.windows import Steps
 from shape_infer import Size
 from shape_infer.size import is_static
@@ -96,6 +97,12 @@ def maximum_of_finite(x: Value, axes: tuple[int, ...]) -> Value:
     return p.where(p.reduce_max(x != -math.inf, axes), p.reduce_max(raised, axes), -math.inf)
 
 
+@lowering(p.cast, when=lambda dtype: dtype is BOOL)
+def truth_by_comparison(x: Value) -> Value:
+    """OpenVINO may cast to bool as it does to u8, which makes a negative number false."""
+    return x != 0
+
+
 def _has_many_axes(node: Node) -> bool:
     """For dynamic sizes, OpenVINO reuses an elementwise kernel at any rank, though it was built for six axes."""
     return any(x.ndim > _MOST_AXES and not is_static(*x.shape) for x in (node.output, *node.operands))
@@ -121,4 +128,6 @@ WORKAROUNDS = [
     convolve_apart,
     convolve_by_copy,
     maximum_of_finite,
+    truth_by_comparison,
+    *widening([BOOL], I32, [p.scatter_add, p.fold]),  # it adds bools up to more than 1
 ]

@@ -12,7 +12,7 @@ from decomp.exporters.spellings import Spellings
 from decomp.foreign.onnx_types import UINT32
 from decomp.lowerings import instructions as i
 from primitives import DType, Value
-from primitives.ir.op import Trait
+from primitives.ir.op import Op, Trait
 from primitives.ir.primitive import primitives_with
 from primitives.ir.types import BF16, BOOL, F32, F64, I32, I64, Array
 from primitives.ops.contractions import Pairs
@@ -22,13 +22,16 @@ from shape_infer import Shape, Size, ceil_divide, maximum
 from shape_infer.size import is_static
 
 _SUM_BLOCK = 4096
-
+_CAPITALIZED: dict[Op, str] = {
+    op: op.name.capitalize() for op in (*primitives_with(Trait.ARITHMETIC, Trait.COMPARISON), p.where)
+}
+_RENAMED: dict[Op, str] = {
+    i.less_equal: "LessOrEqual", i.logical_not: "Not", i.truncated_div: "Div", i.bit_xor: "BitwiseXor",
+}  # fmt: skip
 
 SPELLINGS = Spellings(composites.SPELLINGS)
 SPELLINGS.one_to_one(
-    {op: op.name.capitalize() for op in (*primitives_with(Trait.ARITHMETIC, Trait.COMPARISON), p.where)}
-    | {i.less_equal: "LessOrEqual", i.logical_not: "Not", i.truncated_div: "Div"}
-    | {i.bit_xor: "BitwiseXor"},
+    _CAPITALIZED | _RENAMED,
     lambda op_type, w, out, *inputs: w.op(op_type, *inputs),
 )
 
