@@ -101,11 +101,13 @@ def test_each_optimizer_does(name, runtime, tmp_path):
 def test_each_model_does_with_every_other_matrix_frozen(name, runtime, tmp_path):
     model = ZOO[name]
     module = model.build(dropout=0.1)
+    # MobileNet has so many kinks that one rounding in its input often moves a gradient by several percent.
+    for path, layer in list(module.named_modules(remove_duplicate=False)):
+        if isinstance(layer, nn.ReLU6):
+            module.set_submodule(path, nn.SiLU())
     for parameter in [each for each in module.parameters() if each.ndim > 1][1::2]:
         parameter.requires_grad_(False)
     step = decomp.from_torch(module, model.inputs(**model.traced), dynamic=model.dynamic, backward=True)
     train = decomp.with_optimizer(step, optim.SGD(lr=0.01, momentum=0.9), clip_norm=0.1)
-    # MobileNet is chaotic on so few images: one rounding in its input moves a later step's gradient by 3e-4.
-    steps = 1 if name == "mobilenetv2" else 3
-    arrays = (map(torch.Tensor.numpy, model.inputs(**sizes)) for sizes in model.others[:steps])
+    arrays = (map(torch.Tensor.numpy, model.inputs(**sizes)) for sizes in model.others[:3])
     assert_trains_alike(train, runtime, tmp_path, (dict(zip(train.inputs, each)) for each in arrays))
