@@ -20,7 +20,7 @@ from decomp.support.extras import import_extra
 from decomp.support.paths import PathLike, as_path
 from primitives import Graph
 from primitives.ir.mapping import all_nodes
-from primitives.ir.replay import fix_sizes
+from primitives.ir.replay import fix_sizes, size_values
 from shape_infer import DecompError, FormatError, UnsupportedOpError
 
 if TYPE_CHECKING:
@@ -52,23 +52,29 @@ def export(
     """
     expect_graph(graph)
     file = as_path(path)
-    _check_options(file, sizes, state, style)
+    _check_options(file, state, style)
+    sizes = None if sizes is None else size_values(graph, sizes)
     if file.suffix.lower() == ".onnx":
         import_extra("onnx", "Writing ONNX")
     is_external = state == "external"
     with writing_first_values(graph, file) if is_external else nullcontext():
-        graph = _decomposed_for(file, graph, target)
-        graph = fix_sizes(graph, sizes) if sizes else graph
-        _write(with_plain_state(graph) if is_external else graph, file, is_external, style)
+        if target is None:
+            graph = _specialized(_decomposed_for(file, graph, None), sizes, is_external)
+        else:  # whether a target accepts a node may depend on its static sizes
+            graph = _decomposed_for(file, _specialized(graph, sizes, is_external), target)
+        _write(graph, file, is_external, style)
 
 
-def _check_options(file: Path, sizes: object, state: object, style: object) -> None:
+def _specialized(graph: Graph, sizes: Mapping[str, int] | None, is_external: bool) -> Graph:
+    graph = fix_sizes(graph, sizes) if sizes else graph
+    return with_plain_state(graph) if is_external else graph
+
+
+def _check_options(file: Path, state: object, style: object) -> None:
     suffix = file.suffix.lower()
     if suffix not in _FORMATS:
         advice = " Use save for a .dg file." if suffix == ".dg" else ""
         raise FormatError(f"Cannot export to {file}: its name should end in .onnx, .mlir, .c, .svg or .dot.{advice}")
-    if sizes is not None and not isinstance(sizes, Mapping):
-        raise DecompError(f'sizes should map names to integers, as {{"B": 8}} does, but is {sizes!r}.')
     for name, given, choices in (("state", state, STATES), ("style", style, STYLES)):
         if not isinstance(given, str) or given not in choices:
             raise DecompError(f"{name} should be one of {', '.join(choices)}, but is {given!r}.")

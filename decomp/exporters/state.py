@@ -46,6 +46,9 @@ def writing_first_values(graph: Graph, path: Path) -> Iterator[None]:
     leaves a model that cannot be fed, and never one beside the values of another.
     """
     companion = companion_of(path)
+    if not first_values(graph) and companion.exists():  # it may hold the values that this graph has lost
+        yield
+        return
     with reporting_failure(path), draft_folder(companion.resolve()) as folder:
         if companion.exists() and not holds_first_values(companion):
             raise refusal_to_overwrite(companion, path)

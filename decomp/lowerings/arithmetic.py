@@ -87,18 +87,21 @@ def pow_of_magnitude(x: Value, y: Value) -> Value:
     return _with_special_cases(x, y, unsigned_pow(abs(x), y))
 
 
-@rule(p.cos, when=_is_f32_or_f64)
-def cos_by_sin(x: Value) -> Value:
-    """1 - 2*sin(x/2)**2. Unlike a shift by a quarter turn, halving is exact for a large x."""
+def _cos_from_half_angle(x: Value) -> Value:
     half = p.sin(x * 0.5)
     return 1 - 2 * half * half
 
 
 @rule(p.cos, when=_is_f32_or_f64)
+def cos_by_sin(x: Value) -> Value:
+    """1 - 2*sin(x/2)**2. Unlike a shift by a quarter turn, halving is exact for a large x."""
+    return _cos_from_half_angle(x)
+
+
+@rule(p.cos, when=_is_f32_or_f64)
 def cos_by_double_angle(x: Value) -> Value:
     """As `cos_by_sin`; but near a root, where that cancels, sin(2*x) / (2*sin(x)), which keeps every digit."""
-    half = p.sin(x * 0.5)
-    far = 1 - 2 * half * half
+    far = _cos_from_half_angle(x)
     is_near = (_magnitude(far) < 0.5) & (_magnitude(2 * x) < math.inf)
     return where(is_near, p.sin(2 * x) / (2 * p.sin(x)), far)
 

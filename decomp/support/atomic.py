@@ -32,6 +32,7 @@ def replacing(*paths: PathLike) -> Iterator[tuple[Path, ...]]:
         drafts = [cleanup.enter_context(draft_folder(target)) / path.name for path, target in zip(given, targets)]
         yield tuple(drafts)
         if accompanied := _COMPANION.get():
+            _COMPANION.set(None)
             companion, meanwhile, afterwards = accompanied
             drafts, targets = [meanwhile, *drafts, afterwards], [companion, *targets, companion]
         install(drafts, targets)
@@ -39,10 +40,11 @@ def replacing(*paths: PathLike) -> Iterator[tuple[Path, ...]]:
 
 @contextmanager
 def accompanied_by(companion: Path, *, meanwhile: Path, afterwards: Path) -> Iterator[None]:
-    """The one `replacing` in the block replaces `companion` too: by a draft before its own moves, and by one after."""
+    """The first `replacing` in the block replaces `companion` too: by one draft before its moves, and one after."""
     token = _COMPANION.set((Path(os.path.realpath(companion)), meanwhile, afterwards))
     try:
         yield
+        assert _COMPANION.get() is None, "the block replaced no file"
     finally:
         _COMPANION.reset(token)
 

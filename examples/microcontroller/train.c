@@ -48,6 +48,12 @@ static step_status take_step(uint64_t *bank) {
 }
 
 int main(void) {
+    for (int output = 0; output < STEP_OUTPUT_COUNT; output++) {
+        if (output != STEP_out_loss && input_fed_by(output) < 0) {
+            print("Every output but the loss should be a <name>.new.\n");
+            return 1;
+        }
+    }
     for (int step = 0; step < STEPS; step++) {
         load_batch(step);
         const step_status status = take_step(banks[step % 2]);

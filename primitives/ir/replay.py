@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 from primitives.ir.attributes import resized
@@ -10,8 +11,8 @@ from primitives.ir.graph import Graph
 from primitives.ir.mapping import map_nodes
 from primitives.ir.node import Node, Value
 from primitives.ir.types import TensorType
-from shape_infer import ShapeError, Size, substitute
-from shape_infer.size import is_size
+from shape_infer import DecompError, ShapeError, Size, substitute
+from shape_infer.errors import did_you_mean
 from shape_infer.text import MAX_SIZE
 
 
@@ -34,22 +35,32 @@ def replay(
     return [values[value] for value in graph.outputs.values()]
 
 
-def fix_sizes(graph: Graph, sizes: Mapping[str, int]) -> Graph:
-    """The graph with some named sizes made static."""
+def size_values(graph: Graph, sizes: Mapping[str, int]) -> dict[str, int]:
+    """A user's values for some of the graph's named sizes, checked against each requirement that they settle."""
+    if not isinstance(sizes, Mapping):
+        raise DecompError(f'sizes should map names to integers, as {{"B": 8}} does, but is {sizes!r}.')
     for name, size in sizes.items():
         if name not in graph.size_names:
-            raise ShapeError(f"The graph has no size called {name}. Its sizes are: {', '.join(graph.size_names)}.")
-        if not is_size(size) or not 0 <= size <= MAX_SIZE:
+            advice = did_you_mean(str(name), graph.size_names, or_list=True) if graph.size_names else " It is static."
+            raise ShapeError(f"The graph has no size called {name}.{advice}")
+        if not isinstance(size, Integral) or isinstance(size, bool) or not 0 <= size <= MAX_SIZE:
             raise ShapeError(f"The size {name} should be an integer, 0 or more and below 2**63, but is {size!r}.")
-    fixed = {name: int(size) for name, size in sizes.items()}
+    values = {name: int(size) for name, size in sizes.items()}
+    for requirement in graph.requirements:
+        if requirement.condition.symbols <= values.keys() and not requirement.condition.holds(values):
+            raise requirement.violation(values)
+    return values
+
+
+def fix_sizes(graph: Graph, sizes: Mapping[str, int]) -> Graph:
+    """The graph with some named sizes made static."""
+    fixed = size_values(graph, sizes)
 
     def fix(size: Size) -> Size:
         return substitute(size, fixed)
 
     with Builder() as builder:
         for requirement in graph.requirements:
-            if requirement.condition.symbols <= fixed.keys() and not requirement.condition.holds(fixed):
-                raise requirement.violation(fixed)
             builder.facts.require(requirement.condition.map_sizes(fix), requirement.reason, requirement.where)
         inputs = [
             builder.input(name, resized(value.type, fix), graph.stored.get(name))

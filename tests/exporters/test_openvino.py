@@ -46,6 +46,17 @@ def test_a_square_constant_is_not_taken_for_its_transpose(size, tmp_path):
         assert [each.tolist() for each in results] == [matrix.tolist(), matrix.T.tolist()]
 
 
+@pytest.mark.parametrize("sizes", [None, {"K": 16}])
+def test_a_constant_that_is_square_only_once_sizes_are_fixed_is_copied_too(sizes, tmp_path):
+    matrix = np.arange(256, dtype=np.float32).reshape(16, 16) % 7
+    with Builder() as builder:
+        x, weight = builder.input("x", "f32[N, K]"), builder.input("w", "f32[K, K]", matrix)
+        graph = builder.finish({"plain": x @ weight, "transposed": x @ weight.mT})
+    decomp.export(graph, tmp_path / "a.onnx", sizes, target="openvino", state="external")
+    results = in_openvino(tmp_path / "a.onnx")({"x": np.eye(16, dtype=np.float32)})
+    assert [each.tolist() for each in results] == [matrix.tolist(), matrix.T.tolist()]
+
+
 def test_a_wholly_masked_row_is_noticed(tmp_path):
     lowest = np.finfo(np.float32).min
     x = np.float32([[-math.inf, -math.inf], [lowest, -math.inf], [1, 1]])

@@ -44,6 +44,12 @@ def test_the_companion_feeds_the_file_and_a_later_export_replaces_both(suffix, t
     assert contents(tmp_path).keys() - {"step.v1.h"} == {path.name, "step.v1.safetensors"}
 
 
+def test_a_graph_with_no_first_values_leaves_an_earlier_companion(tmp_path):
+    decomp.export(step(), tmp_path / "a.onnx", state="external")
+    decomp.export(decomp.trace(lambda x: x + 1, x="f32[N]"), tmp_path / "a.onnx", state="external")
+    assert safetensors.numpy.load_file(tmp_path / "a.safetensors")["weight"].tolist() == [1, 1, 1]
+
+
 def test_a_frozen_weight_is_one_initializer_under_its_name_and_no_input(tmp_path):
     with Builder() as builder:
         weight = builder.input("layer.weight", "f32[2, 2]", np.float32([[1, 2], [3, 4]]), frozen=True)

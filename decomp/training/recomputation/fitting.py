@@ -24,7 +24,7 @@ def fit_memory(graph: Graph, limit: float, *, sizes: Mapping[str, int]) -> Graph
     """An equal graph that recomputes values, so that its native working memory at `sizes` is at most `limit` bytes.
 
     That holds for `compile` and `Trainer` on this machine's cores, and for the C export. Inputs and outputs do not
-    count. If the limit cannot be met, the error gives the least that can.
+    count. If the limit cannot be met, the error gives the least that the search reaches.
     """
     expect_graph(graph)
     if not isinstance(limit, Real) or isinstance(limit, bool) or not limit >= 0:

@@ -7,7 +7,7 @@ from decomp.training.recomputation.tasks import Step, Task
 
 
 def freeing_first(steps: Sequence[Step]) -> list[Step]:
-    """The same order, except that a step which frees as much as it takes runs as soon as it can."""
+    """The same order, except that a step which frees more than it takes runs as soon as it can."""
     reads = {step: {read for task in step.tasks for read in task.reads}.difference(step.tasks) for step in steps}
     readers: dict[Task, dict[Step, None]] = defaultdict(dict)  # those that have yet to run
     for step in steps:
