@@ -7,6 +7,7 @@ from decomp.dg.files import save
 from decomp.exporters import export, to_torch
 from decomp.frontends.torch import CaptureWarning, from_torch
 from decomp.language.composite import op
+from decomp.language.control import cond, read_size, scan
 from decomp.language.grad import grad
 from decomp.language.gradients import gradient_of
 from decomp.language.tracing import trace
@@ -34,6 +35,7 @@ __all__ = [
     "UnsupportedOpError",
     "Value",
     "compile",
+    "cond",
     "decompose",
     "export",
     "fit_memory",
@@ -44,8 +46,10 @@ __all__ = [
     "op",
     "ops",
     "optim",
+    "read_size",
     "rule",
     "save",
+    "scan",
     "to_networkx",
     "to_torch",
     "trace",

@@ -1,38 +1,72 @@
 """Tracing a graph's nodes again, on other inputs or with other attributes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
-from primitives.ir.attributes import resized
+from primitives.control import read_size, scan, scan_parts
+from primitives.flow import branch, loop, size_from
+from primitives.ir.attributes import Attributes, resized
 from primitives.ir.builder import Builder, ValueMap, current_builder
 from primitives.ir.graph import Graph
 from primitives.ir.mapping import map_nodes
 from primitives.ir.node import Node, Value
+from primitives.ir.op import Trait
+from primitives.ir.results import as_results
 from primitives.ir.types import TensorType
-from shape_infer import DecompError, ShapeError, Size, substitute
+from shape_infer import DecompError, Requirement, ShapeError, Size, substitute
 from shape_infer.errors import did_you_mean
 from shape_infer.text import MAX_SIZE
 
-
-def as_results(result: Any) -> tuple[Any, ...]:
-    """What an op returned, as the tuple that its node's outputs are."""
-    return tuple(result) if isinstance(result, tuple | list) else (result,)
+#: Gives a node's attributes, from the node and its own at the new sizes.
+Retouch: TypeAlias = Callable[[Node, Attributes], Mapping[str, Any]]
 
 
 def replay(
-    graph: Graph, inputs: Sequence[Value], attributes: Callable[[Node], Mapping[str, Any]] = lambda node: node.attrs
+    graph: Graph,
+    inputs: Sequence[Value],
+    sizes: Mapping[str, Size],
+    retouch: Retouch = lambda node, attrs: attrs,
 ) -> list[Value]:
-    """Call each node's op in the current builder, and return the outputs. Requirements are the caller's to add."""
+    """Call each node's op in the current builder, with `sizes` for the graph's named ones, and return the outputs."""
+    builder, known = current_builder(), dict(sizes)
 
-    def call_again(node: Node, values: ValueMap) -> tuple[Any, ...]:
-        builder = current_builder()
+    def call_again(node: Node, values: ValueMap) -> Sequence[Value | None]:
+        operands, attrs = values.of(node.inputs), node.attrs.map_sizes(partial(substitute, values=known))
         with builder.at(node.origin):
-            return as_results(builder.call(node.op, values.of(node.inputs), attributes(node)))
+            if node.op.has(Trait.NESTING):
+                nested = partial(replay, sizes=known, retouch=retouch)
+                return nest_again(node, [values[value] for value in node.operands], attrs, nested)
+            if node.op is not read_size:
+                return as_results(builder.call(node.op, operands, retouch(node, attrs)))
+            known[attrs["name"]] = size_from(values[node.operands[0]], attrs["at_most"])
+        _require_again(graph.requirements_after[attrs["name"]], known)
+        return operands
 
-    values = map_nodes(graph.nodes, ValueMap(zip(graph.inputs.values(), inputs)), call_again)
+    _require_again(graph.entry_requirements, known)
+    values = map_nodes(graph.nodes, ValueMap(zip(graph.inputs.values(), inputs)), call_again, enters=False)
     return [values[value] for value in graph.outputs.values()]
+
+
+def nest_again(
+    node: Node, operands: Sequence[Value], attrs: Mapping[str, Any], record: Callable[[Graph, list[Value]], list[Value]]
+) -> tuple[Value, ...]:
+    """A scan or a cond like `node`, on other operands. `record(graph, inputs)` stands for each of its graphs."""
+    if node.op is scan:
+        init, sliced, whole = scan_parts(node, operands)
+        return loop(
+            lambda *own: record(attrs["body"], [*own, *whole]), attrs["length"], init, sliced, reverse=attrs["reverse"]
+        )
+    condition, *rest = operands
+    if_true, if_false = (partial(record, attrs[name], rest) for name in ("if_true", "if_false"))
+    return branch(condition, if_true, if_false, speculate=attrs["speculate"])
+
+
+def _require_again(requirements: Iterable[Requirement], sizes: Mapping[str, Size]) -> None:
+    for condition, reason, where in requirements:
+        current_builder().facts.require(condition.map_sizes(partial(substitute, values=sizes)), reason, where)
 
 
 def size_values(graph: Graph, sizes: Mapping[str, int]) -> dict[str, int]:
@@ -60,8 +94,7 @@ def fix_sizes(graph: Graph, sizes: Mapping[str, int]) -> Graph:
         return substitute(size, fixed)
 
     with Builder() as builder:
-        for requirement in graph.requirements:
-            builder.facts.require(requirement.condition.map_sizes(fix), requirement.reason, requirement.where)
+        _require_again(graph.entry_requirements, fixed)
         inputs = [
             builder.input(name, resized(value.type, fix), graph.stored.get(name))
             for name, value in graph.inputs.items()
@@ -71,5 +104,5 @@ def fix_sizes(graph: Graph, sizes: Mapping[str, int]) -> Graph:
             if any(isinstance(size, int) and size != actual for size, actual in zip(type.shape, array.shape)):
                 raise ShapeError(f"These sizes make {name} {type}, but its stored value is {TensorType.of(array)}.")
         builder.frozen.update(graph.frozen)
-        outputs = replay(graph, inputs, lambda node: node.attrs.map_sizes(fix))
+        outputs = replay(graph, inputs, fixed)
     return builder.finish(dict(zip(graph.outputs, outputs)), replace(graph.provenance, composite=None, examples={}))

@@ -1,5 +1,6 @@
 """What is known about sizes at one point of a trace."""
 
+import copy
 import math
 from collections.abc import Iterable
 
@@ -8,7 +9,7 @@ from shape_infer.bounds import ALWAYS, UNBOUNDED, Bounds, Interval, intersect, l
 from shape_infer.conditions import Comparison, Condition, Requirement, le, ne
 from shape_infer.errors import ShapeError
 from shape_infer.functions import Expr
-from shape_infer.size import Size, Sym, broadcast_size, maximum, minimum, symbols_in, to_expr
+from shape_infer.size import Size, Sym, broadcast_size, maximum, minimum, reading_order, symbols_in, to_expr
 
 
 class _Simplifier(Substitution):
@@ -41,6 +42,15 @@ class Facts:
 
     def __init__(self, requirements: Iterable[Requirement] = ()) -> None:
         self._start_from(requirements)
+
+    def extended(self, requirements: Iterable[Requirement]) -> "Facts":
+        """These facts and some more, apart from them."""
+        more = copy.copy(self)
+        more.requirements, more._recorded, more._known = [*self.requirements], {*self._recorded}, {**self._known}
+        more._simplified = {}
+        for requirement in requirements:
+            more._record(requirement)
+        return more
 
     def keep_first(self, count: int) -> None:
         """Forget the requirements after these, and all that followed from them."""
@@ -120,18 +130,23 @@ class Facts:
                 self._learn(le(right + 1, left).alternatives[0])
             return
         gap = self.simplify(right - left)
+        # This is checked only once its last size is read, so it may say nothing of earlier sizes alone.
+        last_read = max(map(reading_order, symbols_in(left) | symbols_in(right)), default=-1)
+        if max(map(reading_order, symbols_in(gap)), default=-1) != last_read:
+            gap = right - left
         for form in (right - left, gap):
             if isinstance(form, Sym):
                 core, interval = learned(form.expr, (0, 0 if relation == "==" else math.inf))
                 self._known[core] = intersect(interval, self._known.get(core, UNBOUNDED))
         if relation == "==":
-            self._solve(gap, prefer=symbols_in(right))
-        self._bounds = Bounds(self._known)
+            unknowns = {name for name in symbols_in(gap) - self._solved.keys() if reading_order(name) == last_read}
+            self._solve(gap, unknowns, prefer=symbols_in(right))
+        self._bounds = Bounds(dict(self._known))
         self._simplified = {}
 
-    def _solve(self, zero: Size, prefer: frozenset[str]) -> None:
-        """Eliminate one symbol of an equation, if it stands alone in it."""
-        for name in sorted(symbols_in(zero), key=lambda name: (not name.startswith("_"), name not in prefer, name)):
+    def _solve(self, zero: Size, unknowns: set[str], prefer: frozenset[str]) -> None:
+        """Eliminate one of the `unknowns` of an equation, if it stands alone in it."""
+        for name in sorted(unknowns, key=lambda name: (not name.startswith("_"), name not in prefer, name)):
             slope, rest = solve_linear(zero, name) or (0, 0)
             if abs(slope) == 1:
                 solution = {name: -slope * rest}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections.abc import Callable, Iterable
 from fractions import Fraction
 from functools import lru_cache, reduce
@@ -183,6 +184,16 @@ def fresh_symbol() -> Sym:
     """A size that no other has been called so far."""
     names = (f"_{number}" for number in _unnamed)
     return symbol(next(name for name in names if sympy.Symbol(name, integer=True) not in _interned))
+
+
+def read_symbol_name(number: int) -> str:
+    """What the size is called that a graph reads from data after `number` others."""
+    return f"_n{number}"
+
+
+def reading_order(name: str) -> int:
+    """The inverse of `read_symbol_name`; -1 for any other name."""
+    return int(name[2:]) if re.fullmatch("_n[0-9]{1,9}", name) else -1
 
 
 def symbol_name(size: Size) -> str | None:

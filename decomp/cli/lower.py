@@ -16,7 +16,7 @@ from decomp.exporters.c.plain import PlainInterface
 from decomp.rewrite.rules import Rule
 from decomp.runtime.working_memory import working_memory
 from primitives import Graph
-from primitives.ir.replay import fix_sizes
+from primitives.replay import fix_sizes
 from shape_infer import UnsupportedOpError
 
 

@@ -11,8 +11,11 @@ from decomp.decomposition.registry import find_ops
 from decomp.decomposition.rulebook import Observer, Rulebook, ignore
 from decomp.decomposition.target import Target, TargetLike
 from decomp.language.tracing import expect_graph
+from decomp.lowerings.control import obstacle
+from decomp.rewrite.pruning import pruned
 from decomp.rewrite.rules import Rule, as_rules
 from primitives import Graph, Node
+from primitives.control import Control
 from primitives.ir.mapping import all_nodes
 from shape_infer import UnsupportedOpError
 
@@ -23,6 +26,7 @@ def decompose(
     """A new graph of primitives, plus the ops that `keep` or `target` allows. `rules` override the built-in ones.
 
     `target` is a `Target`, the name of one such as `"onnx"`, the path of a TOML file, or a set of op names.
+    With none, `scan`, `cond` and `read_size` stay too.
     """
     expect_graph(graph)
     given = as_rules(rules)
@@ -45,7 +49,7 @@ def rulebook(keep: Iterable[str] = (), target: TargetLike = None, rules: Iterabl
 def rewrite(graph: Graph, book: Rulebook, observe: Observer = ignore) -> Graph:
     """The graph with all rules applied. A node that none can make legal stays."""
     with _without_garbage_collection():
-        graph = Rewriter(book, observe).rewrite(graph)
+        graph = pruned(Rewriter(book, observe).rewrite(graph))
         return graph if all(map(book.is_legal, all_nodes(graph))) else Lowerer(book, observe).lower(graph)
 
 
@@ -65,7 +69,8 @@ def expect_legal(refused: Sequence[Node], target: Target) -> None:
 
 def _locate(node: Node) -> str:
     place = node.describe()
-    return f"{node.op.spelling} of {node.output.type}" + ("" if place == node.op.name else f", in {place}")
+    located = f"{node.op.spelling} of {node.output.type}" + ("" if place == node.op.name else f", in {place}")
+    return f"{located}: {why}." if isinstance(node.op, Control) and (why := obstacle(node)) else located
 
 
 @contextmanager

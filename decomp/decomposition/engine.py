@@ -8,15 +8,16 @@ from decomp.decomposition.expansions import Application, Expansion, have_one_typ
 from decomp.decomposition.rulebook import Attempt, Observer, Rulebook, ignore
 from decomp.language.composite import Composite
 from decomp.language.templates import MAX_NESTING, Signature, cycle_to, signature_of
+from decomp.lowerings.control import obstacle, written_out
 from decomp.rewrite.matching import Match
 from decomp.rewrite.rules import Rule
 from decomp.rewrite.simplifier import Simplifier
 from primitives import Graph, Node, Value
 from primitives.ir.builder import ValueMap, current_builder
 from primitives.ir.graph import fingerprint
-from primitives.ir.mapping import copy_node, rebuild
+from primitives.ir.mapping import all_nodes, copy_node, rebuild
 from primitives.ir.node import Origin
-from primitives.ir.op import Op
+from primitives.ir.op import Op, Trait
 from shape_infer import DecompError, Facts, ShapeError
 
 
@@ -44,16 +45,20 @@ class Rewriter:
 
     def one_pass(self, graph: Graph, *, outermost: bool = False) -> Graph:
         """Expand each node once, simplify, and drop dead code. In the `outermost` graph, each node starts a group."""
-        groups = {node: at for at, node in enumerate(graph.nodes) if node.origin.group is None} if outermost else {}
+        ungrouped = (pair for pair in enumerate(graph.nodes) if outermost and pair[1].origin.group is None)
+        groups = {node.output: at for at, node in ungrouped}
 
         def expand(node: Node, values: ValueMap) -> Sequence[Value | None]:
-            op, place, rules, group = node.origin
-            return self._expand(node, values, Origin(op, place, rules, groups.get(node, group)))
+            op, place, rules, group, failure = node.origin
+            return self._expand(node, values, Origin(op, place, rules, groups.get(node.output, group), failure))
 
         return rebuild(graph, expand, Simplifier(self._book.is_legal))
 
     def _expand(self, node: Node, values: ValueMap, origin: Origin) -> Sequence[Value | None]:
         facts = current_builder().facts
+        if node.op.has(Trait.NESTING) and not self._book.is_legal(node) and not obstacle(node):
+            with current_builder().at(origin):
+                return written_out(node, [values[value] for value in node.operands])
         try:
             expansions = self._expansions(node, values, facts)
         except DecompError as error:
@@ -108,9 +113,9 @@ class Rewriter:
             # Matching the node on its rewritten inputs too lets one pass follow a chain of any length.
             second = rule.match(Node(node.op, values.of(node.inputs), node.attrs, node.origin, node.outputs))
             match = second if isinstance(second, Match) else match
-        obstacle = match if isinstance(match, str) else self._book.protected(rule, match.nodes)
-        if obstacle or isinstance(match, str):
-            self._observe(Attempt(node, rule, obstacle))
+        objection = match if isinstance(match, str) else self._book.protected(rule, match.nodes)
+        if objection or isinstance(match, str):
+            self._observe(Attempt(node, rule, objection))
             return None
         application = Application(rule, match, facts)
         if rule.spans_nodes and (body := self._body_led_back_to(application, match.nodes)):
@@ -136,7 +141,7 @@ class Rewriter:
     def _bodies_in(self, graph: Graph) -> set[str]:
         """The composite ops that decomposing `graph` expands, at any depth."""
         names = set()
-        for node in graph.nodes:
+        for node in all_nodes(graph):
             if isinstance(node.op, Composite) and not self._book.is_legal(node):
                 names |= {node.op.spelling, *self._bodies_in(node.op.template_of(node, Facts()).graph)}
         return names

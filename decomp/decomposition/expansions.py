@@ -28,13 +28,14 @@ class Expansion(NamedTuple):
 
     def splice(self, origin: Origin, copy: Callable[[Node, ValueMap, Origin], Slots] = copy_node) -> dict[int, Value]:
         """Record the graph's nodes, each with the rules that led to it added to `origin`."""
-        origins: dict[tuple[str, ...], Origin] = {}
+        origins: dict[Origin, Origin] = {}
 
         def copy_with_origin(step: Node, values: ValueMap) -> Slots:
-            path = step.origin.rules
-            if path not in origins:
-                origins[path] = Origin(origin.op, origin.place, (*origin.rules, self.name, *path), origin.group)
-            return copy(step, values, origins[path])
+            own = step.origin
+            if own not in origins:
+                rules = (*origin.rules, self.name, *own.rules)
+                origins[own] = origin._replace(rules=rules, failure=own.failure or origin.failure)
+            return copy(step, values, origins[own])
 
         return splice(self.graph, self.inputs, copy_with_origin)
 
@@ -60,9 +61,12 @@ class Application:
     def trace(self) -> Graph:
         """The replacement as the rule writes it."""
         try:
-            return trace_template(self.rule.name, self._call, self._signature).graph
+            template = trace_template(self.rule.name, self._call, self._signature)
         except MISUSE as cause:
             raise DecompError(f"The rule {self.rule.name} cannot be traced: {cause}") from cause
+        if template.reads_sizes:
+            raise DecompError(f"The rule {self.rule.name} reads a size from data, which only an op or a trace may do.")
+        return template.graph
 
     def draft(self) -> Expansion:
         """The replacement of a `Lowering`, traced on the values themselves. Its inputs are whichever it reads."""

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from decomp.decomposition.engine import Rewriter
 from decomp.decomposition.expansions import Application, Expansion
 from decomp.decomposition.rulebook import Attempt, Observer, Rulebook, ignore
+from decomp.rewrite.pruning import pruned
 from decomp.rewrite.rules import Lowering, Rule
 from decomp.rewrite.simplifier import Simplifier
 from primitives import Graph, Node
@@ -39,7 +40,7 @@ class Lowerer:
 
     def lower(self, graph: Graph) -> Graph:
         """The graph with every node lowered that can be. The others stay."""
-        return rebuild(graph, self._copy_and_lower, Simplifier(self._book.is_legal))
+        return pruned(rebuild(graph, self._copy_and_lower, Simplifier(self._book.is_legal)))
 
     def _copy_and_lower(self, original: Node, values: ValueMap, origin: Origin | None = None) -> Slots:
         outputs = copy_node(original, values, origin)

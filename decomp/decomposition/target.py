@@ -10,8 +10,10 @@ from decomp.decomposition import plugins
 from decomp.decomposition.registry import QUALIFIED_PRIMITIVES, find_op, find_ops
 from decomp.decomposition.target_files import Test, read_target
 from decomp.language.composite import defined_op
+from decomp.lowerings.control import obstacle
 from decomp.rewrite.rules import Rule, as_rules
 from primitives import NAMES, Node
+from primitives.control import CONTROL, cond
 from primitives.ir.names import BUILT_IN, USER
 from primitives.ir.op import Op
 from shape_infer import DecompError
@@ -73,11 +75,11 @@ class Target:
 
     @staticmethod
     def of(target: TargetLike) -> Target:
-        """The target with this name, in this TOML file, or of these ops. None is the primitives."""
+        """The target with this name, in this TOML file, or of these ops. None is the forty and the control forms."""
         if isinstance(target, Target):
             return target
         if target is None:
-            return BUILT_IN_TARGETS["primitives"]
+            return _DEFAULT
         if isinstance(target, os.PathLike) or (isinstance(target, str) and target.lower().endswith(".toml")):
             described = read_target(target, named_target)
             return Target(described.name, described.ops, when=described.when, rules=described.rules)
@@ -96,6 +98,13 @@ def _name_in_targets(op: Op) -> str:
 
 TargetLike: TypeAlias = Target | str | os.PathLike[str] | Iterable[str | Op] | None
 
+
+def keeps_branches(node: Node) -> bool:
+    """Whether a cond stays one in a target that has them."""
+    return not node.attrs["speculate"] or bool(obstacle(node))
+
+
+_DEFAULT = Target("primitives", [*NAMES, *CONTROL.values()], when={cond: keeps_branches})
 #: Each exporter adds its format's.
 BUILT_IN_TARGETS = {"primitives": Target("primitives", NAMES)}
 

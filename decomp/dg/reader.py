@@ -11,7 +11,7 @@ from primitives import DType, Graph, TensorType, Value, constant
 from primitives.ir.attributes import Attributes
 from primitives.ir.builder import Builder
 from primitives.ir.graph import GradientOutput, Provenance
-from primitives.ir.replay import as_results
+from primitives.ir.results import as_results
 from primitives.ir.types import Array
 from shape_infer import DecompError, Facts, FormatError, ShapeError, eq
 from shape_infer.errors import did_you_mean

@@ -20,7 +20,7 @@ from decomp.support.extras import import_extra
 from decomp.support.paths import PathLike, as_path
 from primitives import Graph
 from primitives.ir.mapping import all_nodes
-from primitives.ir.replay import fix_sizes, size_values
+from primitives.replay import fix_sizes, size_values
 from shape_infer import DecompError, FormatError, UnsupportedOpError
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from primitives import Graph, constant
 from primitives.ir.builder import Builder, record
 from primitives.ir.mapping import map_nodes
 from primitives.ir.node import Origin
-from primitives.ir.replay import fix_sizes
 from primitives.ir.types import Array
+from primitives.replay import fix_sizes
 from shape_infer import Binder, FormatError
 
 #: One entry only, since safetensors writes several in no fixed order.

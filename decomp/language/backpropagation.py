@@ -9,13 +9,15 @@ from itertools import zip_longest
 from typing import Any
 
 from decomp.language.composite import Composite, op_spelled
+from decomp.language.histories import copy_with_history
 from decomp.language.templates import signature_of, splice
-from primitives import Node, Value, reshape
+from primitives import Graph, Node, Value, reshape
 from primitives.arrays import zeros_like
 from primitives.checks import expect_dtype, expect_shape
+from primitives.control import Control
 from primitives.ir.attributes import Attributes
 from primitives.ir.builder import current_builder, record
-from primitives.ir.mapping import copy_node
+from primitives.ir.node import Origin
 from primitives.ir.primitive import Primitive
 
 Gradients = Sequence[Value | None]
@@ -26,7 +28,7 @@ def backpropagate(nodes: Sequence[Node], seeds: Iterable[tuple[Value, Value]], w
     builder = current_builder()
     active = set(wrt)
     for node in nodes:
-        passes_gradients = not isinstance(node.op, Primitive) or node.op.pullback is not None
+        passes_gradients = not isinstance(node.op, Primitive | Control) or node.op.pullback is not None
         if passes_gradients and not active.isdisjoint(node.inputs):
             active.update(value for value in node.results if value.dtype.is_float)
     gradients: dict[Value, Value] = {}
@@ -58,6 +60,10 @@ def _pull_back(node: Node, out_grads: Gradients, wanted: Sequence[bool]) -> Iter
     if isinstance(op, Primitive):
         assert op.pullback is not None
         yield op.pullback(out_grads[0], node.output, *node.inputs, **node.attrs)
+        return
+    if isinstance(op, Control):
+        assert op.pullback is not None
+        yield op.pullback(node, out_grads, wanted)
         return
     assert isinstance(op, Composite)
     written = op.written_gradient
@@ -103,10 +109,18 @@ def pull_back_body(
     graph = template.graph
     for requirement in graph.requirements:
         builder.require(requirement.condition, requirement.reason)
+    return pull_back_graph(graph, inputs, out_grads, wanted, builder.origin)
+
+
+def pull_back_graph(
+    graph: Graph, inputs: Sequence[Any], out_grads: Gradients, wanted: Sequence[bool], origin: Origin | None = None
+) -> tuple[Value | None, ...]:
+    """Record a template or a nested graph on `inputs`, and differentiate that. Requirements are the caller's."""
+    builder = current_builder()
     # An input of its own for each place keeps the gradients apart where one tensor is passed twice.
     aliases = [None if value is None else _alias(value) for value in inputs]
     start = len(builder.nodes)
-    results = splice(graph, aliases, partial(copy_node, origin=builder.origin))
+    results = splice(graph, aliases, partial(copy_with_history, origin=origin))
     seeds = []
     for position, value in graph.outputs.items():
         at = int(position)

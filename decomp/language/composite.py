@@ -13,6 +13,7 @@ from decomp.language.annotations import Expectations
 from decomp.language.templates import Signature, Template, signature_of, trace_template
 from primitives import DType, Node, Value
 from primitives.arrays import computed_in
+from primitives.control import CONTROL
 from primitives.ir.attributes import Attributes, freeze
 from primitives.ir.builder import current_builder
 from primitives.ir.names import BUILT_IN, USER, namespace_in_files
@@ -75,6 +76,8 @@ class Composite(Op, Generic[P, R]):
         attrs = self.attributes(given)
         try:
             template = self.template(signature_of(inputs, builder.facts), attrs)
+            if template.reads_sizes:
+                return self._in_line(inputs, attrs)
             for requirement in template.graph.requirements:
                 builder.require(requirement.condition, requirement.reason)
         except DecompError as error:
@@ -82,6 +85,14 @@ class Composite(Op, Generic[P, R]):
             raise
         outputs = builder.emit(self, inputs, attrs, template.types, builder.origin)
         return outputs if template.is_tuple else outputs[0]
+
+    def _in_line(self, inputs: Sequence[Value | None], attrs: Attributes) -> Any:
+        """A body that reads a size is recorded as its own nodes."""
+        if self.written_gradient is not None:
+            raise DecompError(
+                "An op that has a gradient op cannot read a size. Read it first, and pass it as an attribute."
+            )
+        return self.expand(inputs, attrs)
 
     def _spell_call(self, inputs: Sequence[Value | None], attrs: Mapping[str, Any]) -> str:
         labels = chain((f"{name}=" for name in self.input_names), repeat(""))
@@ -151,7 +162,9 @@ def _retire(replaced: Composite[..., Any]) -> None:
 
 
 def defined_op(namespace: str, name: str) -> Op | None:
-    return USER_OPS.get(name) if namespace == USER else PRIMITIVES.get(name) or COMPOSITES.get(name)
+    return (
+        USER_OPS.get(name) if namespace == USER else PRIMITIVES.get(name) or COMPOSITES.get(name) or CONTROL.get(name)
+    )
 
 
 def split_name(text: str) -> tuple[str | None, str]:

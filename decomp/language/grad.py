@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from decomp.language.backpropagation import backpropagate
+from decomp.language.histories import copy_with_history
 from decomp.language.tracing import expect_graph
 from primitives import Graph
 from primitives.arrays import full_like
@@ -22,7 +23,7 @@ def grad(graph: Graph, of: str | None = None, wrt: str | Sequence[str] | None = 
     of = _differentiated_output(graph, of)
     names = _differentiated_inputs(graph, wrt)
     with Builder() as builder:
-        outputs = map_nodes(graph.nodes, builder.adopt_inputs(graph)).named(graph.outputs)
+        outputs = map_nodes(graph.nodes, builder.adopt_inputs(graph), copy_with_history).named(graph.outputs)
         forward = tuple(builder.nodes)
         seeds = [(outputs[of], full_like(outputs[of], 1))]
         gradients = backpropagate(forward, seeds, [builder.inputs[name] for name in names])

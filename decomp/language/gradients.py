@@ -12,7 +12,7 @@ from decomp.language.backpropagation import pull_back_body
 from decomp.language.composite import Composite, register
 from primitives import Value
 from primitives.checks import check
-from primitives.ir.replay import as_results
+from primitives.ir.results import as_results
 from shape_infer import DecompError
 
 P = ParamSpec("P")

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from primitives import Graph, TensorType, Value
 from primitives.ir.attributes import resized
 from primitives.ir.builder import Builder, ValueMap
-from primitives.ir.mapping import Change, map_nodes
-from primitives.ir.replay import as_results
+from primitives.ir.mapping import Change, all_nodes, map_nodes
+from primitives.ir.op import Trait
+from primitives.ir.results import as_results
 from shape_infer import DecompError, Facts
 
 Signature = tuple[TensorType | None, ...]
@@ -23,6 +24,8 @@ class Template(NamedTuple):
     graph: Graph
     types: Signature
     is_tuple: bool
+    #: Such a graph cannot be spliced in, since each call needs sizes of its own.
+    reads_sizes: bool
 
 
 def trace_template(name: str, function: Callable[..., Any], signature: Signature) -> Template:
@@ -44,7 +47,8 @@ def trace_template(name: str, function: Callable[..., Any], signature: Signature
         raise DecompError(f"{name} cannot add an input to the graph. Pass it the seed and stream that it needs.")
     graph = builder.finish({str(at): result for at, result in enumerate(results) if result is not None})
     types = tuple(None if result is None else result.type for result in results)
-    return Template(graph, types, isinstance(returned, tuple | list))
+    reads_sizes = any(node.op.has(Trait.DEFINING) for node in all_nodes(graph))
+    return Template(graph, types, isinstance(returned, tuple | list), reads_sizes)
 
 
 def signature_of(inputs: Sequence[Value | None], facts: Facts) -> Signature:

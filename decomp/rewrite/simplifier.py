@@ -27,7 +27,7 @@ class Simplifier(Builder):
     def require(self, condition: Condition, reason: str = "") -> None:
         """A simplification needs only what the nodes that it replaces have required already."""
 
-    def for_nested_graph(self) -> Builder:
+    def of_same_kind(self) -> Builder:
         return Simplifier(self._is_legal)
 
     def emit(self, op: Op, inputs: Slots, attrs: Attributes, types: Types, origin: Origin) -> Slots:

@@ -9,10 +9,11 @@ import numpy as np
 from decomp.runtime.machine import expect_memory
 from decomp.runtime.stepping import Stepper
 from primitives import DType, Graph, Node
+from primitives.ir.mapping import all_nodes
 from primitives.ir.op import Trait
 from primitives.ir.primitive import IndexOutOfRange, Primitive
 from primitives.ir.types import Array
-from shape_infer import DecompError, Shape, ShapeError, Size, evaluate
+from shape_infer import DecompError, Shape, Size, evaluate
 
 
 class Interpreter:
@@ -22,7 +23,9 @@ class Interpreter:
         self.graph = graph
         self._stepper = Stepper(graph)
         computed = (node.output for node in graph.nodes if not node.op.has(Trait.VIEW))
-        self._dense_types = {value.type for value in (*computed, *graph.outputs.values())}
+        self._reads_sizes = any(node.op.has(Trait.DEFINING) for node in all_nodes(graph))
+        #: What is known to need memory before the run begins.
+        self._dense_types = set() if self._reads_sizes else {x.type for x in (*computed, *graph.outputs.values())}
 
     def bind_and_run(self, arrays: Sequence[Array]) -> list[Array]:
         shapes = {name: array.shape for name, array in zip(self.graph.inputs, arrays)}
@@ -32,7 +35,8 @@ class Interpreter:
         self, arrays: Sequence[Array], sizes: Mapping[str, int], observe: Callable[[Node, Array], None] | None = None
     ) -> list[Array]:
         """The outputs, from checked inputs in order. `observe` sees each node's result."""
-        memo: dict[Size, Size] = {}
+        sizes = dict(sizes)
+        memo: dict[Size, Size] | None = None if self._reads_sizes else {}
 
         def bytes_of(dtype: DType, shape: Shape) -> int:
             return math.prod([evaluate(size, sizes, memo) for size in shape]) * dtype.numpy.itemsize
@@ -66,9 +70,11 @@ class Interpreter:
             raise failure from cause
 
 
-def index_error(graph: Graph, node: Node, index: int, extent: int) -> ShapeError:
+def index_error(graph: Graph, node: Node, index: int, extent: int) -> DecompError:
     """The error for a bad index at a gather or scatter_add, with the inputs that the index came from."""
-    names = [name for name in graph.inputs_reaching(node.operands[1]) if graph.inputs[name].dtype.is_integer]
-    error = IndexOutOfRange(index, extent, f", from {' or '.join(names)}," if 0 < len(names) <= 3 else "")
+    reaching = graph.inputs_reaching(node.operands[1]) if node in graph.nodes else []
+    names = [name for name in reaching if graph.inputs[name].dtype.is_integer]
+    source = f", from {' or '.join(names)}," if 0 < len(names) <= 3 else ""
+    error = DecompError(node.origin.failure) if node.origin.failure else IndexOutOfRange(index, extent, source)
     error.where = node.describe()
     return error

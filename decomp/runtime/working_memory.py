@@ -9,7 +9,7 @@ from decomp.language.tracing import expect_graph
 from decomp.runtime.compiled import thread_count
 from decomp.runtime.native.arena import ALIGNMENT, arena_bytes
 from primitives import Graph
-from primitives.ir.replay import fix_sizes, size_values
+from primitives.replay import fix_sizes, size_values
 from shape_infer import ShapeError
 
 

@@ -16,7 +16,7 @@ from decomp.verification.report import Check, Report, merged
 from primitives import NAMES, DType, Graph, Node, argsort, cast
 from primitives.ir.op import Op, Trait
 from primitives.ir.primitive import PRIMITIVES
-from primitives.ir.replay import as_results
+from primitives.ir.results import as_results
 from primitives.ir.types import Array
 from shape_infer import DecompError, UnsupportedOpError
 

@@ -18,7 +18,7 @@ from decomp.verification.round_trips import RoundTrip
 from decomp.verification.widened import widen
 from primitives import DType, Value
 from primitives.ir.op import Op
-from primitives.ir.replay import as_results
+from primitives.ir.results import as_results
 from primitives.ir.types import Array
 
 NAME = "PyTorch"

@@ -14,7 +14,7 @@ from primitives import DType, Graph, Node, Value
 from primitives.ir.builder import Builder
 from primitives.ir.op import Op
 from primitives.ir.primitive import Primitive
-from primitives.ir.replay import as_results
+from primitives.ir.results import as_results
 from shape_infer import DecompError
 
 _MOST_COMBINATIONS = 200

@@ -50,7 +50,7 @@ class Widened:
             return (result,)
 
         inputs = [widen(arrays[name], x.dtype) for name, x in self.graph.inputs.items()]
-        outputs = zip(self.graph.outputs.items(), self.stepper.run(inputs, sizes, step))
+        outputs = zip(self.graph.outputs.items(), self.stepper.run(inputs, dict(sizes), step))
         return {name: widen(output, value.dtype) for (name, value), output in outputs}
 
 

@@ -34,7 +34,7 @@ def _exact(value: Any) -> Hashable:
         return kind.__name__, repr(value)
     if kind is np.ndarray:
         return value.dtype, value.shape, value.tobytes()
-    hashable: Hashable = value
+    hashable: Hashable = getattr(value, "structure", value)  # a nested graph
     return hashable
 
 

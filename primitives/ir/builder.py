@@ -9,11 +9,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from primitives.ir.attributes import Attributes, Resize, resized
-from primitives.ir.graph import Graph, Provenance, live_nodes, read_only
+from primitives.ir.graph import Graph, Provenance, live_nodes, nodes_within, read_only
 from primitives.ir.node import Node, Origin, Slots, Value
-from primitives.ir.op import Op, Scope, current_scope
+from primitives.ir.op import Op, Scope, Trait, current_scope
 from primitives.ir.types import I64, MAX_RANK, DType, TensorType
-from shape_infer import Condition, DecompError, Facts, ShapeError, Size, ge
+from shape_infer import Condition, DecompError, Facts, Requirement, ShapeError, Size, ge, symbols_in
+from shape_infer.size import read_symbol_name, reading_order
 
 SEED = "seed"
 #: What Python raises when a rule meets an argument of the wrong kind.
@@ -53,6 +54,27 @@ class Builder(Scope):
         self._outermost: Op | None = None
         self._streams = 0
         self._identity = object()  # values must not keep the whole builder alive
+        #: For a nested graph, the builder whose values and facts it may use.
+        self.enclosing: Builder | None = None
+        self._inherited_requirements = 0
+        #: What random ops in a loop's body draw from, which differs in each trip; and whether any has.
+        self.own_seed: Value | None = None
+        self.has_drawn = False
+        self._sizes_read = 0
+
+    @property
+    def root(self) -> Builder:
+        """The builder of the outermost graph, which has the named inputs."""
+        return self if self.enclosing is None else self.enclosing.root
+
+    @property
+    def own_requirements(self) -> list[Requirement]:
+        """Without those of the graphs around this one."""
+        return self.facts.requirements[self._inherited_requirements :]
+
+    def placeholder(self, type: TensorType) -> Value:
+        """A value that no node computes, and that has no name."""
+        return Value(type, None, self._identity)
 
     def input(self, name: str, type: TensorType | str, stored: Any = None, *, frozen: bool = False) -> Value:
         """Add an input. `stored` is its default array; `grad` leaves out a `frozen` one unless asked."""
@@ -68,18 +90,38 @@ class Builder(Scope):
             self.stored[name] = read_only(stored)
         if frozen:
             self.frozen.add(name)
-        value = self.inputs[name] = Value(type, None, self._identity)
+        value = self.inputs[name] = self.placeholder(type)
         return value
 
     def random_stream(self) -> tuple[Value, int]:
-        """The graph's `seed` input, made on first use, and a stream number that no other node has."""
+        """The seed, and a stream number that no other node has."""
+        seed, root = self.seed(), self.root
+        root._streams += 1
+        return seed, root._streams - 1
+
+    def seed(self) -> Value:
+        """The graph's `seed` input, made on first use; within a loop, the trip's own."""
+        if self.own_seed is not None:
+            self.has_drawn = True
+            return self.own_seed
+        if self.enclosing is not None:
+            return self.enclosing.seed()
         seed = self.inputs.get(SEED)
         if seed is None:
             seed = self.input(SEED, TensorType(I64, ()), np.zeros((), np.int64), frozen=True)
         if seed.type != (I64, ()):
             raise ShapeError(f"Random ops need the input {SEED} to be i64[], but it is {seed.type}. Rename it.")
-        self._streams += 1
-        return seed, self._streams - 1
+        return seed
+
+    def name_for_read_size(self) -> str:
+        """One that comes after every size that has been read so far, at any depth."""
+        root = self.root
+        if not root._sizes_read:  # the graph may have started as a copy of one that reads sizes
+            names = [name for value in root.inputs.values() for size in value.shape for name in symbols_in(size)]
+            names += [node.attrs["name"] for node in nodes_within(root.nodes) if node.op.has(Trait.DEFINING)]
+            root._sizes_read = max(map(reading_order, names), default=-1) + 1
+        root._sizes_read += 1
+        return read_symbol_name(root._sizes_read - 1)
 
     @contextmanager
     def at(self, origin: Origin) -> Iterator[None]:
@@ -118,7 +160,13 @@ class Builder(Scope):
         if not isinstance(value, Value):
             raise ShapeError(f"Expected a symbolic tensor, but got {type(value).__name__}. Wrap an array in constant.")
         if value.scope is not self._identity:
-            raise DecompError(f"{value} belongs to another trace. Pass it in as an argument.")
+            if self.enclosing is None:
+                raise DecompError(f"{value} belongs to another trace. Pass it in as an argument.")
+            self.enclosing.check_owns(value)
+
+    def owns(self, value: Value) -> bool:
+        """Whether `value` is of this graph itself, and not of one around it."""
+        return value.scope is self._identity
 
     def emit(self, op: Op, inputs: Slots, attrs: Attributes, types: Types, origin: Origin) -> Slots:
         """Append a node whose arguments and result types are already known to be right."""
@@ -130,17 +178,25 @@ class Builder(Scope):
 
     def adopt_inputs(self, graph: Graph, resize: Resize | None = None) -> ValueMap:
         """Start from another graph's inputs and requirements, with no check of either."""
-        self.inputs = {name: Value(resized(x.type, resize), None, self._identity) for name, x in graph.inputs.items()}
-        self.stored, self.frozen, self.facts = dict(graph.stored), set(graph.frozen), Facts(graph.requirements)
+        self.inputs = {name: self.placeholder(resized(x.type, resize)) for name, x in graph.inputs.items()}
+        self.stored, self.frozen = dict(graph.stored), set(graph.frozen)
+        self.facts = (Facts() if self.enclosing is None else self.facts).extended(graph.requirements)
         return ValueMap(zip(graph.inputs.values(), self.inputs.values()))
 
-    def for_nested_graph(self) -> Builder:
+    def of_same_kind(self) -> Builder:
         """An empty builder that treats nodes as this one does."""
         return Builder()
 
+    def for_nested_graph(self) -> Builder:
+        """One for a graph inside this one's. It may read this one's values, and starts from its facts."""
+        inner = self.of_same_kind()
+        inner.enclosing, inner.origin, inner.facts = self, self.origin, self.facts.extended(())
+        inner._inherited_requirements = len(self.facts.requirements)
+        return inner
+
     def for_draft(self) -> Builder:
         """One for nodes that may be copied into this builder later. They work on its values, and know its facts."""
-        draft = self.for_nested_graph()
+        draft = self.of_same_kind()
         draft.facts, draft._identity = self.facts, self._identity
         return draft
 
@@ -152,7 +208,7 @@ class Builder(Scope):
         if self._streams and SEED in self.stored:
             inputs[SEED] = inputs.pop(SEED)
         nodes = live_nodes(self.nodes, outputs.values())
-        return Graph(inputs, nodes, outputs, self.facts.requirements, self.stored, self.frozen, provenance)
+        return Graph(inputs, nodes, outputs, self.own_requirements, self.stored, self.frozen, provenance)
 
 
 def record(op: Op, inputs: Sequence[Value], dtype: DType, shape: Sequence[Size], /, **attrs: Any) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from primitives.ir.dataflow import Dataflow
 from primitives.ir.methods import METHODS
 from primitives.ir.node import Node, Value
+from primitives.ir.op import Trait
 from primitives.ir.results import Results
 from shape_infer import Binder, DecompError, Requirement
 from shape_infer.errors import did_you_mean
@@ -99,7 +100,40 @@ class Graph:
     @cached_property
     def binder(self) -> Binder:
         """Reads the named sizes off real shapes, and checks the requirements."""
-        return Binder({name: value.shape for name, value in self.inputs.items()}, self.requirements)
+        return Binder({name: value.shape for name, value in self.inputs.items()}, self.entry_requirements)
+
+    @cached_property
+    def read_sizes(self) -> tuple[str, ...]:
+        """The sizes that the graph's own nodes read from data, in order."""
+        return tuple(node.attrs["name"] for node in self.nodes if Trait.DEFINING in node.op.traits)
+
+    @cached_property
+    def entry_requirements(self) -> tuple[Requirement, ...]:
+        """Those that can be checked before any node runs."""
+        return tuple(each for each in self.requirements if each.condition.symbols.isdisjoint(self.read_sizes))
+
+    @cached_property
+    def requirements_after(self) -> Mapping[str, list[Requirement]]:
+        """The others, each under the last size that it waits for."""
+        waiting: dict[str, list[Requirement]] = {name: [] for name in self.read_sizes}
+        for requirement in self.requirements:
+            if awaited := [name for name in self.read_sizes if name in requirement.condition.symbols]:
+                waiting[awaited[-1]].append(requirement)
+        return waiting
+
+    @cached_property
+    def depth(self) -> int:
+        """How many graphs lie inside one another in this one."""
+        return max((inner.depth + 1 for node in self.nodes for inner in graphs_in(node)), default=0)
+
+    @cached_property
+    def structure(self) -> Hashable:
+        """Equal for nested graphs that have the same steps, in the same order."""
+        values = [*self.inputs.values(), *(value for node in self.nodes for value in node.results)]
+        numbers: dict[Value | None, int] = {value: at for at, value in enumerate(values)}
+        steps = tuple((node.op, node.attrs.key, *map(numbers.get, node.inputs)) for node in self.nodes)
+        types = tuple(value.type for value in self.inputs.values())
+        return types, steps, tuple(map(numbers.get, self.outputs.values())), self.requirements
 
     @cached_property
     def dataflow(self) -> Dataflow:
@@ -110,8 +144,8 @@ class Graph:
         return tuple(solution.name for solution in self.binder.solutions)
 
     def op_counts(self) -> dict[str, int]:
-        """How many nodes each op has, commonest first."""
-        return dict(Counter(node.op.name for node in self.nodes).most_common())
+        """How many nodes each op has, commonest first. Those of a loop's body count once."""
+        return dict(Counter(node.op.name for node in nodes_within(self.nodes)).most_common())
 
     def inputs_reaching(self, value: Value) -> list[str]:
         """The names of the inputs that `value` is computed from."""
@@ -136,11 +170,25 @@ class Graph:
         return str(METHODS["format_graph"](self))
 
 
+def graphs_in(node: Node) -> list[Graph]:
+    """The graphs among a node's attributes: a loop's body, or the two branches."""
+    return [each for each in node.attrs.values() if isinstance(each, Graph)] if Trait.NESTING in node.op.traits else []
+
+
+def nodes_within(nodes: Iterable[Node]) -> Iterator[Node]:
+    """Each of `nodes`, after those of the graphs in its attributes."""
+    for node in nodes:
+        for inner in graphs_in(node):
+            yield from nodes_within(inner.nodes)
+        yield node
+
+
 def live_nodes(nodes: Sequence[Node], results: Iterable[Value]) -> list[Node]:
-    """Those of `nodes` that `results` are computed by, in order."""
+    """Those of `nodes` that `results` are computed by, and those that read sizes, in order."""
     needed = {value.node for value in results}
     for node in reversed(nodes):
-        if node in needed:
+        if node in needed or Trait.DEFINING in node.op.traits:
+            needed.add(node)
             needed.update([value.node for value in node.inputs if value is not None])
     return [node for node in nodes if node in needed]
 

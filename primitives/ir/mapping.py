@@ -5,8 +5,9 @@ from typing import TypeAlias
 
 from primitives.ir.attributes import Attributes, Resize, resized
 from primitives.ir.builder import Builder, ValueMap, current_builder
-from primitives.ir.graph import Graph
+from primitives.ir.graph import Graph, nodes_within
 from primitives.ir.node import Node, Origin, Slots, Value
+from primitives.ir.op import Trait
 
 #: Records what takes a node's place in the current builder, and returns a value for each of its outputs. The map has
 #: what stands for each value before the node.
@@ -21,15 +22,20 @@ def copy_node(node: Node, values: ValueMap, origin: Origin | None = None, resize
 
 
 def map_nodes(
-    nodes: Iterable[Node], values: ValueMap, change: Change = copy_node, resize: Resize | None = None
+    nodes: Iterable[Node],
+    values: ValueMap,
+    change: Change = copy_node,
+    resize: Resize | None = None,
+    *,
+    enters: bool = True,
 ) -> ValueMap:
     """Record `change` of each node in the current builder. `values` starts with what they read, and gains the rest.
 
-    A graph in an attribute, such as a loop's body, is rebuilt by the same change before its node is. `resize` is
-    for the inputs of such a graph.
+    A graph in an attribute, such as a loop's body, is rebuilt by the same change before its node is, unless
+    `enters` is false. `resize` is for the inputs of such a graph.
     """
     for node in nodes:
-        is_nested = Graph in map(type, node.attrs.values())
+        is_nested = enters and Trait.NESTING in node.op.traits
         results = change(_with_graphs_rebuilt(node, change, resize) if is_nested else node, values)
         for old, new in zip(node.outputs, results):
             if old is not None and new is not None:
@@ -48,11 +54,7 @@ def rebuild(
 
 def all_nodes(graph: Graph) -> Iterator[Node]:
     """The graph's nodes, and those of the graphs in their attributes."""
-    for node in graph.nodes:
-        for attribute in node.attrs.values():
-            if type(attribute) is Graph:
-                yield from all_nodes(attribute)
-        yield node
+    return nodes_within(graph.nodes)
 
 
 def _with_graphs_rebuilt(node: Node, change: Change, resize: Resize | None) -> Node:

@@ -23,6 +23,8 @@ class Origin(NamedTuple):
     rules: tuple[str, ...] = ()
     #: Shared by the nodes that one node of the undecomposed graph became.
     group: int | None = None
+    #: For a node that checks data by an index, what it means that the index is out of range.
+    failure: str = ""
 
     def describe(self, op_name: str) -> str:
         """The heading of an error: the op that the user knows, and where it is."""

@@ -14,7 +14,7 @@ from shape_infer import DecompError
 
 
 class Trait(Enum):
-    """What a primitive is. A pass asks for these, and so needs no list of ops."""
+    """What a primitive or a control form is. A pass asks for these, and so needs no list of ops."""
 
     #: Makes a tensor from its attributes, and at most a scalar.
     SOURCE = auto()
@@ -46,6 +46,10 @@ class Trait(Enum):
     CUMULATIVE = auto()
     #: Accumulates the products of its two operands.
     CONTRACTION = auto()
+    #: Runs graphs that it holds as attributes.
+    NESTING = auto()
+    #: Defines a size for the nodes after it, so it stays, and stays before them, even if its result is unused.
+    DEFINING = auto()
 
     __hash__ = object.__hash__  # Enum's own is Python code, and passes ask at every node
 

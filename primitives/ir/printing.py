@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from primitives.ir.attributes import Attributes
-from primitives.ir.graph import GradientOutput, Graph
+from primitives.ir.graph import GradientOutput, Graph, graphs_in
 from primitives.ir.methods import method
-from primitives.ir.node import Node, Origin
+from primitives.ir.node import Node, Origin, Value
 from primitives.ir.types import DTYPE_WORDS
 from shape_infer import Requirement, Sym, symbol_name
 
@@ -68,8 +68,14 @@ def format_array(array: NDArray[Any]) -> str:
 def value_names(graph: Graph) -> dict[Any, str]:
     """A name for each value: an input's own, and `%0`, `%1`, ... for the results of nodes."""
     unused = (name for number in itertools.count() if (name := f"%{number}") not in graph.inputs)
-    results = (value for node in graph.nodes for value in node.results)
-    return {value: name for name, value in graph.inputs.items()} | dict(zip(results, unused))
+    return {value: name for name, value in graph.inputs.items()} | dict(zip(_unnamed_values(graph), unused))
+
+
+def _unnamed_values(graph: Graph) -> Iterator[Value]:
+    for node in graph.nodes:
+        yield from node.results
+        for inner in graphs_in(node):
+            yield from (*inner.inputs.values(), *_unnamed_values(inner))
 
 
 def stored_arrays(graph: Graph) -> dict[str, NDArray[Any]]:
@@ -102,6 +108,7 @@ def format_attributes(node: Node) -> list[str]:
     return [
         f"{name}={format_literal(value)}"
         for name, value in node.attrs.items()
+        if not isinstance(value, Graph)
         if name not in defaults or Attributes(value=value).key != Attributes(value=defaults[name]).key
     ]
 
@@ -151,6 +158,15 @@ def _node_lines(graph: Graph, names: Mapping[Any, str]) -> Iterator[str]:
         arguments = ["none" if value is None else names[value] for value in node.inputs] + format_attributes(node)
         rules = f"  via {', '.join(map(format_name, node.origin.rules))}" if node.origin.rules else ""
         yield f"{indent}{', '.join(results)} = {format_name(node.op.spelling)}({', '.join(arguments)}){rules}"
+        for name, inner in node.attrs.items():
+            if isinstance(inner, Graph):
+                yield from (f"{indent}  {line}" for line in _nested_lines(name, inner, names))
+
+
+def _nested_lines(name: str, graph: Graph, names: Mapping[Any, str]) -> Iterator[str]:
+    yield f"graph {name}({', '.join(f'{names[value]}: {value.type}' for value in graph.inputs.values())})"
+    yield from (f"  {line}" for line in (*map(_requirement_line, graph.requirements), *_node_lines(graph, names)))
+    yield f"return {', '.join(names[value] for value in graph.outputs.values())}"
 
 
 def _output_lines(graph: Graph, names: Mapping[Any, str]) -> Iterator[str]:

@@ -11,6 +11,11 @@ from shape_infer.errors import did_you_mean
 T = TypeVar("T")
 
 
+def as_results(result: Any) -> tuple[Any, ...]:
+    """What an op returned, as the tuple that its node's outputs are."""
+    return tuple(result) if isinstance(result, tuple | list) else (result,)
+
+
 class UnknownOutputError(DecompError, KeyError):
     __str__ = Exception.__str__  # KeyError's own puts the message in quotes
 

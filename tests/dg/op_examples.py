@@ -4,7 +4,7 @@ import decomp
 import primitives as p
 from decomp.language.composite import COMPOSITES
 from primitives.ir.builder import Builder
-from primitives.ir.replay import as_results
+from primitives.ir.results import as_results
 
 OPS = sorted(name for name in decomp.ops.__all__ if COMPOSITES[name].spec)
 

@@ -6,7 +6,7 @@ import torch
 
 import decomp
 from primitives import reduce_sum
-from primitives.ir.replay import as_results
+from primitives.ir.results import as_results
 from tests.ops.derivatives import reference_of
 
 BF16 = ml_dtypes.bfloat16

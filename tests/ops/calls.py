@@ -9,7 +9,7 @@ import decomp
 from decomp import ops
 from primitives import TensorType, reduce_sum
 from primitives.ir.builder import Builder
-from primitives.ir.replay import as_results
+from primitives.ir.results import as_results
 from shape_infer import evaluate
 
 SIZES = dict(N=5, C=4, H=5, W=6, T=2, B=2, L=7, S=4, E=2, V=3, M=2, K=2, D=3, O=2, P=2, Q=3)

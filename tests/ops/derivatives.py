@@ -7,7 +7,8 @@ import torch
 
 import decomp
 from primitives import TensorType, reduce_sum
-from primitives.ir.replay import as_results, replay
+from primitives.ir.results import as_results
+from primitives.replay import replay
 from tests.ops.comparing import assert_equal_arrays
 
 
@@ -60,7 +61,7 @@ def _weighted_gradient(graph, chosen, prefix, wrt):
     weights = {f"{prefix}{at}": y.type for at, y in enumerate(list(graph.outputs.values())[chosen])}
 
     def total(**values):
-        results = replay(graph, [values[name] for name in graph.inputs])[chosen]
+        results = replay(graph, [values[name] for name in graph.inputs], {})[chosen]
         return sum(reduce_sum(y * values[name]) for y, name in zip(results, weights))
 
     return decomp.grad(decomp.trace(total, **{name: x.type for name, x in graph.inputs.items()}, **weights), wrt=wrt)

@@ -8,7 +8,7 @@ import pytest
 import decomp
 from decomp import ops
 from primitives import reduce_sum
-from primitives.ir.replay import as_results
+from primitives.ir.results import as_results
 from tests.ops.batches import noise
 
 LONG = 30_000

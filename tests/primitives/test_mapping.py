@@ -10,11 +10,12 @@ import primitives as p
 from decomp import ops
 from primitives.ir.builder import record
 from primitives.ir.mapping import copy_node, rebuild
-from primitives.ir.op import Op
+from primitives.ir.op import Op, Trait
 from shape_infer import substitute
 
 #: An op that holds a graph, as a loop holds its body.
 nest = Op("nest", inspect.signature(lambda x, *, body: x), [inspect.Parameter.KEYWORD_ONLY], None)
+nest.traits = frozenset([Trait.NESTING])
 
 
 def nested(function, depth):

@@ -23,7 +23,7 @@ from primitives.checks import simplified
 from primitives.ir.attributes import map_sizes
 from primitives.ir.op import Trait
 from primitives.ir.primitive import Primitive
-from primitives.ir.replay import as_results
+from primitives.ir.results import as_results
 from primitives.ir.types import I64, Array
 from shape_infer import Sym, maximum
 

@@ -9,7 +9,7 @@ from decomp.verification.subgraphs import unused_name
 from primitives import Graph, TensorType, Value
 from primitives.ir.builder import Builder, ValueMap
 from primitives.ir.mapping import map_nodes
-from primitives.ir.replay import as_results
+from primitives.ir.results import as_results
 from shape_infer import DecompError
 
 #: These keep every element, in order.

@@ -11,7 +11,7 @@ from decomp.frontends.onnx.table import dtype_of, onnx_op
 from primitives import Value, broadcast, exp, log, pad, reshape, sqrt, stop_gradient, where
 from primitives.arrays import along, positions
 from primitives.checks import simplified
-from primitives.ir.replay import as_results
+from primitives.ir.results import as_results
 from primitives.ir.types import F64, I64
 from shape_infer import maximum, normalize_axes, normalize_axis, product
 

@@ -6,7 +6,7 @@ from decomp.ops.losses import reduce_losses
 from primitives import DType, Value, exp, log, reshape, where
 from primitives.arrays import larger, move_axis, positions, zeros_like
 from primitives.checks import expect_shape
-from primitives.ir.replay import as_results
+from primitives.ir.results import as_results
 from primitives.ops.movement import with_size
 from primitives.ops.operands import lift
 

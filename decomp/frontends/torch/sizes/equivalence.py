@@ -11,7 +11,7 @@ from primitives.ir.builder import ValueMap
 from primitives.ir.mapping import copy_node, map_nodes
 from primitives.ir.node import Slots
 from primitives.ir.op import Trait
-from primitives.ir.replay import fix_sizes
+from primitives.replay import fix_sizes
 
 
 def are_equivalent(a: Graph, b: Graph, sizes: Mapping[str, int]) -> bool:

@@ -1,0 +1,84 @@
+"""Loops and branches for a target that lacks them: every trip written out, or both branches and a choice."""
+
+from collections.abc import Sequence
+
+import primitives as p
+from decomp.language.templates import splice
+from primitives import Graph, Node, Value
+from primitives.arrays import expand_dims, narrow, squeeze, zeros
+from primitives.control import cond, read_size, scan, scan_parts
+from primitives.ir.builder import ValueMap, current_builder
+from primitives.ir.graph import graphs_in
+from primitives.ir.mapping import Change, all_nodes, copy_node
+from primitives.ir.op import Trait
+from primitives.ir.primitive import Primitive
+from shape_infer import ge, le
+
+MAX_UNROLLED_NODES = 200_000
+
+
+def obstacle(node: Node) -> str:
+    """Why a control node has no equal made of other ops, and what to do; empty if it has."""
+    if node.op is read_size or any(inner.op is read_size for graph in graphs_in(node) for inner in all_nodes(graph)):
+        return "a size comes from data. Keep a size that the inputs give, and mask what is beyond the count"
+    if node.op is cond:
+        return _branch_obstacle(node.attrs["if_true"]) or _branch_obstacle(node.attrs["if_false"])
+    length, body = node.attrs["length"], node.attrs["body"]
+    if not isinstance(length, int):
+        return f"its length, {length}, is dynamic. Fix that size, and the loop is unrolled"
+    if length * (len(body.nodes) + 1) > MAX_UNROLLED_NODES:
+        return f"its {length} trips would make more than {MAX_UNROLLED_NODES:,} nodes. Use a shorter loop"
+    return ""
+
+
+def _branch_obstacle(branch: Graph) -> str:
+    if branch.requirements:
+        return f"a branch needs {branch.requirements[0].condition}, so it cannot always run. Fix those sizes"
+    for node in branch.nodes:
+        if not isinstance(node.op, Primitive) and any(x.dtype.is_integer for x in node.operands):
+            return f"{node.op.name} could fail in the branch not taken. Move it out of the branch"
+    return ""
+
+
+def written_out(node: Node, operands: Sequence[Value]) -> list[Value]:
+    """The results of a scan or a cond that has no `obstacle`, recorded without it."""
+    return _unrolled(node, operands) if node.op is scan else _selected(node, *operands)
+
+
+def _unrolled(node: Node, operands: Sequence[Value]) -> list[Value]:
+    body, length, count = node.attrs["body"], node.attrs["length"], node.attrs["carries"]
+    carries, sliced, whole = scan_parts(node, operands)
+    for requirement in body.requirements if length else ():
+        current_builder().facts.require(*requirement)
+    rows: dict[int, list[Value]] = {}
+    for trip in reversed(range(length)) if node.attrs["reverse"] else range(length):
+        results = _results(body, [*carries, *(squeeze(narrow(x, 0, trip, 1), 0) for x in sliced), *whole])
+        carries, rows[trip] = results[:count], [expand_dims(row, 0) for row in results[count:]]
+    if not length:
+        return [*carries, *(zeros(stack.shape, stack.dtype) for stack in node.results[count:])]
+    return [*carries, *(p.concat(*column, axis=0) for column in zip(*(rows[trip] for trip in range(length))))]
+
+
+def _selected(node: Node, condition: Value, *operands: Value) -> list[Value]:
+    if_true = _speculated(node.attrs["if_true"], operands, condition)
+    if_false = _speculated(node.attrs["if_false"], operands, ~condition)
+    return [p.where(condition, a, b) for a, b in zip(if_true, if_false)]
+
+
+def _speculated(branch: Graph, operands: Sequence[Value], is_taken: Value) -> list[Value]:
+    """A branch that may run in vain. Then its operands are 0, so that a later gradient is, and so are its indices."""
+
+    def with_safe_index(node: Node, values: ValueMap) -> Sequence[Value | None]:
+        if not node.op.has(Trait.INDEXING):
+            return copy_node(node, values)
+        x, index, *rest = (values[value] for value in node.operands)
+        extent = x.shape[node.attrs["axis"]]
+        current_builder().facts.require(ge(extent, 1) | le(index.size, 0), "Both branches run, so both index.")
+        with current_builder().at(node.origin):
+            return [node.op.build(x, p.where(is_taken, index, 0), *rest, **node.attrs)]
+
+    return _results(branch, [p.where(is_taken, x, 0) if x.dtype.is_float else x for x in operands], with_safe_index)
+
+
+def _results(graph: Graph, inputs: Sequence[Value], change: Change = copy_node) -> list[Value]:
+    return list(splice(graph, inputs, change).values())

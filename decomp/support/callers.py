@@ -1,0 +1,14 @@
+"""Where in the user's code a call was made."""
+
+import os
+import traceback
+
+_OUR_PACKAGES = ("decomp", "primitives", "shape_infer")
+
+
+def callers_line() -> str:
+    """The innermost line outside our packages, as `model.py:12`."""
+    for frame, line in traceback.walk_stack(None):
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _OUR_PACKAGES:
+            return f"{os.path.basename(frame.f_code.co_filename)}:{line}"
+    return ""
