@@ -142,6 +142,18 @@ from decomp.ops.rounding import ceil, floor_divide, fmod, remainder, round, sign
 from decomp.ops.sampling import affine_grid, grid_sample, grid_sample_grad
 from decomp.ops.scattering import scatter, scatter_reduce, scatter_reduce_grad
 from decomp.ops.segments import segment_reduce, segment_reduce_grad
+from decomp.ops.selection import (
+    bincount,
+    bincount_static,
+    masked_select,
+    masked_select_static,
+    nonzero,
+    nonzero_static,
+    repeat_interleave,
+    repeat_interleave_static,
+    unique,
+    unique_static,
+)
 from decomp.ops.smooth_activations import (
     elu,
     elu_grad,
