@@ -8,9 +8,10 @@ from decomp.exporters import export, to_torch
 from decomp.frontends.torch import CaptureWarning, from_torch
 from decomp.language.composite import op
 from decomp.language.control import cond, read_size, scan
-from decomp.language.grad import grad
+from decomp.language.grad import grad, jvp, vjp
 from decomp.language.gradients import gradient_of
 from decomp.language.tracing import trace
+from decomp.language.vmap import vmap
 from decomp.loading import load
 from decomp.pictures.network import to_networkx
 from decomp.rewrite.rules import rule
@@ -42,6 +43,7 @@ __all__ = [
     "from_torch",
     "grad",
     "gradient_of",
+    "jvp",
     "load",
     "op",
     "ops",
@@ -54,5 +56,7 @@ __all__ = [
     "to_torch",
     "trace",
     "verify",
+    "vjp",
+    "vmap",
     "with_optimizer",
 ]

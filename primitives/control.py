@@ -54,18 +54,25 @@ def _control(trait: Trait) -> Callable[[Callable[P, tuple[Value, ...]]], Control
 
 @_control(Trait.NESTING)
 def scan(
-    *operands: Value, body: Graph, length: Size, carries: int, sliced: int, reverse: bool = False
+    *operands: Value,
+    body: Graph,
+    length: Size,
+    carries: int,
+    sliced: int,
+    reverse: bool = False,
+    vectorize: bool = False,
 ) -> tuple[Value, ...]:
     """Run `body` `length` times, from the last row to the first if `reverse`.
 
     The operands are the first values of the `carries`, then the `sliced` tensors, of which each trip gets one row, and
     then what every trip gets whole. The body gives the next carries, and then rows. The results are the last carries,
-    and those rows stacked.
+    and those rows stacked. With `vectorize` there is no carry, and decomposing does all trips at once.
     """
     (length,) = as_shape([length], "length")
     are_counts = type(carries) is type(sliced) is int and min(carries, sliced) >= 0
     check(are_counts and carries + sliced <= len(operands), f"There are not {carries} + {sliced} operands.")
     check(type(reverse) is bool, f"reverse should be True or False, but is {reverse!r}.")
+    check(vectorize is False or (vectorize is True and not carries), "Only a scan with no carry can be vectorized.")
     _check_nested(body, len(operands), "body")
     check(carries <= len(body.outputs), f"The body should give {carries} carries, but gives {len(body.outputs)}.")
     for at, (operand, formal) in enumerate(zip(operands, body.inputs.values())):
@@ -75,7 +82,8 @@ def scan(
     for at in range(carries):
         _expect_type(results[at], operands[at].type, f"The next value of carry {at}")
     types = [*(x.type for x in operands[:carries]), *(_stacked(row.type, length) for row in results[carries:])]
-    return _record(scan, operands, types, body=body, length=length, carries=carries, sliced=sliced, reverse=reverse)
+    counts = {"length": length, "carries": carries, "sliced": sliced}
+    return _record(scan, operands, types, body=body, **counts, reverse=reverse, vectorize=vectorize)
 
 
 @_control(Trait.NESTING)

@@ -28,6 +28,7 @@ def loop(
     xs: Sequence[Value] = (),
     *,
     reverse: bool = False,
+    vectorize: bool = False,
 ) -> tuple[Value, ...]:
     """A scan. `step(*carries, *rows)` gives the next carries and then its rows; this gives the last, and the stacks."""
     outer = current_builder()
@@ -54,7 +55,15 @@ def loop(
     whole = outer_values(inner, results)
     body = closed(inner, [*own, *whole], results, kept)
     return control.scan(
-        *init, *xs, *whole, body=body, length=length, carries=len(init), sliced=len(xs), reverse=reverse
+        *init,
+        *xs,
+        *whole,
+        body=body,
+        length=length,
+        carries=len(init),
+        sliced=len(xs),
+        reverse=reverse,
+        vectorize=vectorize,
     )
 
 

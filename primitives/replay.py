@@ -56,9 +56,8 @@ def nest_again(
     """A scan or a cond like `node`, on other operands. `record(graph, inputs)` stands for each of its graphs."""
     if node.op is scan:
         init, sliced, whole = scan_parts(node, operands)
-        return loop(
-            lambda *own: record(attrs["body"], [*own, *whole]), attrs["length"], init, sliced, reverse=attrs["reverse"]
-        )
+        options = {name: attrs[name] for name in ("reverse", "vectorize")}
+        return loop(lambda *own: record(attrs["body"], [*own, *whole]), attrs["length"], init, sliced, **options)
     condition, *rest = operands
     if_true, if_false = (partial(record, attrs[name], rest) for name in ("if_true", "if_false"))
     return branch(condition, if_true, if_false, speculate=attrs["speculate"])

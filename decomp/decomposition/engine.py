@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 
 from decomp.decomposition.expansions import Application, Expansion, have_one_type, with_names
 from decomp.decomposition.rulebook import Attempt, Observer, Rulebook, ignore
 from decomp.language.composite import Composite
 from decomp.language.templates import MAX_NESTING, Signature, cycle_to, signature_of
 from decomp.lowerings.control import obstacle, written_out
+from decomp.lowerings.vectorizing import is_to_be_vectorized, vectorized
 from decomp.rewrite.matching import Match
 from decomp.rewrite.rules import Rule
 from decomp.rewrite.simplifier import Simplifier
@@ -56,7 +58,9 @@ class Rewriter:
 
     def _expand(self, node: Node, values: ValueMap, origin: Origin) -> Sequence[Value | None]:
         facts = current_builder().facts
-        if node.op.has(Trait.NESTING) and not self._book.is_legal(node) and not obstacle(node):
+        if node.op.has(Trait.NESTING) and not (
+            is_to_be_vectorized(node) or self._book.is_legal(node) or obstacle(node)
+        ):
             with current_builder().at(origin):
                 return written_out(node, [values[value] for value in node.operands])
         try:
@@ -95,17 +99,21 @@ class Rewriter:
     def _expansions(self, node: Node, values: ValueMap, facts: Facts) -> list[Expansion]:
         """One expansion for the whole node, if there is one, and then any for single results."""
         op, book = node.op, self._book
+        if is_to_be_vectorized(node):
+            signature = signature_of(node.inputs, facts)
+            graph = self._once((op, signature, node.attrs.key), "vmap", partial(vectorized, node, signature))
+            return [Expansion("vmap", graph, node.inputs)]
         if book.keeps(op):
             return []
         expands = isinstance(op, Composite) and op not in self._held and not book.target.accepts(node)
-        partial: dict[int, Expansion] = {}
+        singles: dict[int, Expansion] = {}
         for rules in (book.eager.get(op, ()), book.fallbacks.get(op, ()) if expands else ()):
             for rule in rules:
-                if rule.result not in partial and (found := self._apply(rule, node, values, facts)):
+                if rule.result not in singles and (found := self._apply(rule, node, values, facts)):
                     if found.result is None:
-                        return [found, *partial.values()]
-                    partial[found.result] = found
-        return [self._body(node, facts), *partial.values()] if expands else list(partial.values())
+                        return [found, *singles.values()]
+                    singles[found.result] = found
+        return [self._body(node, facts), *singles.values()] if expands else list(singles.values())
 
     def _apply(self, rule: Rule, node: Node, values: ValueMap, facts: Facts) -> Expansion | None:
         match = rule.match(node)

@@ -42,9 +42,9 @@ def backpropagate(nodes: Sequence[Node], seeds: Iterable[tuple[Value, Value]], w
             accumulate(value, gradient)
     for node in reversed(nodes):
         out_grads = [None if value is None else gradients.get(value) for value in node.outputs]
-        if all(gradient is None for gradient in out_grads):
-            continue
         wanted = [value in active for value in node.inputs]
+        if all(gradient is None for gradient in out_grads) or not any(wanted):
+            continue
         with builder.at(node.origin):
             for input_grads in _pull_back(node, out_grads, wanted):
                 for position, (operand, input_grad) in enumerate(zip(node.inputs, input_grads)):

@@ -5,7 +5,7 @@ from itertools import compress, islice
 
 from decomp.language.backpropagation import Gradients, pull_back_graph
 from decomp.language.histories import histories
-from primitives import Graph, Node, Value
+from primitives import Graph, Node, Value, reduce_sum
 from primitives.arrays import zeros_like
 from primitives.control import cond, scan, scan_parts
 from primitives.flow import branch, loop
@@ -14,6 +14,8 @@ from primitives.ir.builder import current_builder
 
 def _scan_pullback(node: Node, out_grads: Gradients, wanted: Sequence[bool]) -> Gradients:
     """The carries' gradients are carried, and so are running sums of the whole operands' gradients."""
+    if node.attrs["vectorize"]:
+        return _vectorized_pullback(node, out_grads, wanted)
     body, count = node.attrs["body"], node.attrs["carries"]
     operands, is_wanted = scan_parts(node, node.operands), scan_parts(node, wanted)
     is_carried = _carries_with_gradients(body, count, out_grads)
@@ -36,6 +38,20 @@ def _scan_pullback(node: Node, out_grads: Gradients, wanted: Sequence[bool]) -> 
     results = iter(loop(step, node.attrs["length"], init, xs, reverse=not node.attrs["reverse"]))
     first_grads, whole_grads = _placed(results, is_carried), _placed(results, is_wanted.whole)
     return [*first_grads, *_placed(results, is_wanted.sliced), *whole_grads]
+
+
+def _vectorized_pullback(node: Node, out_grads: Gradients, wanted: Sequence[bool]) -> Gradients:
+    """With no running sum the trips stay independent. The whole operands' gradients are summed afterwards."""
+    _, sliced, whole = scan_parts(node, node.operands)
+
+    def step(*values: Value) -> list[Value]:
+        supply = iter(values)
+        seeds = _placed(supply, [grad is not None for grad in out_grads])
+        return _present(_pull_back_nested(node.attrs["body"], [*supply, *whole], seeds, wanted))
+
+    stacks = loop(step, node.attrs["length"], [], [*_present(out_grads), *sliced], vectorize=True)
+    grads = scan_parts(node, _placed(iter(stacks), wanted))
+    return [*grads.sliced, *(None if stack is None else reduce_sum(stack, 0) for stack in grads.whole)]
 
 
 def _carries_with_gradients(body: Graph, count: int, out_grads: Gradients) -> list[bool]:

@@ -58,14 +58,14 @@ def signature_of(inputs: Sequence[Value | None], facts: Facts) -> Signature:
     return tuple([None if x is None else resized(x.type, facts.simplify) for x in inputs])
 
 
-def splice(template: Graph, inputs: Sequence[Value | None], change: Change) -> dict[int, Value]:
+def splice(template: Graph, inputs: Sequence[Value | None], change: Change, *, enters: bool = True) -> dict[int, Value]:
     """Record a template's nodes on these inputs, and return its results by position. Requirements are the caller's."""
     values = ValueMap()
     for position, formal in template.inputs.items():
         given = inputs[int(position)]
         assert given is not None
         values[formal] = given
-    map_nodes(template.nodes, values, change)
+    map_nodes(template.nodes, values, change, enters=enters)
     return {int(position): values[value] for position, value in template.outputs.items()}
 
 

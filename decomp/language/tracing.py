@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -34,6 +34,19 @@ def trace(fn: Callable[..., Any], /, **types: str | TensorType) -> Graph:
 def expect_graph(graph: object) -> None:
     if not isinstance(graph, Graph):
         raise DecompError(f"Expected a graph, from trace, from_torch or load, but got {type(graph).__name__}.")
+
+
+def named_inputs(graph: Graph, given: str | Iterable[str], argument: str) -> list[str]:
+    """One name or several, each of a different input."""
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for name in names:
+        if not isinstance(name, str):
+            raise DecompError(f"{argument} should hold the names of inputs, but has {name!r}.")
+        if name not in graph.inputs:
+            raise DecompError(f"The graph has no input called {name}. Its inputs are: {', '.join(graph.inputs)}.")
+    if len(set(names)) != len(names):
+        raise DecompError(f"{argument} names an input twice: {', '.join(names)}.")
+    return names
 
 
 def _check_parameters(fn: Callable[..., Any], types: Mapping[str, Any]) -> None:
