@@ -4,10 +4,12 @@ CORE = .venv-core/bin
 DEV = .venv/bin
 TORCH_VERSIONS = 2.13.0 2.14.1
 OLDEST_ONNX = $(shell grep -oE '"onnx(runtime)?>=[0-9.]+"' pyproject.toml | sed 's/>=/==/')
+ZOO_LIBRARIES = torch==2.14.1 torchvision==0.29.1 transformers==5.27.1 timm==1.0.32 diffusers==0.44.0 monai==1.6.2 \
+	torch-geometric==2.8.1 einops
 PORT ?= 8000
 
 .PHONY: demo quick test lint sweep install-check torch-versions oldest-onnxruntime conformance mutants fuzz bench docs
-.PHONY: browser browser-test chromium microcontroller
+.PHONY: browser browser-test chromium microcontroller zoo
 
 demo: .venv-core/installed
 	$(CORE)/decomp demo
@@ -51,6 +53,9 @@ oldest-onnxruntime: .venv-oldest-onnx/installed
 conformance: .venv/installed
 	$(DEV)/python -m tests.frontends.torch.opinfo --jobs 2
 	$(DEV)/python -m tests.frontends.onnx.node_cases
+
+zoo: .venv-zoo/installed
+	.venv-zoo/bin/python -m tests.zoo --jobs 2
 
 mutants: .venv/installed
 	$(DEV)/python -m tools.mutants
@@ -105,4 +110,10 @@ examples/browser/node_modules/installed: examples/browser/package-lock.json
 .venv-oldest-onnx/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --editable . pytest torch==$(firstword $(TORCH_VERSIONS)) $(OLDEST_ONNX)
+	touch $@
+
+# PyPI's torchvision needs PyPI's build of PyTorch, which takes about 6 GB.
+.venv-zoo/installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable . $(ZOO_LIBRARIES)
 	touch $@
