@@ -73,7 +73,7 @@ class Application:
         with current_builder().for_draft() as draft:
             result = self.rule.replacement({**self._settings, **self._tensors})
         nodes = live_nodes(draft.nodes, [result])
-        computed = {node.output for node in nodes}
+        computed = {value for node in nodes for value in node.results}
         read = dict.fromkeys([*(value for node in nodes for value in node.operands), result])
         inputs = [value for value in read if value not in computed]
         graph = Graph({str(at): value for at, value in enumerate(inputs)}, nodes, {"0": result})

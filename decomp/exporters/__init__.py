@@ -12,7 +12,7 @@ from decomp.decomposition.target import Target, TargetLike
 from decomp.exporters import onnx, stablehlo
 from decomp.exporters.onnx.composites import KEPT
 from decomp.exporters.onnx.openvino import WORKAROUNDS
-from decomp.exporters.spellings import format_target
+from decomp.exporters.spellings import CONTROL_FORMS, format_target
 from decomp.exporters.state import with_constants, with_plain_state, writing_first_values
 from decomp.language.tracing import expect_graph
 from decomp.pictures import write_picture
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     import torch
 
 
-format_target("openvino", KEPT, WORKAROUNDS)
+format_target("openvino", KEPT | CONTROL_FORMS, WORKAROUNDS)
 
 STATES, STYLES = ("stored", "external"), ("fast", "plain")
 #: The ops that each format has. A picture shows any.

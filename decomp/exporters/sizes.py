@@ -1,13 +1,16 @@
 """A graph's sizes as integer arithmetic in a format, and the checks that its inputs must pass."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from copy import copy
 from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
-from primitives import Graph
+from primitives import Graph, Node
 from shape_infer import (
     Condition,
     Facts,
+    Requirement,
     ShapeError,
     Size,
     Sym,
@@ -18,12 +21,15 @@ from shape_infer import (
     minimum,
     symbol,
     symbol_name,
+    symbols_in,
 )
 from shape_infer.size import floor_divide, floor_scale
 
 T = TypeVar("T")
 #: `divide` always has a positive divisor, and a dividend that is not negative.
 Operation: TypeAlias = Literal["add", "subtract", "multiply", "divide", "minimum", "maximum"]
+#: A condition on sizes, and the message for when it fails.
+Check: TypeAlias = tuple[Condition, str]
 
 
 def size_label(size: Size) -> str:
@@ -59,15 +65,44 @@ class SizeArithmetic(ABC, Generic[T]):
     def __call__(self, size: Size) -> T:
         return self._algebra.write(size).integer
 
-    def checks(self) -> Iterator[tuple[Condition, str]]:
-        """Each condition on the dynamic sizes, with the message for when it fails."""
+    def define_size(self, name: str, integer: T) -> None:
+        """From here to the end of the graph that is being written, the size of this name is `integer`."""
+        known = {size: each for size, each in self._algebra.memo.items() if name not in symbols_in(size)}
+        self._algebra.memo = known | {symbol(name): _Written(symbol(name), integer)}
+
+    @contextmanager
+    def sizes_within(self, nested: Graph) -> Iterator[None]:
+        """What a nested graph requires, defines and computes of sizes is forgotten after it."""
+        outer = self.facts, self._algebra
+        self.facts, self._algebra = self.facts.extended(nested.requirements), copy(self._algebra)
+        self._algebra.memo = dict(self._algebra.memo)
+        try:
+            yield
+        finally:
+            self.facts, self._algebra = outer
+
+    def checks(self) -> Iterator[Check]:
+        """Those on the shapes of the outermost graph's inputs."""
         sources = {(each.name, each.input, each.axis) for each in self._graph.binder.solutions}
         for name, value in self._graph.inputs.items():
             for axis, size in enumerate(value.shape):
                 if isinstance(size, Sym) and (symbol_name(size), name, axis) not in sources:
                     yield eq(symbol(_axis_name(name, axis)), size), f"Axis {axis} of {name} should be {size}."
-        for condition, reason, _ in self._graph.requirements:
-            yield condition, f"The graph needs {condition}. {reason}".strip()
+        yield from checks_of(self._graph.entry_requirements)
+
+
+def checks_of(requirements: Iterable[Requirement]) -> list[Check]:
+    return [(condition, f"The graph needs {condition}. {reason}".strip()) for condition, reason, _ in requirements]
+
+
+def checks_after(graph: Graph, read: Node) -> list[Check]:
+    """Those that a `read_size` node of `graph` settles."""
+    name = read.attrs["name"]
+    own = ge(symbol(name), 0), f"{read.describe()}: A size cannot be negative."
+    return [own] + [
+        (condition, f"{where or read.describe()}: The graph needs {condition}. {reason}".strip())
+        for condition, reason, where in graph.requirements_after[name]
+    ]
 
 
 def _axis_name(input: str, axis: int) -> str:
@@ -85,14 +120,14 @@ class _FormatAlgebra(Generic[T]):
 
     def __init__(self, format: SizeArithmetic[T], graph: Graph) -> None:
         self._format = format
-        self._memo: dict[Size, _Written[T]] = {}
+        self.memo: dict[Size, _Written[T]] = {}
         self._solutions = {solution.name: solution for solution in graph.binder.solutions}
         self._axes = {
             _axis_name(name, axis): (name, axis) for name, value in graph.inputs.items() for axis in range(value.ndim)
         }
 
     def write(self, size: Size) -> _Written[T]:
-        return interpret(size, self, self._memo)
+        return interpret(size, self, self.memo)
 
     def integer(self, value: int) -> _Written[T]:
         return _Written(value, self._format.integer(value))

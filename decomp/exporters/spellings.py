@@ -4,13 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from decomp.decomposition.target import BUILT_IN_TARGETS, Target
+from decomp.decomposition.target import BUILT_IN_TARGETS, Target, keeps_branches
 from decomp.decomposition.target_files import Test
 from decomp.rewrite.rules import Rule
 from primitives import NAMES, DType, Node
+from primitives.control import cond, read_size, scan
 from primitives.ir.op import Op
 
 F = TypeVar("F", bound=Callable[..., Any])
+#: Which nodes of each control form a format keeps.
+CONTROL_FORMS: dict[Op, Test] = {scan: bool, cond: keeps_branches, read_size: bool}
 
 
 class Spellings(dict[Op, Callable[..., Any]]):
@@ -32,7 +35,7 @@ class Spellings(dict[Op, Callable[..., Any]]):
 
 
 def format_target(name: str, kept: Mapping[Op, Test], workarounds: Sequence[Rule] = ()) -> Target:
-    """Add a built-in target: the primitives, and those nodes of composite ops that the format keeps whole.
+    """Add a built-in target: the primitives, and those nodes of other ops that the format keeps whole.
 
     It refuses any node that one of the `workarounds` fits, and so any op that one of them always fits.
     """

@@ -18,6 +18,7 @@ from decomp.lowerings.instructions import less_equal
 from decomp.lowerings.precision import HALVES, in_float64, widening
 from decomp.rewrite.algebra import operands_of
 from primitives import Value
+from primitives.control import CONTROL
 from primitives.ir.op import Trait
 from primitives.ir.primitive import primitives_with
 from primitives.ir.types import BOOL, F32, I8, I32, I64, U8
@@ -33,7 +34,7 @@ _COMPUTING = primitives_with(Trait.ARITHMETIC, Trait.COMPARISON, Trait.ACCUMULAT
 
 BACKEND = Backend(
     "ONNX",
-    SPELLINGS,
+    [*SPELLINGS, *CONTROL.values()],
     [
         *without_empty_tensors(SPELLINGS),
         integers.any_as_maximum,
@@ -44,7 +45,8 @@ BACKEND = Backend(
         *widening([I8, U8, I32], I64, [p.reduce_sum]),
         *FOR_EVERY_FORMAT,
         integers.power_by_squaring,
-        sequences.cumprod_by_doubling,  # `CumProd` needs opset 26, which few runtimes load
+        sequences.cumprod_by_logarithms,  # `CumProd` needs opset 26, which few runtimes load
+        sequences.cumprod_by_scan,
         integers.where_as_logic,
         contractions.sum_by_matmul.only(_may_be_too_large_for_floats),
         in_float64(arithmetic.cos_by_double_angle),

@@ -1,6 +1,6 @@
 """A graph as an ONNX model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +9,13 @@ from onnx import helper
 
 from decomp.exporters.broadcasts import with_implicit_broadcasts
 from decomp.exporters.onnx.backend import BACKEND
-from decomp.exporters.onnx.ops import SPELLINGS
+from decomp.exporters.onnx.control import write_graph
 from decomp.exporters.onnx.opsets import settle_opset
 from decomp.exporters.onnx.saving import PRODUCER, save_model
-from decomp.exporters.onnx.writer import Writer
+from decomp.exporters.onnx.writer import OnnxNode, Subgraph, Writer
 from decomp.exporters.sizes import size_label
 from decomp.foreign.onnx_types import ELEMENT_TYPES
-from primitives import Graph, Value
+from primitives import Graph, TensorType, Value
 from shape_infer import DecompError
 
 
@@ -52,14 +52,10 @@ def _text(text: str) -> str:
 
 def _write_nodes(graph: Graph) -> Writer:
     writer = Writer(graph)
-    for node in graph.nodes:
-        writer.names[node.output] = SPELLINGS.write(writer, node)
-        if node.output.dtype.is_integer and not writer.unchecked.isdisjoint(node.inputs):
-            writer.unchecked.add(node.output)
-    writer.name_outputs(graph.output_names, graph.outputs.values())
+    writer.name_outputs(graph.output_names, write_graph(writer, graph))
     # Nothing reads the checks. ONNX Runtime starts from the last such node, so it runs them before the rest.
     for condition, message in writer.checks():
-        writer.check(condition, _text(message))
+        writer.check(condition, message)
     return writer
 
 
@@ -68,12 +64,33 @@ def _declaration(name: str, value: Value) -> Any:
     return helper.make_tensor_value_info(name, ELEMENT_TYPES[value.dtype], shape)
 
 
+def _nested_declaration(name: str, type: TensorType) -> Any:
+    """With no names of sizes: a runtime takes a name for one number, but a size that is read may differ each trip."""
+    shape = [size if isinstance(size, int) else None for size in type.shape]
+    return helper.make_tensor_value_info(name, ELEMENT_TYPES[type.dtype], shape)
+
+
+def _attribute(name: str, value: Any) -> Any:
+    if not isinstance(value, Subgraph):
+        return value
+    takes, gives = ([_nested_declaration(*named) for named in side.items()] for side in (value.inputs, value.outputs))
+    return helper.make_graph(_protos(value.nodes), name, takes, gives)
+
+
+def _protos(nodes: Iterable[OnnxNode]) -> list[onnx.NodeProto]:
+    protos = []
+    for node in nodes:
+        attributes = {name: _attribute(name, value) for name, value in node.attributes.items()}
+        name = f"{_text(node.failure)} ({node.outputs[0]})" if node.failure else None
+        protos.append(helper.make_node(node.op_type, node.inputs, node.outputs, name, **attributes))
+    return protos
+
+
 def _model(inputs: Mapping[str, Value], outputs: Mapping[str, Value], writer: Writer, opset: int) -> onnx.ModelProto:
-    nodes = [helper.make_node(n.op_type, n.inputs, n.outputs, n.name or None, **n.attributes) for n in writer.nodes]
     takes, gives = ([_declaration(*named) for named in side.items()] for side in (inputs, outputs))
     opsets = [helper.make_opsetid("", opset)]
     return helper.make_model(
-        helper.make_graph(nodes, "main", takes, gives),
+        helper.make_graph(_protos(writer.scope.nodes), "main", takes, gives),
         opset_imports=opsets,
         ir_version=helper.find_min_ir_version_for(opsets),
         producer_name=PRODUCER,

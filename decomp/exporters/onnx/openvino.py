@@ -13,8 +13,8 @@ from decomp import ops
 from decomp.exporters.onnx.composites import KEPT
 from decomp.lowerings import ranks, windows
 from decomp.lowerings.limbs import uniform_by_limbs
-from decomp.lowerings.precision import is_narrow, widening
-from decomp.lowerings.sequences import argsort_by_counting
+from decomp.lowerings.precision import HALVES, is_narrow, widening
+from decomp.lowerings.sequences import argsort_by_counting, cumprod_by_scan
 from decomp.lowerings.weight_gradients import is_weight_gradient
 from decomp.rewrite.algebra import made_by, operands_of, scalar_of, unbroadcast
 from decomp.rewrite.rules import lowering
@@ -22,7 +22,7 @@ from primitives import Node, Value
 from primitives.arrays import narrow
 from primitives.ir.op import Trait
 from primitives.ir.primitive import primitives_with
-from primitives.ir.types import BOOL, I32
+from primitives.ir.types import BOOL, F32, I32
 from primitives.ops.windows import Steps
 from shape_infer import Size
 from shape_infer.size import is_static
@@ -124,6 +124,8 @@ WORKAROUNDS = [
     windows.fold_by_scatter.only(_folds_many_axes),
     uniform_by_limbs,  # it narrows i64 to i32, saturates unsigned integers, and divides in f32
     argsort_by_counting,  # its sort is not stable
+    cumprod_by_scan,  # it has no f64 to add logarithms in
+    *widening(HALVES, F32, [p.cumprod]),
     matmul_by_copy,
     convolve_apart,
     convolve_by_copy,

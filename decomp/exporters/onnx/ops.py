@@ -22,6 +22,8 @@ from shape_infer import Shape, Size, ceil_divide, maximum
 from shape_infer.size import is_static
 
 _SUM_BLOCK = 4096
+#: Out of range, OpenVINO's `Gather` gives 0.
+RAISING_GATHER = "GatherElements"
 _CAPITALIZED: dict[Op, str] = {
     op: op.name.capitalize() for op in (*primitives_with(Trait.ARITHMETIC, Trait.COMPARISON), p.where)
 }
@@ -133,6 +135,10 @@ def _(w: Writer, out: Value, x: Value, start: Shape, shape: Shape, step: Steps) 
 
 @SPELLINGS.of(i.reverse)
 def _(w: Writer, out: Value, x: Value, axes: Sequence[int]) -> str:
+    return reversed_along(w, x, axes)
+
+
+def reversed_along(w: Writer, x: Value | str, axes: Sequence[int]) -> str:
     minus_ones = w.vector([-1] * len(axes))
     return w.op("Slice", x, minus_ones, w.vector([I64.lowest] * len(axes)), w.vector(axes), minus_ones)
 
@@ -225,7 +231,8 @@ def _(w: Writer, out: Value, x: Value, index: Value, axis: int) -> str:
 
 @SPELLINGS.of(i.take)
 def _(w: Writer, out: Value, x: Value, index: Value, axis: int) -> str:
-    return w.op("Gather", x, _strict(w, index), axis=axis)
+    is_check = x.ndim == 1 and out.node is not None and out.node.origin.failure
+    return w.op(RAISING_GATHER if is_check else "Gather", x, _strict(w, index), axis=axis)
 
 
 @SPELLINGS.of(p.scatter_add)

@@ -4,7 +4,9 @@ import primitives as p
 from decomp.exporters.onnx.writer import Writer
 from decomp.lowerings.instructions import truncated_div
 from primitives import Graph
-from primitives.ir.types import I8, U8
+from primitives.ir.mapping import all_nodes
+from primitives.ir.op import Trait
+from primitives.ir.types import BF16, I8, U8
 
 #: Below it, `Softmax` means something else, and nothing takes bf16.
 LOWEST = 13
@@ -14,18 +16,20 @@ _SINCE = {
     "BitwiseAnd": 18, "BitwiseOr": 18, "BitwiseXor": 18, "BitwiseNot": 18,
 }  # fmt: skip
 _ARITHMETIC_ON_BYTES_SINCE = 14
+_NESTED_BF16_SINCE = 16
 _AXES_AS_INPUT_SINCE = 18
 
 
 def settle_opset(graph: Graph, writer: Writer) -> int:
     """Choose the opset for the nodes that were written of `graph`, and respell those that it has in another form."""
     needs = [_SINCE.get(name, LOWEST) for node in writer.nodes for name in (node.op_type, *node.attributes)]
-    if any(node.op in (p.add, p.sub, p.mul, truncated_div) and node.output.dtype in (I8, U8) for node in graph.nodes):
-        needs.append(_ARITHMETIC_ON_BYTES_SINCE)
+    for node in all_nodes(graph):
+        if node.op in (p.add, p.sub, p.mul, truncated_div) and node.output.dtype in (I8, U8):
+            needs.append(_ARITHMETIC_ON_BYTES_SINCE)
+        if node.op.has(Trait.NESTING) and any(result.dtype is BF16 for result in node.results):
+            needs.append(_NESTED_BF16_SINCE)
     opset = max(needs, default=LOWEST)
-    for at, node in enumerate(writer.nodes):
-        if node.op_type == "ReduceMax" and opset >= _AXES_AS_INPUT_SINCE:
-            attributes = dict(node.attributes)
-            axes = writer.vector(attributes.pop("axes"))
-            writer.nodes[at] = node._replace(inputs=(*node.inputs, axes), attributes=attributes)
+    for each in writer.nodes:
+        if each.op_type == "ReduceMax" and opset >= _AXES_AS_INPUT_SINCE:
+            each.inputs.append(writer.vector(each.attributes.pop("axes")))
     return opset
