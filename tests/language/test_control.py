@@ -16,11 +16,6 @@ from shape_infer import eq, gt
 
 
 @pytest.fixture
-def backend():
-    return "numpy"
-
-
-@pytest.fixture
 def run(backend):
     return lambda graph, *arrays, **named: decomp.compile(graph, backend)(*arrays, **named)
 

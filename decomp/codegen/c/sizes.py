@@ -9,9 +9,12 @@ from shape_infer import ShapeError, Size, interpret
 _BASE = 2**30
 
 
-def size_table(name: str, sizes: Sequence[Size], size_names: Sequence[str]) -> list[str]:
-    """The definition of a `pd_size_table` that gives `sizes` from the named ones."""
-    for size in sizes:
+def size_table(name: str, sizes: Sequence[Size], size_names: Sequence[str], *, may_overflow: bool = False) -> list[str]:
+    """The definition of a `pd_size_table` that gives `sizes` from the named ones.
+
+    A table that a run may never reach can hold a number past 64 bits, and then fails only if it is reached.
+    """
+    for size in () if may_overflow else sizes:
         if isinstance(size, int) and abs(size) >= 2**63:
             raise ShapeError(f"The size {size} does not fit in 64 bits.")
     steps = _SizeSteps(size_names)

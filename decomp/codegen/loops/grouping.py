@@ -159,7 +159,7 @@ def _join_a_kernel(steps: list[Step], stage: Stage, keeps_order: bool) -> bool:
     needed_by_those: set[Buffer] = set()
     for position in range(len(steps) - 1, max(len(steps) - _REACH, 0) - 1, -1):
         step = steps[position]
-        if keeps_order and isinstance(step, LibraryCall):
+        if isinstance(step, LibraryCall) and (keeps_order or step.reads_size):
             break
         if isinstance(step, Kernel) and needed_by_those.isdisjoint(step.written) and step.take(stage):
             steps[position:] = [*prerequisites, *(each for each in steps[position:] if each not in prerequisites)]

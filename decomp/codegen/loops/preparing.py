@@ -1,11 +1,10 @@
 """Bringing a graph of primitives to the narrower form that the rest of the backend handles.
 
 Afterwards arithmetic sees only i32, i64, f32, f64 and (elementwise) bool; a convolution reads nothing outside its
-input; and sizes that are known to be equal are spelled alike.
+input; sizes that are known to be equal are spelled alike; and nothing uses the result of a `read_size`.
 """
 
 from collections.abc import Sequence
-from functools import partial
 
 import primitives as p
 from decomp.codegen.loops.convolutions import convolve_within_input, depthwise_as_short_sum
@@ -15,9 +14,12 @@ from decomp.lowerings.contractions import matmul_by_sum
 from decomp.lowerings.instructions import valid_convolve
 from decomp.lowerings.precision import HALVES, widening
 from decomp.rewrite.rules import lowering
-from primitives import Graph, Value
+from primitives import Graph, Node, Value
 from primitives.arrays import larger
+from primitives.control import CONTROL
+from primitives.ir.builder import ValueMap
 from primitives.ir.mapping import copy_node, rebuild
+from primitives.ir.node import Slots
 from primitives.ir.op import Trait
 from primitives.ir.primitive import PRIMITIVES, primitives_with
 from primitives.ir.types import BOOL, F32, F64, I8, I32, I64, U8
@@ -48,7 +50,7 @@ NARROWING = (
 
 _BACKEND = Backend(
     "the native backend",
-    [*PRIMITIVES.values(), valid_convolve],
+    [*PRIMITIVES.values(), *CONTROL.values(), valid_convolve],
     [
         *NARROWING,
         _sort_wide_keys,
@@ -61,4 +63,9 @@ _BACKEND = Backend(
 
 def prepare(graph: Graph, backend: Backend = _BACKEND) -> Graph:
     simplify = Facts(graph.requirements).simplify
-    return backend.lower(rebuild(graph, partial(copy_node, resize=simplify), resize=simplify))
+
+    def respell(node: Node, values: ValueMap) -> Slots:
+        results = copy_node(node, values, resize=simplify)
+        return values.of(node.inputs) if node.op.has(Trait.DEFINING) else results
+
+    return backend.lower(rebuild(graph, respell, resize=simplify))

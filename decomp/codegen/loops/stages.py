@@ -10,6 +10,7 @@ from decomp.codegen.loops.expressions import Access, Buffer, Expression, Guard, 
 from decomp.codegen.loops.indices import Index, Loop, Quotient
 from decomp.codegen.loops.reading import Reader
 from primitives import DType, Node
+from primitives.ir.op import Trait
 from shape_infer import Size
 
 #: Counts the pieces that a long sum is cut into. Each piece has its own partial result.
@@ -82,7 +83,7 @@ class Stage:
 
 @dataclass(eq=False)
 class LibraryCall:
-    """A step that fixed C runs: a contraction or a sort. It writes its `written` buffers."""
+    """A step that fixed C runs: a contraction, a sort or a control form. It writes its `written` buffers."""
 
     node: Node
     #: A `pd_step_kind` of program.h, which says what the sizes are.
@@ -90,3 +91,8 @@ class LibraryCall:
     read: Sequence[Buffer]
     written: Sequence[Buffer]
     sizes: Sequence[Size]
+
+    @property
+    def reads_size(self) -> bool:
+        """Nothing may move ahead of such a step."""
+        return self.node.op.has(Trait.DEFINING)

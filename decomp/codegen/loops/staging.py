@@ -1,8 +1,11 @@
 """From a prepared graph to stages: one or a few for each value that is stored."""
 
+from __future__ import annotations
+
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from itertools import product as combinations
 
 import primitives as p
@@ -14,6 +17,8 @@ from decomp.codegen.loops.stages import PIECE, LibraryCall, Stage, are_too_few
 from decomp.codegen.loops.storing import MAX_UNROLLED_TERMS, Policy, behind_reshapes, choose_stored
 from decomp.language.steps import NEW
 from primitives import DType, Graph, Node, Value
+from primitives.control import cond, read_size, scan
+from primitives.ir.graph import graphs_in
 from primitives.ir.op import Op, Trait
 from primitives.ir.types import Array
 from shape_infer import Facts, Shape, Size, UnsupportedOpError, ceil_divide, maximum, minimum, product
@@ -27,15 +32,23 @@ _PARTIALS_PER_LINE = 8
 _ROWS_PER_PIECE, _ELEMENTS_PER_PIECE = 8, 16384
 
 
+@dataclass(eq=False)
+class Nesting(LibraryCall):
+    """A scan or a cond. It reads its operands and its graphs' constants, and writes its results and any spares."""
+
+    graphs: Sequence[Staging]
+
+
 class Staging:
     policy = Policy()
 
-    def __init__(self, graph: Graph, in_place: Collection[str] = ()) -> None:
+    def __init__(self, graph: Graph, in_place: Collection[str] = (), outer_facts: Facts | None = None) -> None:
         """Each input in `in_place` is to receive the output `<input>.new`."""
+        self.graph = graph
         self.steps: list[Stage | LibraryCall] = []
         self.inputs = [Buffer(value.dtype, value.shape) for value in graph.inputs.values()]
         self.constants: dict[Buffer, Array] = {}
-        self._facts = Facts(graph.requirements)
+        self._facts = (outer_facts or Facts()).extended(graph.requirements)
         self.homes = dict(zip(graph.inputs.values(), self.inputs))
         self._stored, self._unrolled = choose_stored(graph, self.policy)
         self._readers: dict[Value, list[Node]] = defaultdict(list)
@@ -46,7 +59,7 @@ class Staging:
         for node in graph.nodes:
             if node.output in self._stored and node.output not in self.homes:
                 self._lower(node)
-        self.outputs: list[Buffer] = []
+        self.outputs: dict[Buffer, Value] = {}
         #: For each result that is not an output, the input that is to receive it.
         self.updates: dict[Buffer, Buffer] = {}
         receivers = {name + NEW: self.homes[graph.inputs[name]] for name in in_place}
@@ -59,7 +72,7 @@ class Staging:
             if name in receivers:
                 self.updates[result] = receivers[name]
             else:
-                self.outputs.append(result)
+                self.outputs[result] = value
 
     def copy_over(self, target: Buffer, source: Buffer) -> Stage:
         """A stage, not among `steps`, that copies a buffer to another of its shape."""
@@ -73,7 +86,13 @@ class Staging:
 
     def _lower(self, node: Node) -> None:
         op, out = node.op, node.output
-        if op is p.constant:
+        if op is scan:
+            self._loop(node)
+        elif op is cond:
+            self._nest(node, "PD_COND")
+        elif op is read_size:
+            self.steps.append(LibraryCall(node, "PD_NEXT_PHASE", self._operand_homes(node), [], []))
+        elif op is p.constant:
             self.homes[out] = Buffer(out.dtype, out.shape)
             self.constants[self.homes[out]] = node.attrs["value"]
         elif op.has(Trait.CONTRACTION):
@@ -87,6 +106,29 @@ class Staging:
                 p.concat: self._concat, p.scatter_add: self._scatter, p.fold: self._fold, p.argsort: self._sort,
             }  # fmt: skip
             self.homes[out] = special[op](node) if op in special else self._copy(out)
+
+    def _operand_homes(self, node: Node) -> list[Buffer]:
+        return [self.homes[behind_reshapes(value)] for value in node.operands]
+
+    def _loop(self, node: Node) -> None:
+        """Its sizes are those that `include/control.h` lists."""
+        attrs, carries, sliced = node.attrs, node.attrs["carries"], node.attrs["sliced"]
+        stacks = [*node.operands[carries : carries + sliced], *node.results[carries:]]
+        parts = [Buffer(x.dtype, x.shape) for x in node.results[:carries]]
+        parts += [Buffer(x.dtype, x.shape[1:]) for x in stacks]
+        step = self._nest(node, "PD_SCAN", spares=parts[:carries])
+        step.sizes = [attrs["length"], int(attrs["reverse"]), carries, sliced, len(step.read)]
+        step.sizes += [product(part.shape) * part.dtype.numpy.itemsize for part in parts]
+
+    def _nest(self, node: Node, kind: str, spares: Sequence[Buffer] = ()) -> Nesting:
+        graphs = [type(self)(graph, outer_facts=self._facts) for graph in graphs_in(node)]
+        constants = {buffer: array for graph in graphs for buffer, array in graph.constants.items()}
+        self.constants |= constants
+        results = [Buffer(value.dtype, value.shape) for value in node.results]
+        step = Nesting(node, kind, [*self._operand_homes(node), *constants], [*results, *spares], [], graphs)
+        self.homes.update(zip(node.results, results))
+        self.steps.append(step)
+        return step
 
     def _stage(self, shape: Sequence[Size], build: Callable[[Reader, Indices], Stage]) -> None:
         self.steps.append(within_loops(shape, self._facts, lambda at: build(Reader(self.homes, at), at.indices)))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from enum import IntEnum
+from itertools import filterfalse
 from typing import NamedTuple
 
 import primitives as p
@@ -47,14 +48,15 @@ def choose_stored(graph: Graph, policy: Policy) -> tuple[set[Value], set[Node]]:
     """The values to store, and the reductions that are short enough to be written out as expressions."""
     unrolled: set[Node] = set()
     stored = set(graph.inputs.values()) | {behind_reshapes(value) for value in graph.outputs.values()}
-    stored.update(node.output for node in graph.nodes if not _can_fuse(node.op))
+    stored.update(value for node in graph.nodes if not _can_fuse(node.op) for value in node.results)
+    stored.update(behind_reshapes(value) for node in graph.nodes if _is_control(node) for value in node.operands)
     demands = _find_demands(graph, stored)
     costs: dict[Value, _Cost] = {}
 
     def cost_of(value: Value) -> _Cost:
         return _Cost(streams=frozenset([value])) if value in stored else costs[value]
 
-    for node in graph.nodes:
+    for node in filterfalse(_is_control, graph.nodes):
         stored.update(value for value in node.operands if _hinders(cost_of(value), value, node))
         cost = costs[node.output] = _cost(node, [cost_of(value) for value in node.operands])
         if node.op.has(Trait.REDUCTION) and _may_unroll(node, cost_of(node.operands[0]), policy):
@@ -64,6 +66,10 @@ def choose_stored(graph: Graph, policy: Policy) -> tuple[set[Value], set[Node]]:
         if _deserves_memory(node, cost, demands.get(node.output), policy):
             stored.add(node.output)
     return stored, unrolled
+
+
+def _is_control(node: Node) -> bool:
+    return node.op.has(Trait.NESTING, Trait.DEFINING)
 
 
 def _can_fuse(op: Op) -> bool:

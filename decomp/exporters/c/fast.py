@@ -15,6 +15,8 @@ class FastInterface(Interface):
     def header(self) -> str:
         return self._fill(
             "fast.h.in",
+            spoiling_failures=self._spoiling_failures(f"After {self._name.upper()}_BAD_INDEX"),
+            requirement_kinds="one of those listed above" + self._has_control * ", of a branch, or on a size from data",
             requirements="\n".join(self._requirements()) or " *   nothing more",
             run_parameters=lines(self._run_parameters()),
             input_positions=lines([",\n    ".join(self._positions(self._inputs, "INPUT_COUNT"))]),
@@ -22,7 +24,7 @@ class FastInterface(Interface):
         )
 
     def source(self) -> Iterator[str]:
-        code = GraphCode(self._graph)
+        code = GraphCode(self._graph, is_bounded=True)
         constants = {f"constant{number}": array for number, array in enumerate(code.constants)}
         sizes, tests = self._sizes_and_tests()
         return self._fill_around(
@@ -38,6 +40,7 @@ class FastInterface(Interface):
             constants=listed(f"&{name}" for name in constants),
             first_extents=listed(accumulate((each.type.ndim for each in self._arrays), initial=0)),
             extent_count=sum(each.type.ndim for each in self._arrays),
+            read_size_count=len(code.read_sizes),
             dim_count=len(self._dims),
             size_count=len(sizes),
             size_table="\n".join(size_table("pd_interface_sizes", sizes, self._graph.size_names)),
@@ -51,7 +54,7 @@ class FastInterface(Interface):
         """Every array's extents and then the sizes that requirements compare; and a statement for each requirement."""
         sizes = [size for each in self._arrays for size in each.type.shape]
         tests = []
-        for condition, _, _ in self._graph.requirements:
+        for condition, _, _ in self._graph.entry_requirements:
             comparisons = []
             for left, relation, right in condition.alternatives:
                 comparisons.append(f"sizes[{len(sizes)}] {relation} sizes[{len(sizes) + 1}]")

@@ -8,13 +8,14 @@ from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
+from decomp.codegen.c.programs import has_read_size
 from decomp.codegen.c.text import ELEMENTS, comment
 from decomp.exporters.c.literals import string
 from decomp.exporters.c.names import argument_names, in_ascii, library_name
 from decomp.runtime.calling import as_input
 from primitives import Graph, TensorType, Value
 from primitives.ir.types import Array
-from shape_infer import FormatError, ShapeError
+from shape_infer import FormatError, ShapeError, UnsupportedOpError
 
 _SHORT_LIST = 72
 #: `#include` has no escapes.
@@ -50,7 +51,9 @@ class Interface(ABC):
     def __init__(self, graph: Graph, header_name: str) -> None:
         if _NOT_INCLUDABLE.search(header_name):
             raise FormatError(f"C cannot include a file called {header_name!r}. Leave out quotes, backslashes and ??.")
+        _expect_known_output_shapes(graph)
         self._graph, self._header_name = graph, header_name
+        self._has_control = bool(graph.depth or graph.read_sizes)
         self._name = library_name(header_name.removesuffix(".h"))
         self._dims = argument_names("dim", graph.size_names)
         self._inputs = _arguments("in", graph.inputs, graph.stored)
@@ -87,8 +90,12 @@ class Interface(ABC):
 
     def _requirements(self) -> list[str]:
         """As lines of the header's first comment."""
-        notes = (note(f"{condition}. {reason}".strip()) for condition, reason, _ in self._graph.requirements)
+        notes = (note(f"{condition}. {reason}".strip()) for condition, reason, _ in self._graph.entry_requirements)
         return [f" *   {line[3:-3]}" for line in notes]
+
+    def _spoiling_failures(self, bad_index: str) -> str:
+        """Those that can happen once a run has begun."""
+        return f"{bad_index}, or a size that fails once the run has begun,\n *" if self._has_control else bad_index
 
     def _digest(self) -> str:
         """Two files cannot be replaced at once, so a kill may leave one old. The compiler then notices."""
@@ -108,6 +115,15 @@ class Interface(ABC):
 
     def _positions(self, arguments: Sequence[Argument], last: str) -> list[str]:
         return [f"{self._name.upper()}_{name}" for name in (*(each.identifier for each in arguments), last)]
+
+
+def _expect_known_output_shapes(graph: Graph) -> None:
+    for name, value in graph.outputs.items():
+        if has_read_size(value, graph):
+            raise UnsupportedOpError(
+                f"The caller of standalone C allocates each output, but {name} is {value.type}, with a size from data. "
+                "Pad it to a size that the inputs give, and return the count too."
+            )
 
 
 def _arguments(prefix: str, values: Mapping[str, Value], stored: Mapping[str, Array]) -> list[Argument]:

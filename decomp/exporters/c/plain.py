@@ -32,6 +32,7 @@ class PlainInterface(Interface):
         requirements = self._requirements()
         return self._fill(
             "plain.h.in",
+            spoiling_failures=self._spoiling_failures("After a bad index"),
             requirements="\n".join([", and the graph requires:", *requirements, ""]) if requirements else ".",
             fixed_workspace="".join(self._other_promises()),
             dim_parameters=" ".join(f"int64_t {dim}," for dim in self._dims),

@@ -3,82 +3,33 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from operator import attrgetter, call
-from typing import Any, NamedTuple
+from typing import Any, NoReturn
 
 import numpy as np
 
+from decomp.codegen.c.programs import has_read_size
 from decomp.language.steps import NEW
 from decomp.runtime.interpreter import index_error
-from decomp.runtime.machine import expect_memory
 from decomp.runtime.native.libraries import Libraries
-from decomp.runtime.native.outputs import Block, OutputMemory
+from decomp.runtime.native.outputs import OutputMemory
+from decomp.runtime.native.sessions import Fault, Plan, Session, SessionFields, tolerated_bytes
+from decomp.runtime.stepping import define_size, expect_requirements
 from primitives import Graph
+from primitives.ir.op import Trait
 from primitives.ir.types import Array
 from shape_infer import DecompError, Size, evaluate
 
-_DONE, _OTHER_INPUTS, _BAD_INDEX, _INTERRUPTED = range(4)
+_DONE, _OTHER_INPUTS, _FAULTED, _INTERRUPTED = range(4)
 _REMEMBERED_PLANS = 256
 #: No session is idle, or there is no memory. The slow way makes a session, or says what is wrong.
 _NO_QUICK_WAY = (IndexError, MemoryError, ValueError, DecompError)
-#: An arena that is too large is kept for later calls, unless it wastes both this much and three quarters of itself.
-_TOLERATED_WASTE_BYTES = 256 * 2**20
+#: What a graph that reads sizes starts with, beyond what it is known to need.
+_HEADROOM_BYTES = 8 * 2**20
 
 Shapes = tuple[tuple[int, ...], ...]
 _shape_of = attrgetter("shape")
-
-
-class _SessionFields(ctypes.Structure):
-    """As `pd_session`."""
-
-    _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("program", "plan", "arena", "externals", "numbers", "expected")),
-        ("array_type", ctypes.c_void_p),
-        *((name, ctypes.c_int64) for name in ("tuple_header_bytes", "threads", "input_count")),
-        *((name, ctypes.c_int64) for name in ("faulted", "site", "index", "limit")),
-        ("error", ctypes.c_void_p * 3),
-    )
-
-
-class _Plan(NamedTuple):
-    """What follows from the inputs' shapes."""
-
-    words: ctypes.Array[ctypes.c_int64]
-    expected: ctypes.Array[ctypes.c_ssize_t]
-    arena_bytes: int
-    output_bytes: int
-    allocators: Sequence[Callable[[], Array]]
-
-
-class _Session:
-    """The memory that one call at a time works in. It is kept from call to call, with the last plan."""
-
-    def __init__(self, fields: _SessionFields, external_count: int) -> None:
-        self.fields, self.address = fields, ctypes.byref(fields)
-        self.plan: _Plan | None = None
-        self.allocators: Sequence[Callable[[], Array]] = ()
-        self._externals = (ctypes.c_void_p * external_count)()
-        self._arena: Block | None = None
-        fields.externals = ctypes.addressof(self._externals)
-
-    def raise_interruption(self) -> None:
-        """Raise what a signal handler did while C was running: ctypes raises the error that such a call leaves set."""
-        ctypes.pythonapi.PyErr_Restore(*map(ctypes.c_void_p, self.fields.error))
-
-    def adopt(self, plan: _Plan) -> None:
-        """A session in which this fails is of no more use."""
-        needed = plan.arena_bytes
-        tolerated = max(4 * needed, needed + _TOLERATED_WASTE_BYTES)
-        if self._arena is None or not needed <= self._arena.size <= tolerated:
-            self._arena = None
-            expect_memory(plan.output_bytes + needed)
-            self._arena = Block.of(needed)
-            self.fields.arena = self._arena.address
-        else:
-            expect_memory(plan.output_bytes)
-        self.fields.plan, self.fields.expected = ctypes.addressof(plan.words), ctypes.addressof(plan.expected)
-        self.plan, self.allocators = plan, plan.allocators
 
 
 class Executable:
@@ -104,10 +55,19 @@ class Executable:
         self._dtypes = [graph.inputs[name].dtype.numpy for name in self._positions]
         self._dtypes += [array.dtype for array in self._constants]
         updates = {name + NEW for name in in_place}
-        self._returned = [value for name, value in graph.outputs.items() if name not in updates]
+        prepared = libraries.code.prepared
+        returned = [value for name, value in prepared.outputs.items() if name not in updates]
+        #: The outputs that are allocated before a run; and by position, those that it leaves in the arena.
+        self._returned = [value for value in returned if not has_read_size(value, prepared)]
         self._outputs = [OutputMemory(value.dtype.numpy) for value in self._returned]
-        self._plans: dict[Shapes, _Plan] = {}
-        self._idle: list[_Session] = []
+        self._handed_over = {
+            at: (value.shape, OutputMemory(value.dtype.numpy))
+            for at, value in enumerate(returned)
+            if has_read_size(value, prepared)
+        }
+        self._has_control = libraries.code.has_control
+        self._plans: dict[Shapes, Plan] = {}
+        self._idle: list[Session] = []
 
     def run_again(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Array, ...] | None:
         """The quick way, for a right call with dense arrays of shapes that were seen before. None for any other."""
@@ -130,8 +90,8 @@ class Executable:
             except _NO_QUICK_WAY:
                 return None
             status = self._run_if_alike(session.address, inputs, outputs)
-        if status == _INTERRUPTED:
-            session.raise_interruption()
+        if status == _INTERRUPTED or (self._has_control and status != _OTHER_INPUTS):
+            return self._conclude(session, status, inputs, outputs)
         self._idle.append(session)
         return None if status else outputs
 
@@ -150,13 +110,57 @@ class Executable:
         except (MemoryError, ValueError) as error:
             raise DecompError(f"There is not enough memory for this run: {error}") from None
         status = self._libraries.runtime.pd_run_arrays(session.address, inputs, outputs)
+        return self._conclude(session, status, inputs, outputs)
+
+    def _conclude(
+        self, session: Session, status: int, inputs: tuple[Any, ...], outputs: tuple[Array, ...]
+    ) -> tuple[Array, ...]:
+        """A run that outgrew its arena has changed no input, so it can start again in a larger one."""
+        while status == _FAULTED and session.fields.fault == Fault.MEMORY:
+            try:
+                session.grow(session.fields.limit)
+            except (MemoryError, ValueError, OverflowError, DecompError):
+                self._raise_fault(session)
+            status = self._libraries.runtime.pd_run_arrays(session.address, inputs, outputs)
         if status == _INTERRUPTED:
             session.raise_interruption()
-        if status == _BAD_INDEX:
-            code, fault = self._libraries.code, session.fields
-            raise index_error(code.prepared, list(code.sites)[fault.site], fault.index, fault.limit)
+        if status == _FAULTED:
+            self._raise_fault(session)
+        if self._has_control:
+            try:
+                outputs = self._with_handed_over(session, outputs) if self._handed_over else outputs
+                session.trim()
+            except (MemoryError, ValueError) as error:
+                raise DecompError(f"There is not enough memory for the outputs: {error}") from None
         self._idle.append(session)
         return outputs
+
+    def _with_handed_over(self, session: Session, allocated: Sequence[Array]) -> tuple[Array, ...]:
+        outputs, sizes = list(allocated), dict(zip(self._libraries.code.size_names, session.named))
+        addresses = session.externals[-len(self._handed_over) :]
+        for address, (at, (shape, memory)) in zip(addresses, self._handed_over.items()):
+            output = memory.allocator(tuple(evaluate(size, sizes) for size in shape))()
+            output.reshape(-1).view(np.uint8)[:] = session.view(address, output.nbytes)
+            outputs.insert(at, output)
+        return tuple(outputs)
+
+    def _raise_fault(self, session: Session) -> NoReturn:
+        """C says only where a size is wrong. The NumPy executor's own checks then say how."""
+        code, fault = self._libraries.code, session.fields
+        if fault.fault == Fault.INDEX:
+            raise index_error(code.prepared, list(code.sites)[fault.site], fault.index, fault.limit)
+        phase, sizes = code.phases[fault.site], dict(zip(code.size_names, session.named))
+        is_out_of_memory = fault.fault == Fault.MEMORY
+        cause = f"{fault.limit / 2**30:.1f} GiB is needed" if is_out_of_memory else "a tensor would be too large"
+        if phase.node and phase.node.op.has(Trait.DEFINING):
+            size = sizes[phase.node.attrs["name"]]
+            define_size(phase.graph, phase.node, size, sizes)
+            cause = f"the size that was read is {size}, and {cause}"
+        else:
+            expect_requirements(phase.requirements, sizes)
+        error = DecompError(f"There is not enough memory for this run: {cause}.")
+        error.where = phase.node.describe() if phase.node else ""
+        raise error from None
 
     def _arranged(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...] | None:
         """An input that is not given stays None, which C refuses."""
@@ -170,33 +174,41 @@ class Executable:
             inputs[position] = array
         return tuple(inputs)
 
-    def _new_session(self) -> _Session:
-        fields = _SessionFields(program=self._libraries.tables, numbers=self._numbers.ctypes.data)
+    def _new_session(self) -> Session:
+        fields = SessionFields(program=self._libraries.tables, numbers=self._numbers.ctypes.data)
         fields.array_type, fields.tuple_header_bytes = id(np.ndarray), tuple.__basicsize__
         fields.threads, fields.input_count = self._threads, len(self._numbers)
-        return _Session(fields, len(self._numbers) + len(self._outputs))
+        external_count = len(self._numbers) + len(self._outputs) + len(self._handed_over)
+        return Session(fields, external_count, len(self._libraries.code.size_names))
 
-    def _remembered_plan(self, inputs: tuple[Any, ...]) -> _Plan | None:
+    def _remembered_plan(self, inputs: tuple[Any, ...]) -> Plan | None:
         try:
             return self._plans.get(tuple(map(_shape_of, inputs)))
         except (AttributeError, TypeError):
             return None
 
-    def _new_plan(self, shapes: Shapes) -> _Plan:
+    def _new_plan(self, shapes: Shapes) -> Plan:
         graph, runtime, tables = self._graph, self._libraries.runtime, self._libraries.tables
         sizes = graph.binder.bind(dict(zip(self._positions, shapes)))
-        named = (ctypes.c_int64 * len(sizes))(*map(sizes.__getitem__, graph.size_names))
+        values = [sizes[name] for name in graph.size_names]
+        named = (ctypes.c_int64 * len(self._libraries.code.size_names))(*values)
         words = (ctypes.c_int64 * runtime.pd_plan_length(tables))()
         arena_bytes = runtime.pd_plan(tables, named, self._threads, words)
         if arena_bytes < 0:
             raise DecompError(f"There is not enough memory for this run: at {sizes}, a size overflows 64 bits.")
+        if self._has_control:
+            certain_bytes = runtime.pd_plan_outermost(tables, named, self._threads, words)
+            if arena_bytes > tolerated_bytes(certain_bytes):  # perhaps for a branch that is never taken
+                arena_bytes = certain_bytes
+            arena_bytes += _HEADROOM_BYTES if self._libraries.code.read_sizes else 0
         memo: dict[Size, Size] = {}
         results = [tuple(evaluate(size, sizes, memo) for size in out.shape) for out in self._returned]
         expected = []
         for dtype, shape in zip(self._dtypes, shapes):
             expected += [id(dtype.type), len(shape), *shape]
-        plan = _Plan(
+        plan = Plan(
             words,
+            values,
             (ctypes.c_ssize_t * len(expected))(*expected),
             arena_bytes,
             output_bytes=sum(map(OutputMemory.bytes_for, self._outputs, results)),

@@ -12,6 +12,7 @@ import numpy as np
 from decomp.codegen.c.graph_code import GraphCode
 from decomp.runtime.native.toolchain import CompilerError, Toolchain, Workers
 from primitives import DType, Graph
+from primitives.ir.mapping import all_nodes
 from primitives.ir.op import Trait
 
 _HEADERS = '#include "maths.h"\n#include "program.h"\n\n'
@@ -73,7 +74,7 @@ def translation_units(code: GraphCode) -> list[str]:
 
 
 def _likely_contractions(graph: Graph) -> set[str]:
-    dtypes = {node.output.dtype.compute for node in graph.nodes if node.op.has(Trait.CONTRACTION)}
+    dtypes = {node.output.dtype.compute for node in all_nodes(graph) if node.op.has(Trait.CONTRACTION)}
     return {f"PD_CONTRACT_{dtype.name}" for dtype in dtypes & {DType.F32, DType.F64}}
 
 
@@ -89,8 +90,9 @@ def _load_shared(toolchain: Toolchain, source: str) -> ctypes.CDLL:
 def _declare_functions(runtime: ctypes.CDLL) -> None:
     address = ctypes.c_void_p
     runtime.pd_plan_length.argtypes = [address]
-    runtime.pd_plan.argtypes = [address, address, ctypes.c_int, address]
-    runtime.pd_plan_length.restype = runtime.pd_plan.restype = ctypes.c_int64
+    runtime.pd_plan_length.restype = ctypes.c_int64
+    for function in (runtime.pd_plan, runtime.pd_plan_outermost):
+        function.argtypes, function.restype = [address, address, ctypes.c_int, address], ctypes.c_int64
     for function in (runtime.pd_run_arrays, runtime.pd_run_arrays_if_alike):
         function.argtypes = [address, ctypes.py_object, ctypes.py_object]
     names = "PyGILState_Ensure", "PyGILState_Release", "PyErr_CheckSignals", "PyErr_Fetch"

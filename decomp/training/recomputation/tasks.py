@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import primitives as p
 from decomp.codegen.c.graph_code import GraphCode
+from decomp.codegen.c.programs import Program
 from decomp.codegen.loops.expressions import Buffer
 from decomp.codegen.loops.grouping import Kernel
 from decomp.language.steps import as_trainer_runs_it
@@ -59,7 +60,7 @@ def steps_of(graph: Graph, sizes: Mapping[str, int], threads: int) -> tuple[list
     # Lowering keeps origins, so these lead from each stage back to its node.
     numbered = rebuild(graph, lambda node, values: copy_node(node, values, node.origin._replace(group=positions[node])))
     code = GraphCode(*as_trainer_runs_it(numbered))
-    footprints = _footprints(graph, code, temporary_bytes(code, sizes, threads))
+    footprints = _footprints(graph, code.program, temporary_bytes(code.program, sizes, threads))
     tasks: dict[Value, Task] = {}
     memo: dict[Size, Size] = {}
 
@@ -82,7 +83,7 @@ def steps_of(graph: Graph, sizes: Mapping[str, int], threads: int) -> tuple[list
     return [*(Step(tuple(steps[time])) for time in sorted(steps)), Step((last,))], scratch_bytes(code, threads)
 
 
-def _footprints(graph: Graph, code: GraphCode, taken: Mapping[Buffer, int]) -> dict[int, _Footprint]:
+def _footprints(graph: Graph, code: Program, taken: Mapping[Buffer, int]) -> dict[int, _Footprint]:
     """Of each node whose result outlasts its step, by position.
 
     A node's earlier buffers, such as an image's padded copy or a long sum's pieces, are transient.
@@ -104,7 +105,7 @@ def _footprints(graph: Graph, code: GraphCode, taken: Mapping[Buffer, int]) -> d
     return footprints
 
 
-def _writes(code: GraphCode) -> Iterator[tuple[int, Node, Buffer]]:
+def _writes(code: Program) -> Iterator[tuple[int, Node, Buffer]]:
     for time, step in enumerate(code.steps[: code.first_update]):
         if isinstance(step, Kernel):
             yield from ((time, stage.node, stage.target.buffer) for stage in step.stages if stage.node is not None)

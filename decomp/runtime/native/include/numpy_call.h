@@ -36,18 +36,19 @@ enum {
 /* All that one thread needs for runs at one set of sizes. */
 typedef struct {
     const pd_program *program;
-    const i64 *plan;
+    i64 *plan;
     char *arena;
-    void **externals;
+    void **externals; /* followed by room for the runner's `results` */
+    i64 *named;
     const i32 *numbers; /* of the buffer that each input is */
     const intptr_t *expected; /* for each input: its dtype's scalar type, rank and shape */
     const void *array_type;
-    i64 tuple_header_bytes, threads, input_count;
+    i64 tuple_header_bytes, threads, input_count, arena_bytes, used_bytes;
     pd_fault fault;
     void *error[3]; /* after PD_INTERRUPTED, what a signal handler raised */
 } pd_session;
 
-enum { PD_DONE, PD_OTHER_INPUTS, PD_BAD_INDEX, PD_INTERRUPTED };
+enum { PD_DONE, PD_OTHER_INPUTS, PD_FAULTED, PD_INTERRUPTED };
 
 static const pd_array *const *pd_items(const pd_session *session, const pd_object *tuple) {
     return (const pd_array *const *)((const char *)tuple + session->tuple_header_bytes);
@@ -59,12 +60,16 @@ PD_API int pd_run_arrays(pd_session *session, const pd_object *inputs, const pd_
     for (i64 at = 0; at < count; at++) session->externals[session->numbers[at]] = pd_items(session, inputs)[at]->data;
     for (i64 at = count; at < session->program->external_count; at++)
         session->externals[at] = pd_items(session, outputs)[at - count]->data;
-    session->fault.happened = 0;
     pd_signal_watch signals = {{pd_handler_has_raised}, 0, 0, session->error};
-    pd_run(session->program, session->plan, (int)session->threads, session->arena, session->externals, &session->fault,
-           &signals.watch);
+    pd_runner runner = {.team = {.threads = (int)session->threads, .scratch = session->arena, .watch = &signals.watch},
+                        .arena_bytes = session->arena_bytes,
+                        .named = session->named,
+                        .results = session->externals + session->program->external_count};
+    pd_run(&runner, session->program, session->plan, session->externals);
+    session->fault = runner.fault;
+    session->used_bytes = runner.used_bytes;
     if (signals.has_raised) return PD_INTERRUPTED;
-    return session->fault.happened ? PD_BAD_INDEX : PD_DONE;
+    return runner.fault.kind ? PD_FAULTED : PD_DONE;
 }
 
 /* For the right number of any objects: runs only if they are just like the arrays that the session was made for. */

@@ -10,9 +10,12 @@
 #define PD_KERNEL __attribute__((visibility("hidden")))
 #endif
 
-/* The first index that was out of range. */
+typedef enum { PD_NO_FAULT, PD_INDEX_FAULT, PD_SIZE_FAULT, PD_REQUIREMENT_FAULT, PD_MEMORY_FAULT } pd_fault_kind;
+
+/* Why a run stopped. An index fault has the site of a gather or a scatter, and the others that of a phase.
+ * For a memory fault, `limit` is the arena that would have let the run go on. */
 typedef struct {
-    i64 happened, site, index, limit;
+    i64 kind, site, index, limit;
 } pd_fault;
 
 typedef struct {
@@ -31,8 +34,12 @@ typedef struct {
 /* What a step's sizes are:
  *   kernel       the items to share among threads, the elements that they add up to, then the kernel's own
  *   contraction  the offsets into a, b and c, then each `pd_loop`'s five fields
- *   sort         the elements before, along and after the axis */
-typedef enum { PD_RUN_KERNEL, PD_CONTRACT_F32, PD_CONTRACT_F64, PD_SORT_I64, PD_SORT_F64 } pd_step_kind;
+ *   sort         the elements before, along and after the axis
+ * control.h describes the other kinds. */
+typedef enum {
+    PD_RUN_KERNEL, PD_CONTRACT_F32, PD_CONTRACT_F64, PD_SORT_I64, PD_SORT_F64,
+    PD_SCAN, PD_COND, PD_NEXT_PHASE, PD_HAND_OVER
+} pd_step_kind;
 
 /* Its operands are the numbers of its buffers, and then those of its sizes. */
 typedef struct {
@@ -41,7 +48,8 @@ typedef struct {
     i32 first_operand, buffer_count, size_count;
 } pd_step;
 
-/* A buffer that lives from one step to another. They are listed in order of birth. */
+/* A buffer that lives from one step to another. They are listed in order of birth.
+ * One with no `element_bytes` marks where a nested program's temporaries begin, above all that are alive. */
 typedef struct {
     i32 elements; /* the number of a size */
     i32 element_bytes, is_per_thread, born, dies;
@@ -68,8 +76,24 @@ typedef struct {
     i32 step_count, count;
 } pd_size_table;
 
+/* The part of a program from its start, or from a size that it reads, to the next such size. */
 typedef struct {
-    const pd_size_table *sizes;
+    const pd_size_table *sizes; /* those that it is the first to use, from the number `first_size` on */
+    i32 first_size;
+    i32 requirement_count; /* its first sizes are 1 where a requirement holds, and 0 elsewhere */
+    i32 temporary_end;     /* the temporaries below this number have a place once it has begun */
+    i32 name;              /* the number of the named size that is read for it, if one is */
+    i32 site;
+} pd_phase;
+
+/* A loop's body, or a branch. */
+typedef struct {
+    const struct pd_program *program;
+    i32 start; /* the number of the temporary that marks where its own begin */
+} pd_nested;
+
+typedef struct pd_program {
+    const pd_size_table *sizes; /* NULL if it has `phases` */
     i32 external_count; /* the caller's buffers, which are numbered before the temporaries */
     const pd_temporary *temporaries;
     i32 temporary_count;
@@ -78,6 +102,11 @@ typedef struct {
     i32 first_update; /* the steps from this one on write inputs, so once begun they all run */
     const i32 *operands;
     size_t scratch_bytes;
+    /* The rest is 0 unless the graph has loops, branches or sizes from data. */
+    const pd_phase *phases;
+    i32 phase_count, size_count;
+    const pd_nested *nested;
+    i32 nested_count;
 } pd_program;
 
 PD_INLINE void *pd_own_row(const pd_call *call, int buffer, int thread) {
@@ -86,9 +115,10 @@ PD_INLINE void *pd_own_row(const pd_call *call, int buffer, int thread) {
 
 PD_OUTLINE PD_COLD void pd_report(pd_fault *fault, i64 site, i64 index, i64 limit) {
 #ifdef PD_SERIAL
-    if (fault->happened++) return;
+    if (fault->kind) return;
+    fault->kind = PD_INDEX_FAULT;
 #else
-    if (__atomic_exchange_n(&fault->happened, 1, __ATOMIC_RELAXED)) return;
+    if (__atomic_exchange_n(&fault->kind, PD_INDEX_FAULT, __ATOMIC_RELAXED)) return;
 #endif
     fault->site = site;
     fault->index = index;

@@ -22,11 +22,20 @@ typedef struct {
     void **error;      /* receives what a handler raised: its type, value and traceback */
 } pd_signal_watch;
 
+/* It is asked after every step of every trip of a loop, so speed matters more than precision. */
+static int64_t pd_rough_nanoseconds(void) {
+#ifdef CLOCK_MONOTONIC_COARSE
+    struct timespec now;
+    if (clock_gettime(CLOCK_MONOTONIC_COARSE, &now) == 0) return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+#endif
+    return pd_nanoseconds();
+}
+
 static int pd_handler_has_raised(pd_watch *watch, int thread) {
     pd_signal_watch *const signals = (pd_signal_watch *)watch;
     if (atomic_load(&signals->has_raised)) return 1;
     if (thread != 0 || !pthread_equal(pthread_self(), pd_python.main_thread)) return 0;
-    const int64_t now = pd_nanoseconds();
+    const int64_t now = pd_rough_nanoseconds();
     if (signals->last_look == 0) signals->last_look = now;
     if (now - signals->last_look < PD_SIGNAL_NANOSECONDS) return 0;
     const int state = pd_python.lock();
@@ -35,7 +44,7 @@ static int pd_handler_has_raised(pd_watch *watch, int thread) {
         atomic_store(&signals->has_raised, 1);
     }
     pd_python.unlock(state);
-    signals->last_look = pd_nanoseconds();
+    signals->last_look = pd_rough_nanoseconds();
     return atomic_load(&signals->has_raised);
 }
 

@@ -1,9 +1,8 @@
-/* Planning a program's memory for given sizes, and running its steps. */
+/* Running a program's steps. */
 #ifndef PD_RUNNER_H
 #define PD_RUNNER_H
 
-#include "program.h"
-#include "sizes.h"
+#include "planner.h"
 #include "sorting.h"
 
 #if defined(__SANITIZE_ADDRESS__)
@@ -15,10 +14,12 @@
 #endif
 
 enum {
-    PD_ALIGNMENT = 64,
     PD_LEAST_SHARED_WORK = 16384, /* the elements that are worth handing to another thread */
     PD_WATCHED_WORK = 1 << 22,    /* the elements between two looks for an interrupt */
 };
+
+/* A size from data that asks one kernel for more elements than this is refused, even if they need no memory. */
+#define PD_MOST_WORK (INT64_C(1) << 38)
 
 /* A standalone program has a bit here for each kind of step that it uses, so that the others' code is dropped. */
 #ifndef PD_LIBRARY_STEPS
@@ -26,63 +27,17 @@ enum {
 #endif
 #define PD_IS(step, wanted) ((PD_LIBRARY_STEPS & 1 << wanted) && (step)->kind == wanted)
 
-/* Where a temporary is in the arena, whose start is the team's scratch. */
+/* What all programs of one run share. */
 typedef struct {
-    i64 offset, bytes, bytes_per_thread;
-    i64 next; /* while planning, the live temporary above this one; or -1 */
-} pd_place;
-
-/* A plan is this many i64: the sizes, and then a place for each temporary. */
-PD_API PD_UNUSED i64 pd_plan_length(const pd_program *program) {
-    return program->sizes->count + program->temporary_count * (i64)(sizeof(pd_place) / sizeof(i64));
-}
-
-/* Puts a temporary in the tightest gap between the live ones, or above them all. The dead leave the list. */
-static void pd_find_place(const pd_temporary *temporaries, pd_place *places, i64 *lowest, i64 number, i64 floor) {
-    i64 *link = lowest, *best_link = NULL, best_gap = INT64_MAX;
-    pd_place *const place = &places[number];
-    while (*link >= 0) {
-        pd_place *const above = &places[*link];
-        if (temporaries[*link].dies < temporaries[number].born) {
-            *link = above->next;
-            continue;
-        }
-        const i64 gap = above->offset - floor;
-        if (gap >= place->bytes && gap < best_gap) {
-            best_link = link;
-            best_gap = gap;
-            place->offset = floor;
-        }
-        floor = above->offset + above->bytes;
-        link = &above->next;
-    }
-    if (!best_link) {
-        best_link = link;
-        place->offset = floor;
-    }
-    place->next = *best_link;
-    *best_link = number;
-}
-
-/* Fills `plan`, and returns the bytes of arena that a run needs; -1 if a size overflows. */
-PD_API i64 pd_plan(const pd_program *program, const i64 *named, int threads, i64 *plan) {
-    if (!pd_compute_sizes(program->sizes, named, plan)) return -1;
-    pd_place *const places = (pd_place *)(plan + program->sizes->count);
-    const i64 scratch = (i64)program->scratch_bytes * threads;
-    i64 arena = scratch, lowest = -1;
-    int overflow = 0;
-    for (i64 number = 0; number < program->temporary_count; number++) {
-        const pd_temporary *const temporary = &program->temporaries[number];
-        pd_place *const place = &places[number];
-        const i64 exact = pd_size_mul(plan[temporary->elements], temporary->element_bytes, &overflow);
-        place->bytes_per_thread = pd_size_add(exact, PD_ALIGNMENT - 1, &overflow) / PD_ALIGNMENT * PD_ALIGNMENT;
-        place->bytes = pd_size_mul(place->bytes_per_thread, temporary->is_per_thread ? threads : 1, &overflow);
-        pd_find_place(program->temporaries, places, &lowest, number, scratch);
-        arena = i64_max(arena, pd_size_add(place->offset, place->bytes, &overflow));
-        if (overflow) return -1;
-    }
-    return arena;
-}
+    pd_team team; /* its scratch is the start of the arena, which is aligned to PD_ALIGNMENT */
+    i64 arena_bytes;
+    i64 *named;     /* the graph's named sizes, and then those that are read */
+    void **results; /* receives where each output lies whose size is read */
+    /* The rest starts as zeros. */
+    pd_fault fault;
+    i64 used_bytes;
+    int has_read_size;
+} pd_runner;
 
 /* A long task, run a slice at a time so that it can be stopped. */
 typedef struct {
@@ -145,45 +100,77 @@ static void pd_run_step(const pd_team *team, const pd_step *step, pd_call *call)
 void __asan_poison_memory_region(const volatile void *start, size_t bytes);
 void __asan_unpoison_memory_region(const volatile void *start, size_t bytes);
 
-static void pd_allow_only(const pd_program *program, const i64 *plan, char *arena, const pd_step *step) {
-    const pd_place *const places = (const pd_place *)(plan + program->sizes->count);
-    for (const pd_place *place = places; place < places + program->temporary_count; place++)
+static void pd_allow_only(const pd_frame *frame, char *arena, const pd_step *step) {
+    const pd_program *const program = frame->program;
+    const pd_place *const places = frame->places;
+    for (const pd_place *place = places; place < places + frame->placed; place++)
         (step ? __asan_poison_memory_region : __asan_unpoison_memory_region)(arena + place->offset, (size_t)place->bytes);
     for (int at = 0; step && at < step->buffer_count; at++) {
         const i32 number = program->operands[step->first_operand + at] - program->external_count;
         if (number < 0) continue;
-        const i64 exact = plan[program->temporaries[number].elements] * program->temporaries[number].element_bytes;
+        const pd_temporary temporary = program->temporaries[number];
+        const i64 exact = frame->sizes[temporary.elements] * temporary.element_bytes;
         for (i64 start = 0; start < places[number].bytes; start += places[number].bytes_per_thread)
             __asan_unpoison_memory_region(arena + places[number].offset + start, (size_t)exact);
     }
 }
 #else
-#define pd_allow_only(program, plan, arena, step) ((void)0)
+#define pd_allow_only(frame, arena, step) ((void)0)
 #endif
 
-/* `arena` is aligned to PD_ALIGNMENT. Stops after a step that sets `fault`, which starts as zeros,
- * or once `watch` says so. */
-PD_API void pd_run(const pd_program *program, const i64 *plan, int threads, char *arena, void *const *externals,
-                   pd_fault *fault, pd_watch *watch) {
-    pd_team team = {threads, arena, program->scratch_bytes, watch};
-    const pd_place *const places = (const pd_place *)(plan + program->sizes->count);
-    for (const pd_step *step = program->steps; step < program->steps + program->step_count; step++) {
-        if (step == program->steps + program->first_update) team.watch = NULL;
+static int pd_goes_on(const pd_runner *runner) { return !runner->fault.kind && !pd_is_stopped(&runner->team, 0); }
+
+/* Returns 0, as whatever stops a run does. */
+static int pd_fail(pd_runner *runner, const pd_frame *frame, pd_fault_kind kind) {
+    runner->fault = (pd_fault){kind, pd_phase_of(frame).site, 0, frame->end};
+    return 0;
+}
+
+static int pd_run_steps(pd_runner *runner, pd_frame *frame, void *const *externals);
+
+#include "control.h"
+
+static int pd_run_steps(pd_runner *runner, pd_frame *frame, void *const *externals) {
+    const pd_program *const program = frame->program;
+    char *const arena = runner->team.scratch;
+    int goes_on = 1;
+    for (const pd_step *step = program->steps; goes_on && step < program->steps + program->step_count; step++) {
+        if (step == program->steps + program->first_update) runner->team.watch = NULL;
         const i32 *const operands = program->operands + step->first_operand;
         pd_buffer buffers[step->buffer_count + 1];
         i64 sizes[step->size_count + 1];
         for (int at = 0; at < step->buffer_count; at++) {
             const i32 temporary = operands[at] - program->external_count;
             buffers[at] = temporary < 0 ? (pd_buffer){externals[operands[at]], 0}
-                                        : (pd_buffer){arena + places[temporary].offset, places[temporary].bytes_per_thread};
+                                        : (pd_buffer){arena + frame->places[temporary].offset,
+                                                      frame->places[temporary].bytes_per_thread};
         }
-        for (int at = 0; at < step->size_count; at++) sizes[at] = plan[operands[step->buffer_count + at]];
-        pd_call call = {buffers, sizes, fault, &team};
-        pd_allow_only(program, plan, arena, step);
-        pd_run_step(&team, step, &call);
-        if (fault->happened || pd_is_stopped(&team, 0)) break;
+        for (int at = 0; at < step->size_count; at++) sizes[at] = frame->sizes[operands[step->buffer_count + at]];
+        pd_call call = {buffers, sizes, &runner->fault, &runner->team};
+        pd_allow_only(frame, arena, step);
+        if (step->kind >= PD_SCAN)
+            pd_run_control(runner, frame, step, &call);
+        else if (runner->has_read_size && step->kind == PD_RUN_KERNEL && sizes[1] > PD_MOST_WORK)
+            pd_fail(runner, frame, PD_SIZE_FAULT);
+        else
+            pd_run_step(&runner->team, step, &call);
+        goes_on = pd_goes_on(runner);
     }
-    pd_allow_only(program, plan, arena, NULL);
+    pd_allow_only(frame, arena, NULL);
+    return goes_on;
+}
+
+/* Stops after a step that sets the runner's fault, or once its team's watch says so. Runs may share one `plan`. */
+PD_API void pd_run(pd_runner *runner, const pd_program *program, i64 *plan, void *const *externals) {
+    runner->team.scratch_bytes = program->scratch_bytes;
+    const i64 start = (i64)program->scratch_bytes * runner->team.threads;
+    if (program->phase_count > 1) {
+        pd_plan_and_run(runner, program, start, externals);
+    } else {
+        pd_frame frame = pd_new_frame(program, plan, start);
+        frame.placed = program->temporary_count;
+        pd_run_steps(runner, &frame, externals);
+    }
 }
 
 #endif
