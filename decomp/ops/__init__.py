@@ -85,6 +85,7 @@ from decomp.ops.exponentials import (
 )
 from decomp.ops.extrema import amax, amax_grad, amin, amin_grad
 from decomp.ops.floats import copysign, frexp, ldexp, nextafter
+from decomp.ops.fourier import fft, fft_grad, irfft, irfft_grad, rfft, rfft_grad
 from decomp.ops.gamma import lgamma, lgamma_grad, polygamma, polygamma_grad
 from decomp.ops.indexing import (
     index,
@@ -177,6 +178,7 @@ from decomp.ops.smooth_activations import (
 )
 from decomp.ops.softmaxes import log_softmax, log_softmax_grad, logsumexp, logsumexp_grad, softmax, softmax_grad
 from decomp.ops.sorting import kthvalue, median, mode, searchsorted, sort, topk
+from decomp.ops.spectrograms import istft, istft_grad, stft, stft_grad
 from decomp.ops.statistics import std, std_grad, var, var_grad, vector_norm, vector_norm_grad
 from decomp.ops.structure import (
     diagonal,
