@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import decomp
 from decomp import ops
-from decomp.verification.inputs.solver import solve
+from decomp.support.size_search import solve
 from shape_infer import eq, ge, le, symbol
 
 

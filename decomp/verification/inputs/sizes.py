@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import primitives as p
-from decomp.verification.inputs.solver import solve
+from decomp.support.size_search import solve
 from primitives import Graph, Node
 from primitives.ir.op import Trait
 from shape_infer import Condition, Shape, Size, eq, evaluate, ge
