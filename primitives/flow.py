@@ -79,7 +79,7 @@ def branch(
     The branches may give different sizes. The result's is then a formula, or for a condition on data, a read size.
     """
     outer = current_builder()
-    indicator = _indicator_behind(condition)
+    indicator = indicator_behind(condition)
     if indicator is not None:
         low, high = outer.facts.bounds(indicator)
         if low == high:
@@ -142,7 +142,8 @@ def truth_of(condition: Condition) -> Value:
     return dim(indicator_of(condition)).astype(BOOL) if settled is None else constant(settled)
 
 
-def _indicator_behind(condition: Value) -> Size | None:
+def indicator_behind(condition: Value) -> Size | None:
+    """The size that is 1 where a bool scalar is true and else 0, if it is plain that sizes alone decide that."""
     node = condition.node
     source = node.operands[0].node if node is not None and node.op is cast else None
     if source is not None and source.op is dim:

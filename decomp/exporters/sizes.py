@@ -23,7 +23,7 @@ from shape_infer import (
     symbol_name,
     symbols_in,
 )
-from shape_infer.size import floor_divide, floor_scale
+from shape_infer.size import floor_divide, floor_scale, reading_order
 
 T = TypeVar("T")
 #: `divide` always has a positive divisor, and a dividend that is not negative.
@@ -34,6 +34,10 @@ Check: TypeAlias = tuple[Condition, str]
 
 def size_label(size: Size) -> str:
     return symbol_name(size) or str(size)
+
+
+def is_from_data(*sizes: Size) -> bool:
+    return any(reading_order(name) >= 0 for size in sizes for name in symbols_in(size))
 
 
 def within_64_bits(value: int) -> int:
@@ -48,6 +52,7 @@ class SizeArithmetic(ABC, Generic[T]):
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self.facts = Facts(graph.requirements)
+        self.size_names = graph.size_names
         self._algebra = _FormatAlgebra(self, graph)
 
     @abstractmethod
@@ -71,10 +76,10 @@ class SizeArithmetic(ABC, Generic[T]):
         self._algebra.memo = known | {symbol(name): _Written(symbol(name), integer)}
 
     @contextmanager
-    def sizes_within(self, nested: Graph) -> Iterator[None]:
-        """What a nested graph requires, defines and computes of sizes is forgotten after it."""
+    def sizes_within(self, requirements: Iterable[Requirement] = ()) -> Iterator[None]:
+        """For a nested graph. What it requires, defines and computes of sizes is forgotten after it."""
         outer = self.facts, self._algebra
-        self.facts, self._algebra = self.facts.extended(nested.requirements), copy(self._algebra)
+        self.facts, self._algebra = self.facts.extended(requirements), copy(self._algebra)
         self._algebra.memo = dict(self._algebra.memo)
         try:
             yield

@@ -64,12 +64,11 @@ def _refined(module: Any, types: Sequence[Any]) -> str:
 
 
 def _assertions_of(module: Any) -> Any:
-    """Cut `@main` off after its last assertion on sizes."""
+    """Leave in `@main` only its own assertions on sizes, and what they read."""
     main = ir.SymbolTable(module.operation)["main"]
     for op in reversed(list(main.entry_block.operations)):
-        if "error_message" in op.attributes:
-            break
-        op.erase()
+        if "error_message" not in op.attributes and not any(list(result.uses) for result in op.results):
+            op.erase()
     main.function_type = ir.TypeAttr.get(ir.FunctionType.get(main.type.inputs, []))
     main.res_attrs = ir.ArrayAttr.get([])
     with ir.InsertionPoint(main.entry_block):

@@ -51,6 +51,16 @@ def pad_by_concat(x: Value, low: Shape, high: Shape, value: float) -> Value:
     return x
 
 
+@lowering(p.pad)
+def pad_by_gather(x: Value, low: Shape, high: Shape, value: float) -> Value:
+    """On each axis, add one filled place, and gather that wherever x has none."""
+    for axis, (size, before, after) in enumerate(zip(x.shape, low, high)):
+        if (before, after) != (0, 0):
+            places = p.iota(size + before + after) - before
+            x = picked(pad_axis(x, axis, 0, 1, value), p.where((places < 0) | (places >= size), size, places), axis)
+    return x
+
+
 @lowering(p.concat)
 def concat_by_pad(*parts: Value, axis: int) -> Value:
     """Add the parts, each padded to the whole with -0.0, which changes nothing that it is added to."""

@@ -18,7 +18,7 @@ from tests.language.test_control import guarded_root, prefix, recurrence, recurr
 
 #: Those that can raise while they run, which are also those that take a size from data.
 RAISING = ["onnxruntime", "openvino"]
-ROUTES = [*RAISING]
+ROUTES = [*RAISING, "xla"]
 
 
 @pytest.fixture
@@ -232,3 +232,61 @@ def test_a_product_with_a_zero_is_zero_and_has_its_gradient(load):
     product, gradient = run([0] + [10] * 64)
     assert (product, gradient[0], gradient[-30:]) == (0, math.inf, [0] * 30)
     assert run([2**-100, 2**100, 2**100, 2**-100])[1] == [2**100, 2**-100, 2**-100, 2**100]
+
+
+@on("xla", "onnxruntime")
+def test_a_size_from_data_that_no_shape_has_may_start_a_slice_and_count_trips(route, load, fails):
+    def loss(x, at):
+        start = read_size(at)
+        (power,) = loop(lambda so_far: [so_far * 2], start, [p.constant(1.0, "f32")])
+        return ops.sum(narrow(x, 0, start, 2)) * p.stop_gradient(power)
+
+    run = load(decomp.grad(decomp.trace(loss, x="f32[N]", at="i64[]")))
+    assert [run([1, 2, 4, 8], 2), run([1, 2, 4, 8], 0)] == [[48, [0, 0, 4, 4]], [3, [1, 1, 0, 0]]]
+    if route in RAISING:
+        with fails("The graph needs"):
+            run([1, 2, 4, 8], 3)
+    else:
+        assert math.isnan(run([1, 2, 4, 8], 3)[0])
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x, n: prefix(x, n), r"cannot hold f32\[_n0\], since a size comes from data.*mask"),
+        (lambda x, n: cond(n > 0, lambda: ops.sum(prefix(x, n)), lambda: 0.0), "a size comes from data"),
+        (lambda x, n: checked(n, n > 0, "n is too small."), r"(?s)n is too small.*no floating output"),
+    ],
+)
+def test_what_stablehlo_cannot_hold_is_refused_with_the_remedy(function, cause, tmp_path):
+    with pytest.raises(decomp.UnsupportedOpError, match=cause):
+        decomp.export(decomp.trace(function, x="f32[N]", n="i64[]"), tmp_path / "a.mlir")
+    assert not list(tmp_path.iterdir())
+
+
+@on("xla")
+def test_branches_within_branches_have_spare_sizes_of_their_own(load):
+    def paired(c, x, y):
+        def sums():
+            return scan(lambda total, row: (total + cond(row > 0, lambda: y[4], lambda: row), None), 0.0, x + y)[0]
+
+        return cond(c, sums, lambda: ops.sum(x))
+
+    run = load(decomp.trace(paired, c="bool[]", x="f32[N]", y="f32[M]"))
+    assert run(False, [1, 2], [1, 2, 3]) == [3]
+    assert run(True, [-1, -2], [-3, -4]) == [-10]
+    assert run(True, [0] * 5, [1, 1, 1, -1, 7]) == [27]
+    assert math.isnan(run(True, [1, 2], [3, 4])[0])
+
+
+@on("iree")
+def test_iree_runs_a_loop_a_branch_and_a_check_at_fixed_sizes(load):
+    def loss(x):
+        def step(total, row):
+            return cond(row[0] > 0, lambda: total * row, lambda: total + checked(row, row > -9, "Too low.")), total
+
+        return ops.sum(scan(step, x[0], x, reverse=True)[1])
+
+    run = load(decomp.grad(decomp.trace(loss, x="f32[N, 2]")), {"N": 3})
+    assert run([[1, 2], [-1, 4], [3, 5]]) == [32, [[7, 11], [1, 1], [2, 4]]]
+    assert math.isnan(run([[1, 2], [-1, -40], [3, 5]])[0])

@@ -77,7 +77,7 @@ class Writer(SizeArithmetic[str]):
     @contextmanager
     def within(self, nested: Graph, scope: Scope) -> Iterator[None]:
         self._scopes.append(scope)
-        with self.sizes_within(nested):
+        with self.sizes_within(nested.requirements):
             yield
         self._scopes.pop()
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import primitives as p
 from decomp.decomposition.backends import Backend
+from decomp.exporters.sizes import is_from_data
 from decomp.exporters.stablehlo.barriers import BARRIERS
 from decomp.exporters.stablehlo.composites import KEPT
 from decomp.exporters.stablehlo.ops import SPELLINGS
@@ -12,6 +13,7 @@ from decomp.lowerings import (
     convolution,
     indexing,
     integers,
+    movement,
     sines,
     weight_gradients,
 )
@@ -19,6 +21,7 @@ from decomp.lowerings.empty import without_empty_tensors
 from decomp.lowerings.formats import FOR_EVERY_FORMAT
 from decomp.lowerings.instructions import plain_convolve, reverse
 from decomp.lowerings.precision import HALVES, in_float64, widening
+from primitives.control import CONTROL
 from primitives.ir.op import Trait
 from primitives.ir.primitive import primitives_with
 from primitives.ir.types import BF16, F32, F64, I32, U8
@@ -36,6 +39,8 @@ _LOWERINGS = [
     *widening([BF16], F32, _BASIC),
     *widening([U8], I32, [p.cumsum, p.cumprod, reverse]),
     *BARRIERS,
+    movement.slice_by_gather.only(lambda start: is_from_data(*start)),
+    movement.pad_by_gather.only(lambda low: is_from_data(*low)),
     *FOR_EVERY_FORMAT,
     integers.power_by_squaring,
     arithmetic.erf_by_polynomial,  # `chlo.erf` cannot be serialised as a portable artifact
@@ -63,5 +68,5 @@ _FOR_IREE = [
     convolution.convolve_by_matmul.only(_is_grouped_and_dilated, on=plain_convolve),
 ]
 
-DYNAMIC_BACKEND = Backend("StableHLO", SPELLINGS, _LOWERINGS)
-STATIC_BACKEND = Backend("StableHLO", SPELLINGS, _LOWERINGS + _FOR_IREE)
+DYNAMIC_BACKEND = Backend("StableHLO", [*SPELLINGS, *CONTROL.values()], _LOWERINGS)
+STATIC_BACKEND = Backend("StableHLO", [*SPELLINGS, *CONTROL.values()], _LOWERINGS + _FOR_IREE)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from decomp.exporters.sizes import size_label
 from decomp.exporters.stablehlo.backend import DYNAMIC_BACKEND, STATIC_BACKEND
-from decomp.exporters.stablehlo.ops import SPELLINGS
+from decomp.exporters.stablehlo.control import write_main
 from decomp.exporters.stablehlo.writer import Tensor, Writer, quoted, type_text
 from decomp.exporters.state import with_constants
 from decomp.support.atomic import replacing
@@ -23,12 +23,11 @@ def write_stablehlo(graph: Graph, path: Path, *, stored_are_constants: bool = Fa
         graph = with_constants(graph)
     writer = Writer(graph)
     for condition, message in writer.checks():
-        writer.check(condition, message)
-    for node in graph.nodes:
-        writer.tensors[node.output] = SPELLINGS.write(writer, node)
-    names, types = writer.signature(graph.outputs.values())
+        writer.check(writer.truth(condition), message)
+    outputs = write_main(writer, graph)
+    names, types = writer.signature(outputs)
     arguments = [f"{tensor.name}: {text}" for tensor, text in zip(writer.arguments.values(), _declared(graph.inputs))]
-    results = _declared({name: writer.tensor(value) for name, value in graph.outputs.items()})
+    results = _declared(dict(zip(graph.outputs, outputs)))
     lines = [
         _OPENING_WITH_EXTERNAL_STATE if stored_are_constants else _OPENING,
         f"  func.func public @main({_listed(arguments)}) -> ({_listed(results)}) {{",

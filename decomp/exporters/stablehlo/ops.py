@@ -111,9 +111,7 @@ def _(w: Writer, out: Value, x: Value, bits: int) -> Tensor:
 
 @SPELLINGS.of(p.reshape)
 def _(w: Writer, out: Value, x: Value, shape: Shape) -> Tensor:
-    if is_static(*shape, *x.shape):
-        return w.op("reshape", out.type, x)
-    return w.op("dynamic_reshape", out.type, x, w.vector(shape))
+    return w.reshape(w.tensor(x), shape)
 
 
 @SPELLINGS.of(p.transpose)
@@ -166,8 +164,13 @@ def _(w: Writer, out: Value, x: Value, axes: Sequence[int]) -> Tensor:
 
 @SPELLINGS.of(p.reduce_max)
 def _(w: Writer, out: Value, x: Value, axes: Sequence[int]) -> Tensor:
-    region = _combiner("or" if x.dtype is BOOL else "maximum", x.dtype)
-    return w.op("reduce", out.type, x, w.constant(x.dtype.lowest, x.dtype), region=region, dimensions=integers(axes))
+    return largest(w, out.type, x, axes)
+
+
+def largest(w: Writer, type: TensorType, x: Value | Tensor, axes: Sequence[int]) -> Tensor:
+    dtype = type.dtype
+    region = _combiner("or" if dtype is BOOL else "maximum", dtype)
+    return w.op("reduce", type, x, w.constant(dtype.lowest, dtype), region=region, dimensions=integers(axes))
 
 
 def _scan(combine: str, identity: int, w: Writer, out: Value, x: Value, axis: int) -> Tensor:

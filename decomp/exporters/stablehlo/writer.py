@@ -1,8 +1,9 @@
 """The lines of a StableHLO function, as they are written."""
 
+import itertools
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -67,6 +68,7 @@ class Writer(SizeArithmetic[Tensor]):
         #: The private functions that the lines call, by name.
         self.functions: dict[str, str] = {}
         self._shared: dict[str, str] = {}
+        self._fresh = (f"%{number}" for number in itertools.count())
 
     def tensor(self, value: Value | Tensor) -> Tensor:
         return value if isinstance(value, Tensor) else self.tensors[value]
@@ -74,9 +76,35 @@ class Writer(SizeArithmetic[Tensor]):
     def define(self, text: str, type: TensorType, results: int = 1) -> Tensor:
         """The last result of the op written as `text`. An equal op is written only once."""
         if text not in self._shared:
-            name = self._shared[text] = f"%{len(self._shared)}"
+            name = self._shared[text] = next(self._fresh)
             self.lines.append(f"    {name}:{results} = {text}" if results > 1 else f"    {name} = {text}")
         return Tensor(self._shared[text] + (f"#{results - 1}" if results > 1 else ""), type)
+
+    def region(self, types: Sequence[TensorType], write: Callable[..., Sequence[Tensor]]) -> list[str]:
+        """The lines of a block that gives `write(*arguments)`. It may read any tensor that is defined before it."""
+        arguments = [Tensor(next(self._fresh), type) for type in types]
+        declared = ", ".join(f"{each.name}: {type_text(each.type)}" for each in arguments)
+        outer = self.lines, self._shared
+        self.lines, self._shared = [f"  ^bb0({declared}):"] if arguments else [], dict(self._shared)
+        with self.sizes_within():
+            names, result_types = self.signature(write(*arguments))
+        lines = [f"  {line}" for line in (*self.lines, f"    stablehlo.return {names} : {result_types}")]
+        self.lines, self._shared = outer
+        return lines
+
+    def with_regions(
+        self, name: str, types: Sequence[TensorType], operands: Sequence[Tensor], first: list[str], second: list[str]
+    ) -> list[Tensor]:
+        """The results of a `while` or an `if`."""
+        results, (names, operand_types) = next(self._fresh), self.signature(operands)
+        self.lines += [
+            f'    {results}:{len(types)} = "stablehlo.{name}"({names}) ({{',
+            *first,
+            "    }, {",
+            *second,
+            f"    }}) : ({operand_types}) -> ({', '.join(map(type_text, types))})",
+        ]
+        return [Tensor(f"{results}#{at}", type) for at, type in enumerate(types)]
 
     def signature(self, operands: Iterable[Value | Tensor]) -> tuple[str, str]:
         """The names of `operands`, and their types."""
@@ -106,6 +134,12 @@ class Writer(SizeArithmetic[Tensor]):
         if is_static(*shape, *x.type.shape):
             return self.op("broadcast_in_dim", type, x, broadcast_dimensions=axes)
         return self.op("dynamic_broadcast_in_dim", type, x, self.vector(shape), broadcast_dimensions=axes)
+
+    def reshape(self, x: Tensor, shape: Shape) -> Tensor:
+        type = TensorType(x.type.dtype, shape)
+        if is_static(*shape, *x.type.shape):
+            return self.op("reshape", type, x)
+        return self.op("dynamic_reshape", type, x, self.vector(shape))
 
     def full_like(self, x: Value, number: float) -> Tensor:
         return self.broadcast(self.constant(number, x.dtype), x.shape)
@@ -140,10 +174,12 @@ class Writer(SizeArithmetic[Tensor]):
             half_bit = self.op("select", INTEGER, self.compare("LE", TRUTH, power, excess), power, half_bit)
         return product_over(53 - exponent, half_bit)
 
-    def check(self, condition: Condition, message: str) -> None:
-        """Shape refinement checks this call, and removes it."""
+    def truth(self, condition: Condition) -> Tensor:
         cases = [self.compare(_DIRECTIONS[sign], TRUTH, self(a), self(b)) for a, sign, b in condition.alternatives]
-        holds = reduce(lambda a, b: self.op("or", TRUTH, a, b), cases)
+        return reduce(lambda a, b: self.op("or", TRUTH, a, b), cases)
+
+    def check(self, holds: Tensor, message: str) -> None:
+        """Shape refinement checks this call, in whatever region it is, and removes it."""
         literal = quoted(message.replace("{", "(").replace("}", ")"))  # braces would be read as places for values
         settings = f"{{error_message = {literal}, has_side_effect = true}}"
         self.lines.append(f"    stablehlo.custom_call @shape_assertion({holds.name}) {settings} : (tensor<i1>) -> ()")
