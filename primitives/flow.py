@@ -11,7 +11,7 @@ from primitives.ir.node import Value
 from primitives.ir.types import BOOL, I64, TensorType
 from primitives.ops.elementwise import cast, where
 from primitives.ops.indexing import gather
-from primitives.ops.movement import pad
+from primitives.ops.movement import pad, reshape
 from primitives.ops.operands import lift
 from primitives.ops.reductions import reduce_sum
 from primitives.ops.sources import constant, dim, iota
@@ -44,7 +44,7 @@ def loop(
             inner.check_owns(value)
     if inner.has_drawn:
         own.append(trip_seed)
-        xs.append(outer.seed() * _SEED_SPREAD + iota(length))
+        xs.append(seed_of_trip(outer.seed(), iota(length)))
     local = {node.attrs["name"] for node in inner.nodes if node.op is control.read_size}
     kept = []
     for requirement in inner.own_requirements:
@@ -65,6 +65,10 @@ def loop(
         reverse=reverse,
         vectorize=vectorize,
     )
+
+
+def seed_of_trip(seed: Value, number: Value) -> Value:
+    return seed * _SEED_SPREAD + number
 
 
 def branch(
@@ -124,7 +128,8 @@ def _chosen_shape(
 
 def _resized(x: Value, shape: Sequence[Size]) -> Value:
     """x with the sizes of `shape`, which are its own whenever its branch is taken."""
-    return pad(x, [0] * x.ndim, [0 if same_size(new, old) else new - old for new, old in zip(shape, x.shape)])
+    amounts = [0 if same_size(new, old) else new - old for new, old in zip(shape, x.shape)]
+    return reshape(pad(x, [0] * x.ndim, amounts), shape)  # what this branch alone knows to be equal is spelled alike
 
 
 def indicator_of(condition: Condition) -> Size:

@@ -59,7 +59,7 @@ class Rewriter:
     def _expand(self, node: Node, values: ValueMap, origin: Origin) -> Sequence[Value | None]:
         facts = current_builder().facts
         if node.op.has(Trait.NESTING) and not (
-            is_to_be_vectorized(node) or self._book.is_legal(node) or obstacle(node)
+            is_to_be_vectorized(node) or self._book.is_legal(node) or obstacle(node, last_resort=True)
         ):
             with current_builder().at(origin):
                 return written_out(node, [values[value] for value in node.operands])

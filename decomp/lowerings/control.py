@@ -5,24 +5,31 @@ from collections.abc import Sequence
 import primitives as p
 from decomp.language.templates import splice
 from primitives import Graph, Node, Value
-from primitives.arrays import expand_dims, narrow, squeeze, zeros
+from primitives.arrays import expand_dims, narrow, pad_axis, squeeze, zeros
+from primitives.checks import simplified
 from primitives.control import cond, read_size, scan, scan_parts
 from primitives.ir.builder import ValueMap, current_builder
 from primitives.ir.graph import graphs_in
 from primitives.ir.mapping import Change, all_nodes, copy_node
 from primitives.ir.op import Trait
 from primitives.ir.primitive import Primitive
-from shape_infer import ge, le
+from shape_infer import maximum
 
 MAX_UNROLLED_NODES = 200_000
 
 
-def obstacle(node: Node) -> str:
-    """Why a control node has no equal made of other ops, and what to do; empty if it has."""
+def obstacle(node: Node, *, last_resort: bool = False) -> str:
+    """Why a control node has no equal made of other ops, and what to do; empty if it has.
+
+    As a `last_resort`, a cond that may speculate gives the graph the requirements of both its branches.
+    """
     if node.op is read_size or any(inner.op is read_size for graph in graphs_in(node) for inner in all_nodes(graph)):
         return "a size comes from data. Keep a size that the inputs give, and mask what is beyond the count"
     if node.op is cond:
-        return _branch_obstacle(node.attrs["if_true"]) or _branch_obstacle(node.attrs["if_false"])
+        may_require = last_resort and node.attrs["speculate"]
+        return _branch_obstacle(node.attrs["if_true"], may_require) or _branch_obstacle(
+            node.attrs["if_false"], may_require
+        )
     length, body = node.attrs["length"], node.attrs["body"]
     if not isinstance(length, int):
         return f"its length, {length}, is dynamic. Fix that size, and the loop is unrolled"
@@ -31,8 +38,8 @@ def obstacle(node: Node) -> str:
     return ""
 
 
-def _branch_obstacle(branch: Graph) -> str:
-    if branch.requirements:
+def _branch_obstacle(branch: Graph, may_require: bool) -> str:
+    if branch.requirements and not may_require:
         return f"a branch needs {branch.requirements[0].condition}, so it cannot always run. Fix those sizes"
     for node in branch.nodes:
         if not isinstance(node.op, Primitive) and any(x.dtype.is_integer for x in node.operands):
@@ -72,11 +79,16 @@ def _speculated(branch: Graph, operands: Sequence[Value], is_taken: Value) -> li
         if not node.op.has(Trait.INDEXING):
             return copy_node(node, values)
         x, index, *rest = (values[value] for value in node.operands)
-        extent = x.shape[node.attrs["axis"]]
-        current_builder().facts.require(ge(extent, 1) | le(index.size, 0), "Both branches run, so both index.")
+        axis = node.attrs["axis"]
+        spare = simplified(maximum(1 - x.shape[axis], 0))  # an empty axis gains a place for the index 0
         with current_builder().at(node.origin):
-            return [node.op.build(x, p.where(is_taken, index, 0), *rest, **node.attrs)]
+            beyond_if_empty = index if spare == 0 else p.where(p.dim(spare) > 0, 1, index)
+            safe = p.where(is_taken, beyond_if_empty, 0)
+            result = node.op.build(pad_axis(x, axis, 0, spare), safe, *rest, **node.attrs)
+            return [p.slice(result, [0] * x.ndim, node.output.shape)]
 
+    for requirement in branch.requirements:
+        current_builder().facts.require(*requirement)
     return _results(branch, [p.where(is_taken, x, 0) if x.dtype.is_float else x for x in operands], with_safe_index)
 
 

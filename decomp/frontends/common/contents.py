@@ -6,7 +6,9 @@ the primitives behind that operand are evaluated here, on arrays whose elements 
 
 import functools
 import math
-from collections.abc import Mapping
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,22 +20,28 @@ from decomp.frontends.common.float_sizes import NotASize
 from decomp.frontends.common.limits import MAX_FOLDED
 from decomp.frontends.common.size_arithmetic import ELEMENTWISE, plainest
 from decomp.language.composite import Composite
+from decomp.language.templates import splice
 from primitives import DType, Node, Value
 from primitives.checks import simplified
+from primitives.control import cond
 from primitives.ir.attributes import map_sizes
+from primitives.ir.builder import Builder, current_builder
+from primitives.ir.graph import nodes_within
+from primitives.ir.mapping import copy_node
 from primitives.ir.op import Trait
 from primitives.ir.primitive import Primitive
 from primitives.ir.results import as_results
-from primitives.ir.types import I64, Array
+from primitives.ir.types import I64, MAX_RANK, Array
 from shape_infer import Sym, maximum
 
 
 class Contents:
     """Evaluates values on demand. An array that depends on sizes has dtype `object`."""
 
-    def __init__(self, inputs: Mapping[Value, Array]) -> None:
+    def __init__(self, inputs: Mapping[Value, Array], outer: "Contents | None" = None) -> None:
+        """`outer` is that of the graph around this one, which must not learn what holds only in here."""
         self._inputs = inputs
-        self._found: dict[Value, Array | None] = {}
+        self._found: ChainMap[Value, Array | None] = ChainMap() if outer is None else outer._found.new_child()
         self._expanded: dict[Value, Value] = {}
 
     def of(self, wanted: Value) -> Array | None:
@@ -57,12 +65,12 @@ class Contents:
         node = value.node
         if node is None or 0 in shape:
             return []
-        if not isinstance(node.op, Composite) or node.op is ops.round:
+        if isinstance(node.op, Primitive) or node.op is ops.round or node.op.has(Trait.DEFINING):
             return list(node.operands)
         if value not in self._expanded:
-            results = zip(node.outputs, as_results(node.op.expand(node.inputs, node.attrs)))
-            self._expanded.update((old, new) for old, new in results if old is not None)
-        return [self._expanded[value]]
+            results = zip(node.outputs, _expansion(node))
+            self._expanded.update((old, new) for old, new in results if old is not None and new is not None)
+        return [self._expanded[value]] if value in self._expanded else None
 
     def _compute(self, value: Value, sources: list[Value]) -> Array | None:
         node, arrays = value.node, [self._found[source] for source in sources]
@@ -79,6 +87,67 @@ class Contents:
             return _evaluate(node, node.op, given) if isinstance(node.op, Primitive) else given[0]
         except NotASize:
             return None
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """An element that only a run can tell: the one of `value` at this flat position."""
+
+    value: Value
+    position: int
+
+
+class PartialContents(Contents):
+    """Keeps what is known of a short vector of integers, such as a shape of which one size comes from data."""
+
+    def __init__(self, whole: Contents) -> None:
+        super().__init__({})
+        self._whole = whole
+
+    def _sources(self, value: Value) -> list[Value] | None:
+        sources = super()._sources(value)
+        if sources and (value.dtype.is_float or simplified(value.size) > 2 * MAX_RANK):
+            return []
+        return [] if sources and self._whole.of(value) is not None else sources
+
+    def _compute(self, value: Value, sources: list[Value]) -> Array | None:
+        if (whole := self._whole.of(value)) is not None:
+            return whole
+        partly = super()._compute(value, sources) if sources else None
+        elements = [_UNTOLD] * int(simplified(value.size)) if partly is None else _elements(partly)
+        for at, element in enumerate(elements):
+            # The values of an expansion are not in the graph, so they cannot be read.
+            if element is _UNTOLD or (isinstance(element, Unknown) and value in self._expanded):
+                elements[at] = Unknown(value, at)
+        return _packed(elements, map_sizes(value.shape, simplified), value.dtype)
+
+
+#: What arithmetic on an `Unknown` gives.
+_UNTOLD = object()
+
+
+class _Aside(Builder):
+    """Takes nodes that are only there to be evaluated. They may read any graph's values, and require nothing of it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.facts = current_builder().facts.extended(())
+
+    def check_owns(self, value: Any) -> None:
+        pass
+
+
+def _expansion(node: Node) -> Sequence[Value | None]:
+    """The results of a composite op or a branch, by simpler nodes. A loop has none."""
+    if isinstance(node.op, Composite):
+        with _Aside():
+            return as_results(node.op.expand(node.inputs, node.attrs))
+    if node.op is not cond or any(inner.op.has(Trait.DEFINING) for inner in nodes_within([node])):
+        return ()
+    condition, *operands = node.operands
+    with _Aside():
+        if_true, if_false = (splice(node.attrs[name], operands, copy_node) for name in ("if_true", "if_false"))
+        return [p.where(condition, a, b) for a, b in zip(if_true.values(), if_false.values())]
 
 
 def _evaluate(node: Node, op: Primitive[...], arrays: list[Array]) -> Array:
@@ -98,6 +167,9 @@ def _evaluate(node: Node, op: Primitive[...], arrays: list[Array]) -> Array:
 
 
 def _element(node: Node, op: Primitive[...], row: tuple[Any, ...]) -> Any:
+    if any(isinstance(each, Unknown) for each in row):
+        is_widened = op is p.cast and node.output.dtype is I64 and node.operands[0].dtype.is_integer
+        return row[0] if is_widened else _UNTOLD
     if not all(map(_is_number, row)):
         return ELEMENTWISE[op.name](node.operands[-1].dtype, *row, **node.attrs)
     scalars = [np.array(number, operand.dtype.numpy) for number, operand in zip(row, node.operands)]
@@ -105,6 +177,8 @@ def _element(node: Node, op: Primitive[...], row: tuple[Any, ...]) -> Any:
 
 
 def _rounded(array: Array, dtype: DType) -> Array:
+    if not dtype.is_float:
+        return array
     elements = [
         np.round(each).item() if _is_number(each) else size_arithmetic.round(dtype, each) for each in _elements(array)
     ]
@@ -136,7 +210,7 @@ def _accumulated(op: Primitive[...], array: Array, attrs: Mapping[str, Any], dty
     """A reduction or a scan."""
     add, mul = (functools.partial(function, dtype) for function in (size_arithmetic.add, size_arithmetic.mul))
     steps: dict[Any, Any] = {p.reduce_sum: add, p.cumsum: add, p.cumprod: mul, p.reduce_max: maximum}
-    if op not in steps or dtype.is_float:
+    if op not in steps or dtype.is_float or any(isinstance(each, Unknown) for each in array.flat):
         raise NotASize
     step = np.frompyfunc(steps[op], 2, 1)
     if "axis" in attrs:

@@ -1,5 +1,7 @@
 """Building a graph from a saved program, op by op, while collecting every op that has no translation."""
 
+import copy
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -7,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import primitives
-from decomp.frontends.common.contents import Contents
+from decomp.frontends.common.contents import Contents, PartialContents, Unknown
 from decomp.frontends.common.limits import MAX_OPS, within
 from primitives import DType, Graph, TensorType, Value
+from primitives.flow import size_from
 from primitives.ir.builder import SEED, Builder, current_builder
 from primitives.ir.graph import Provenance
 from primitives.ir.node import Origin
-from primitives.ir.types import Array
+from primitives.ir.types import I64, Array
 from shape_infer import DecompError, FormatError, Size, UnsupportedOpError, symbol
 from shape_infer.errors import listed
 from shape_infer.size import symbols_in
@@ -39,7 +42,10 @@ def well_formed(what: object) -> Iterator[None]:
 
 
 class Importer(Builder):
-    """One pass over a program. A pass may learn what an earlier input should have been; then another follows."""
+    """One pass over a program. A pass may learn what an earlier input should have been; then another follows.
+
+    A branch or a loop's body has an importer of its own, which shares all that is learned of the program.
+    """
 
     def __init__(self, sizes: Mapping[str, Size], settings: frozenset[str]) -> None:
         super().__init__()
@@ -52,12 +58,29 @@ class Importer(Builder):
         self._named: list[str] = []
         self._stored_arrays: dict[Value, Array] = {}
         self._of_constants, self._of_stored = Contents({}), Contents(self._stored_arrays)
+        self._in_part = PartialContents(self._of_constants)
+        self._scalars: ChainMap[Unknown, Value] = ChainMap()
+        self._read: ChainMap[Value, Size] = ChainMap()
         self._traced: set[Value] = set()
         self._refusals: dict[tuple[str, str], list[str]] = {}
-        #: How many ops have been translated.
-        self.steps = 0
+        self._main = self
+        self._steps = 0
         #: The `<name>.new` that the program writes, but does not return.
         self.side_effects: dict[str, Value] = {}
+
+    def of_same_kind(self) -> "Importer":
+        inner = copy.copy(self)
+        Builder.__init__(inner)
+        inner._of_constants = Contents({}, self._of_constants)
+        inner._of_stored = Contents(self._stored_arrays, self._of_stored)
+        inner._in_part = PartialContents(inner._of_constants)
+        inner._scalars, inner._read = self._scalars.new_child(), self._read.new_child()
+        return inner
+
+    @property
+    def steps(self) -> int:
+        """How many ops have been translated."""
+        return self._main._steps
 
     def data(self, name: str, dtype: DType, dims: Sequence[Size | None]) -> Value:
         """An input that the caller fills. A dim of None is anonymous."""
@@ -81,13 +104,13 @@ class Importer(Builder):
 
     def freeze(self, *statistics: Value) -> bool:
         """Keep running statistics from being trained, and say whether they are such: made of stored inputs alone."""
-        sources = set().union(*(self._inputs_behind(value, set()) for value in statistics))
-        are_stored = sources <= self.stored.keys()
-        self.frozen.update(sources if are_stored else ())
+        sources = set().union(*(_leaves_behind(value, set()) for value in statistics))
+        are_stored = sources <= self._stored_arrays.keys()
+        self._main.frozen.update(self._names_of(sources) if are_stored else ())
         return are_stored
 
     def is_frozen(self, value: Value) -> bool:
-        return any(self.inputs[name] is value for name in self.frozen)
+        return any(self._main.inputs[name] is value for name in self._main.frozen)
 
     def peek(self, value: Value) -> Array | None:
         """The contents of `value`, if constants and sizes alone settle them."""
@@ -97,24 +120,35 @@ class Importer(Builder):
         """As `peek`, but stored inputs count too. Those that are read become constants."""
         contents = self._of_stored.of(value)
         if contents is not None and contents.size:
-            self._new_settings |= self._inputs_behind(value, self._traced)
+            self._new_settings.update(self._names_of(_leaves_behind(value, self._traced)))
         return contents
 
-    def _inputs_behind(self, value: Value, seen: set[Value]) -> set[str]:
-        pending, leaves = [value], set()
-        while pending:
-            value = pending.pop()
-            if value not in seen:
-                seen.add(value)
-                if value.node is None:
-                    leaves.add(value)
-                else:
-                    pending += value.node.operands
-        return {name for name, each in self.inputs.items() if each in leaves} if leaves else set()
+    def elements(self, value: Value) -> list[Any] | None:
+        """As `settle`, with an i64 scalar for each element that only a run can tell. None for a dynamic shape."""
+        contents = self.settle(value)
+        if contents is None and (contents := self._in_part.of(value)) is None:
+            return None
+        return [self._scalar(each) if isinstance(each, Unknown) else each for each in contents.ravel().tolist()]
+
+    def _scalar(self, element: Unknown) -> Value:
+        if element not in self._scalars:
+            self._scalars[element] = element.value.reshape(element.value.size)[element.position].astype(I64)
+        return self._scalars[element]
+
+    def size_of(self, number: Size | Value) -> Size:
+        """A scalar of `elements` as a size, which is read only once. A run raises if it is negative."""
+        if not isinstance(number, Value):
+            return number
+        if number not in self._read:
+            self._read[number] = size_from(number)
+        return self._read[number]
+
+    def _names_of(self, leaves: set[Value]) -> set[str]:
+        return {name for name, each in self._main.inputs.items() if each in leaves} if leaves else set()
 
     def step(self, origin: Origin, translate: Callable[[], Any], locate: Callable[[], str] | None = None) -> Any:
         """Translate one op. If that is refused, note why, and return `Refused`. `locate` finds the op in its file."""
-        self.steps = within(MAX_OPS, self.steps + 1, "ops")
+        self._main._steps = within(MAX_OPS, self.steps + 1, "ops")
         try:
             with self.at(origin), well_formed("The op"):
                 return translate()
@@ -157,6 +191,19 @@ class Importer(Builder):
                 sizes[name] = same
         settings = self._settings | (self._new_settings & self.stored.keys())
         return Importer(sizes, settings) if (sizes, settings) != (self._sizes, self._settings) else None
+
+
+def _leaves_behind(value: Value, seen: set[Value]) -> set[Value]:
+    pending, leaves = [value], set()
+    while pending:
+        value = pending.pop()
+        if value not in seen:
+            seen.add(value)
+            if value.node is None:
+                leaves.add(value)
+            else:
+                pending += value.node.operands
+    return leaves
 
 
 def importer() -> Importer:

@@ -6,8 +6,10 @@ from shape_infer import FormatError
 MAX_OPS = 1_000_000
 #: Functions, branches and loop bodies within one another.
 MAX_NESTING = 64
-#: Steps of a loop or a recurrent layer, and results of one op.
+#: Unrolled steps of a loop or a recurrent layer, and results of one op.
 MAX_REPEATS = 10_000
+#: Static forms of an op that axes from data choose among.
+MAX_FORMS = 64
 #: Elements of a tensor that is computed while loading, because it gives a size, an axis or another setting.
 MAX_FOLDED = 65_536
 

@@ -1,17 +1,22 @@
 """Rearranging tensors, in the ways that ONNX and Paddle have in common."""
 
+import operator
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import reduce
 from itertools import accumulate
 
 import numpy as np
 
+from decomp import ops
 from decomp.frontends.common.float_sizes import Rounded, floor_of
+from decomp.frontends.common.importer import importer
 from decomp.frontends.common.limits import MAX_REPEATS, within
-from decomp.frontends.common.table import Ints, Sizes, read_as, supported
-from primitives import DType, Value, concat, constant, iota, reshape, transpose
-from primitives.arrays import expand_dims, narrow, squeeze
-from primitives.checks import check, require, simplified
+from decomp.frontends.common.table import Integer, Integers, Ints, Sizes, read_as, supported
+from primitives import DType, Value, concat, constant, iota, reshape, transpose, where
+from primitives.arrays import expand_dims, larger, narrow, smaller, squeeze
+from primitives.checks import check, known, require, simplified
+from primitives.flow import checked, size_from
 from primitives.ir.types import F32, F64, I64
 from primitives.ops.operands import lift
 from primitives.subscripts import slice_range
@@ -19,10 +24,13 @@ from shape_infer import (
     Size,
     ceil_divide,
     eq,
+    gt,
     maximum,
     normalize_axis,
+    product,
     window_span,
 )
+from shape_infer.shapes import missing_extent
 
 #: Programs write "to the end" as the largest i32 or i64.
 _ENDLESS = 2**31 - 1
@@ -34,10 +42,34 @@ def size_vector(sizes: Sizes, dtype: DType = I64) -> Value:
     return concat([lift(size, dtype).reshape(1) for size in sizes])
 
 
-def reshape_keeping_zeros(x: Value, shape: Sizes) -> Value:
-    """Reshape, where a 0 stands for x's size on the same axis."""
-    check(0 not in shape[x.ndim :], f"The shape {list(shape)} copies an axis that {x.type} does not have.")
-    return reshape(x, [x.shape[axis] if size == 0 else size for axis, size in enumerate(shape)])
+def with_default(number: Integer, mark: int, default: Size) -> Integer:
+    """`default` where `number` is the `mark` that stands for it."""
+    if isinstance(number, Value):
+        return where(number == mark, default, number)
+    return default if number == mark else number
+
+
+def reshaped(x: Value, shape: Integers, *, zero_copies: bool = True) -> Value:
+    """Reshape, where a -1 stands for what is left, and a 0 may stand for x's size on the same axis."""
+    if zero_copies:
+        is_beyond = any(not isinstance(size, Value) and size == 0 for size in shape[x.ndim :])
+        check(not is_beyond, f"The shape {list(shape)} copies an axis that {x.type} does not have.")
+        shape = [*(with_default(size, 0, own) for size, own in zip(shape, x.shape)), *shape[x.ndim :]]
+    from_data = [size for size in shape if isinstance(size, Value)]
+    others = [size for size in shape if not isinstance(size, Value)]
+    if len(from_data) == 1 and -1 not in others and known(gt(product(others), 0)):
+        # Only one size fits, so the data has only to agree with it, and no size is read.
+        (given,), fitting = from_data, missing_extent(x.shape, others)
+        failure = f"The shape should have as many elements as {x.type}."
+        return reshape(
+            checked(x, (given == -1) | (given == fitting), failure),
+            [fitting if size is given else size for size in shape],
+        )
+    if from_data and -1 not in others:
+        rest = lift(x.size, I64) // larger(abs(reduce(operator.mul, from_data) * product(others)), 1)
+        only_one = sum((size == -1).astype(I64) for size in from_data) == 1
+        shape = [where(only_one & (size == -1), rest, size) if isinstance(size, Value) else size for size in shape]
+    return reshape(x, [importer().size_of(size) for size in shape])
 
 
 def stack(parts: Sequence[Value], axis: int = 0) -> Value:
@@ -50,17 +82,38 @@ def split(x: Value, lengths: Sizes, axis: int) -> list[Value]:
     return [narrow(x, axis, start, length) for start, length in zip(accumulate(lengths, initial=0), lengths)]
 
 
-def slice_bounds(start: Size, end: Size, step: int, extent: Size) -> tuple[Size, Size]:
+def slice_bounds(start: Integer, end: Integer, step: int, extent: Size) -> tuple[Size, Size]:
     """The first position and the length of `start:end:step`."""
     check(step != 0, "A slice's step should not be 0.")
+    if isinstance(start, Value) or isinstance(end, Value):
+        first, length = _bounds_from_data(start, end, step, extent)
+        return size_from(larger(first, 0)), length
     start, end = (at * 2**32 if isinstance(at, int) and abs(at) >= _ENDLESS else at for at in (start, end))
     return slice_range(start, end, step, extent)
 
 
-def slice_axes(x: Value, axes: Ints, starts: Sizes, ends: Sizes, steps: Ints) -> Value:
+def _bounds_from_data(start: Integer, end: Integer, step: Integer, extent: Size) -> tuple[Value, Size]:
+    stride = lift(step, I64)
+    lowest = -(stride < 0).astype(I64)
+    first, last = (
+        smaller(larger(where(at < 0, at + extent, at), lowest), lowest + extent)
+        for at in (lift(start, I64), lift(end, I64))
+    )
+    length = larger(-((first - last) // stride), 0)
+    if not isinstance(step, int):
+        length = checked(length, stride != 0, "A slice's step should not be 0.")
+    return first, size_from(length, extent)
+
+
+def slice_axes(x: Value, axes: Ints, starts: Integers, ends: Integers, steps: Integers) -> Value:
     check(len(axes) == len(starts) == len(ends) == len(steps), "A slice should have a start and an end for each axis.")
     for axis, start, end, step in zip(axes, starts, ends, steps):
-        x = narrow(x, axis, *slice_bounds(start, end, step, x.shape[normalize_axis(axis, x.ndim)]), step)
+        extent = x.shape[normalize_axis(axis, x.ndim)]
+        if isinstance(step, int):
+            x = narrow(x, axis, *slice_bounds(start, end, step, extent), step)
+        else:
+            first, length = _bounds_from_data(start, end, step, extent)
+            x = ops.index_select(x, first + iota(length) * step, axis=axis)
     return x
 
 
@@ -84,7 +137,9 @@ def scaled_size(size: Size, scale: float) -> Size:
 def progression(start: Value, end: Value, step: Value) -> Value:
     """`start, start + step, ...`, up to but without `end`."""
     wide = [each.reshape().astype(F64 if start.dtype.is_float else I64) for each in (start, end, step)]
-    count = read_as(Size, (-((wide[0] - wide[1]) // wide[2])).astype(I64), "that gives the length")
+    count = read_as(Integer, (-((wide[0] - wide[1]) // wide[2])).astype(I64), "that gives the length")
+    if isinstance(count, Value):
+        count = importer().size_of(checked(larger(count, 0), wide[2] != 0, "A range's step should not be 0."))
     first, gap = (each.astype(start.dtype.compute) for each in (wide[0], wide[2]))
     return (first + iota(simplified(maximum(count, 0))).astype(first.dtype) * gap).astype(start.dtype)
 

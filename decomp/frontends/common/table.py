@@ -7,8 +7,10 @@ An entry takes the op's operands by position, and its attributes by name. A sett
 of a format and an operand in the next reaches the same parameter either way. The annotation says what the entry gets:
 
     Value, list[Value]     tensors as they are
-    Size, Sizes            the contents of a tensor, which may depend on sizes but not on data
-    int, Ints, float, Floats, bool    the same, but static
+    int, Ints, float, Floats, bool    the contents of a tensor, which are static
+    Size, Sizes            the same, but they may depend on sizes. What depends on data is read in the run
+    Offsets                the same, where what is read may be negative
+    Integer, Integers      the same, but what depends on data stays an i64 scalar, for the entry to make sense of
 
 An attribute that the entry does not declare is refused, never ignored. For `means`, see `names.py`.
 """
@@ -19,19 +21,23 @@ import inspect
 import pkgutil
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from decomp.frontends.common.importer import importer
 from decomp.frontends.common.names import Meaning, by_our_name, ops_meant
 from primitives import Value
+from primitives.arrays import larger
 from primitives.ir.op import Op
 from shape_infer import FormatError, Size, Sym, UnsupportedOpError
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 Sizes: TypeAlias = Sequence[Size]
+Offsets: TypeAlias = Annotated[Sizes, "of either sign"]
+Integer: TypeAlias = Size | Value
+Integers: TypeAlias = Sequence[Integer]
 Ints: TypeAlias = Sequence[int]
 Floats: TypeAlias = Sequence[float]
 
@@ -52,19 +58,18 @@ def _elements(given: Any, name: str) -> list[Any]:
     if isinstance(given, list | tuple):
         return [element for part in given for element in _elements(part, name)]
     if isinstance(given, Value):
-        contents = importer().settle(given)
-        if contents is None:
-            raise UnsupportedOpError(
-                f"Its operand {name} depends on data, or on rounding that a size cannot follow. "
-                "It may depend only on constants and sizes."
-            )
-        return list(contents.ravel().tolist())
+        elements = importer().elements(given)
+        if elements is None:
+            raise UnsupportedOpError(f"Its operand {name}, {given.type}, should have a small and static length.")
+        return elements
     return list(given.ravel().tolist()) if isinstance(given, np.ndarray) else [given]
 
 
 def _scalar(kind: type, element: Any, name: str) -> Any:
-    if kind is Sym and isinstance(element, Sym):
+    if kind is Sym and isinstance(element, Sym | Value):
         return element
+    if isinstance(element, Value):
+        raise UnsupportedOpError(f"Its operand {name} depends on data. Store it in the model, as a constant.")
     if isinstance(element, Sym | tuple):
         raise UnsupportedOpError(f"Its operand {name} depends on a dynamic size. It should be a constant.")
     if not isinstance(element, int | float):
@@ -85,6 +90,13 @@ def _several(kind: type, given: Any, name: str) -> tuple[Any, ...]:
     return tuple(_scalar(kind, element, name) for element in _elements(given, name))
 
 
+def as_offset(number: Integer) -> Size:
+    """A size is never negative, so one of either sign is the difference of two."""
+    if not isinstance(number, Value):
+        return number
+    return importer().size_of(larger(number, 0)) - importer().size_of(larger(-number, 0))
+
+
 def _tensor(given: Any, name: str) -> Value:
     supported(isinstance(given, Value), f"A value other than a tensor, for its operand {name},")
     return typing.cast(Value, given)
@@ -94,8 +106,11 @@ _READERS: dict[Any, Callable[[Any, str], Any]] = {
     Value: _tensor,
     list[Value]: lambda given, name: [_tensor(each, name) for each in given],
     **{kind: functools.partial(_one, kind) for kind in (int, float, bool)},
-    Size: functools.partial(_one, Sym),
-    Sizes: functools.partial(_several, Sym),
+    Integer: functools.partial(_one, Sym),
+    Integers: functools.partial(_several, Sym),
+    Size: lambda given, name: importer().size_of(_one(Sym, given, name)),
+    Sizes: lambda given, name: tuple(map(importer().size_of, _several(Sym, given, name))),
+    Offsets: lambda given, name: tuple(map(as_offset, _several(Sym, given, name))),
     Ints: functools.partial(_several, int),
     Floats: functools.partial(_several, float),
 }

@@ -25,7 +25,6 @@ Subgraph: TypeAlias = Callable[..., list[Any]]
 
 #: Ops that will never have an entry, and why.
 REFUSED = {
-    **dict.fromkeys(("Compress", "NonMaxSuppression", "NonZero", "Unique"), "The size of its result depends on data."),
     "Bernoulli": "The standard's text draws 1 with the given chance, and its function body draws 0. Use RandomUniform.",
 }
 _DTYPES = {number: dtype for dtype, number in ELEMENT_TYPES.items()}

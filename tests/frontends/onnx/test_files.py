@@ -165,15 +165,15 @@ def test_nodes_in_any_order_and_functions_with_attributes_load(tmp_path):
 
 
 def test_every_unsupported_op_is_listed_at_once(tmp_path):
-    branches = "then_branch = a () => (p) { p = Det(d) }, else_branch = b () => (q) { q = local.Mine(d) }"
-    body = f"a = NonZero(x) b = Cast<to=8>(x) c = NonZero(a) d = Relu(c) e = Relu<tilt=2>(x) y = If<{branches}>(d)"
+    branches = "then_branch = a () => (p) { p = ImageDecoder(d) }, else_branch = b () => (q) { q = local.Mine(d) }"
+    body = f"a = local.Far(x) b = Cast<to=8>(x) c = local.Far(a) d = Relu(c) e = Relu<tilt=2>(x) y = If<{branches}>(d)"
     with pytest.raises(UnsupportedOpError) as caught:
         decomp.load(saved(tmp_path, of_x(body)))
     assert str(caught.value).splitlines()[1:] == [
-        "  onnx.NonZero (at a; c): The size of its result depends on data.",
+        "  local.Far (at a; c): It has no translation.",
         "  onnx.Cast (at b): The element type string is not supported.",
         "  onnx.Relu (at e): Its attribute tilt, which the standard does not have, is not supported.",
-        "  onnx.Det (at y > p): It has no translation.",
+        "  onnx.ImageDecoder (at y > p): It has no translation.",
         "  local.Mine (at y > q): It has no translation.",
     ]
 

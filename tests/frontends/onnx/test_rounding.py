@@ -8,7 +8,7 @@ import pytest
 
 import decomp
 from shape_infer import evaluate
-from tests.frontends.onnx.models import assert_matches_onnx_runtime, saved
+from tests.frontends.onnx.models import assert_matches_onnx_runtime, run, saved
 
 FLOATS = {np.float32: 1, np.float16: 10, np.float64: 11}
 STEPS = {"Mul": np.multiply, "Div": np.divide, "Add": np.add, "Sub": np.subtract}
@@ -61,9 +61,14 @@ def test_exact_steps_may_come_before_a_rounded_one(steps, whole, tmp_path):
 
 
 @pytest.mark.parametrize(("dtype", "steps"), [(np.float32, [("Div", 49), ("Mul", 49)]), (np.float64, [("Div", 1.1)])])
-def test_rounding_that_a_size_cannot_follow_is_refused(dtype, steps, tmp_path):
-    with pytest.raises(decomp.UnsupportedOpError, match="rounding that a size cannot follow"):
-        computed_size(tmp_path, dtype, steps, "Floor")
+def test_rounding_that_a_size_cannot_follow_is_left_to_the_run(dtype, steps, tmp_path):
+    graph = computed_size(tmp_path, dtype, steps, "Floor")
+    assert "read_size" in graph.op_counts()
+    for size in (1, 2, 11, 33, 49):
+        expected = dtype(size)
+        for name, operand in steps:
+            expected = expected / dtype(operand) if name == "Div" else expected * dtype(operand)
+        assert len(run(graph, np.zeros(size, np.float32))[0]) == int(expected)
 
 
 def test_a_branch_on_a_quotient_of_sizes_goes_as_in_floats(tmp_path):

@@ -123,9 +123,3 @@ def test_a_table_of_positions_limits_the_length(tmp_path):
     assert run(graph, [10, 10])[0].tolist() == [11, 12]
     with pytest.raises(decomp.ShapeError):
         run(graph, [10] * 4)
-
-
-@pytest.mark.parametrize("body", ["y = NonZero(x)", "y = Reshape(x, x)", "y = ConstantOfShape(x)"])
-def test_a_size_that_depends_on_data_is_refused(body, tmp_path):
-    with pytest.raises(decomp.UnsupportedOpError, match="depends on data"):
-        decomp.load(saved(tmp_path, f"(int64[2] x) => (int64[] y) {{ {body} }}"))

@@ -1,51 +1,41 @@
-"""Branches, loops and sequences. Loops are unrolled, and a sequence is a Python list."""
+"""Branches, loops and sequences."""
 
 from typing import Any
 
-from decomp.frontends.common.importer import Refused, importer
-from decomp.frontends.common.limits import MAX_OPS, within
-from decomp.frontends.common.shapes import split, stack, static_count, unstack
-from decomp.frontends.common.table import Ints, Sizes, read_as, supported
+from decomp.frontends.common import lists
+from decomp.frontends.common.branches import either
+from decomp.frontends.common.lists import Stacked, TensorList
+from decomp.frontends.common.loops import repeated, scanned
+from decomp.frontends.common.shapes import split, static_count, unstack
+from decomp.frontends.common.table import Integer, Ints, Sizes, read_as, supported
 from decomp.frontends.onnx.table import Subgraph, onnx_op
-from primitives import Value, concat, constant, where
-from primitives.checks import check, same_shape
+from primitives import Value, constant
+from primitives.arrays import expand_dims, flip, full, move_axis
+from primitives.checks import check, expect_shape, simplified
 from primitives.ir.types import I64
+from primitives.ops.operands import lift
 from shape_infer import normalize_axis
 
 
 @onnx_op("If")
 def if_(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Any, ...]:
-    """A condition that only the run can tell computes both branches, and selects."""
-    settled = importer().peek(condition)
-    if settled is not None and settled.dtype != object:
-        return tuple((then_branch if settled.item() else else_branch)())
-    try:
-        if_true = then_branch()
-    except Refused:
-        else_branch()  # for what else is refused in there
-        raise
-    pairs = list(zip(if_true, else_branch(), strict=True))
-    alike = (isinstance(a, Value) and isinstance(b, Value) and same_shape(a.shape, b.shape) for a, b in pairs)
-    supported(all(alike), "A run-time choice between branches of different shapes")
-    return tuple(where(condition.reshape(), a, b) for a, b in pairs)
+    return tuple(either(condition, then_branch, else_branch, speculate=True))
 
 
 @onnx_op("Loop")
-def loop(limit: int | None, going: Value | None, *state: Any, body: Subgraph) -> tuple[Any, ...]:
-    if going is None:
-        supported(limit is not None, "A loop without end")
-        static_count(limit or 0, "steps")
-    rows: list[list[Any]] = []
-    carried, proceed = list(state), constant(True) if going is None else going
-    start = importer().steps
-    while (limit is None or len(rows) < limit) and (going is None or read_as(bool, proceed, "cond")):
-        static_count(len(rows) + 1, "steps")
-        proceed, *results = body(constant(len(rows), I64), proceed, *carried)
-        carried, row = results[: len(state)], results[len(state) :]
-        rows.append(row)
-        if going is None and len(rows) == 1:  # the first step tells how many ops the rest will be
-            within(MAX_OPS, (importer().steps - start) * (limit or 0), "ops")
-    return (*carried, *map(stack, zip(*rows)))
+def loop(limit: Integer | None, going: Value | None, *state: Any, body: Subgraph, outputs: int) -> tuple[Any, ...]:
+    """Without `going`, the body's condition stops nothing, and is only handed to the next trip."""
+
+    def trip(number: Value, carried: list[Any]) -> tuple[Value, list[Any], list[Value]]:
+        if going is not None:
+            proceed, *results = body(number, full(going.shape, True, going.dtype), *carried)
+            return proceed, results[: len(state)], results[len(state) :]
+        handed_on, *results = body(number, *carried)
+        return constant(True), [handed_on.reshape(), *results[: len(state)]], results[len(state) :]
+
+    first = [constant(True), *state] if going is None else state
+    last, rows = repeated(trip, first, limit, going, has_rows=outputs > len(state))
+    return (*last[len(first) - len(state) :], *rows)
 
 
 @onnx_op("Scan")
@@ -60,20 +50,20 @@ def scan(
     version: int,
 ) -> tuple[Value, ...]:
     supported(version >= 9, "Its form in opset 8")
-    state, rows = list(operands[:-num_scan_inputs]), []
-    columns = [
-        unstack(x, _nth(scan_input_axes, at), "steps")[:: -1 if _nth(scan_input_directions, at) else 1]
+    check(0 < num_scan_inputs <= len(operands), f"It cannot scan {num_scan_inputs} of {len(operands)} inputs.")
+    init = operands[:-num_scan_inputs]
+    xs = [
+        flip(move_axis(x, _nth(scan_input_axes, at), 0), [0] if _nth(scan_input_directions, at) else [])
         for at, x in enumerate(operands[-num_scan_inputs:])
     ]
-    for elements in zip(*columns, strict=True):
-        results = body(*state, *elements)
-        state, row = results[: len(state)], results[len(state) :]
-        rows.append(row)
-    scanned = (
-        stack(column[:: -1 if _nth(scan_output_directions, at) else 1], _nth(scan_output_axes, at))
-        for at, column in enumerate(zip(*rows))
+    for x in xs:
+        expect_shape(x, (xs[0].shape[0], *x.shape[1:]), "Each input that is scanned", "as long as the first")
+    results = scanned(body, init, xs)
+    stacks = (
+        move_axis(flip(rows, [0] if _nth(scan_output_directions, at) else []), 0, _nth(scan_output_axes, at))
+        for at, rows in enumerate(results[len(init) :])
     )
-    return (*state, *scanned)
+    return (*results[: len(init)], *stacks)
 
 
 def _nth(settings: Ints, position: int) -> int:
@@ -86,30 +76,36 @@ def sequence_construct(*parts: Value, dtype: int = 0) -> list[Value]:
 
 
 @onnx_op("SequenceAt")
-def sequence_at(sequence: list[Value], position: int) -> Value:
-    return sequence[normalize_axis(position, len(sequence))]
+def sequence_at(sequence: TensorList, position: Integer) -> Value:
+    return lists.item_at(sequence, position)
 
 
 @onnx_op("SequenceInsert")
-def sequence_insert(sequence: list[Value], x: Value, position: int | None) -> list[Value]:
-    at = len(sequence) if position is None else position
-    check(abs(at) <= len(sequence), f"Position {at} is outside a sequence of {len(sequence)}.")
-    return [*sequence[:at], x, *sequence[at:]]
+def sequence_insert(sequence: TensorList, x: Value, position: int | None) -> TensorList:
+    if position is None:
+        return lists.appended(sequence, x)
+    items = lists.tensors(sequence)
+    check(abs(position) <= len(items), f"Position {position} is outside a sequence of {len(items)}.")
+    return [*items[:position], x, *items[position:]]
 
 
 @onnx_op("SequenceErase")
-def sequence_erase(sequence: list[Value], position: int = -1) -> list[Value]:
-    at = normalize_axis(position, len(sequence))
-    return sequence[:at] + sequence[at + 1 :]
+def sequence_erase(sequence: TensorList, position: int = -1) -> list[Value]:
+    items = lists.tensors(sequence)
+    at = normalize_axis(position, len(items))
+    return items[:at] + items[at + 1 :]
 
 
 @onnx_op("SequenceLength")
-def sequence_length(sequence: list[Value]) -> Value:
-    return constant(len(sequence), I64)
+def sequence_length(sequence: TensorList) -> Value:
+    return lift(lists.length_of(sequence), I64)
 
 
 @onnx_op("SplitToSequence")
-def split_to_sequence(x: Value, lengths: Value | None, *, axis: int, keepdims: bool) -> list[Value]:
+def split_to_sequence(x: Value, lengths: Value | None, *, axis: int, keepdims: bool) -> TensorList:
+    if lengths is None and not isinstance(simplified(x.shape[normalize_axis(axis, x.ndim)]), int):
+        rows = move_axis(x, axis, 0)
+        return Stacked((expand_dims(rows, normalize_axis(axis, x.ndim) + 1) if keepdims else rows,))
     if lengths is None and not keepdims:
         return unstack(x, axis, "parts")
     if lengths is not None and lengths.ndim:
@@ -120,12 +116,17 @@ def split_to_sequence(x: Value, lengths: Value | None, *, axis: int, keepdims: b
 
 
 @onnx_op("ConcatFromSequence")
-def concat_from_sequence(sequence: list[Value], *, axis: int, new_axis: bool) -> Value:
-    return stack(sequence, axis) if new_axis else concat(sequence, axis=axis)
+def concat_from_sequence(sequence: TensorList, *, axis: int, new_axis: bool) -> Value:
+    return lists.joined(sequence, axis, new_axis=new_axis)
 
 
 @onnx_op("Identity", "OptionalGetElement")
 def identity(x: Any) -> Any:
+    return x
+
+
+@onnx_op("Optional")
+def optional(x: Any = None, *, type: Any = None) -> Any:
     return x
 
 

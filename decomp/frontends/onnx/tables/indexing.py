@@ -4,9 +4,10 @@ from functools import partial
 from typing import Any
 
 from decomp import ops
+from decomp.frontends.common.branches import on_axes
 from decomp.frontends.common.importer import importer
 from decomp.frontends.common.indexing import coordinates, padded, scanned
-from decomp.frontends.common.table import Ints, Sizes, choose
+from decomp.frontends.common.table import Integer, Integers, Ints, Offsets, Sizes, choose
 from decomp.frontends.onnx.table import onnx_op
 from decomp.frontends.onnx.tables.matrices import explicit_padding
 from decomp.ops.indexing import wrap_negative
@@ -107,8 +108,13 @@ def one_hot(index: Value, depth: Size, values: Value, *, axis: int, version: int
 
 
 @onnx_op("Pad", means=[pad, ops.reflection_pad, ops.replication_pad, ops.circular_pad])
-def pad_(x: Value, pads: Sizes, value: Any = 0, axes: Ints | None = None, *, mode: str) -> Value:
-    axes = range(x.ndim) if axes is None else [normalize_axis(axis, x.ndim) for axis in axes]
+def pad_(x: Value, pads: Offsets, value: Any = 0, axes: Integers | None = None, *, mode: str) -> Value:
+    chosen = range(x.ndim) if axes is None else axes
+    return on_axes(chosen, x.ndim, partial(_padded_along, x, pads, value, mode), ordered=True)
+
+
+def _padded_along(x: Value, pads: Sizes, value: Any, mode: str, axes: Ints) -> Value:
+    axes = [normalize_axis(axis, x.ndim) for axis in axes]
     by_axis = dict(zip(axes, explicit_padding(pads, len(axes))))
     pairs = [by_axis.get(axis, (0, 0)) for axis in range(x.ndim)]
     if mode != "constant":  # what is cropped is not there to be mirrored or repeated
@@ -128,13 +134,13 @@ def top_k(x: Value, k: Size, *, axis: int, largest: bool = True, sorted: bool = 
 
 
 @onnx_op("CumSum")
-def cumulative_sum(x: Value, axis: int, *, exclusive: bool, reverse: bool) -> Value:
-    return scanned(cumsum, x, axis, 0, exclusive=exclusive, reverse=reverse)
+def cumulative_sum(x: Value, axis: Integer, *, exclusive: bool, reverse: bool) -> Value:
+    return on_axes([axis], x.ndim, lambda axes: scanned(cumsum, x, axes[0], 0, exclusive=exclusive, reverse=reverse))
 
 
 @onnx_op("CumProd")
-def cumulative_product(x: Value, axis: int, *, exclusive: bool, reverse: bool) -> Value:
-    return scanned(cumprod, x, axis, 1, exclusive=exclusive, reverse=reverse)
+def cumulative_product(x: Value, axis: Integer, *, exclusive: bool, reverse: bool) -> Value:
+    return on_axes([axis], x.ndim, lambda axes: scanned(cumprod, x, axes[0], 1, exclusive=exclusive, reverse=reverse))
 
 
 @onnx_op("LogCumSumExp")

@@ -5,8 +5,9 @@ from functools import partial
 from typing import Any
 
 from decomp import ops
+from decomp.frontends.common.branches import on_axes
 from decomp.frontends.common.importer import importer
-from decomp.frontends.common.table import Ints
+from decomp.frontends.common.table import Integers, Ints
 from decomp.frontends.onnx.table import dtype_of, onnx_op
 from primitives import Value, broadcast, exp, log, pad, reshape, sqrt, stop_gradient, where
 from primitives.arrays import along, positions
@@ -30,9 +31,11 @@ def _extreme(reduce: Reduction, x: Value, axis: tuple[int, ...], keepdim: bool) 
 
 
 def _reduction(reduce: Reduction) -> Reduction:
-    def entry(x: Value, axes: Ints = (), *, keepdims: bool, noop_with_empty_axes: bool = False) -> Value:
-        reduced = normalize_axes(axes if axes or noop_with_empty_axes else None, x.ndim)
-        return reduce(x, axis=reduced, keepdim=keepdims).astype(x.dtype)
+    def entry(x: Value, axes: Integers = (), *, keepdims: bool, noop_with_empty_axes: bool = False) -> Value:
+        def along(chosen: Ints) -> Value:
+            return reduce(x, axis=normalize_axes(chosen, x.ndim), keepdim=keepdims).astype(x.dtype)
+
+        return on_axes(axes if axes or noop_with_empty_axes else range(x.ndim), x.ndim, along)
 
     return entry
 

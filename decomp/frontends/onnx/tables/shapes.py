@@ -1,20 +1,22 @@
 """Sizes, constants, and ops that only rearrange."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from decomp import ops
 from decomp.frontends.common import shapes
+from decomp.frontends.common.branches import on_axes
 from decomp.frontends.common.importer import importer
 from decomp.frontends.common.limits import MAX_REPEATS, within
-from decomp.frontends.common.table import Ints, Sizes, choose, supported
+from decomp.frontends.common.table import Integer, Integers, Ints, Sizes, choose, supported
 from decomp.frontends.onnx.table import Unsigned32, constant_of, dtype_of, onnx_op
 from primitives import Value, broadcast, concat, constant, dim, iota, reshape, transpose, where
-from primitives.arrays import expand_dims, positions, squeeze, zeros, zeros_like
+from primitives.arrays import expand_dims, larger, positions, squeeze, zeros, zeros_like
 from primitives.checks import check, known, require, simplified
 from primitives.ir.types import F32, I64
-from primitives.ops.operands import broadcast_shapes
+from primitives.ops.operands import broadcast_shapes, lift
 from shape_infer import Size, ceil_divide, eq, maximum, ne, normalize_axes, normalize_axis, product
 
 
@@ -53,8 +55,8 @@ def eye_like(x: Value, *, k: int, dtype: int | None = None) -> Value:
 
 
 @onnx_op("Reshape")
-def reshape_(x: Value, shape: Sizes, *, allowzero: bool = False) -> Value:
-    return reshape(x, shape) if allowzero else shapes.reshape_keeping_zeros(x, shape)
+def reshape_(x: Value, shape: Integers, *, allowzero: bool = False) -> Value:
+    return shapes.reshaped(x, shape, zero_copies=not allowzero)
 
 
 @onnx_op("Flatten", means=reshape)
@@ -64,19 +66,23 @@ def flatten(x: Value, *, axis: int) -> Value:
 
 
 @onnx_op("Squeeze")
-def squeeze_(x: Value, axes: Ints | None) -> Value:
+def squeeze_(x: Value, axes: Integers | None) -> Value:
     if axes is None:
         axes = [axis for axis, size in enumerate(x.shape) if known(eq(size, 1))]
         for size in squeeze(x, axes).shape:
             require(ne(size, 1), f"Without axes, the rank of the result would depend on the sizes of {x.type}.")
+    return on_axes(axes, x.ndim, partial(_squeezed, x))
+
+
+def _squeezed(x: Value, axes: Ints) -> Value:
     for axis in normalize_axes(axes, x.ndim):
         require(eq(x.shape[axis], 1), f"Axis {axis} of {x.type} should have size 1.")
     return squeeze(x, axes)
 
 
 @onnx_op("Unsqueeze")
-def unsqueeze(x: Value, axes: Ints) -> Value:
-    return expand_dims(x, axes)
+def unsqueeze(x: Value, axes: Integers) -> Value:
+    return on_axes(axes, x.ndim + len(axes), partial(expand_dims, x))
 
 
 @onnx_op("Transpose")
@@ -111,16 +117,31 @@ def split(
 
 
 @onnx_op("Slice")
-def slice_(x: Value, starts: Sizes, ends: Sizes, axes: Ints | None, steps: Ints | None, *, is_ours: bool) -> Value:
+def slice_(
+    x: Value, starts: Integers, ends: Integers, axes: Integers | None, steps: Integers | None, *, is_ours: bool
+) -> Value:
     if is_ours:  # we never count a dynamic position from the end: a negative one belongs to an empty slice
-        starts, ends = ([at if isinstance(at, int) else maximum(at, 0) for at in side] for side in (starts, ends))
-    axes, steps = range(len(starts)) if axes is None else axes, steps or [1] * len(starts)
-    extents = [x.shape[normalize_axis(axis, x.ndim)] for axis in axes]
-    return shapes.slice_axes(x, axes, [_start(*each) for each in zip(starts, steps, extents, strict=True)], ends, steps)
+        starts, ends = ([_not_negative(at) for at in side] for side in (starts, ends))
+    strides = steps or [1] * len(starts)
+
+    def along(chosen: Ints) -> Value:
+        extents = [x.shape[normalize_axis(axis, x.ndim)] for axis in chosen]
+        firsts = [_start(*each) for each in zip(starts, strides, extents, strict=True)]
+        return shapes.slice_axes(x, chosen, firsts, ends, strides)
+
+    return on_axes(range(len(starts)) if axes is None else axes, x.ndim, along, ordered=True)
 
 
-def _start(start: Size, step: int, extent: Size) -> Size:
+def _not_negative(position: Integer) -> Integer:
+    if isinstance(position, int):
+        return position
+    return larger(position, 0) if isinstance(position, Value) else maximum(position, 0)
+
+
+def _start(start: Integer, step: Integer, extent: Size) -> Integer:
     """Unlike Python's, a backward slice that starts before the first element still takes that one."""
+    if isinstance(start, Value) or not isinstance(step, int):
+        return larger(lift(start, I64), -extent)
     return simplified(maximum(start + extent, 0)) if step < 0 and isinstance(start, int) and start < -1 else start
 
 

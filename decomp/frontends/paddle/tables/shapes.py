@@ -8,7 +8,7 @@ import numpy as np
 from decomp import ops
 from decomp.frontends.common import shapes
 from decomp.frontends.common.limits import MAX_REPEATS, within
-from decomp.frontends.common.table import Ints, Sizes
+from decomp.frontends.common.table import Integers, Ints, Sizes
 from decomp.frontends.paddle.table import paddle_op
 from primitives import DType, Value, add, broadcast, concat, constant, dim, iota, reshape, stop_gradient, transpose
 from primitives.arrays import along, expand_dims, flip, squeeze, sum_to, zeros
@@ -111,8 +111,8 @@ def eye(rows: Size, columns: Size, *, result: DType) -> Value:
 
 
 @paddle_op("reshape", "view_shape")
-def reshape_(x: Value, shape: Sizes) -> Value:
-    return shapes.reshape_keeping_zeros(x, shape)
+def reshape_(x: Value, shape: Integers) -> Value:
+    return shapes.reshaped(x, shape)
 
 
 @paddle_op("flatten", means=reshape)
