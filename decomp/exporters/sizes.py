@@ -52,7 +52,6 @@ class SizeArithmetic(ABC, Generic[T]):
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self.facts = Facts(graph.requirements)
-        self.size_names = graph.size_names
         self._algebra = _FormatAlgebra(self, graph)
 
     @abstractmethod
@@ -69,6 +68,11 @@ class SizeArithmetic(ABC, Generic[T]):
 
     def __call__(self, size: Size) -> T:
         return self._algebra.write(size).integer
+
+    @property
+    def size_names(self) -> tuple[str, ...]:
+        """Those that the inputs give."""
+        return self._graph.size_names
 
     def define_size(self, name: str, integer: T) -> None:
         """From here to the end of the graph that is being written, the size of this name is `integer`."""
@@ -126,7 +130,7 @@ class _FormatAlgebra(Generic[T]):
     def __init__(self, format: SizeArithmetic[T], graph: Graph) -> None:
         self._format = format
         self.memo: dict[Size, _Written[T]] = {}
-        self._solutions = {solution.name: solution for solution in graph.binder.solutions}
+        self._graph = graph
         self._axes = {
             _axis_name(name, axis): (name, axis) for name, value in graph.inputs.items() for axis in range(value.ndim)
         }
@@ -140,7 +144,7 @@ class _FormatAlgebra(Generic[T]):
     def symbol(self, name: str) -> _Written[T]:
         if name in self._axes:
             return _Written(symbol(name), self._format.extent(*self._axes[name]))
-        source = self._solutions[name]
+        source = next(each for each in self._graph.binder.solutions if each.name == name)
         solved = source.value(symbol(_axis_name(source.input, source.axis)))
         return _Written(symbol(name), self._format(maximum(solved, 0)))
 

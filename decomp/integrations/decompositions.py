@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import SymFloat, SymInt, Tensor, fx
 
+from decomp.decomposition.decomposing import decompose
 from decomp.exporters import to_torch
 from decomp.foreign.torch_internals import (
     OpOverload,
@@ -87,7 +88,7 @@ def _decompose(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
         with modes_disabled():
             call = _single_call(op, leaves, structure, operands)
             graph = from_fx(call)
-            module = to_torch(graph)
+            module = to_torch(decompose(graph, target="primitives"))  # a tracer can hold no loop and no branch
             module.graph.eliminate_dead_code()  # the tests of its arguments' ranks
             expected, results_structure = tree_flatten(call(*map(_example, operands)))
     except DecompError:

@@ -1,11 +1,14 @@
 """Loops, branches, sizes from data and checks on data, in the program at the other end of each route."""
 
+import copy
 import math
+import pickle
 
 import numpy as np
 import onnx
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import decomp
 import primitives as p
@@ -17,7 +20,7 @@ from tests.exporters.routes import exported
 from tests.language.test_control import guarded_root, prefix, recurrence, recurrence_in_torch
 
 #: Those that can raise while they run, which are also those that take a size from data.
-RAISING = ["onnxruntime", "openvino"]
+RAISING = ["onnxruntime", "openvino", "fx"]
 ROUTES = [*RAISING, "xla"]
 
 
@@ -290,3 +293,49 @@ def test_iree_runs_a_loop_a_branch_and_a_check_at_fixed_sizes(load):
     run = load(decomp.grad(decomp.trace(loss, x="f32[N, 2]")), {"N": 3})
     assert run([[1, 2], [-1, 4], [3, 5]]) == [32, [[7, 11], [1, 1], [2, 4]]]
     assert math.isnan(run([[1, 2], [-1, -40], [3, 5]])[0])
+
+
+def recurrent_module():
+    return decomp.to_torch(decomp.trace(recurrence, h="f64[B, 3]", xs="f64[T, B, 3]", w="f64[3, 3]"))
+
+
+def recurrent_inputs(length):
+    return [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in [(2, 3), (length, 2, 3), (3, 3)]]
+
+
+def test_autograd_goes_through_a_loop_in_pytorch_and_in_copies_of_the_module():
+    module, tensors = recurrent_module(), recurrent_inputs(4)
+    expected = torch.autograd.grad(recurrence_in_torch(*tensors), tensors)
+    for twin in (module, copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
+        torch.testing.assert_close(torch.autograd.grad(twin(*tensors), tensors), expected)
+    assert module(*(each.to("meta") for each in tensors))[0].is_meta
+
+
+def test_torch_compile_compiles_a_body_once_for_every_length():
+    tanhs = []
+
+    def counting(module, _):
+        tanhs.extend(node for node in module.graph.nodes if "tanh" in str(node.target))
+        return module
+
+    compiled = torch.compile(recurrent_module(), backend=counting, dynamic=True)
+    for length in (5, 7, 9):
+        tensors = recurrent_inputs(length)
+        torch.testing.assert_close(compiled(*tensors)[0], recurrence_in_torch(*tensors))
+    assert len(tanhs) == 1
+
+
+def test_a_trace_in_pytorch_takes_a_loop_only_at_a_static_length():
+    tensors, others = recurrent_inputs(4), recurrent_inputs(4)
+    torch.testing.assert_close(make_fx(recurrent_module())(*tensors)(*others)[0], recurrence_in_torch(*others))
+    with pytest.raises(decomp.UnsupportedOpError, match="length of a loop depends on a dynamic size"):
+        make_fx(recurrent_module(), tracing_mode="symbolic")(*tensors)
+
+
+def test_what_passes_through_a_loop_or_a_branch_in_pytorch_is_copied():
+    def passing(x):
+        return scan(lambda c, _: (c, None), x, x)[0], cond(x[0] > 0, lambda: x, lambda: x + np.float32([1, 2]))
+
+    module, x = decomp.to_torch(decomp.trace(passing, x="f32[2]")), torch.ones(2)
+    assert len({each.data_ptr() for each in (x, *module(x))}) == 3
+    assert module(-x)[1].tolist() == [0, 1] and not module.state_dict()

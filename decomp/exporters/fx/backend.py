@@ -7,13 +7,14 @@ from decomp.lowerings import convolution, indexing, integers, weight_gradients
 from decomp.lowerings.empty import without_empty_tensors
 from decomp.lowerings.formats import FOR_EVERY_FORMAT
 from decomp.lowerings.precision import HALVES, widening
+from primitives.control import CONTROL
 from primitives.ir.op import Trait
 from primitives.ir.primitive import primitives_with
 from primitives.ir.types import F32, F64
 
 BACKEND = Backend(
     "FX",
-    SPELLINGS,
+    [*SPELLINGS, *CONTROL.values()],
     [
         *without_empty_tensors(SPELLINGS),
         integers.any_as_maximum,

@@ -17,7 +17,7 @@ from decomp.exporters.sizes import Operation, SizeArithmetic
 from decomp.foreign.torch_arrays import to_tensor
 from primitives import DType, Graph, Value
 from primitives.ir.types import Array
-from shape_infer import Condition, Size
+from shape_infer import Condition, Size, symbol
 
 aten = torch.ops.aten
 
@@ -51,7 +51,8 @@ def _free_name(name: str, *taken: Container[str]) -> str:
 class Writer(SizeArithmetic[Any]):
     """A size is a Python integer, or a node that gives one."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, outer: "Writer | None" = None) -> None:
+        """A nested graph's module takes its inputs, and then what the `outer` writer gives as `surroundings`."""
         super().__init__(graph)
         self.graph = fx.Graph()
         #: Holds the tensors, in submodules as their dotted names say.
@@ -71,7 +72,33 @@ class Writer(SizeArithmetic[Any]):
             self._inputs[name] = self._hold(name, array, trained)
         self.nodes: dict[Value, fx.Node] = {value: self._inputs[name] for name, value in graph.inputs.items()}
         #: New tensors are made on this one's device.
-        self.anchor = next(iter(self._inputs.values()), None) or self.constant(np.zeros((), bool))
+        self.anchor: fx.Node
+        #: The names of the sizes that the inputs do not give: those from outside, and those that have been read.
+        self._defined_sizes: list[str] = []
+        self._is_nested = outer is not None
+        if outer is None:
+            self.anchor = next(iter(self._inputs.values()), None) or self.constant(np.zeros((), bool))
+        else:
+            self.anchor = self.graph.placeholder("anchor")
+            self.facts = outer.facts.extended(graph.requirements)
+            for at, name in enumerate(outer._known_sizes()):
+                self.define_size(name, self.graph.placeholder(f"size{at}"))
+
+    def define_size(self, name: str, integer: Any) -> None:
+        super().define_size(name, integer)
+        self._defined_sizes.append(name)
+
+    def _known_sizes(self) -> list[str]:
+        return [*(() if self._is_nested else self.size_names), *self._defined_sizes]
+
+    def surroundings(self) -> list[Any]:
+        return [self.anchor, *(self(symbol(name)) for name in self._known_sizes())]
+
+    def call(self, module: nn.Module, *args: Any) -> fx.Node:
+        children = dict(self.root.named_children())
+        name = _free_name(f"{type(module).__name__.lower()}_{len(children)}", children, self._tensor_names[self.root])
+        self.root.add_module(name, module)
+        return self.graph.call_module(name, args)
 
     def _hold(self, name: str, array: Array, trained: bool = False) -> fx.Node:
         *folders, leaf = name.split(".")
