@@ -48,6 +48,7 @@ from decomp.ops.classification import (
 )
 from decomp.ops.comparisons import clamp, maximum, maximum_grad, minimum, minimum_grad
 from decomp.ops.convolution import conv, conv_grad
+from decomp.ops.ctc import ctc_loss, ctc_loss_grad
 from decomp.ops.cumulative import cummax, cummin, cumulative_prod, cumulative_prod_grad, logcumsumexp
 from decomp.ops.distances import cdist, cdist_grad, pdist, pdist_grad
 from decomp.ops.dot_attention import attention, attention_grad
@@ -87,6 +88,7 @@ from decomp.ops.extrema import amax, amax_grad, amin, amin_grad
 from decomp.ops.floats import copysign, frexp, ldexp, nextafter
 from decomp.ops.fourier import fft, fft_grad, irfft, irfft_grad, rfft, rfft_grad
 from decomp.ops.gamma import lgamma, lgamma_grad, polygamma, polygamma_grad
+from decomp.ops.groups import grouped_matmul, grouped_matmul_grad
 from decomp.ops.indexing import (
     index,
     index_add,
@@ -138,6 +140,7 @@ from decomp.ops.padding import (
 from decomp.ops.patches import col2im, im2col, unfold, unfold_grad
 from decomp.ops.pooling import avg_pool, avg_pool_grad, max_pool, max_pool_grad, max_pool_indices
 from decomp.ops.randomness import dropout, dropout_grad, rrelu, rrelu_grad
+from decomp.ops.recurrence import recurrent, recurrent_grad
 from decomp.ops.reductions import all, any, argmax, argmin, mean, mean_grad, prod, prod_grad, sum
 from decomp.ops.rounding import ceil, floor_divide, fmod, remainder, round, sign, trunc, trunc_divide
 from decomp.ops.sampling import affine_grid, grid_sample, grid_sample_grad
