@@ -77,7 +77,7 @@ class _Lattice:
         self.divisors = larger(target_lengths, 1).astype(log_probs.dtype)
 
     def forward(self) -> tuple[Value, Value]:
-        """Each sample's log-likelihood; and for each frame and state, the log of the chance of the paths that end so."""
+        """Each sample's log-likelihood; and for each frame and state, that of the paths that have got there."""
 
         def step(before: Value, emitted: Value, is_live: Value) -> list[Value]:
             skipped = where(self._may_skip, _shifted(before, 2), _NEVER)

@@ -91,6 +91,14 @@ def _pool_whole_axes(kind: str, rank: int, x: Tensor, kernel_size: Any, *rest: A
     return x
 
 
+def _ctc_loss(function: Any, log_probs: Tensor, targets: Tensor, *rest: Any, **options: Any) -> Any:
+    """Lengths that are listed as sizes become tensors."""
+    names = "input_lengths", "target_lengths"
+    given = [*rest[:2], *(options.pop(name) for name in names[len(rest) :])]
+    lengths = [each if isinstance(each, Tensor) else _tensor(each, torch.int64) for each in given]
+    return function(log_probs, targets, *lengths, *rest[2:], **options)
+
+
 def _einsum(equation: Any, *operands: Any) -> Any:
     """The order in which to contract three or more operands is chosen for the example."""
     operands = tuple(operands[0]) if len(operands) == 1 and isinstance(operands[0], list | tuple) else operands
@@ -134,6 +142,7 @@ _FROM_NUMBERS: dict[Any, Callable[..., Any]] = {
 _GIVEN_SIZES: dict[Any, Callable[..., Any]] = {
     **_FROM_NUMBERS,
     torch.linspace: _linspace,
+    **{function: partial(_ctc_loss, function) for function in (F.ctc_loss, torch.ctc_loss)},
     **{
         getattr(F, f"{kind}_pool{rank}d"): partial(_pool_whole_axes, kind, rank)
         for rank in (1, 2, 3)

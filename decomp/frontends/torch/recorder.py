@@ -168,6 +168,22 @@ class Recorder(DispatchMode):
                 values = [self.adopt(x).value if isinstance(x, torch.Tensor) else x for x in operands]
                 self._store(tensor, formula(*values), varies=False, differentiable=False)
 
+    def record(
+        self, name: str, formula: Callable[..., Sequence[Value]], tensors: Sequence[Any], examples: Sequence[Any]
+    ) -> tuple[TracedTensor, ...]:
+        """New tensors that no one ATen op gives: `formula` of the values of `tensors`. Eager gave `examples`."""
+        tensors, tracks = list(map(self.adopt, tensors)), _tracks_gradients()
+        values: Sequence[Value | None] = [None] * len(examples)
+        with self.builder.at(Origin(name, self.places.current())), self._attempt():
+            if not self.failures or all(x.value is not None for x in tensors):
+                is_cut = [not tracks and _is_differentiable(x) for x in tensors]
+                values = formula(
+                    *(primitives.stop_gradient(x.value) if cut else x.value for x, cut in zip(tensors, is_cut))
+                )
+        differentiable = tracks and any(map(_is_differentiable, tensors))
+        pairs = zip(examples, values, strict=True)
+        return tuple(self.allocate(*pair, varies=True, differentiable=differentiable) for pair in pairs)
+
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not isinstance(op, OpOverload):
             self.failures.add(Origin(op.name(), self.places.current()), "Higher-order ops have no translation.")

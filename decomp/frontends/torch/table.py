@@ -53,6 +53,8 @@ class Entry:
 
 _ENTRIES: dict[OpOverload, Entry] = {}
 _EXPANSIONS: dict[OpOverload, Callable[..., Any]] = {}
+#: Likewise for other libraries' ops, by their qualified names, since they may not be defined yet.
+LIBRARY_EXPANSIONS: dict[str, Callable[..., Any]] = {}
 
 
 def aten(
@@ -149,6 +151,8 @@ def expansion_of(op: OpOverload) -> Callable[..., Any] | None:
     """An op's spelling in other ops: ours, or else PyTorch's, for those that get here under `inference_mode`."""
     if op not in entries() and op in _EXPANSIONS:
         return _EXPANSIONS[op]
+    if op.name() in LIBRARY_EXPANSIONS:
+        return LIBRARY_EXPANSIONS[op.name()]
     if is_foreach(op):
         return foreach_expansion(op)
     if op.namespace == "prims":

@@ -1,49 +1,37 @@
-"""Recurrent layers, unrolled over a static number of steps."""
+"""Recurrent layers. A static number of steps is unrolled, so that a target needs no loop for it."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from decomp import ops
-from decomp.frontends.common.shapes import split, stack, unstack
+from decomp.frontends.common.limits import MAX_REPEATS
+from decomp.frontends.common.recurrence import run_directions
+from decomp.frontends.common.shapes import split, stack
 from decomp.frontends.common.table import choose, supported
 from decomp.frontends.onnx.table import onnx_op
-from primitives import Value, tanh, where
-from primitives.arrays import larger, move_axis, smaller, zeros
-from primitives.checks import require
+from decomp.ops.recurrent_cells import CELLS
+from primitives import Value, concat, where
+from primitives.arrays import move_axis, zeros
+from primitives.checks import check, require, simplified
 from shape_infer import eq
 
-Activation = Callable[[Value], Value]
-State = tuple[Value, ...]
+#: For each of our gates, where ONNX has it.
+_GATE_ORDERS = {"rnn": [0], "gru": [1, 0, 2], "lstm": [0, 2, 3, 1]}
+_PEEPHOLE_ORDER = [0, 2, 1]
+_ACTIVATIONS = {"Sigmoid": "sigmoid", "Tanh": "tanh", "Relu": "relu"}
 
 
-class _Cell(NamedTuple):
-    """The weights of one direction."""
-
-    direction: int
-    recurrent: Value
-    recurrent_bias: Value
-    activations: Sequence[Activation]
-
-    def recur(self, hidden: Value, rows: slice = slice(None)) -> Value:
-        return hidden @ self.recurrent[rows].T + self.recurrent_bias[rows]
+def _reordered(x: Value, order: Sequence[int]) -> Value:
+    blocks = split(x, [x.shape[0] // len(order)] * len(order), 0)
+    return concat([blocks[at] for at in order], axis=0)
 
 
-def _gates(x: Value, count: int) -> list[Value]:
-    return split(x, [x.shape[-1] // count] * count, -1)
-
-
-def _activation(name: str, clip: float | None) -> Activation:
-    functions: dict[str, Activation] = {"Sigmoid": ops.sigmoid, "Tanh": tanh, "Relu": ops.relu}
-    function = choose(functions, name, "activations")
-    return function if clip is None else lambda x: function(smaller(larger(x, -clip), clip))
-
-
-def _unroll(
-    step: Callable[[_Cell, Value, State], State],
+def _layer(
+    cell: str,
     operands: tuple[Value, Value, Value, Value | None, Value | None],
     initial: Sequence[Value | None],
-    default_activations: Sequence[str],
+    own_arguments: Callable[[int], dict[str, Any]] = lambda direction: {},
     *,
     direction: str,
     layout: bool = False,
@@ -51,34 +39,38 @@ def _unroll(
     activations: Sequence[str] = (),
     clip: float | None = None,
     **others: Any,
-) -> State:
+) -> tuple[Value, ...]:
     """Every step's hidden state, then the last of each part of the state."""
     supported(not others, f"Its attribute {', '.join(others)}")
     x, weight, recurrent, bias, lengths = operands
-    orders = choose({"forward": [1], "reverse": [-1], "bidirectional": [1, -1]}, direction, "direction")
-    require(eq(weight.shape[0], len(orders)), f"W, {weight.type}, should have a matrix for each direction.")
+    reversals = choose({"forward": [False], "reverse": [True], "bidirectional": [False, True]}, direction, "direction")
+    check(x.ndim == weight.ndim == recurrent.ndim == 3, "X, W and R should have three axes.")
+    require(eq(weight.shape[0], len(reversals)), f"W, {weight.type}, should have a matrix for each direction.")
     swap = partial(move_axis, source=0, destination=int(layout))
-    x, count = swap(x), len(default_activations)
-    functions = [_activation(name, clip) for name in activations or [*default_activations] * 2]
-    blank = zeros((x.shape[1], recurrent.shape[-1]), x.dtype)
-    histories, finals = [], []
-    for at, order in enumerate(orders):
-        input_bias, recurrent_bias = _gates(zeros((2 * weight.shape[1],), x.dtype) if bias is None else bias[at], 2)
-        cell = _Cell(at, recurrent[at], recurrent_bias, functions[at * count : (at + 1) * count])
-        state, history = tuple(blank if each is None else swap(each)[at] for each in initial), []
-        for time, projected in list(enumerate(unstack(x @ weight[at].T + input_bias, 0, "steps")))[::order]:
-            previous, state = state, step(cell, projected, state)
-            history.append(state[0])
-            if lengths is not None:
-                is_live = (lengths > time)[:, None]
-                state, history[-1] = tuple(map(partial(where, is_live), state, previous)), where(is_live, state[0], 0)
-        histories.append(stack(history[::order]))
-        finals.append(state if lengths is None else tuple(where((lengths > 0)[:, None], each, 0) for each in state))
-    every_step = stack(histories, 1)
-    return move_axis(every_step, 2, 0) if layout else every_step, *(swap(stack(parts)) for parts in zip(*finals))
+    x, count = swap(x), len(CELLS[cell].DEFAULT_ACTIVATIONS)
+    kinds = [choose(_ACTIVATIONS, name, "activations") for name in activations]
+
+    def arguments(at: int) -> dict[str, Any]:
+        biases = [] if bias is None else split(bias[at], [weight.shape[1]] * 2, 0)
+        tensors = zip(
+            ("input_weight", "hidden_weight", "input_bias", "hidden_bias"), (weight[at], recurrent[at], *biases)
+        )
+        settings = dict(reverse=reversals[at], activations=kinds[at * count : (at + 1) * count] or None)
+        return {name: _reordered(tensor, _GATE_ORDERS[cell]) for name, tensor in tensors} | settings | own_arguments(at)
+
+    blank = zeros((len(reversals), x.shape[1], recurrent.shape[-1]), x.dtype)
+    states = [blank if each is None else swap(each) for each in initial]
+    steps = simplified(x.shape[0])
+    unroll = isinstance(steps, int) and steps <= MAX_REPEATS
+    directions = list(map(arguments, range(len(reversals))))
+    outs, lasts = run_directions(x, states, directions, lengths=lengths, cell=cell, clip=clip, unroll=unroll)
+    if lengths is not None:
+        lasts = [where((lengths > 0)[:, None], each, 0) for each in lasts]
+    every_step = stack(outs, 1)
+    return move_axis(every_step, 2, 0) if layout else every_step, *map(swap, lasts)
 
 
-@onnx_op("RNN")
+@onnx_op("RNN", means=ops.recurrent)
 def rnn(
     x: Value,
     weight: Value,
@@ -87,14 +79,11 @@ def rnn(
     lengths: Value | None,
     start: Value | None,
     **settings: Any,
-) -> State:
-    def step(cell: _Cell, projected: Value, state: State) -> State:
-        return (cell.activations[0](projected + cell.recur(state[0])),)
-
-    return _unroll(step, (x, weight, recurrent, bias, lengths), [start], ["Tanh"], **settings)
+) -> tuple[Value, ...]:
+    return _layer("rnn", (x, weight, recurrent, bias, lengths), [start], **settings)
 
 
-@onnx_op("GRU")
+@onnx_op("GRU", means=ops.recurrent)
 def gru(
     x: Value,
     weight: Value,
@@ -105,18 +94,12 @@ def gru(
     *,
     linear_before_reset: bool,
     **settings: Any,
-) -> State:
-    def step(cell: _Cell, projected: Value, state: State) -> State:
-        (hidden,), (gate, squash), cut = state, cell.activations, 2 * recurrent.shape[-1]
-        update, reset = _gates(gate(projected[:, :cut] + cell.recur(hidden, slice(cut))), 2)
-        last = slice(cut, None)
-        carried = reset * cell.recur(hidden, last) if linear_before_reset else cell.recur(reset * hidden, last)
-        return ((1 - update) * squash(projected[:, cut:] + carried) + update * hidden,)
-
-    return _unroll(step, (x, weight, recurrent, bias, lengths), [start], ["Sigmoid", "Tanh"], **settings)
+) -> tuple[Value, ...]:
+    operands = x, weight, recurrent, bias, lengths
+    return _layer("gru", operands, [start], lambda direction: {"reset_first": not linear_before_reset}, **settings)
 
 
-@onnx_op("LSTM")
+@onnx_op("LSTM", means=ops.recurrent)
 def lstm(
     x: Value,
     weight: Value,
@@ -129,18 +112,12 @@ def lstm(
     *,
     input_forget: bool,
     **settings: Any,
-) -> State:
+) -> tuple[Value, ...]:
     supported(not input_forget and "clip" not in settings, "input_forget or clip")
 
-    def step(cell: _Cell, projected: Value, state: State) -> State:
-        (hidden, memory), (gate, squash, squash_memory) = state, cell.activations
+    def peeping(direction: int) -> dict[str, Any]:
+        if peepholes is None:
+            return {}
+        return {"peepholes": _reordered(peepholes[direction], _PEEPHOLE_ORDER).reshape(3, recurrent.shape[-1])}
 
-        def peeping(total: Value, at: int) -> Value:
-            return gate(total if peepholes is None else total + _gates(peepholes[cell.direction], 3)[at] * memory)
-
-        admit, emit, keep, candidate = _gates(projected + cell.recur(hidden), 4)
-        memory = peeping(keep, 2) * memory + peeping(admit, 0) * squash(candidate)
-        return peeping(emit, 1) * squash_memory(memory), memory
-
-    operands = x, weight, recurrent, bias, lengths
-    return _unroll(step, operands, [start, start_memory], ["Sigmoid", "Tanh", "Tanh"], **settings)
+    return _layer("lstm", (x, weight, recurrent, bias, lengths), [start, start_memory], peeping, **settings)

@@ -1,0 +1,39 @@
+"""The CTC loss. PyTorch itself adds the batch axis, zeroes infinite losses and reduces them."""
+
+from collections.abc import Sequence
+
+from decomp import ops
+from decomp.frontends.common.shapes import stack
+from decomp.frontends.torch.table import aten
+from primitives import Value
+from primitives.arrays import zeros
+from primitives.ir.types import I64
+from primitives.ops.operands import lift
+from shape_infer import Size
+
+Lengths = Value | Sequence[Size]
+
+
+def _vector(lengths: Lengths) -> Value:
+    if isinstance(lengths, Value):
+        return lengths.reshape(lengths.size).astype(I64)
+    return stack([lift(each, I64) for each in lengths]) if lengths else zeros((0,), I64)
+
+
+@aten("_ctc_loss", "_ctc_loss.Tensor")
+def ctc_loss(
+    log_probs: Value, targets: Value, input_lengths: Lengths, target_lengths: Lengths, blank: int, zero_infinity: bool
+) -> tuple[Value, None]:
+    operands = log_probs, targets.astype(I64), _vector(input_lengths), _vector(target_lengths)
+    return ops.ctc_loss(*operands, blank=blank, reduction="none", through_softmax=True), None
+
+
+@aten("_ctc_loss_backward", "_ctc_loss_backward.Tensor")
+def ctc_loss_backward(
+    grad: Value, log_probs: Value, targets: Value, input_lengths: Lengths, target_lengths: Lengths, losses: Value,
+    arrivals: None, blank: int, zero_infinity: bool,
+) -> Value:  # fmt: skip
+    operands = log_probs, targets.astype(I64), _vector(input_lengths), _vector(target_lengths), grad
+    return ops.ctc_loss_grad(
+        *operands, blank=blank, reduction="none", zero_infinity=zero_infinity, through_softmax=True
+    )

@@ -1,0 +1,35 @@
+"""Packed sequences: the rows of each time step, one step after another, with the longest sequences first."""
+
+from decomp.ops.resampling import take_rows
+from decomp.ops.segments import bounds_passed
+from primitives import Value, cumsum, gather, iota, reduce_sum, where
+from primitives.arrays import pad_axis
+from primitives.flow import checked
+from primitives.ir.types import I64
+from shape_infer import Size
+
+
+class Packing:
+    """Moves between `[rows, ...]` and `[steps, batch, ...]`."""
+
+    def __init__(self, batch_sizes: Value, *, rows: Size, batch: Size) -> None:
+        never_grows = batch_sizes <= pad_axis(batch_sizes - batch, 0, 1, -1) + batch
+        is_valid = never_grows & (batch_sizes >= 0) & (reduce_sum(batch_sizes) == rows)
+        batch_sizes = checked(
+            batch_sizes, is_valid, "batch_sizes should not rise, and should add up to the rows of data."
+        )
+        self._rows, self._batch = rows, batch
+        self._ends = cumsum(batch_sizes, 0)
+        self._starts = self._ends - batch_sizes
+        self._is_live = iota(batch) < batch_sizes[:, None]
+        self.lengths = reduce_sum(self._is_live.astype(I64), 0)
+
+    def unpack(self, data: Value, fill: Value | float = 0) -> Value:
+        places = where(self._is_live, self._starts[:, None] + iota(self._batch), 0)
+        rows = take_rows(data, places, 0).reshape(*places.shape, *data.shape[1:])
+        return where(self._is_live.reshape(*places.shape, *[1] * (data.ndim - 1)), rows, fill)
+
+    def pack(self, padded: Value) -> Value:
+        steps = bounds_passed(self._ends, self._rows)
+        places = steps * self._batch + iota(self._rows) - gather(self._starts, steps, 0)
+        return take_rows(padded.reshape(padded.shape[0] * self._batch, *padded.shape[2:]), places, 0)
