@@ -16,14 +16,18 @@ def takes_floats(call):
 
 
 def results_in(dtype, op, call, narrow):
-    """The op's results in `dtype`, for floats that `narrow` holds exactly and indices of 0."""
+    """The op's results in `dtype`, for floats that `narrow` holds exactly and indices of 0, or as the spec draws them."""
     call = {name: x._replace(dtype=dtype) if getattr(x, "dtype", None) is DType.F32 else x for name, x in call.items()}
     graph, rng = trace_call(op, call), np.random.default_rng(0)
+    drawn = {}
+    if "target_lengths" in call:  # they have to add up
+        lengths = ops.ctc_loss.spec.draw["target_lengths"](rng, call["targets"], call["target_lengths"])
+        drawn[f"x{op.input_names.index('target_lengths')}"] = lengths
     arrays = [
         rng.uniform(0.1, 0.9, x.shape).astype(narrow.numpy)
         if x.dtype.is_float
-        else np.full(x.shape, x.dtype is DType.BOOL)
-        for x in graph.inputs.values()
+        else drawn.get(name, np.full(x.shape, x.dtype is DType.BOOL))
+        for name, x in graph.inputs.items()
     ]
     return decomp.compile(graph, "numpy")(
         *(x.astype(type.dtype.numpy) for x, type in zip(arrays, graph.inputs.values()))

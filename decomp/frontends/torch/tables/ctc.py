@@ -1,9 +1,15 @@
 """The CTC loss. PyTorch itself adds the batch axis, zeroes infinite losses and reduces them."""
 
 from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
 
 from decomp import ops
 from decomp.frontends.common.shapes import stack
+from decomp.frontends.torch.recorder import Recorder
+from decomp.frontends.torch.substitutes import substitute_for
 from decomp.frontends.torch.table import aten
 from primitives import Value
 from primitives.arrays import zeros
@@ -20,6 +26,13 @@ def _vector(lengths: Lengths) -> Value:
     return stack([lift(each, I64) for each in lengths]) if lengths else zeros((0,), I64)
 
 
+@substitute_for("ctc_loss.IntList")
+def with_listed_lengths(recorder: Recorder, original: Any, log_probs: Tensor, targets: Tensor, *rest: Any) -> Any:
+    """PyTorch's own fills a tensor with them, without an op that the recorder sees."""
+    lengths = [torch.tensor(each, dtype=torch.int64) for each in rest[:2]]
+    return torch.ops.aten.ctc_loss.Tensor(log_probs, targets, *lengths, *rest[2:])
+
+
 @aten("_ctc_loss", "_ctc_loss.Tensor")
 def ctc_loss(
     log_probs: Value, targets: Value, input_lengths: Lengths, target_lengths: Lengths, blank: int, zero_infinity: bool
@@ -31,7 +44,7 @@ def ctc_loss(
 @aten("_ctc_loss_backward", "_ctc_loss_backward.Tensor")
 def ctc_loss_backward(
     grad: Value, log_probs: Value, targets: Value, input_lengths: Lengths, target_lengths: Lengths, losses: Value,
-    arrivals: None, blank: int, zero_infinity: bool,
+    arrivals: Value | None, blank: int, zero_infinity: bool,
 ) -> Value:  # fmt: skip
     operands = log_probs, targets.astype(I64), _vector(input_lengths), _vector(target_lengths), grad
     return ops.ctc_loss_grad(
