@@ -16,7 +16,7 @@ def takes_floats(call):
 
 
 def results_in(dtype, op, call, narrow):
-    """The op's results in `dtype`, for floats that `narrow` holds exactly and indices of 0, or as the spec draws them."""
+    """The op's results in `dtype`, for floats that `narrow` holds exactly, and 0 for most integers."""
     call = {name: x._replace(dtype=dtype) if getattr(x, "dtype", None) is DType.F32 else x for name, x in call.items()}
     graph, rng = trace_call(op, call), np.random.default_rng(0)
     drawn = {}
