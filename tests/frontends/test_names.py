@@ -19,7 +19,7 @@ from primitives.ir.node import Origin
 from tests.frontends.onnx.models import saved
 from tests.frontends.onnx.node_cases import in_form, node_cases
 from tests.frontends.paddle.programs import paddle
-from tests.frontends.paddle.test_ops import CASES, F, case, classes, saved_case
+from tests.frontends.paddle.test_ops import CASES, F, case, classes, saved_case, single
 from tests.frontends.torch.opinfo import BEYOND_US, ENTRIES, Program, samples_of
 
 
@@ -51,6 +51,7 @@ def call_what_opinfo_does_not(x, image, volume, channels, counts):
     for name in ("bucketize", "searchsorted", "bitwise_or", "bitwise_xor", "__lshift__", "__rshift__"):
         getattr(aten, name)(counts, counts)
     aten.floor_divide(x, x)
+    aten._grouped_mm(volume.reshape(2, 4), volume.expand(4, 1, 2, 2, 2).reshape(2, 4, 4), counts.int())
     aten.sgn_(x.clone())
     with torch.inference_mode():
         aten._fused_rms_norm(x, [3], None, None)
@@ -128,6 +129,8 @@ MORE_PADDLE_CASES = [
     case("matrices", lambda x, y: [paddle.mv(x, y), paddle._C_ops.linear_v2(x, x, y, False)], "3 3", "3"),
     case("var", lambda x: paddle._C_ops.var(x, [0], False, True, 1), "2 3"),
     case("batch_norm", lambda x, y: F.batch_norm(x, y.detach(), y.detach(), y, y), "2 3", "3"),
+    case("rnn", lambda x: paddle.nn.GRU(2, 2)(x), "2 3 2", draw=single),
+    case("ctc", lambda x, n: F.ctc_loss(x, paddle.ones([2, 2], "int32"), n, n), "3 2 3", n=(classes, "2")),
     case("assignment", assigned, "2 3", "3"),
     case("put", lambda x: paddle.put_along_axis(x, paddle.zeros([3], "int64"), x, 0), "3"),
     case("pool2d", lambda x: adaptive_pool(paddle._C_ops.pool2d, x, "max", "NCHW"), "1 1 3 3"),

@@ -16,6 +16,8 @@ NEWEST_VERSION = 4
 #: The operand that stands for an omitted one.
 OMITTED = 0
 PARAMETER, DATA, FETCH = "builtin.parameter", "pd_op.data", "pd_op.fetch"
+#: Our name for a parameter that is only a kernel's working state, and has no weights in the files.
+SCRATCH = "builtin.scratch"
 _OPS = ("program", "regions", 0, "blocks", 0, "ops")
 _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "dist_op"}
 
@@ -108,8 +110,10 @@ class PirFile:
 def _operation(record: dict[str, Any], number: int) -> Operation:
     place = f"op {number}"
     if record["#"] == "p":
-        _, stops_gradient, *_ = record.get("OA", (True, False))
+        is_saved, stops_gradient, *_ = record.get("OA", (True, False))
         named = {"name": _expect(str, record["A"][3])}
+        if not is_saved and "__non_persistable" in named["name"]:
+            return Operation(SCRATCH, number, place, (), (_result(record["O"]),), {})
         return Operation(PARAMETER, number, place, (), (_result(record["O"]),), named, True, not stops_gradient)
     dialect, _, name = record["#"].partition(".")
     attributes, of_results = (_attributes(record.get(key, ())) for key in ("A", "OA"))

@@ -47,9 +47,9 @@ BEYOND_US = re.compile(
 )
 #: These have C++ that takes static sizes only.
 STATIC_ONLY = {"corrcoef", "gradient", "nn.functional.linear_cross_entropy"}
-#: Repeating the elements of an embedding bag's offsets makes them invalid. At a width of 1, PyTorch's antialiasing
-#: gives every row the value of the first.
-NOT_RESIZED = {"nn.functional.embedding_bag", "_upsample_bilinear2d_aa"}
+#: Repeating the elements of an embedding bag's offsets makes them invalid, and so do fewer classes CTC's labels. At a
+#: width of 1, PyTorch's antialiasing gives every row the value of the first.
+NOT_RESIZED = {"nn.functional.embedding_bag", "nn.functional.ctc_loss", "_upsample_bilinear2d_aa"}
 
 
 class Outcome(NamedTuple):
