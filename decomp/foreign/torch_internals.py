@@ -101,6 +101,12 @@ suggest_memory_format = torch._prims_common.suggest_memory_format
 upsampled_size: Callable[..., Any] = decompositions.upsample_compute_output_size
 
 
+def copy_sign_bits(source: torch.Tensor, target: torch.Tensor) -> None:
+    """Mark `target` as a conjugate or a negative view, if `source` is one."""
+    torch._C._set_conj(target, source.is_conj())
+    torch._C._set_neg(target, source.is_neg())
+
+
 def parameter_table(module: nn.Module) -> dict[str, Any]:
     """The dict in which `module` keeps its own parameters. Unlike `setattr`, it takes any tensor."""
     return module._parameters

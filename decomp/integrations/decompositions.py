@@ -21,6 +21,7 @@ from decomp.foreign.torch_internals import (
     tree_map_only,
 )
 from decomp.frontends.torch import from_fx
+from decomp.frontends.torch.complex_calls import is_any_complex
 from decomp.frontends.torch.programs.expressions import hint
 from decomp.frontends.torch.programs.fx import layout_of, stand_in
 from decomp.frontends.torch.table import entries
@@ -92,6 +93,8 @@ def _decompose(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
             module.graph.eliminate_dead_code()  # the tests of its arguments' ranks
             expected, results_structure = tree_flatten(call(*map(_example, operands)))
     except DecompError:
+        return NotImplemented
+    if is_any_complex([*operands, *expected]):  # the graph has real tensors in their places
         return NotImplemented
     entered = _is_decomposing.set(True)
     try:

@@ -9,6 +9,7 @@ from torch import Tensor, fx
 
 from decomp.foreign.torch_arrays import share_as_tensor, to_array
 from decomp.frontends.torch import from_fx
+from decomp.frontends.torch.complex_calls import is_any_complex
 from decomp.frontends.torch.programs.fx import layout_of
 from decomp.integrations.preparing import zero_by_products
 from decomp.integrations.recomputing import save_keys_for_states
@@ -33,6 +34,7 @@ class Kernel:
         self._conversions = take_only_sizes(module.graph)
         self._input_orders = [_order(node) for node in module.graph.find_nodes(op="placeholder")]
         self._output_orders = [_order(node) for node in module.graph.output_node().all_input_nodes]
+        self._are_complex = [is_any_complex([node.meta["val"]]) for node in module.graph.output_node().all_input_nodes]
         graph = from_fx(module)
         self._is_random = SEED in graph.stored
         self._compiled = compile(_in_memory_order(graph, self._input_orders, self._output_orders), **options)
@@ -41,10 +43,7 @@ class Kernel:
         seed = {SEED: torch.randint(2**62, (), device="cpu").numpy()} if self._is_random else {}
         parts = [part for convert, given in zip(self._conversions, inputs) for part in convert(given)]
         results = self._compiled(*map(_to_array, parts, self._input_orders), **seed)
-        return [
-            result.item() if order is None else share_as_tensor(result.transpose(_inverse(order)))
-            for result, order in zip(results, self._output_orders, strict=True)
-        ]
+        return [_from_array(*each) for each in zip(results, self._output_orders, self._are_complex, strict=True)]
 
 
 def _order(node: fx.Node) -> Order:
@@ -53,7 +52,7 @@ def _order(node: fx.Node) -> Order:
         return None
     if described.device.type != "cpu":
         raise UnsupportedOpError(f"The decomp backend runs on the CPU, but {node.name} is on {described.device}.")
-    return layout_of(described)
+    return [*layout_of(described), described.dim()] if described.is_complex() else layout_of(described)
 
 
 def _inverse(order: Sequence[int]) -> list[int]:
@@ -62,6 +61,13 @@ def _inverse(order: Sequence[int]) -> list[int]:
 
 def _to_array(given: Any, order: Order) -> Array:
     return np.empty((0, given), np.uint8) if order is None else to_array(given).transpose(order)
+
+
+def _from_array(result: Array, order: Order, is_complex: bool) -> Any:
+    if order is None:
+        return result.item()
+    tensor = share_as_tensor(result.transpose(_inverse(order)))
+    return torch.complex(*tensor.unbind(-1)) if is_complex else tensor
 
 
 def _in_memory_order(graph: Graph, input_orders: Sequence[Order], output_orders: Sequence[Order]) -> Graph:

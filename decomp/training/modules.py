@@ -39,10 +39,16 @@ def copy_into_module(module: Any, state: Mapping[str, Array], trained: Collectio
 
 
 def _torch_slots(module: Any) -> dict[str, _Slot]:
-    from decomp.foreign.torch_arrays import share_as_tensor
+    import torch
+
+    from decomp.foreign.torch_arrays import packed, share_as_tensor
 
     def slot(tensor: Any) -> _Slot:
-        return _Slot(tuple(tensor.shape), lambda array: tensor.detach().copy_(share_as_tensor(array)))
+        def assign(array: Array) -> None:
+            given = share_as_tensor(array)
+            tensor.detach().copy_(torch.view_as_complex(given.contiguous()) if tensor.is_complex() else given)
+
+        return _Slot(tuple(packed(tensor.detach()).shape), assign)
 
     named = [*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)]
     return {name: slot(tensor) for name, tensor in named}

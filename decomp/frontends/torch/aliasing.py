@@ -17,7 +17,7 @@ from decomp.foreign.torch_internals import running_autograd_node
 from decomp.frontends.torch.origins import calling_line
 from decomp.frontends.torch.placement import Placement, part_taken, placement_of, shape_of
 from decomp.frontends.torch.sizes.guards import Guards, Question, negation
-from decomp.frontends.torch.storage import RESHAPES, Storage, View
+from decomp.frontends.torch.storage import REINTERPRETATIONS, RESHAPES, Storage, View
 from decomp.frontends.torch.tensor import TracedTensor
 from shape_infer import Size, Sym, UnsupportedOpError, le
 
@@ -101,7 +101,10 @@ def is_in_doubt(x: Tensor) -> bool:
 
 
 def _is_row_major(home: Storage, views: Sequence[View]) -> bool:
-    moves = (view.call.op.overloadpacket not in RESHAPES if view.call else view.geometry for view in views)
+    moves = (
+        view.call.op.overloadpacket not in RESHAPES | REINTERPRETATIONS if view.call else view.geometry
+        for view in views
+    )
     return home.order is not None and home.order == sorted(home.order) and not any(moves)
 
 

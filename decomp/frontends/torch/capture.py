@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
+from decomp.foreign.torch_arrays import packed
 from decomp.foreign.torch_internals import modes_disabled, uncompiled
 from decomp.frontends.torch.alarms import CaptureWarning
 from decomp.frontends.torch.digests import Digests, first_difference
@@ -194,6 +195,8 @@ def _other_sizes(graph: Graph, sizes: dict[str, int], choices: Callable[[int], I
 
 def _nudged(x: Tensor) -> Tensor:
     """Each float, moved up or down by a rounding error."""
+    if x.is_complex():
+        return torch.view_as_complex(_nudged(packed(x)))
     if not x.is_floating_point():
         return x
     signs = torch.randint(-1, 2, x.shape, generator=torch.Generator().manual_seed(0), dtype=x.dtype)

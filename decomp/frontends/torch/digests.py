@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from decomp.foreign.torch_arrays import packed
 from decomp.frontends.torch.sizes.symbolic import at_example
 from decomp.frontends.torch.tensor import TracedTensor
 
@@ -28,11 +29,11 @@ Digests = Mapping[str, Digest]
 def digest(result: Any) -> Digest:
     result = result.example if isinstance(result, TracedTensor) else at_example(result)
     tensor = result.detach().to_dense() if isinstance(result, Tensor) else torch.tensor(result, dtype=torch.float64)
-    flat = tensor.cpu().reshape(-1)
+    flat = packed(tensor).cpu().reshape(-1)
     if len(flat) > _LENGTH:
         rest = len(flat) % _LENGTH
         flat = torch.cat([flat[:rest], flat[rest:].view(-1, _LENGTH).sum(0)])
-    return Digest(tuple(tensor.shape), flat.real.to(torch.float64, copy=True))
+    return Digest(tuple(tensor.shape), flat.to(torch.float64, copy=True))
 
 
 def first_difference(expected: Digests, actual: Digests, tolerance: float) -> str | None:

@@ -19,6 +19,7 @@ from decomp.frontends.torch.tracing import Input, Program, one_run_at_a_time
 
 #: Both steps run the same kernels, so little more than the order of a parallel sum can differ.
 _TOLERANCE = 1e-5
+_WIDE = (torch.float64, torch.complex128)
 
 
 @contextmanager
@@ -45,8 +46,8 @@ def run_in_eager(program: Program, outputs: Sequence[str], arrays: Mapping[str, 
 def _step(program: Program, arrays: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
     """Given float64 in place of narrower inputs, the program computes all of its floats in float64."""
     tensors = [_like_the_example(each, arrays[each.name]) for each in program.inputs]
-    once_narrow = [x for x, each in zip(tensors, program.inputs) if each.example.dtype is not torch.float64]
-    is_widened = any(x.dtype is torch.float64 for x in once_narrow)
+    once_narrow = [x for x, each in zip(tensors, program.inputs) if each.example.dtype not in _WIDE]
+    is_widened = any(x.dtype in _WIDE for x in once_narrow)
     with _InFloat64() if is_widened else nullcontext():
         results = program.run(tensors, None)
     return {name: x.detach().clone() if isinstance(x, torch.Tensor) else x for name, x in results.items()}
@@ -69,7 +70,10 @@ def _as_array(result: Any) -> NDArray[Any]:
 
 def _like_the_example(source: Input, array: NDArray[Any]) -> torch.Tensor:
     order = memory_order(source.example)  # a view or as_strided may count on the example's layout
-    in_memory = to_tensor(np.transpose(array, order))
+    if source.example.is_complex():
+        in_memory = torch.view_as_complex(to_tensor(np.transpose(array, [*order, len(order)])))
+    else:
+        in_memory = to_tensor(np.transpose(array, order))
     return in_memory.permute([order.index(axis) for axis in range(len(order))]).requires_grad_(source.requires_grad)
 
 
@@ -85,6 +89,8 @@ class _InFloat64(DispatchMode):
 
 
 def _widened(argument: Any) -> Any:
-    if isinstance(argument, torch.dtype) and argument.is_floating_point:
-        return torch.float64
-    return argument.double() if isinstance(argument, torch.Tensor) and argument.is_floating_point() else argument
+    dtype = argument.dtype if isinstance(argument, torch.Tensor) else argument
+    if not isinstance(dtype, torch.dtype) or not (dtype.is_floating_point or dtype.is_complex):
+        return argument
+    wide = torch.complex128 if dtype.is_complex else torch.float64
+    return wide if dtype is argument else argument.to(wide)

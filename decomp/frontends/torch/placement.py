@@ -35,7 +35,7 @@ def placement_of(guards: Guards, home: Storage, views: Sequence[View]) -> Placem
     """None where it is not known."""
     if home.value is None or home.order is None:
         return None
-    shape, order = home.value.shape, home.order
+    shape, order = home.value.shape[: len(home.order)], home.order
     strides = [product(shape[inner] for inner in order[order.index(axis) + 1 :]) for axis in range(len(shape))]
     placement = Placement(shape, strides, 0)
     for view in views:
@@ -65,13 +65,19 @@ def part_taken(view: View) -> Part | None:
 
 def shape_of(view: View) -> Shape:
     assert view.call is not None
-    return view.read(view.call.args[0]).shape
+    result = view.call.translate()[view.position]
+    assert result is not None
+    return result.shape
 
 
 def _viewed(guards: Guards, base: Placement, view: View) -> Placement:
     if view.call is None:
         return base if view.geometry is None else Placement(*view.geometry)
     kind, arguments = view.call.op.overloadpacket, view.call.plain_arguments()[1:]
+    if kind is aten.view_as_real:
+        return Placement((*base.shape, 2), [*(2 * stride for stride in base.strides), 1], 2 * base.offset)
+    if kind is aten.view_as_complex:
+        return Placement(base.shape[:-1], [stride // 2 for stride in base.strides[:-1]], base.offset // 2)
     shape, strides, offset = shape_of(view), list(base.strides), base.offset
     if (part := part_taken(view)) is not None:
         offset += part.start * strides[part.axis]

@@ -17,6 +17,7 @@ from decomp.frontends.torch.origins import direct_caller
 from decomp.frontends.torch.sizes.guards import Guards
 from decomp.frontends.torch.sizes.stand_ins import SizeRange
 from decomp.frontends.torch.sizes.symbolic import SYMBOLIC, at_example
+from decomp.frontends.torch.tables.spectrograms import GIVEN_LENGTHS
 
 
 class KeepSizesSymbolic(TorchFunctionMode):
@@ -141,6 +142,7 @@ _FROM_NUMBERS: dict[Any, Callable[..., Any]] = {
 #: These replace a call that has a symbolic number among its arguments.
 _GIVEN_SIZES: dict[Any, Callable[..., Any]] = {
     **_FROM_NUMBERS,
+    **GIVEN_LENGTHS,
     torch.linspace: _linspace,
     **{function: partial(_ctc_loss, function) for function in (F.ctc_loss, torch.ctc_loss)},
     **{

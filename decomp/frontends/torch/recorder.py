@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 import primitives
-from decomp.foreign.torch_arrays import our_dtype, to_array
+from decomp.foreign.torch_arrays import packed_type, part_dtype, to_array
 from decomp.foreign.torch_internals import (
     DispatchMode,
     OpOverload,
@@ -23,9 +23,11 @@ from decomp.foreign.torch_internals import (
     running_autograd_node_name,
     schema,
 )
+from decomp.frontends.common.complex_numbers import Complex
 from decomp.frontends.torch import storage
 from decomp.frontends.torch.aliasing import forget_unsure_order
 from decomp.frontends.torch.assertions import is_checking
+from decomp.frontends.torch.complex_calls import ComplexCall, is_any_complex, takes_complex
 from decomp.frontends.torch.failures import TAKES_STATIC_SIZES, Failures
 from decomp.frontends.torch.layout import fills_its_memory, memory_order
 from decomp.frontends.torch.origins import Places, calling_line, direct_caller, running_function
@@ -121,7 +123,8 @@ class Recorder(DispatchMode):
             self.failures.add(self.builder.origin, "Only dense tensors can be captured.")
             raise self.failures.error()
         order = memory_order(example) if fills_its_memory(example) else None
-        home = Storage(value, order, varies, differentiable and example.is_floating_point())
+        is_float = example.is_floating_point() or example.is_complex()
+        home = Storage(value, order, varies, differentiable and is_float, is_complex=example.is_complex())
         return TracedTensor.make(self, example, home, (), value)
 
     def adopt(self, argument: Any) -> Any:
@@ -137,7 +140,7 @@ class Recorder(DispatchMode):
 
     def _constant(self, example: torch.Tensor) -> Value | None:
         with self._attempt():
-            return primitives.constant(to_array(example), our_dtype(example.dtype))
+            return primitives.constant(to_array(example), part_dtype(example.dtype))
         return None
 
     @contextmanager
@@ -236,7 +239,9 @@ class Recorder(DispatchMode):
     def _fresh(self, step: Step, examples: list[Any]) -> list[TracedTensor | None]:
         varies, tracks = step.varies, _tracks_gradients()
         values: list[Value | None] = [None] * len(examples)
-        if not varies and (plain_form(step.op) not in entries() or step.op in _ASSERTIONS):
+        op = plain_form(step.op)
+        has_entry = takes_complex(op) if is_any_complex([*step.leaves, *examples]) else op in entries()
+        if not varies and (not has_entry or step.op in _ASSERTIONS):
             values = [None if example is None else self._constant(example) for example in examples]
         elif self._can_translate(step):
             with self._attempt():
@@ -284,9 +289,11 @@ class Recorder(DispatchMode):
         offset = base.storage_offset() if offset is None else offset
         shape, strides = tuple(map(from_torch_size, shape)), tuple(map(from_torch_size, strides))
         offset = from_torch_size(offset)
-        if base.home.order is None or any(map(self.guards.is_opaque, (*strides, offset))):
+        is_reinterpreted = example.is_complex() != base.home.is_complex or base.is_conj() or base.is_neg()
+        if base.home.order is None or is_reinterpreted or any(map(self.guards.is_opaque, (*strides, offset))):
             raise UnsupportedOpError("It depends on how a tensor lies in memory, which a graph does not keep.")
-        return storage.strided_view(base.home.order, shape, strides, offset, example)
+        view = storage.strided_view(base.home.order, shape, strides, offset, example)
+        return storage.of_each_part(view) if example.is_complex() else view
 
     def _overwrite(self, step: Step) -> list[Any]:
         """Run an in-place or `out=` op as its plain form and a write. Returns the schema's written arguments."""
@@ -309,6 +316,8 @@ class Recorder(DispatchMode):
                 continue
             if is_resized or not torch.can_cast(result.dtype, target.dtype):
                 self._run_example(step)  # raises PyTorch's own error
+            if target.is_complex() and not result.is_complex():
+                result = self.convert(result, target.dtype)
             target.example.copy_(result.example)
             with self._attempt():
                 self._store(target, result.value, varies=step.varies, differentiable=result.home.differentiable)
@@ -329,9 +338,10 @@ class Recorder(DispatchMode):
 
     def _store(self, target: TracedTensor, new: Value | None, *, varies: bool, differentiable: bool) -> None:
         if new is not None:
-            new = new.astype(our_dtype(target.dtype))
-            primitives.checks.expect_shape(new, target.sizes, "The result", "the shape that it is written to")
-            new = new.reshape(target.sizes)
+            dtype, shape = packed_type(target.dtype, target.sizes)
+            new = new.astype(dtype)
+            primitives.checks.expect_shape(new, shape, "The result", "the shape that it is written to")
+            new = new.reshape(shape)
         storage.write(target.home, target.views, new)
         target.home.written_at = target.home.written_at or calling_line()
         target.home.varies |= varies
@@ -355,7 +365,8 @@ class Recorder(DispatchMode):
             if not isinstance(argument, TracedTensor):
                 return argument
             cut = stop and argument.value is not None and _is_differentiable(argument)
-            return primitives.stop_gradient(argument.value) if cut else argument.value  # type: ignore[arg-type]
+            value = primitives.stop_gradient(argument.value) if cut else argument.value  # type: ignore[arg-type]
+            return Complex.unpacked(value) if value is not None and argument.is_complex() else value
 
         op = plain_form(step.op)
         promoted = [step.args[position] for position in entries()[op].promoted]
@@ -365,7 +376,8 @@ class Recorder(DispatchMode):
         if torch.Tag.pointwise in op.tags:
             self.guards.equate_like_sizes([tensor.sizes for tensor in step.tensors])
         args, kwargs = map_arguments(operand, (step.args, step.kwargs))
-        return Call(op, args, kwargs, examples, compared_as, self.guards)
+        kind = ComplexCall if is_any_complex([*step.leaves, *examples]) else Call
+        return kind(op, args, kwargs, examples, compared_as, self.guards)
 
     @contextmanager
     def _attempt(self) -> Iterator[None]:
@@ -388,7 +400,7 @@ def _as_list(returned: Any) -> list[Any]:
 
 def _common_dtype(operands: list[Any]) -> torch.dtype:
     """The dtype that the operands of a comparison meet in. Other ops give bool only if all of them are bool."""
-    pair = [operand for operand in operands if isinstance(operand, torch.Tensor | int | float)]
+    pair = [operand for operand in operands if isinstance(operand, torch.Tensor | int | float | complex)]
     return torch.result_type(pair[0], pair[-1]) if any(map(torch.is_tensor, pair)) else torch.bool
 
 

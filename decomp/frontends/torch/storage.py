@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 
 import primitives
+from decomp.frontends.common.complex_numbers import Complex
+from decomp.frontends.torch.complex_calls import ComplexCall
 from decomp.frontends.torch.table import entries
 from decomp.frontends.torch.translation import Call
 from primitives import DType, Value
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
 aten = torch.ops.aten
 
 RESHAPES = {aten.view, aten._reshape_alias, aten.alias, aten.detach, aten.lift_fresh, aten.squeeze, aten.unsqueeze}
+#: Each leaves a packed value as it is.
+REINTERPRETATIONS = {aten.view_as_real, aten.view_as_complex}
 _SCATTERS = {aten.slice: aten.slice_scatter, aten.select: aten.select_scatter, aten.diagonal: aten.diagonal_scatter}
 
 
@@ -39,6 +43,8 @@ class Storage:
     varies: bool
     #: Whether a gradient can flow from the elements to an input.
     differentiable: bool
+    #: Whether `value` is a packed complex tensor.
+    is_complex: bool = False
     version: int = 0
     #: Set where other sizes may share this memory in another way. See `aliasing.py`.
     relatives: Relatives | None = None
@@ -100,6 +106,8 @@ def write(storage: Storage, views: Sequence[View], new: Value | None) -> None:
 
 def view_of(call: Call, position: int) -> View:
     """The view that is result number `position` of `call`."""
+    if isinstance(call, ComplexCall):
+        return _complex_view(call, position)
 
     def read(base: Value) -> Value:
         result = call.on(base).translate()[position]
@@ -110,7 +118,7 @@ def view_of(call: Call, position: int) -> View:
         kind, arguments = call.op.overloadpacket, call.plain_arguments()[1:]
         if kind in RESHAPES:
             return new.reshape(base.shape)
-        if kind in (aten.t, aten.transpose):
+        if kind in (aten.t, aten.transpose, aten._neg_view):
             return call.unchecked(new)  # type: ignore[no-any-return]
         if kind is aten.permute:
             order = [axis % base.ndim for axis in arguments[0]]
@@ -122,6 +130,27 @@ def view_of(call: Call, position: int) -> View:
         return write_elements(base, call.unchecked(positions_in(base)), new, position)
 
     return View(read, write, call, position)
+
+
+def _complex_view(call: ComplexCall, position: int) -> View:
+    def conjugated(value: Value) -> Value:
+        return Complex.unpacked(value).conjugate().packed()
+
+    if call.op.overloadpacket in REINTERPRETATIONS:
+        return View(lambda base: base, lambda base, new: new, call)
+    if call.op.overloadpacket is aten._conj:
+        return View(conjugated, lambda base, new: conjugated(new))
+    return of_each_part(view_of(call.on_part("real"), position))
+
+
+def of_each_part(view: View) -> View:
+    """A view of real tensors, as the same view of packed complex ones."""
+
+    def write(base: Value, new: Value) -> Value:
+        old, given = Complex.unpacked(base), Complex.unpacked(new)
+        return Complex(view.write(old.real, given.real), view.write(old.imag, given.imag)).packed()
+
+    return view._replace(read=lambda base: Complex.unpacked(base).each(view.read).packed(), write=write)
 
 
 def _overlaps(example: torch.Tensor | None) -> bool:

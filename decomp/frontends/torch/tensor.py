@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from decomp.foreign.torch_internals import disabled_torch_function, make_wrapper_subclass, no_dispatch, tree_map_only
+from decomp.foreign.torch_internals import (
+    copy_sign_bits,
+    disabled_torch_function,
+    make_wrapper_subclass,
+    no_dispatch,
+    tree_map_only,
+)
 from decomp.frontends.torch.layout import strides_like
 from decomp.frontends.torch.origins import calling_line
 from decomp.frontends.torch.sizes.guards import Guards
@@ -40,12 +46,13 @@ class TracedTensor(torch.Tensor):
     def make(
         recorder: Recorder, example: torch.Tensor, home: Storage, views: Sequence[View], value: Value | None
     ) -> TracedTensor:
-        shape = tuple(example.shape) if value is None else value.shape
+        shape = tuple(example.shape) if value is None else value.shape[: -1 if example.is_complex() else None]
         with recorder.guards.about_layout():
             tensor: TracedTensor = make_wrapper_subclass(
                 TracedTensor, *_geometry(recorder.guards, example, shape, home),
                 dtype=example.dtype, device=example.device, storage_size=_STORAGE_BYTES,
             )  # fmt: skip
+            copy_sign_bits(example, tensor)
             if not example.is_contiguous():
                 tensor.is_contiguous()  # PyTorch keeps the answer, and would otherwise branch on the sizes for it later
         tensor.recorder, tensor.example, tensor.sizes = recorder, example, shape

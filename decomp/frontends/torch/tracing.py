@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from decomp.foreign import torch_internals
-from decomp.foreign.torch_arrays import our_dtype
+from decomp.foreign.torch_arrays import packed_type
 from decomp.frontends.torch.failures import TAKES_STATIC_SIZES
 from decomp.frontends.torch.layout import fills_its_memory
 from decomp.frontends.torch.origins import Places, definition_of, failing_function, failing_line, with_line
@@ -31,7 +31,7 @@ from decomp.frontends.torch.sizes.stand_ins import StandIns
 from decomp.frontends.torch.sizes.symbolic import from_torch_size
 from decomp.frontends.torch.substitutes import substitutes_enabled
 from decomp.frontends.torch.translation import float_value
-from primitives import DType, Graph, TensorType, Value
+from primitives import DType, Graph, Value
 from primitives.ir.builder import Builder
 from primitives.ir.node import Origin
 from primitives.ops.operands import lift
@@ -287,7 +287,7 @@ def _capturing(guards: Guards) -> Iterator[None]:
 def _traced_input(recorder: Recorder, source: Input) -> Tensor:
     name, example = source.name, source.example
     with recorder.builder.at(Origin(f"input {name}")), torch.inference_mode(False):
-        type = TensorType(our_dtype(example.dtype), source.shape)
+        type = packed_type(example.dtype, source.shape)
         value = recorder.builder.input(name, type, frozen=source.frozen)
         is_shared = source.is_shared and fills_its_memory(example) and not example.is_inference()
         tensor = recorder.allocate(

@@ -37,12 +37,12 @@ ENTRIES = {
     for entry in op_db
     if entry.supports_autograd and torch.float64 in entry.supported_backward_dtypes("cpu")
 }
-#: The entries that may be refused: those that factorise a matrix, need complex or sparse tensors, take a
+#: The entries that may be refused: those that factorise a matrix, need sparse tensors, take a
 #: size from a tensor's elements, or read memory outside their input.
 BEYOND_US = re.compile(
     r"linalg\.(?!cross|diagonal|multi_dot|vander|vecdot|vector_norm).*|cholesky.*|lu.*|.*svd.*|ormqr|qr|pca_lowrank"
     r"|triangular_solve|pinverse|logdet|matrix_exp|norm\.nuc"
-    r"|fft\.(?!i?fftshift).*|stft|view_as_complex|complex|polar|c(half|float|double)|.*sparse.*"
+    r"|.*sparse.*"
     r"|combinations|cov|masked_select|narrow|tensor_split|__getitem__|repeat_interleave|as_strided\.partial_views"
 )
 #: These have C++ that takes static sizes only.

@@ -72,7 +72,7 @@ X = torch.ones(2, 3)
         ((torch.sin, [X], None, True), "scalar loss"),
         ((torch.mm, [X, X]), "cannot be multiplied"),
         ((lambda x: "text", [X]), "should be a tensor"),
-        ((torch.sin, [X.to(torch.complex64)]), "complex64"),
+        ((torch.atan, [X.to(torch.complex64)]), "no translation for complex tensors"),
         ((lambda x: x.to(torch.int16), [X]), "int16"),
         ((torch.sin, [X.to_sparse()]), "not a dense tensor"),
         ((nn.LazyLinear(2), [X]), "not initialised"),

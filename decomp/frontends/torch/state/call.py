@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from decomp.foreign.torch_arrays import packed
 from decomp.foreign.torch_internals import buffer_table, gradient_hooks, parameter_table
 from decomp.frontends.torch.arguments import Arguments, example_of
 from decomp.frontends.torch.finishing import LOSS
@@ -62,7 +63,7 @@ class Call:
         inputs = self.arguments.inputs
         is_function = self.module is not owner
         if backward and is_function and not any(each.requires_grad for each in inputs):
-            inputs = [each._replace(requires_grad=each.example.is_floating_point()) for each in inputs]
+            inputs = [each._replace(requires_grad=packed(each.example).is_floating_point()) for each in inputs]
         self.inputs = [*inputs, *map(_input_for, self.stored)]
         self._trained_arguments = [each.name for each in inputs if each.requires_grad and is_function]
         #: The user may switch these before the graph is verified.

@@ -104,11 +104,12 @@ class LaterSteps:
     def _varied(self, source: Input) -> torch.Tensor:
         """Another value for an input that changes from step to step, so that one kept from the first step shows."""
         x, generator = source.example, torch.Generator().manual_seed(0)
+        is_float = x.is_floating_point() or x.is_complex()
         if not source.stored:
             shifted = x.flatten().roll(1).view(x.shape)
-            return torch.empty_like(x).copy_(0.75 * x + 0.125 * shifted if x.is_floating_point() else shifted)
+            return torch.empty_like(x).copy_(0.75 * x + 0.125 * shifted if is_float else shifted)
         is_trained = self._runs.call.backward and not source.frozen
-        if x.is_floating_point() and (is_trained or source.name in self._runs.updated):
+        if is_float and (is_trained or source.name in self._runs.updated):
             return torch.empty_like(x).uniform_(0, 0.02, generator=generator).add_(x)
         return x
 
