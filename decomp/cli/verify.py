@@ -21,6 +21,7 @@ from decomp.verification.op_checks import checkable_ops, verify_ops
 from decomp.verification.report import Report
 from decomp.verification.rule_checks import checkable_rules, verify_rule
 from primitives import NAMES, DType
+from primitives.control import CONTROL
 from primitives.ir.op import Op
 from shape_infer.errors import did_you_mean
 
@@ -66,7 +67,7 @@ def verify(
     if not models and (against or backward or types):
         raise click.UsageError("--against, --backward and --input need a MODEL.")
     named = [each for word in subjects if word not in models for each in _ops_and_rules(word)]
-    named += [*checkable_ops(), *checkable_rules()] if everything else []
+    named += [*checkable_ops(), *CONTROL.values(), *checkable_rules()] if everything else []
     oracle = _defined_in(against) if against and ":" in against and not os.path.exists(against) else against
     screen, reports = console(quiet=as_json), []
     for model in models:

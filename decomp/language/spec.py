@@ -26,6 +26,8 @@ class Spec:
     domain: Mapping[str, tuple[float, float] | Callable[..., tuple[float, float]]] = field(default_factory=dict)
     #: For an input whose elements depend on one another, its whole array: `lambda rng, index: rng.permutation(...)`.
     draw: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    #: The inputs that are symmetric matrices. Their gradients are derivatives only among such matrices.
+    symmetric: Collection[str] = ()
     #: The op's attributes that its gradient op lacks, from that op's parameters: `size=lambda out_grad: ...`.
     recover: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     #: Whether the gradient is, by convention, not the derivative: `lambda scale_by_frequency: scale_by_frequency`.
@@ -50,7 +52,7 @@ def checked(*examples: Mapping[str, Any], **facts: Any) -> Callable[[C], C]:
         spec = op.spec = Spec(examples, **facts)
         if not set(spec.departs or ()) <= set(DEPARTURES):
             raise DecompError(f"departs should list some of {DEPARTURES}, but is {spec.departs!r}.")
-        for names in (*examples, spec.kinks, spec.domain, spec.draw):
+        for names in (*examples, spec.kinks, spec.domain, spec.draw, spec.symmetric):
             if strangers := [name for name in names if name not in op.signature.parameters]:
                 raise DecompError(f"{op.name}({op.parameter_list()}) has no parameter {', '.join(strangers)}.")
         return op

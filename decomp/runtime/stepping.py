@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from decomp.runtime.machine import expect_memory
-from primitives import Graph, Node, Value
+from primitives import DType, Graph, Node, Value
 from primitives.control import cond, read_size, scan, scan_parts
 from primitives.ir.attributes import Attributes
 from primitives.ir.graph import graphs_in
@@ -18,13 +18,20 @@ from shape_infer import Requirement, ShapeError, Size, evaluate
 
 #: A node's results, from its operands and its attributes with integer sizes. An omitted one of either kind is None.
 Step: TypeAlias = Callable[[Node, list[Any], Attributes], Sequence[Any]]
+#: The integer that a cond or a read_size goes by, from its scalar.
+Decide: TypeAlias = Callable[[Node, Any], int]
+
+
+def empty_stack(shape: Sequence[int], dtype: DType) -> Array:
+    expect_memory(math.prod(shape) * dtype.numpy.itemsize)
+    return np.empty(shape, dtype.numpy)
 
 
 class Stepper:
-    """Holds each value from its node to its last use."""
+    """Holds each value from its node to its last use. `new_stack` makes what a loop writes its rows into."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, new_stack: Callable[[Sequence[int], DType], Any] = empty_stack) -> None:
+        self.graph, self._new_stack = graph, new_stack
         last_uses = {value: node for node in graph.nodes for value in node.operands}
         for value in graph.outputs.values():
             last_uses.pop(value, None)
@@ -32,10 +39,16 @@ class Stepper:
         self.dying: dict[Node, list[Value]] = defaultdict(list)
         for value, node in last_uses.items():
             self.dying[node].append(value)
-        self._nested = {inner: Stepper(inner) for node in graph.nodes for inner in graphs_in(node)}
+        self._nested = {inner: Stepper(inner, new_stack) for node in graph.nodes for inner in graphs_in(node)}
         self._last_attributes: tuple[Mapping[str, int] | None, Callable[[Node], Attributes]] | None = None
 
-    def run(self, arrays: Sequence[Array], sizes: dict[str, int], step: Step) -> list[Array]:
+    def run(
+        self,
+        arrays: Sequence[Any],
+        sizes: dict[str, int],
+        step: Step,
+        decide: Decide = lambda node, scalar: int(scalar),
+    ) -> list[Any]:
         """The outputs, from the inputs in order. `step` sees the nodes of nested graphs, and no control node.
 
         `sizes` gains each size that is read.
@@ -46,11 +59,12 @@ class Stepper:
             operands: list[Any] = [None if value is None else values[value] for value in node.inputs]
             results: Sequence[Any]
             if node.op is scan:
-                results = self._scan(node, operands, sizes, step)
+                results = self._scan(node, operands, sizes, step, decide)
             elif node.op is cond:
-                results = self._enter(node.attrs["if_true" if operands[0] else "if_false"], operands[1:], sizes, step)
+                branch = node.attrs["if_true" if decide(node, operands[0]) else "if_false"]
+                results = self._enter(branch, operands[1:], sizes, step, decide)
             elif node.op is read_size:
-                define_size(self.graph, node, int(operands[0]), sizes)
+                define_size(self.graph, node, decide(node, operands[0]), sizes)
                 results, attributes = operands, self._attributes_at(sizes)
             else:
                 results = step(node, operands, attributes(node))
@@ -59,24 +73,24 @@ class Stepper:
                 del values[value]
         return [values[value] for value in self.graph.outputs.values()]
 
-    def _enter(self, graph: Graph, arrays: Sequence[Array], sizes: dict[str, int], step: Step) -> list[Array]:
+    def _enter(
+        self, graph: Graph, arrays: Sequence[Any], sizes: dict[str, int], step: Step, decide: Decide
+    ) -> list[Any]:
         expect_requirements(graph.entry_requirements, sizes)
-        return self._nested[graph].run(arrays, sizes, step)
+        return self._nested[graph].run(arrays, sizes, step, decide)
 
-    def _scan(self, node: Node, operands: Sequence[Array], sizes: dict[str, int], step: Step) -> list[Array]:
+    def _scan(
+        self, node: Node, operands: Sequence[Any], sizes: dict[str, int], step: Step, decide: Decide
+    ) -> list[Any]:
         carries, sliced, whole = scan_parts(node, operands)
         count, length = len(carries), evaluate(node.attrs["length"], sizes)
-        stacks = []
-        for value in node.results[count:]:
-            shape = [evaluate(size, sizes) for size in value.shape]
-            expect_memory(math.prod(shape) * value.dtype.numpy.itemsize)
-            stacks.append(np.empty(shape, value.dtype.numpy))
+        stacks = [self._new_stack([evaluate(size, sizes) for size in x.shape], x.dtype) for x in node.results[count:]]
         for trip in reversed(range(length)) if node.attrs["reverse"] else range(length):
-            results = self._enter(node.attrs["body"], [*carries, *(x[trip, ...] for x in sliced), *whole], sizes, step)
+            inputs = [*carries, *(x[trip, ...] for x in sliced), *whole]
+            results = self._enter(node.attrs["body"], inputs, sizes, step, decide)
             carries = results[:count]
-            for at, row in enumerate(results[count:]):
-                stacks[at] = stacks[at].astype(row.dtype, copy=False)  # `step` may compute in a wider dtype
-                stacks[at][trip] = row
+            for stack, row in zip(stacks, results[count:]):
+                stack[trip] = row
         return [*carries, *stacks]
 
     def _attributes_at(self, sizes: Mapping[str, int]) -> Callable[[Node], Attributes]:

@@ -14,6 +14,7 @@ from decomp.verification.exported import file_oracle
 from decomp.verification.oracles import Oracle
 from decomp.verification.pairing import Holdings, changed, pair_inputs, pair_outputs, pair_weights, unstored
 from primitives import Graph
+from primitives.ir.mapping import all_nodes
 from primitives.ir.results import Results
 from primitives.ir.types import Array
 from shape_infer import Condition, DecompError, Size, eq, substitute
@@ -103,7 +104,7 @@ def _other_graph(other: Graph, graph: Graph, name: str) -> Oracle:
 
 def _holdings(other: Graph, given: Mapping[str, str]) -> Holdings:
     stored = {key: array for key, array in other.stored.items() if other.inputs[key].dtype.is_float}
-    literals = [node for node in other.nodes if node.op is p.constant and node.output.dtype.is_float]
+    literals = [node for node in all_nodes(other) if node.op is p.constant and node.output.dtype.is_float]
     constants = {f"#{at}": node.attrs["value"] for at, node in enumerate(literals)}
     return Holdings({key: array for key, array in stored.items() if key not in given}, constants)
 
@@ -115,4 +116,6 @@ def _conditions_of(other: Graph, shapes: Mapping[str, Sequence[Size]]) -> list[C
     ours = other.binder.in_terms_of(shapes)
     pairs = (pair for name, value in other.inputs.items() for pair in zip(value.shape, shapes[name]))
     conditions = [eq(substitute(declared, ours), given) for declared, given in pairs]
-    return conditions + [each.condition.map_sizes(lambda size: substitute(size, ours)) for each in other.requirements]
+    return conditions + [
+        each.condition.map_sizes(lambda size: substitute(size, ours)) for each in other.entry_requirements
+    ]

@@ -9,7 +9,7 @@ import numpy as np
 from decomp.frontends.torch.alarms import SecondStepDiffers
 from decomp.verification.examination import Fault, Unsettled, Verdict
 from decomp.verification.inputs.sampler import Case
-from decomp.verification.inputs.values import Style
+from decomp.verification.inputs.values import GENERIC, Style
 from decomp.verification.oracles import Oracle, consult
 from decomp.verification.pairing import MismatchedOutputs
 from decomp.verification.reproducer import element_assertion
@@ -18,7 +18,7 @@ from decomp.verification.subject import Subject
 from primitives import DType
 from primitives.ir.primitive import IndexOutOfRange
 from primitives.ir.types import Array
-from shape_infer import DecompError
+from shape_infer import DecompError, ShapeError, symbols_in
 
 #: The first cases, which are small and mostly ordinary, show how large each output typically is.
 _CALIBRATING_CASES = 2
@@ -26,6 +26,7 @@ _CALIBRATING_CASES = 2
 _ORDINARY_MAGNITUDE, _LARGEST_MAGNITUDE = 4, 400
 _SAME_VALUE = 1e-3
 _EMPTY = "a tensor is empty"
+_UNSTABLE = Unsettled("Cases in which rounding may decide a branch, a size or a check were left out.")
 
 
 class Comparison:
@@ -45,11 +46,24 @@ class Comparison:
         self.wrong_outputs: list[str] = []
 
     def __call__(self, case: Case) -> Verdict:
+        known_wrong = self.wrong_outputs
+        verdict = self._compare(case)
+        if isinstance(verdict, Fault) and self._subject.is_unstable(case, self._coarsest):
+            self.wrong_outputs = known_wrong
+            return _UNSTABLE
+        return verdict
+
+    def _compare(self, case: Case) -> Verdict:
         try:
             ours = self._run(case)
         except DecompError as error:
-            is_valid = not isinstance(error, IndexOutOfRange) or self._is_valid(case)
-            return Fault(f"The graph raises {_describe(error)}") if is_valid else Unsettled()
+            return Fault(f"The graph raises {_describe(error)}") if self._is_valid(case, error) else Unsettled()
+        if case.is_refused and not self._subject.can_raise:
+            return Unsettled()
+        if case.is_refused:
+            return Fault(
+                f"The graph accepts these inputs, but by the built-in rules it raises {self._why_refused(case)}"
+            )
         self._calibrate(case, ours)
         if not self._oracle.suits(case):
             return Unsettled()
@@ -77,13 +91,26 @@ class Comparison:
         """Whether the oracle has agreed on these outputs, and disagreed on none, in the cases so far."""
         return self._agreed_outputs.issuperset(outputs) and not self.wrong_outputs
 
-    def _is_valid(self, case: Case) -> bool:
-        """Whether the built-in rules, or the framework, accept indices that the graph refuses."""
-        if self._oracle.is_framework and self._oracle.suits(case):
+    def _is_valid(self, case: Case, error: DecompError) -> bool:
+        """Whether the built-in rules, or the framework, accept the data that the graph refuses."""
+        oracle, is_index = self._oracle, isinstance(error, IndexOutOfRange)
+        if not is_index and not self._subject.decides_by_data:
+            return True
+        # A check may be meant to refuse what a program would go on with, but not what defines its op.
+        is_needless_check = oracle.is_reference and case.style in GENERIC and not isinstance(error, ShapeError)
+        if (is_index or is_needless_check) and oracle.is_framework and oracle.suits(case):
             with suppress(Exception):
-                consult(self._oracle.run, case.inputs_of(self._subject.graph))
-                return True
+                theirs = consult(oracle.run, case.inputs_of(self._subject.graph))
+                if is_index or all(np.isfinite(each).all() for each in theirs if each is not None):
+                    return True
         return self._subject.accepts(case)
+
+    def _why_refused(self, case: Case) -> str:
+        try:
+            self._subject.trusted_outputs(case)
+        except DecompError as error:
+            return _describe(error)
+        return "an error."
 
     def _calibrate(self, case: Case, outputs: Sequence[Array]) -> None:
         seen = self._sizes_seen[bool(case.perturbed)]
@@ -115,6 +142,8 @@ class Comparison:
             if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
                 if self._oracle.is_framework and case.work.has_empty:
                     return {name: Unsettled(f"Conventions differ where {_EMPTY}.")}
+                if self._nan_may_decide_a_size(case, name):
+                    return {name: Unsettled(f"Conventions differ where {NAN_AT_A_BRANCH}.")}
                 message = f"{name} is {_type(ours)} in the graph, but {_type(theirs)} from {self._oracle.name}."
                 found = f"(results[{name!r}].shape, results[{name!r}].dtype.name)"
                 return {name: Fault(message, f"assert {found} == {theirs.shape, theirs.dtype.name}")}
@@ -127,8 +156,12 @@ class Comparison:
             tolerance = np.zeros(()) if self._is_exact(name) else self._least_tolerance(case, name, ours) * looseness
             if not _differs(ours, theirs, tolerance).any():
                 continue
+            if self._subject.is_unstable(case, self._coarsest):
+                return {name: _UNSTABLE}
             if not self._is_exact(name):
-                errors = self._subject.analysis(case, self._coarsest).errors[name]
+                analysis = self._subject.analysis(case, self._coarsest)
+                is_analysed = name in analysis.values and analysis.values[name].shape == ours.shape
+                errors = analysis.errors[name] if is_analysed else np.zeros(())
                 tolerance = tolerance + MARGIN * (errors + _median(errors) * DType.of(ours.dtype).is_float)
             wrong = _differs(ours, theirs, tolerance)
             if wrong.any():
@@ -139,6 +172,12 @@ class Comparison:
             if wrong.any():
                 verdicts[name] = self._explain(case, name, ours, theirs, wrong, np.broadcast_to(tolerance, ours.shape))
         return verdicts
+
+    def _nan_may_decide_a_size(self, case: Case, name: str) -> bool:
+        trusted = self._subject.trusted
+        is_read = any(symbols_in(size).intersection(trusted.read_sizes) for size in trusted.outputs[name].shape)
+        is_asked = is_read and not (self._oracle.is_executor or self._has_finite_inputs(case))
+        return is_asked and NAN_AT_A_BRANCH in self._subject.analysis(case, self._coarsest).conventions
 
     def _unless_a_kink_was_crossed(
         self, case: Case, name: str, ours: Array, precise: Array, wrong: Array, tolerance: Array
@@ -204,7 +243,7 @@ class Comparison:
             ]
         # Where a reference has a number, a NaN that the rule made from finite inputs is the rule's own fault.
         made_nan = ~theirs_finite if self._oracle.is_reference else either
-        is_overflow = case.style is Style.TAILS and self._oracle.second_run is not None
+        is_overflow = case.style in (Style.TAILS, Style.SHIFTED) and self._oracle.second_run is not None
         return [
             *((each in met, each) for each in (TIES_IN_A_SORT, MASKED_ROW)),
             ((NAN_AT_A_BRANCH in met) & (made_nan | (not finite_inputs)), NAN_AT_A_BRANCH),

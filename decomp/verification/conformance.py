@@ -11,9 +11,11 @@ from decomp.demo import training_step
 from decomp.runtime.stepping import Stepper
 from decomp.verification.examples import in_every_dtype
 from decomp.verification.executors import Trial, check_executor
+from decomp.verification.form_examples import form_examples
 from decomp.verification.inputs.sampler import BRIEF, Effort, expect_seed
 from decomp.verification.report import Check, Report, merged
 from primitives import NAMES, DType, Graph, Node, argsort, cast
+from primitives.control import CONTROL
 from primitives.ir.op import Op, Trait
 from primitives.ir.primitive import PRIMITIVES
 from primitives.ir.results import as_results
@@ -35,7 +37,7 @@ def verify_backend(
 
     `backend` is a mapping, module or object with a function `(*arrays, **attributes)` for each primitive that it has.
     Or it is a function that compiles a graph, and `target` says which ops it accepts. The primitives that it lacks are
-    checked as `decompose` lowers them.
+    checked as `decompose` lowers them. `scan`, `cond` and `read_size` are checked if `target` has them.
     """
     return Report(tuple(backend_checks(backend, target, dtypes, seed)), seed)
 
@@ -52,6 +54,11 @@ def backend_checks(backend: Any, target: TargetLike, dtypes: Iterable[DType | st
     for op in PRIMITIVES.values():
         yield (check := _check_primitive(op, compiler, accepted, wanted, seed))
         is_right &= not check.failure
+    for form in CONTROL.values():
+        if not functions and target is not None and accepted.has(form) and DType.F32 in wanted:
+            yield from merged(
+                _check_graph(form.name, x, compiler, accepted, seed, _IN_F32) for x in form_examples(form)
+            )
     if is_right and DType.F32 in wanted:
         yield _check_graph(_WHOLE_STEP, training_step(), compiler, accepted, seed, Effort(at_most=4))
     else:

@@ -6,22 +6,23 @@ suspicion. It becomes a fault once it is narrowed to one element, at which the f
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.random import Generator
 
 from decomp.verification.examination import Fault, Judge, Unsettled, Verdict
 from decomp.verification.inputs.sampler import Case
-from decomp.verification.inputs.values import NONFINITE, Style
+from decomp.verification.inputs.values import GENERIC, NONFINITE, Style
 from decomp.verification.reproducer import element_assertion
 from decomp.verification.subgraphs import restricted
-from decomp.verification.widened import Widened, widen
-from primitives import DType, Graph, Node
-from primitives.ir.primitive import IndexOutOfRange
+from decomp.verification.widened import Stopped, Widened, widen
+from primitives import DType, Graph
+from primitives.ir.mapping import all_nodes
 from primitives.ir.types import Array
+from shape_infer import DecompError
 
 Direction: TypeAlias = Mapping[str, Array]
 
@@ -43,6 +44,8 @@ class Claim(NamedTuple):
     seeds: Mapping[str, str | None]
     #: For each input, the output that is its gradient.
     gradients: Mapping[str, str]
+    #: The inputs that are symmetric matrices, and move only so as to stay symmetric.
+    symmetric: Collection[str] = ()
 
 
 class _Slope(NamedTuple):
@@ -57,23 +60,31 @@ class _Point:
     """The forward function at one case, weighted by the incoming gradients, and the gradients claimed there."""
 
     def __init__(self, claim: Claim, forward: Widened, backward: Widened, case: Case) -> None:
-        self._forward, self._case = forward, case
+        self._forward, self._case, self._symmetric = forward, case, claim.symmetric
         self.inputs = {name: widen(case.arrays[name], x.dtype) for name, x in forward.graph.inputs.items()}
-        self._stopped: dict[Node, Array] = {}
-        self._weights = {name: 1.0 if seed is None else self.inputs[seed] for name, seed in claim.seeds.items()}
+        self._stopped: Stopped = {}
         self._base = forward.run(self.inputs, case.sizes, stopped=self._stopped)
+        self._weights = {
+            name: 1.0 if seed is None else repeated_to(self.inputs[seed], self._base[name].shape)
+            for name, seed in claim.seeds.items()
+        }
         self._backward = backward
 
     @cached_property
     def claimed(self) -> dict[str, Array]:
-        return self._backward.run(self.inputs, self._case.sizes)
+        return self._kept_symmetric(self._backward.run(self.inputs, self._case.sizes))
+
+    def _kept_symmetric(self, arrays: Direction) -> dict[str, Array]:
+        return {name: (x + x.swapaxes(-1, -2)) / 2 if name in self._symmetric else x for name, x in arrays.items()}
 
     def change(self, direction: Direction, step: float) -> Array:
         """Each weighted output's difference quotient."""
-        moved = {name: self.inputs[name] + step * array for name, array in direction.items()}
+        moved = {name: self.inputs[name] + step * array for name, array in self._kept_symmetric(direction).items()}
         try:
             outputs = self._forward.run(self.inputs | moved, self._case.sizes, stopped=self._stopped)
-        except IndexOutOfRange:
+        except DecompError:
+            return np.full(1, np.nan)
+        if any(outputs[name].shape != base.shape for name, base in self._base.items()):
             return np.full(1, np.nan)
         return self._weighted({name: (outputs[name] - base) / step for name, base in self._base.items()})
 
@@ -92,8 +103,8 @@ class Differences:
         forward = Widened(restricted(lowered, {name: lowered.outputs[name] for name in claim.seeds}))
         backward = Widened(restricted(lowered, {name: lowered.outputs[of] for name, of in claim.gradients.items()}))
         self._point = lru_cache(maxsize=1)(lambda case: _Point(claim, forward, backward, case))
-        self._precision = max(_PRECISION.get(node.output.dtype, 0) for node in lowered.nodes) if lowered.nodes else 0
-        self._precision = max(self._precision, _PRECISION[DType.F64])
+        dtypes = {DType.F64, *(node.output.dtype for node in all_nodes(lowered))}
+        self._precision = max(_PRECISION.get(dtype, 0) for dtype in dtypes)
 
     def judges(self, first: Case | None, label: str) -> list[Judge]:
         """The inputs in which the function is linear at `first` get the adjoint identity, and the rest differences."""
@@ -108,14 +119,14 @@ class Differences:
         groups = [inputs[start::_MOST_DIRECTIONS] for start in range(min(len(inputs), _MOST_DIRECTIONS))]
 
         def judge(case: Case) -> Verdict:
-            is_long = case.style is not Style.ORDINARY and case.work.largest > _MOST_ELEMENTS
-            if case.style in _NOT_DIFFERENCED or (is_long and case.sizes):
+            is_long = case.style not in GENERIC and case.work.largest > _MOST_ELEMENTS
+            if case.style in _NOT_DIFFERENCED or case.is_refused or (is_long and case.sizes):
                 return Unsettled()
             try:
                 with np.errstate(all="ignore"):
                     point, rng = self._point(case), np.random.default_rng(self._seed)
                     verdicts = [self._along(point, _direction(point, group, rng), steps, rng) for group in groups]
-            except IndexOutOfRange:
+            except DecompError:  # in float64 an index or a check may go the other way
                 return Unsettled()
             fault = next((each for each in verdicts if isinstance(each, Fault)), None)
             return fault or (None if None in verdicts else verdicts[0])
@@ -125,7 +136,7 @@ class Differences:
     def _is_linear(self, case: Case, name: str) -> bool:
         try:
             point = self._point(case)
-        except IndexOutOfRange:
+        except DecompError:
             return False
         slope = point.slope(_direction(point, [name], np.random.default_rng(self._seed)), 10.0)
         return slope.bend <= 1e-10 * slope.scale
@@ -171,6 +182,14 @@ class Differences:
             f"{name}{index} is {slope.value:.7g}."
         )
         return Fault(message, element_assertion(output, place, float(f"{slope.value:.9g}"), float(gap) / 2))
+
+
+def repeated_to(seed: Any, shape: Sequence[int]) -> Any:
+    """An array or tensor with its axes repeated or cut, for a result whose size comes from data."""
+    for axis, size in enumerate(shape):
+        if seed.shape[axis] != size:
+            seed = seed[(slice(None),) * axis + (np.arange(size) % max(seed.shape[axis], 1),)]
+    return seed
 
 
 def _norm(array: Array) -> float:

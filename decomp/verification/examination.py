@@ -57,6 +57,7 @@ def examine(graph: Graph, sampler: Sampler, cases: Iterable[Case], judges: Seque
         if not undecided:
             break
     checks = [replace(check, notes=(*check.notes, *judge.notes)) for check, judge in zip(checks, judges)]
+    checks = [replace(x, notes=(*x.notes, *sampler.notes())) if x.status == "passed" else x for x in checks]
     no_cases = ("No valid inputs were found.",)
     return [replace(each, notes=each.notes or no_cases) if each.status == "skipped" else each for each in checks]
 

@@ -5,12 +5,12 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
-import primitives as p
 from decomp.runtime.compiled import compile
 from decomp.verification.comparison import Comparison
 from decomp.verification.examination import Judge, examine
 from decomp.verification.inputs.sampler import Case, Effort, Sampler
 from decomp.verification.inputs.values import NONFINITE
+from decomp.verification.inputs.weights import truncated_floats
 from decomp.verification.oracles import Oracle, Run
 from decomp.verification.report import Check
 from decomp.verification.subgraphs import side_by_side
@@ -40,8 +40,7 @@ class Trial(NamedTuple):
 
 def check_executor(trial: Trial, check_name: str, executor_name: str, run: Run) -> Check:
     subject, sampler, cases = trial
-    casts = (node for node in subject.trusted.nodes if node.op is p.cast and node.operands[0].dtype.is_float)
-    if any(node.output.dtype.is_integer for node in casts):  # which integer a NaN becomes is left open
+    if truncated_floats(subject.trusted):  # which integer a NaN becomes is left open
         cases = [case for case in cases if case.style not in NONFINITE]
     comparison = Comparison(subject, subject.trusted_outputs, Oracle(executor_name, run, is_executor=True), DType.F64)
     return examine(subject.graph, sampler, cases, [Judge(check_name, comparison)])[0]

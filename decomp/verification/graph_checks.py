@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from decomp.decomposition.decomposing import decompose
@@ -19,6 +20,7 @@ from decomp.verification.report import Check, Culprit, Report, merged
 from decomp.verification.rule_checks import BUILT_IN_RULES, check_rewritten_nodes, is_rewritten
 from decomp.verification.subject import Subject
 from primitives import Graph
+from primitives.ir.mapping import all_nodes
 from shape_infer import Condition
 
 
@@ -59,7 +61,7 @@ def _default_checks(subject: Subject, seed: int, backend: str) -> Iterator[Check
     gradient_judges = whole_graph_judges(subject, seed, is_confirmed)
     yield from _examine_whole(subject, seed, judges + gradient_judges, perturbable(subject.graph))
     yield from _node_checks(subject, seed)
-    if not (gradient_judges or provenance.step or any(map(is_gradient, subject.composite.nodes))):
+    if not (gradient_judges or provenance.step or any(map(is_gradient, all_nodes(subject.composite)))):
         yield Check.skipped("finite differences", "The graph has no gradient op, and no output from grad.")
 
 
@@ -93,4 +95,4 @@ def _examine_whole(
     rewritten = decompose(subject.graph) if is_rewritten(subject.graph, subject.trusted) else None
     sampler = Sampler(subject.composite, subject.trusted, seed, [*own, *conditions], rewritten=rewritten)
     cases = Perturber(subject.trusted, sampler, perturbed).with_twins(sampler.cases(Effort()))
-    return examine(subject.graph, sampler, cases, judges)
+    return examine(subject.graph, sampler, chain(cases, sampler.refused_cases(Effort())), judges)

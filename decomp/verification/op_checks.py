@@ -9,6 +9,7 @@ from itertools import chain, pairwise
 from typing import NamedTuple
 
 from decomp.decomposition.registry import all_ops
+from decomp.language.grad import grad
 from decomp.language.gradients import MASK
 from decomp.runtime.compiled import compile
 from decomp.verification import references
@@ -16,14 +17,16 @@ from decomp.verification.comparison import Comparison
 from decomp.verification.examination import Judge, examine
 from decomp.verification.examples import checked_through, examples_of, in_dtype, in_every_dtype
 from decomp.verification.executors import Recording, Trial, check_natively, run_natively
+from decomp.verification.form_examples import form_examples
 from decomp.verification.forward_calls import spec_of
-from decomp.verification.gradient_checks import SURROGATE, derivative_judges
+from decomp.verification.gradient_checks import SURROGATE, derivative_judges, whole_graph_judges
 from decomp.verification.inputs.sampler import BRIEF, THOROUGH, Effort
 from decomp.verification.oracles import Oracle
 from decomp.verification.report import Check, Report, merged
 from decomp.verification.round_trips import RoundTrip, is_surrogate, round_trip_of_example
 from decomp.verification.special_values import check_special_values
 from primitives import DType
+from primitives.control import Control
 from primitives.ir.builder import Builder
 from primitives.ir.op import Op
 from primitives.ir.primitive import Primitive
@@ -62,7 +65,9 @@ def verify_ops(ops: Sequence[Op], seed: int = 0, backend: str = "auto") -> Itera
                 # A primitive is written once for each executor. A composite op's rule is the same on both.
                 for trial in trials:
                     checks.append(
-                        replace(check_natively(trial, native.result()), is_independent=isinstance(op, Primitive))
+                        replace(
+                            check_natively(trial, native.result()), is_independent=isinstance(op, Primitive | Control)
+                        )
                     )
                 yield Report(merged(checks), seed, _title(op))
 
@@ -111,7 +116,9 @@ def check_call(op: Op, trip: RoundTrip, trial: Trial) -> list[Check]:
         skipped.append(Check.skipped("finite differences", SURROGATE))
     elif subject.coarsest.compute is subject.coarsest:
         judges += derivative_judges(trip, subject.trusted, sampler)
-    checks = examine(trip.graph, sampler, cases, judges)
+    # Inputs that the spec calls valid should not fail a check of the op's.
+    refused = sampler.refused_cases(BRIEF) if spec_of(op).domain or spec_of(op).draw else ()
+    checks = examine(trip.graph, sampler, chain(cases, refused), judges)
     if oracle.is_reference and not any(check.failure for check in checks):
         checks += check_special_values(op, trip, trial)
     return checks + skipped
@@ -122,7 +129,18 @@ def _title(op: Op) -> str:
     return op.spelling if written is None else f"{op.spelling}, {written.op.spelling}"
 
 
+def _examine_form(op: Op, seed: int, is_native: bool) -> _Findings:
+    trials = [Trial.of(grad(graph), seed, THOROUGH) for graph in form_examples(op)]
+    checks = []
+    for subject, sampler, cases in trials:
+        judges = [replace(each, name="finite differences") for each in whole_graph_judges(subject, seed, None)]
+        checks += examine(subject.graph, sampler, cases, judges)
+    return _Findings(op, checks, trials if is_native else [])
+
+
 def _examine_op(op: Op, seed: int, is_native: bool) -> _Findings:
+    if isinstance(op, Control):
+        return _examine_form(op, seed, is_native)
     checks, trials = list[Check](), list[Trial]()
     try:
         for trip, effort in calls_of(op, seed):

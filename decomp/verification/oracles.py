@@ -12,6 +12,7 @@ from decomp.verification.inputs.sampler import Case
 from decomp.verification.inputs.values import NONFINITE
 from decomp.verification.widened import widen
 from primitives import DType, Graph
+from primitives.ir.mapping import all_nodes
 from primitives.ir.types import Array
 from shape_infer import Condition
 
@@ -50,7 +51,7 @@ def framework_oracle(run: Run, name: str, graph: Graph) -> Oracle:
 
     def is_safe(case: Case) -> bool:
         """Some of a framework's kernels crash the process on an empty tensor, or on a grid that is not finite."""
-        samples_a_grid = any(node.op is grid_sample_grad for node in graph.nodes)
+        samples_a_grid = any(node.op is grid_sample_grad for node in all_nodes(graph))
         return not case.work.has_empty and not (case.style in NONFINITE and samples_a_grid)
 
     return Oracle(name, run, precise_run, is_framework=True, suits=is_safe)

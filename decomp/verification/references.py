@@ -10,6 +10,7 @@ import numpy as np
 from decomp.exporters import to_torch
 from decomp.rewrite.rules import ByName
 from decomp.support.extras import import_extra
+from decomp.verification.differences import repeated_to
 from decomp.verification.forward_calls import spec_of
 from decomp.verification.inputs.roles import concrete
 from decomp.verification.inputs.sizes import Sizes
@@ -47,7 +48,7 @@ def needless_requirement(op: Op, trip: RoundTrip) -> str:
     """
     reference, graph = spec_of(op).reference, trip.graph
     sizes = dict(zip(graph.size_names, cycle(_UNRELATED_SIZES)))
-    broken = [each.condition for each in graph.requirements if not each.condition.holds(sizes)]
+    broken = [each.condition for each in graph.entry_requirements if not each.condition.holds(sizes)]
     equations = [each for each in broken if any(relation == "==" for _, relation, _ in each.alternatives)]
     if reference is None or not equations:
         return ""
@@ -86,7 +87,7 @@ def _run_exported(module: Callable[..., Any], arrays: Mapping[str, Array]) -> li
 def _run(torch: Any, reference: ByName, trip: RoundTrip, arrays: Mapping[str, Array]) -> list[Array | None]:
     from decomp.foreign.torch_arrays import to_array
 
-    graph, (seeds, gradients), _ = trip
+    graph, (seeds, gradients, _), _ = trip
     sizes, tensors = graph.binder.bind({name: array.shape for name, array in arrays.items()}), _tensors(trip, arrays)
     with torch.enable_grad():
         returned = _call(torch, reference, trip, tensors, sizes)
@@ -95,6 +96,8 @@ def _run(torch: Any, reference: ByName, trip: RoundTrip, arrays: Mapping[str, Ar
         tracked = [name for name in seeds if name in results and results[name].requires_grad]
         if tracked:
             outputs, out_grads = [results[name] for name in tracked], [tensors[str(seeds[name])] for name in tracked]
+            declared = [graph.outputs[name].shape == graph.inputs[str(seeds[name])].shape for name in tracked]
+            out_grads = [g if whole else repeated_to(g, y.shape) for g, y, whole in zip(out_grads, outputs, declared)]
             if all(output.shape == out_grad.shape for output, out_grad in zip(outputs, out_grads)):
                 varied = [tensors[name] for name in gradients]
                 found = torch.autograd.grad(outputs, varied, out_grads, materialize_grads=True)

@@ -9,7 +9,8 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
-from primitives import Node
+from decomp.verification.nesting import Site
+from primitives import NAMES
 from primitives.ir.types import Array
 
 Status = Literal["passed", "failed", "skipped"]
@@ -22,20 +23,27 @@ class Culprit:
     """A node of the graph before decomposition."""
 
     op: str
+    #: For a node inside a loop or a branch, that of the outermost one.
     position: int
     #: The rule that expanded the node.
     rule: str
     #: The foreign op and the module or source line.
     origin: str
+    #: The way from there to the node, such as `body 3, if_true 0`.
+    inside: str = ""
 
     @staticmethod
-    def of(node: Node, position: int, rule: str = "") -> Culprit:
+    def of(site: Site, rule: str = "") -> Culprit:
+        node = site.node
         own = "derived from the forward op" if getattr(node.op, "is_derived", False) else f"the body of {node.op.name}"
         origin = ", ".join(filter(None, (node.origin.op, node.origin.place)))
-        return Culprit(node.op.name, position, rule or (own if hasattr(node.op, "body") else "a primitive"), origin)
+        usual = own if hasattr(node.op, "body") else "a primitive" if node.op.name in NAMES else "a control form"
+        inside = ", ".join(f"{name} {position}" for name, position in zip(site.path[::2], site.path[1::2]))
+        return Culprit(node.op.name, site.position, rule or usual, origin, inside)
 
     def __str__(self) -> str:
-        return f"{self.op} (node {self.position}; rule: {self.rule}{self.origin and f'; from {self.origin}'})"
+        place = ", ".join(filter(None, (f"node {self.position}", self.inside)))
+        return f"{self.op} ({place}; rule: {self.rule}{self.origin and f'; from {self.origin}'})"
 
 
 @dataclass(frozen=True)

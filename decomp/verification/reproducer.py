@@ -4,7 +4,6 @@ import base64
 import textwrap
 import zlib
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from decomp.decomposition.decomposing import decompose
 from decomp.language.composite import defined_op
 from decomp.support.safetensors_files import serialize
 from primitives import Graph
-from primitives.ir.mapping import copy_node, rebuild
+from primitives.ir.mapping import all_nodes, copy_node, rebuild
 from primitives.ir.names import BUILT_IN
 from primitives.ir.node import Origin
 from primitives.ir.printing import format_graph, stored_arrays
@@ -52,9 +51,9 @@ def element_assertion(output: str, place: tuple[int, ...], expected: float, tole
 
 def _portable(graph: Graph) -> Graph:
     """Without a user's own ops, which another process lacks, and without stored values and origins."""
-    if not all(defined_op(BUILT_IN, node.op.name) is node.op for node in graph.nodes):
+    if not all(defined_op(BUILT_IN, node.op.name) is node.op for node in all_nodes(graph)):
         graph = decompose(graph)
-    graph = rebuild(graph, partial(copy_node, origin=Origin()))
+    graph = rebuild(graph, lambda node, values: copy_node(node, values, Origin(failure=node.origin.failure)))
     requirements = [each._replace(reason="", where="") for each in graph.requirements]
     return Graph(graph.inputs, graph.nodes, graph.outputs, requirements)
 

@@ -6,16 +6,19 @@ from typing import Any, NamedTuple
 from decomp.language.backpropagation import backpropagate
 from decomp.language.composite import Composite
 from decomp.language.gradients import MASK
+from decomp.ops import index_select
 from decomp.rewrite.rules import ByName
 from decomp.verification.differences import Claim
 from decomp.verification.forward_calls import forward_call, named_arguments, spec_of, written_gradient_of
 from decomp.verification.subgraphs import standalone, unused_name
-from primitives import DType, Graph, Node, TensorType, Value
+from primitives import DType, Graph, Node, TensorType, Value, iota
 from primitives.checks import expect_shape
 from primitives.ir.builder import Builder
-from primitives.ir.op import Op
+from primitives.ir.op import Op, Trait
 from primitives.ir.results import as_results
-from shape_infer import DecompError, Requirement
+from shape_infer import DecompError, Requirement, symbols_in
+
+_SEED_PERIOD = 11
 
 
 class RoundTrip(NamedTuple):
@@ -44,10 +47,21 @@ def round_trip_of_example(op: Op, example: Mapping[str, Any], wrt: slice = slice
         varied = dict([(name, value) for name, value in builder.inputs.items() if value.dtype.is_float][wrt])
         seeds = {name: unused_name(f"{name}_grad", builder.inputs) for name, x in outputs.items() if x.dtype.is_float}
         seeds = seeds if varied else {}
-        pairs = [(outputs[name], builder.input(seed, outputs[name].type)) for name, seed in seeds.items()]
+        pairs = [(outputs[name], _seed_for(outputs[name], seed, builder)) for name, seed in seeds.items()]
         gradients = dict(zip(varied, backpropagate(forward, pairs, list(varied.values())))) if seeds else {}
     arguments = named_arguments(op, inputs, op.attributes(attrs) if isinstance(op, Composite) else attrs)
-    return _finish(builder, outputs, seeds, gradients, arguments, ())
+    return _finish(op, builder, outputs, seeds, gradients, arguments, ())
+
+
+def _seed_for(result: Value, name: str, builder: Builder) -> Value:
+    """A gradient for `result`, from a new input. Along an axis whose size comes from data, that input is repeated."""
+    read = {node.attrs["name"] for node in builder.nodes if node.op.has(Trait.DEFINING)}
+    axes = [axis for axis, size in enumerate(result.shape) if read & symbols_in(size)]
+    shape = tuple(_SEED_PERIOD if axis in axes else size for axis, size in enumerate(result.shape))
+    seed = builder.input(name, TensorType(result.dtype, shape))
+    for axis in axes:
+        seed = index_select(seed, iota(result.shape[axis]) % _SEED_PERIOD, axis=axis)
+    return seed
 
 
 def round_trip_of_node(node: Node, requirements: Sequence[Requirement]) -> RoundTrip:
@@ -68,7 +82,7 @@ def round_trip_of_node(node: Node, requirements: Sequence[Requirement]) -> Round
         operands = _operands(node, inputs, arguments, results, out_grads)
         found = zip(call.wrt, as_results(builder.call(node.op, operands, node.attrs)), node.outputs)
         gradients = {names[inputs[at]]: new for at, new, old in found if old is not None and inputs[at] is not None}
-    return _finish(builder, outputs, seeds, gradients, arguments, requirements)
+    return _finish(call.op, builder, outputs, seeds, gradients, arguments, requirements)
 
 
 def _operands(
@@ -109,6 +123,7 @@ def _named_results(op: Op, results: Sequence[Value | None]) -> dict[str, Value]:
 
 
 def _finish(
+    op: Op,
     builder: Builder,
     outputs: Mapping[str, Value],
     seeds: Mapping[str, str],
@@ -117,6 +132,5 @@ def _finish(
     requirements: Sequence[Requirement],
 ) -> RoundTrip:
     graph = builder.finish({**outputs, **{f"{name}.grad": value for name, value in gradients.items()}})
-    return RoundTrip(
-        standalone(graph, requirements), Claim(seeds, {name: f"{name}.grad" for name in gradients}), arguments
-    )
+    claim = Claim(seeds, {name: f"{name}.grad" for name in gradients}, spec_of(op).symmetric)
+    return RoundTrip(standalone(graph, requirements), claim, arguments)

@@ -3,7 +3,12 @@
 Each value carries the variance of its rounding error, or None while it is exact. A primitive passes its operands'
 errors on, to first order, and adds its own: one rounding, or for a sum one per term. A comparison that rounding could
 turn is uncertain, and whatever it selects may be off by the difference between the two choices.
+
+That takes errors to be independent. In a loop they are not, and the estimate may fall short of the truth, or outgrow
+it, by a factor at each trip. So a graph with loops is also run with noise for rounding, to see how far that moves it.
 """
+
+from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -13,12 +18,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import primitives as p
+from decomp.runtime.stepping import Stepper
+from decomp.verification.inputs.guards import is_check
 from decomp.verification.inputs.sampler import Case
-from decomp.verification.widened import Widened
-from primitives import DType, Node, Value
+from decomp.verification.inputs.values import GENERIC
+from decomp.verification.widened import Widened, wide_stack
+from primitives import DType, Node
 from primitives.ir.op import Op, Trait
 from primitives.ir.primitive import Primitive
 from primitives.ir.types import Array
+from shape_infer import DecompError
 
 #: The relative error of one step. Those of f32 and f64 leave room for library functions and other formulas.
 UNIT = {DType.F16: 2.0**-11, DType.BF16: 2.0**-8, DType.F32: 2.0**-21, DType.F64: 2.0**-40}
@@ -34,15 +43,42 @@ NONFINITE_PRODUCT = "a NaN or an infinity may be masked, or multiplied by zero"
 TIES_IN_A_SORT = "a sort meets equal elements"
 MASKED_ROW = "a whole row is masked by a huge negative number"
 _MASKED = -1e30
+#: One for each noisy run. Each is odd, with its bits well mixed.
+_NOISE_KEYS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 0xD6E8FEB86659FD93)
+#: An estimate above this many times what the noisy runs show has outgrown the truth.
+_MOST_ABOVE_NOISE = 16
 
 
 class Analysis(NamedTuple):
-    #: The outputs, in float64.
+    #: The outputs, in float64. There are none if the run is refused.
     values: Mapping[str, Array]
     #: The standard error of each element of each output.
     errors: Mapping[str, Array]
     #: What the run met that right implementations may treat differently.
     conventions: set[str]
+    #: Whether rounding may decide a branch, a size or a check, after which no error can be estimated.
+    is_unstable: bool
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [value.shape for value in self.values.values()]
+
+
+@dataclass
+class _Inexact:
+    """An array and its variance, which a loop can take rows of, and write rows into."""
+
+    array: Array
+    variance: Array | None = None
+
+    def __getitem__(self, row: Any) -> _Inexact:
+        return _Inexact(self.array[row], None if self.variance is None else self.variance[row])
+
+    def __setitem__(self, row: int, given: _Inexact) -> None:
+        self.array[row] = given.array
+        if given.variance is not None:
+            self.variance = np.zeros(self.array.shape) if self.variance is None else self.variance
+            self.variance[row] = given.variance
 
 
 @dataclass
@@ -63,37 +99,92 @@ class _Step:
 
 def analyse(widened: Widened, case: Case, coarsest: DType = DType.F64) -> Analysis:
     """Steps are taken to round to their own dtype, or to `coarsest` if that is coarser. Sums run in at least f32."""
-    variances: dict[Value, Array] = {}
-    conventions: set[str] = set()
+    with np.errstate(all="ignore"):
+        estimate = _Run(widened, coarsest).analysis(case)
+        if "scan" not in widened.graph.op_counts():
+            return estimate
+        noisy = [_Run(widened, coarsest, key).analysis(case) for key in _NOISE_KEYS]
+        if any(run.shapes != estimate.shapes for run in noisy):
+            return estimate._replace(is_unstable=True)
+        # A few noisy runs may all miss a near tie, and those are common in hard values and in half precision.
+        trusts_noise = case.style in GENERIC and coarsest.compute is coarsest
+        errors = {}
+        for name, value in estimate.values.items():
+            spread = np.max([_distance(run.values[name], value) + run.errors[name] for run in noisy], axis=0)
+            errors[name] = np.clip(estimate.errors[name], spread, _MOST_ABOVE_NOISE * spread if trusts_noise else None)
+    return estimate._replace(errors=errors, is_unstable=estimate.is_unstable and not trusts_noise)
 
-    def observe(node: Node, attrs: Mapping[str, Any], operands: Sequence[Array], result: Array) -> None:
-        incoming = [variances.get(value) for value in node.operands]
-        is_varying, dtype = node.output in widened.varying, node.output.dtype
+
+class _Run:
+    """With a `noise_key`, each error that depends on the inputs is added to its value, and not carried beside it."""
+
+    def __init__(self, widened: Widened, coarsest: DType, noise_key: int = 0) -> None:
+        self._widened, self._coarsest, self._noise_key = widened, coarsest, noise_key
+        self._conventions: set[str] = set()
+        self._is_unstable = False
+
+    def analysis(self, case: Case) -> Analysis:
+        stepper = Stepper(self._widened.graph, lambda shape, dtype: _Inexact(wide_stack(shape, dtype)))
+        inputs = list(map(_Inexact, self._widened.inputs(case.arrays)))
+        try:
+            outputs = stepper.run(inputs, dict(case.sizes), self._step, self._decide)
+        except DecompError:
+            outputs = []
+        values = self._widened.named([each.array for each in outputs])
+        errors = {name: np.sqrt(0.0 if x.variance is None else x.variance) for name, x in zip(values, outputs)}
+        return Analysis(values, errors, self._conventions, self._is_unstable)
+
+    def _decide(self, node: Node, scalar: _Inexact) -> int:
+        self._is_unstable |= scalar.variance is not None and bool(scalar.variance.any())
+        return int(scalar.array.item())
+
+    def _step(self, node: Node, given: Sequence[_Inexact], attrs: Mapping[str, Any]) -> tuple[_Inexact]:
+        if is_check(node) and given[1].variance is not None:
+            self._is_unstable = True
+        operands = self._widened.operands_of(node, [each.array for each in given])
+        result = self._widened.evaluate(node, operands, attrs)
+        is_varying = node.output in self._widened.varying
         if is_varying:
-            conventions.update(_conventions_met(node, attrs, operands))
+            self._conventions.update(_conventions_met(node, attrs, operands))
             if node.op is p.reduce_max and ((result < _MASKED) & np.isfinite(result)).any():
-                conventions.add(MASKED_ROW)
+                self._conventions.add(MASKED_ROW)
+        variance = self._variance(node, attrs, operands, [each.variance for each in given], result)
+        if not (self._noise_key and is_varying) or variance is None:
+            return (_Inexact(result, variance),)
+        if node.output.dtype.is_float:
+            result = np.asarray(result + np.sqrt(variance) * _noise(result, self._noise_key))
+        return (_Inexact(result),)
+
+    def _variance(
+        self, node: Node, attrs: Mapping[str, Any], operands: Sequence[Array], incoming: list[Array | None], out: Array
+    ) -> Array | None:
+        is_varying, dtype = node.output in self._widened.varying, node.output.dtype
         rounds = dtype.is_float and _may_round(node.op)
         # A decision that depends on sizes alone is part of the meaning, so it is certain.
         may_differ = is_varying or (dtype.is_float and node.op is not p.floor)
         is_exact = all(each is None for each in incoming)
-        if may_differ and (rounds or not is_exact):
-            known = [np.broadcast_to(0.0, x.shape) if each is None else each for x, each in zip(operands, incoming)]
-            step = _Step(node, attrs, [_as_float(x) for x in operands], known, _as_float(result))
-            variance = np.zeros(result.shape) if is_exact else _PASSED_ON.get(node.op, _moved)(step)
-            if rounds:
-                precision = max(dtype, coarsest if is_varying else dtype, key=UNIT.__getitem__)
-                variance = variance + np.where(_is_exact(step, precision) & (variance == 0), 0, _own(step, precision))
-            if np.any(variance):
-                is_uncertain = np.isfinite(step.result) & (variance > 0)
-                variances[node.output] = np.where(is_uncertain, np.fmin(variance, _HUGE), 0)
-        for value in widened.stepper.dying[node]:
-            variances.pop(value, None)
+        if not may_differ or (is_exact and not rounds):
+            return None
+        known = [np.broadcast_to(0.0, x.shape) if each is None else each for x, each in zip(operands, incoming)]
+        step = _Step(node, attrs, [_as_float(x) for x in operands], known, _as_float(out))
+        variance = np.zeros(out.shape) if is_exact else _PASSED_ON.get(node.op, _moved)(step)
+        if rounds:
+            precision = max(dtype, self._coarsest if is_varying else dtype, key=UNIT.__getitem__)
+            variance = variance + np.where(_is_exact(step, precision) & (variance == 0), 0, _own(step, precision))
+        is_uncertain = np.isfinite(step.result) & (variance > 0)
+        return np.where(is_uncertain, np.fmin(variance, _HUGE), 0) if np.any(variance) else None
 
-    with np.errstate(all="ignore"):
-        values = widened.run(case.arrays, case.sizes, observe)
-    errors = {name: np.sqrt(variances.get(value, np.zeros(()))) for name, value in widened.graph.outputs.items()}
-    return Analysis(values, errors, conventions)
+
+def _noise(values: Array, key: int) -> Array:
+    """Of mean 0 and variance 1. It is a hash of each value, so that values which were computed alike still tie."""
+    mixed = np.array(values, np.float64).view(np.uint64) * np.uint64(key)
+    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(key)
+    return np.asarray((mixed / 2.0**63 - 1) * math.sqrt(3))
+
+
+def _distance(moved: Array, value: Array) -> Array:
+    gap = np.nan_to_num(abs(_as_float(moved) - _as_float(value)), nan=math.sqrt(_HUGE), posinf=math.sqrt(_HUGE))
+    return np.where(np.isfinite(value), gap, 0)
 
 
 def _as_float(array: Array) -> Array:

@@ -6,6 +6,7 @@ decomposed as usual is cut out and given hard values of its own. That also finds
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
+from itertools import chain
 
 from decomp.decomposition.decomposing import decompose, rewrite, rulebook
 from decomp.decomposition.rulebook import Attempt
@@ -14,12 +15,15 @@ from decomp.runtime.compiled import compile
 from decomp.verification.comparison import Comparison
 from decomp.verification.examination import Judge, examine
 from decomp.verification.inputs.sampler import BRIEF, THOROUGH, Effort, Sampler
+from decomp.verification.nesting import Site, sites
 from decomp.verification.report import Check, Culprit, Report, merged
 from decomp.verification.rule_examples import graphs_for
-from decomp.verification.subgraphs import cut_out, inlined, kind_of
+from decomp.verification.subgraphs import cut_out, inlined, kind_of, standalone
 from decomp.verification.subject import Subject
 from primitives import Graph, Node
-from primitives.ir.graph import fingerprint
+from primitives.ir.graph import fingerprint, graphs_in
+from primitives.ir.mapping import all_nodes
+from primitives.ir.op import Trait
 from shape_infer import DecompError
 
 BUILT_IN_RULES = "the built-in rules"
@@ -30,11 +34,11 @@ _DEEPEST_PATTERN, _MOST_GRAPHS_PER_RULE = 5, 12
 def check_rewritten_nodes(subject: Subject, seed: int, effort: Effort) -> Iterator[Check]:
     """Each distinct place where the graph departs from the built-in rules, in order, until one fails."""
     places = list(_rewritten_places(subject))
-    for position, part, lowered in places:
-        node, rule = subject.composite.nodes[position], _rules_at_work(subject.graph, part, lowered)
-        name = f"rule {rule}" if rule else f"{node.op.spelling} as decomposed"
+    for site, part, lowered in places:
+        rule = _rules_at_work(subject.graph, part, lowered)
+        name = f"rule {rule}" if rule else f"{site.node.op.spelling} as decomposed"
         check = check_rewrite(
-            name, Subject(lowered, decompose(part)), seed, effort.shared(len(places)), Culprit.of(node, position, rule)
+            name, Subject(lowered, decompose(part)), seed, effort.shared(len(places)), Culprit.of(site, rule)
         )
         yield check
         if check.failure:
@@ -77,7 +81,7 @@ def check_rewrite(name: str, subject: Subject, seed: int, effort: Effort, culpri
     sampler = Sampler(subject.composite, subject.trusted, seed, rewritten=decompose(subject.graph))
     comparison = Comparison(subject, subject.runner(compile(subject.graph, "numpy")), subject.reference(BUILT_IN_RULES))
     judge = Judge(name, comparison, locate=lambda _: culprit)
-    (check,) = examine(subject.graph, sampler, sampler.cases(effort), [judge])
+    (check,) = examine(subject.graph, sampler, chain(sampler.cases(effort), sampler.refused_cases(effort)), [judge])
     return check
 
 
@@ -85,36 +89,54 @@ def is_rewritten(graph: Graph, trusted: Graph) -> bool:
     """Whether anything but the built-in rules shaped `graph`. Ops that were only kept whole do not count."""
     if graph.provenance.composite is None or fingerprint(graph) == fingerprint(trusted):
         return False
-    return bool(graph.provenance.rules or _rule_names(decompose(graph)) - _rule_names(trusted))
+    if graph.provenance.rules:
+        return True
+    lowered = decompose(graph)
+    is_written_out = _count_nesting(lowered) != _count_nesting(trusted)
+    return is_written_out or bool(_rule_names(lowered) - _rule_names(trusted))
+
+
+def _count_nesting(graph: Graph) -> int:
+    return sum(node.op.has(Trait.NESTING) for node in all_nodes(graph))
 
 
 def _rule_names(graph: Graph) -> set[str]:
-    return {name for node in graph.nodes for name in node.origin.rules}
+    return {name for node in all_nodes(graph) for name in node.origin.rules}
 
 
-def _rewritten_places(subject: Subject) -> Iterator[tuple[int, Graph, Graph]]:
-    """A node's position, the least part of the graph on which it is rewritten, and that part decomposed."""
+def _rewritten_places(subject: Subject) -> Iterator[tuple[Site, Graph, Graph]]:
+    """A node, the least part of its graph on which it is rewritten, and that part decomposed."""
     composite, lower = subject.composite, subject.graph.provenance.lower
     if lower is None:
         return
-    ours, usual = _steps_by_group(decompose(subject.graph)), _steps_by_group(subject.trusted)
+    changed = {composite: _changed_nodes(composite, subject.graph, subject.trusted)}
     seen: set[Hashable] = set()
     explained: set[Node] = set()
-    for position, node in enumerate(composite.nodes):
-        group = position if node.origin.group is None else node.origin.group
-        nodes = [node]
-        for _ in range(_DEEPEST_PATTERN if ours[group] != usual[group] else 0):
-            part = cut_out(composite, nodes)
+    for site in sites(composite):
+        node, nodes = site.node, [site.node]
+        if site.graph not in changed:
+            alone = standalone(site.graph, site.requirements)
+            changed[site.graph] = _changed_nodes(alone, lower(alone), decompose(alone))
+        is_explained_inside = any(explained.intersection(all_nodes(inner)) for inner in graphs_in(node))
+        for _ in range(_DEEPEST_PATTERN if node in changed[site.graph] and not is_explained_inside else 0):
+            part = cut_out(nodes, site.requirements)
             lowered = lower(part)
             lowered.provenance = decompose(part).provenance
             if _is_rewritten_part(lowered, part, subject.graph):
                 explained.add(node)
                 if (kinds := tuple(map(kind_of, nodes))) not in seen:
                     seen.add(kinds)
-                    yield position, part, lowered
+                    yield site, part, lowered
                 break
             feeding = {x.node for each in nodes for x in each.operands} - explained
-            nodes = [each for each in composite.nodes[:position] if each in feeding or each in nodes] + [node]
+            nodes = [x for x in site.graph.nodes if x in nodes or (x in feeding and not x.op.has(Trait.DEFINING))]
+
+
+def _changed_nodes(composite: Graph, rewritten: Graph, trusted: Graph) -> set[Node]:
+    """Those that become other steps than they usually do."""
+    ours, usual = _steps_by_group(decompose(rewritten)), _steps_by_group(trusted)
+    groups = {node: at if node.origin.group is None else node.origin.group for at, node in enumerate(composite.nodes)}
+    return {node for node, group in groups.items() if ours[group] != usual[group] and not node.op.has(Trait.DEFINING)}
 
 
 def _is_rewritten_part(lowered: Graph, part: Graph, whole: Graph) -> bool:

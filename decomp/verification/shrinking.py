@@ -17,7 +17,7 @@ _MOST_EDITED_ONE_BY_ONE = 12
 
 def shrink(case: Case, sampler: Sampler, fails: Callable[[Case], bool]) -> Case:
     """First the sizes, then the values. The result is the last case for which `fails` held."""
-    for simpler_cases in (_smaller, _plainer):
+    for simpler_cases in () if case.is_refused else (_smaller, _plainer):
         spent, improved = 0, True
         while improved and spent < _BUDGET:
             improved = False
@@ -68,7 +68,7 @@ def _is_valid(sampler: Sampler, name: str, sizes: Sizes, array: Array, case: Cas
     role = sampler.roles[name]
     if role.drawn_by is not None:
         return sizes == case.sizes and array is case.arrays[name]
-    palette = role.palette(sizes)
+    palette = sampler.palette(name, sizes)
     if role.value.dtype.is_integer:
         return bool((palette.admits(array) & (array != palette.high) | np.isin(array, palette.kinks)).all())
     return bool(palette.admits(array.astype(np.float64)).all())

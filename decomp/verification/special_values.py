@@ -108,7 +108,7 @@ def _crowded(
             special = np.asarray(rng.choice(values, arrays[name].shape))
             is_taken = rng.random(special.shape) < share
             if keeps_to_domains:
-                is_taken &= role.palette(case.sizes).admits(special) & ~np.isnan(special)
+                is_taken &= sampler.palette(name, case.sizes).admits(special) & ~np.isnan(special)
             with np.errstate(over="ignore"):  # half precision makes infinities of the extremes
                 arrays[name] = np.where(is_taken, special.astype(arrays[name].dtype), arrays[name])
     return sampler.complete(case.sizes, style, arrays, {})
@@ -117,7 +117,7 @@ def _crowded(
 def _with_every_index(sampler: Sampler, rng: Generator, case: Case) -> Case | None:
     """The sampler draws again where the op refuses an index, which would hide that it refuses a valid one."""
     indices = {
-        name: draw(rng, case.arrays[name].shape, role.value.dtype, Style.ORDINARY, role.palette(case.sizes), 0)
+        name: draw(rng, case.arrays[name].shape, role.value.dtype, Style.ORDINARY, sampler.palette(name, case.sizes), 0)
         for name, role in sampler.roles.items()
         if role.extents and role.drawn_by is None
     }

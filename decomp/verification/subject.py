@@ -1,15 +1,18 @@
 """A graph under test, beside what it should be by the built-in rules."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 
 from decomp.decomposition.decomposing import decompose
 from decomp.runtime.interpreter import Interpreter
+from decomp.verification.inputs.guards import decides, is_check
 from decomp.verification.inputs.sampler import Case
 from decomp.verification.oracles import Oracle
 from decomp.verification.rounding import analyse
 from decomp.verification.widened import Widened
 from primitives import DType, Graph, Node
+from primitives.ir.mapping import all_nodes
 from primitives.ir.op import Trait
 from primitives.ir.types import Array
 from shape_infer import DecompError
@@ -39,6 +42,24 @@ class Subject:
     def _trusted_outputs(self, case: Case) -> list[Array]:
         return self._interpreter.run(list(case.inputs_of(self.trusted).values()), case.sizes)
 
+    @cached_property
+    def decides_by_data(self) -> bool:
+        return any(map(decides, all_nodes(self.trusted)))
+
+    @cached_property
+    def can_raise(self) -> bool:
+        """False if a check was lowered for a target that has no gather, where it gives NaN instead."""
+        nodes = list(all_nodes(decompose(self.graph)))
+        return {node.origin.failure for node in nodes} <= {"", *(x.origin.failure for x in nodes if is_check(x))}
+
+    def is_unstable(self, case: Case, coarsest: DType) -> bool:
+        """Whether rounding may decide a branch, a size or a check. An overflow may too, which float64 does not show."""
+        if not self.decides_by_data:
+            return False
+        analysis = self.analysis(case, coarsest)
+        shapes = [output.shape for output in self.trusted_outputs(case)] if self.accepts(case) else []
+        return analysis.is_unstable or analysis.shapes != shapes
+
     def accepts(self, case: Case) -> bool:
         try:
             self.trusted_outputs(case)
@@ -48,19 +69,19 @@ class Subject:
 
     def rounding_turns_a_comparison(self, case: Case) -> bool:
         """Whether the built-in rules decide something one way in their own dtypes, and the other way in float64."""
-        narrow: dict[Node, Array] = {}
-        turned = []
+        narrow, wide = defaultdict[Node, list[bytes]](list), defaultdict[Node, list[bytes]](list)
 
         def note(node: Node, result: Array) -> None:
             if node.op.has(Trait.COMPARISON):
-                narrow[node] = result
+                narrow[node].append(result.tobytes())
 
         def compare(node: Node, attrs: object, operands: object, result: Array) -> None:
-            turned.append(node in narrow and (narrow[node] != result).any())
+            if node.op.has(Trait.COMPARISON):
+                wide[node].append(result.tobytes())
 
         self._interpreter.run(list(case.inputs_of(self.trusted).values()), case.sizes, note)
         self.widened.run(case.arrays, case.sizes, compare)
-        return any(turned)
+        return narrow != wide
 
     def runner(self, compiled: Callable[..., Sequence[Array]]) -> Callable[[Case], Sequence[Array]]:
         """Runs cases on the compiled graph."""

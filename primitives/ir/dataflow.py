@@ -10,12 +10,16 @@ from primitives.ir.node import Node, Value
 
 
 class Dataflow:
-    def __init__(self, inputs: Iterable[Value], nodes: Iterable[Node]) -> None:
+    def __init__(
+        self, inputs: Iterable[Value], nodes: Iterable[Node], links: Iterable[tuple[Value, Value]] = ()
+    ) -> None:
+        """In each of the `links`, the second value depends on the first too."""
         import networkx  # slow to import
 
         self._networkx = networkx
         self._network = networkx.DiGraph()
         self._network.add_nodes_from(inputs)
+        self._network.add_edges_from(links)
         for node in nodes:
             self._network.add_nodes_from(node.results)
             self._network.add_edges_from((operand, result) for operand in node.operands for result in node.results)

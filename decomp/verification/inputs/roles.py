@@ -1,6 +1,7 @@
 """What each input is for, read from the graph and from its ops' specs: an index, a gradient, a value with kinks."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from decomp.verification.forward_calls import forward_call, is_gradient, spec_of
 from decomp.verification.inputs.saved import RELABELLING, source_of
 from decomp.verification.inputs.sizes import Sizes
 from decomp.verification.inputs.values import Palette
+from decomp.verification.nesting import handovers, passed_in, plain_nodes
 from primitives import Graph, Node, TensorType, Value
 from primitives.ir.attributes import map_sizes
 from primitives.ir.op import Trait
@@ -25,6 +27,8 @@ from shape_infer import DecompError, Size, evaluate
 _MOVING = RELABELLING | {p.broadcast, p.transpose, p.slice}
 #: A larger constant in a comparison is a guard against overflow, and no kink.
 _LARGEST_KINK = 1000
+#: What an integer stays below if it becomes a size that has no bound.
+_FREE_SIZES = 7
 
 
 def concrete(attribute: Any, sizes: Sizes) -> Any:
@@ -59,7 +63,7 @@ class Role:
     value: Value
     is_gradient: bool = False
     kinks: set[float] = field(default_factory=set)
-    #: The lengths of the axes that it indexes.
+    #: The lengths of the axes that it indexes; and for each size that it becomes, one more than the bound.
     extents: set[Size] = field(default_factory=set)
     uses: list[Use] = field(default_factory=list)
     #: The range to keep to where no spec gives one.
@@ -93,47 +97,66 @@ def find_roles(graph: Graph, lowered: Graph, examples: Mapping[str, Array]) -> d
 
 
 def _read_specs(graph: Graph, roles: Mapping[Value, Role]) -> None:
-    for node in graph.nodes:
+    outer = passed_in(graph)
+    for node in plain_nodes(graph):
         op, arguments = node.op, node.arguments
         if is_gradient(node):
             with suppress(DecompError):
                 call = forward_call(node)
                 op, arguments = call.op, call.arguments
-                for role in _roles_behind(tuple(call.out_grads.values()), roles):
+                for role in _roles_behind(tuple(call.out_grads.values()), roles, outer):
                     role.is_gradient = True
         for parameter, argument in arguments.items():
-            for role in _roles_behind(argument, roles):
+            for role in _roles_behind(argument, roles, outer):
                 role.uses.append(Use(spec_of(op), parameter, arguments))
     for role in roles.values():
         role.is_gradient &= not role.uses
 
 
-def _roles_behind(argument: Any, roles: Mapping[Value, Role]) -> Iterator[Role]:
+def _roles_behind(argument: Any, roles: Mapping[Value, Role], outer: Mapping[Value, Value]) -> Iterator[Role]:
     for each in argument if type(argument) is tuple else [argument]:
-        if isinstance(each, Value) and (source := source_of(each, _MOVING)) in roles:
+        if isinstance(each, Value) and (source := source_of(each, _MOVING, outer)) in roles:
             yield roles[source]
 
 
 def _read_primitives(lowered: Graph, roles: Mapping[str, Role]) -> None:
     """Follow floats through floats and integers through integers, to the comparisons and indices that they reach."""
-    sources = {value: frozenset({name} & roles.keys()) for name, value in lowered.inputs.items()}
-    for node in lowered.nodes:
-        result, operands = node.output, node.operands
+    sources, outer = _sources(lowered, roles), passed_in(lowered)
+    for node in plain_nodes(lowered):
+        operands = node.operands
         if node.op.has(Trait.INDEXING):
             for name in sources[operands[1]]:
                 roles[name].extents.add(operands[0].shape[node.attrs["axis"]])
-            operands = operands[::2]
+        elif node.op.has(Trait.DEFINING):
+            for name in sources[operands[0]]:
+                roles[name].extents.add(_FREE_SIZES if node.attrs["at_most"] is None else node.attrs["at_most"] + 1)
         elif node.op.has(Trait.COMPARISON):
             for ours, other in (operands, operands[::-1]):
                 for name in sources[ours]:
-                    _note_comparison(roles[name], node, other, source_of(ours, _MOVING) is lowered.inputs[name])
-        kind = result.dtype.is_float, result.dtype.is_integer
-        alike = (sources[x] for x in operands if any(kind) and (x.dtype.is_float, x.dtype.is_integer) == kind)
-        sources[result] = frozenset[str]().union(*alike)
+                    is_direct = source_of(ours, _MOVING, outer) is lowered.inputs[name]
+                    _note_comparison(roles[name], node, other, outer, is_direct)
 
 
-def _note_comparison(role: Role, node: Node, other: Value, is_direct: bool) -> None:
-    number, origin = scalar_of(other), source_of(other, _MOVING).node
+def _sources(lowered: Graph, roles: Mapping[str, Role]) -> Mapping[Value, frozenset[str]]:
+    """The inputs that reach each value by way of values of their own kind."""
+    sources = defaultdict(frozenset[str], {lowered.inputs[name]: frozenset({name}) for name in roles})
+    nodes, copies = plain_nodes(lowered), list(handovers(lowered))
+    while True:
+        for node in nodes:
+            operands = node.operands[::2] if node.op.has(Trait.INDEXING) else node.operands
+            kind = node.output.dtype.is_float, node.output.dtype.is_integer
+            alike = (sources[x] for x in operands if any(kind) and (x.dtype.is_float, x.dtype.is_integer) == kind)
+            sources[node.output] = frozenset[str]().union(*alike)
+        unsettled = [(source, copy) for source, copy in copies if not sources[source] <= sources[copy]]
+        if not unsettled:
+            return sources
+        for source, copy in unsettled:
+            sources[copy] |= sources[source]
+
+
+def _note_comparison(role: Role, node: Node, other: Value, outer: Mapping[Value, Value], is_direct: bool) -> None:
+    number = scalar_of(source_of(other, frozenset({p.broadcast}), outer))
+    origin = source_of(other, _MOVING, outer).node
     if other.dtype.is_float:
         if number is not None and abs(number) <= _LARGEST_KINK:
             role.kinks.update([number] if is_direct else [number, -number])

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, islice, repeat
 from numbers import Integral
 from typing import NamedTuple
 
@@ -16,21 +17,27 @@ from numpy.random import Generator
 import primitives as p
 from decomp.decomposition.decomposing import decompose
 from decomp.runtime.interpreter import Interpreter
+from decomp.verification.inputs.exploring import SAFE_RANGES, Explorer, Range, overlap
+from decomp.verification.inputs.guards import Branch, Guards
 from decomp.verification.inputs.plan import plan
 from decomp.verification.inputs.roles import concrete, find_roles
 from decomp.verification.inputs.saved import with_forward_ops
 from decomp.verification.inputs.sizes import Sizes, SizeSpace, Work
 from decomp.verification.inputs.values import NONFINITE, Palette, Style, draw, integer_range
+from decomp.verification.nesting import inputs_behind
 from decomp.verification.subgraphs import restricted
 from primitives import Graph, Node
-from primitives.ir.op import Trait
-from primitives.ir.primitive import IndexOutOfRange
-from primitives.ir.types import Array
-from shape_infer import Condition, DecompError, evaluate
+from primitives.control import cond
+from primitives.ir.types import BOOL, Array
+from shape_infer import Condition, DecompError
 
-#: The ranges to try for inputs on which ordinary values give NaN: those of log, of asin and of acosh.
-_SAFE_RANGES = ((0.05, math.inf), (0.05, 0.95), (1.05, math.inf))
 _MAX_HALVINGS = 12
+#: How often to draw inputs that have no integers to narrow, and how many draws in a row show that a range is valid.
+_REDRAWS = 3
+#: The most ranges to try in one search, and the fewest, however costly each is.
+_MOST_TRIES, _FEWEST_TRIES = 96, 12
+_MOST_REFUSED_CASES = 2
+_EVERYTHING = (-math.inf, math.inf)
 _NONE: Mapping[str, Array] = {}
 
 
@@ -43,6 +50,9 @@ class Case:
     work: Work
     #: Those of the arrays that stand in for stored values.
     perturbed: Mapping[str, Array]
+    branches: frozenset[Branch] = frozenset()
+    #: Whether the built-in rules raise, at a check or at a size from data.
+    is_refused: bool = False
 
     def inputs_of(self, graph: Graph) -> dict[str, Array]:
         return {name: self.arrays[name] for name in graph.inputs}
@@ -100,24 +110,33 @@ class Sampler:
                 role.kinks.update((role.value.dtype.lowest, role.value.dtype.highest))
         forward = {name: self._lowered.outputs[output] for name, output in self._computed.items()}
         self._forward = Interpreter(restricted(self._lowered, forward))
+        positions = [self._lowered.inputs[name] for name, role in self.roles.items() if role.extents]
+        self.guards = Guards(self._lowered, positions, self.space)
+        #: The branches that no case so far has taken.
+        self.untaken = {(node, side) for node in self.guards.deciders if node.op is cond for side in (True, False)}
+        self._own_ranges = {name: role.usual_range for name, role in self.roles.items()}
+        self._has_ranges = False
 
     def cases(self, effort: Effort) -> Iterator[Case]:
+        """Valid ones. Straight after the first come those that take the branches which it does not."""
         rng = np.random.default_rng(self.seed)
-        spent, count, seen = 0, 0, set()
+        spent, count, seen, usual = 0, 0, set(), None
         for sizes, style in plan(self.space, rng, self._example_sizes()):
             if sizes is None or (self.roles and style is Style.ORDINARY and str(sizes) in seen):
                 continue
             seen.add(str(sizes))
             cost = self.space.work(sizes).cost
-            if count == 0:
+            if usual is None:
                 usual = cost
-                if self._avoids_nan:
-                    self._avoid_nan(sizes)
+                self._choose_ranges(sizes, effort)
             elif cost > max((effort.cost - spent) // 3, 2 * usual):
                 continue
             if (case := self.draw(sizes, style, rng)) is not None:
                 yield case
-                spent, count = spent + cost, count + 1
+                self.untaken -= case.branches
+                if count == 0:
+                    yield from self._other_branches(case, effort)
+                spent, count = spent + case.work.cost, count + 1
                 if (
                     not self.roles
                     or count >= effort.at_most
@@ -125,12 +144,35 @@ class Sampler:
                 ):
                     return
 
+    def refused_cases(self, effort: Effort) -> Iterator[Case]:
+        """A few on which the built-in rules raise, though each input is within what its specs allow."""
+        rng = np.random.default_rng([self.seed, 3])
+        sizes = next(plan(self.space, rng)).sizes if any(node.op is not cond for node in self.guards.deciders) else None
+        if sizes is None:
+            return
+        styles = [(style, {}) for style in (Style.ORDINARY, Style.ZEROS, Style.CONSTANT)]
+        shifted = zip(repeat(Style.SHIFTED), self._explorer.ranges(self._deciding, rng)) if self._deciding else ()
+        tries = islice(chain(styles, shifted), self._tries(sizes, effort) // 3)
+        drawn = ((style, self._arrays(sizes, style, self._palettes(sizes, ranges), rng)) for style, ranges in tries)
+        cases = (self._case(sizes, style, arrays, _NONE) for style, arrays in drawn)
+        yield from islice((case for case in cases if case is not None and case.is_refused), _MOST_REFUSED_CASES)
+
+    def notes(self) -> list[str]:
+        """What the cases so far have left untried."""
+        branches = ((node, side) for node in self.guards.deciders for side in (True, False))
+        untaken = [(node, "if_true" if side else "if_false") for node, side in branches if (node, side) in self.untaken]
+        return list(dict.fromkeys(f"No input was found that takes {name} of {n.describe()}." for n, name in untaken))
+
+    def palette(self, name: str, sizes: Sizes) -> Palette:
+        return self.roles[name].palette(self.space.with_read_sizes(sizes))
+
     def draw(self, sizes: Sizes, style: Style, rng: Generator, perturbed: Mapping[str, Array] = _NONE) -> Case | None:
-        """None where no valid indices are to be found."""
-        palettes = {name: role.palette(sizes) for name, role in self.roles.items()}
-        for _ in range(_MAX_HALVINGS):
+        """None where no valid indices are to be found, or no data that the graph accepts."""
+        palettes = {name: self.palette(name, sizes) for name in self.roles}
+        has_integers = any(role.value.dtype.is_integer for role in self.roles.values())
+        for _ in range(_MAX_HALVINGS if has_integers else _REDRAWS):
             case = self.complete(sizes, style, self._arrays(sizes, style, palettes, rng), perturbed)
-            if case is not None or not self._indices.graph.outputs:
+            if case is not None or self.guards.are_absent:
                 return case
             palettes = {name: self._narrowed(name, palette) for name, palette in palettes.items()}
         return None
@@ -138,7 +180,13 @@ class Sampler:
     def complete(
         self, sizes: Sizes, style: Style, drawn: Mapping[str, Array], perturbed: Mapping[str, Array]
     ) -> Case | None:
-        """The case with these arrays, its saved results computed anew. None if an index is out of range."""
+        """The case with these arrays, its saved results computed anew. None if it is not valid."""
+        case = self._case(sizes, style, drawn, perturbed)
+        return None if case is None or case.is_refused else case
+
+    def _case(
+        self, sizes: Sizes, style: Style, drawn: Mapping[str, Array], perturbed: Mapping[str, Array]
+    ) -> Case | None:
         inputs = self._lowered.inputs
         arrays = {
             name: np.zeros(concrete(inputs[name].shape, sizes), inputs[name].dtype.numpy) for name in self._computed
@@ -147,13 +195,78 @@ class Sampler:
         try:
             for _ in self._computed:  # one forward op may read what another gives
                 arrays |= zip(self._computed, self._forward.run([arrays[name] for name in inputs], sizes))
-            indices = self._indices.run([arrays[name] for name in inputs], sizes)
-        except IndexOutOfRange:
+        except DecompError:
             return None
-        for node, index in zip(self._indexing, indices):
-            if ((index < 0) | (index >= evaluate(node.operands[0].shape[node.attrs["axis"]], sizes))).any():
-                return None
-        return Case(sizes, style, arrays, self.space.work(sizes), perturbed)
+        course = self.guards.course([arrays[name] for name in inputs], sizes)
+        if course is None:
+            return None
+        work = self.space.work({**sizes, **course.sizes_read})
+        return Case(sizes, style, arrays, work, perturbed, course.branches, course.is_refused)
+
+    def _palettes(self, sizes: Sizes, ranges: Mapping[str, Range], *, as_chosen: bool = False) -> dict[str, Palette]:
+        """Within `ranges`, and what the specs and indices allow; `as_chosen`, within the usual ranges too."""
+        known, palettes = self.space.with_read_sizes(sizes), {}
+        for name, role in self.roles.items():
+            palette = (role if as_chosen else replace(role, usual_range=self._own_ranges[name])).palette(known)
+            low, high = overlap(ranges, name, (palette.low, palette.high))
+            palettes[name] = palette._replace(low=low, high=high)
+        return palettes
+
+    @cached_property
+    def _explorer(self) -> Explorer:
+        return Explorer(self._lowered, self.guards, self.space)
+
+    @cached_property
+    def _deciding(self) -> list[str]:
+        """The inputs whose ranges may change a decision."""
+        free = (name for name, role in self.roles.items() if role.drawn_by is None and role.value.dtype is not BOOL)
+        return [name for name in free if name in self.guards.deciding_inputs]
+
+    def _tries(self, sizes: Sizes, effort: Effort) -> int:
+        return min(max(effort.cost // max(self.space.work(sizes).cost, 1), _FEWEST_TRIES), _MOST_TRIES)
+
+    def _other_branches(self, first: Case, effort: Effort) -> Iterator[Case]:
+        if not self.untaken:
+            return
+        rng, explorer = np.random.default_rng([self.seed, 4]), self._explorer
+        allowing = explorer.sizes_for(self.untaken, first.sizes)
+        allowing = list({str(sizes): sizes for sizes in (first.sizes, *allowing)}.values())
+        resized = zip([*allowing, *explorer.sizes_at_thresholds(first.sizes)], repeat({}))
+        shifted = ((sizes, ranges) for ranges in explorer.ranges(self._deciding, rng) for sizes in allowing)
+        tries = self._tries(first.sizes, effort)
+        for sizes, ranges in chain(islice(resized, tries), islice(shifted, tries)):
+            if self.space.work(sizes).cost > max(effort.cost, 2 * first.work.cost):
+                continue
+            style = Style.SHIFTED if ranges else Style.ORDINARY
+            arrays = self._arrays(sizes, style, self._palettes(sizes, ranges, as_chosen=True), rng)
+            case = self.complete(sizes, style, arrays, _NONE)
+            if case is not None and case.branches & self.untaken:
+                self.untaken -= case.branches
+                yield case
+                if not self.untaken:
+                    return
+
+    def _choose_ranges(self, sizes: Sizes, effort: Effort) -> None:
+        if not self._has_ranges:
+            self._has_ranges = True
+            self._avoid_refusal(sizes, effort)
+            if self._avoids_nan:
+                self._avoid_nan(sizes)
+
+    def _avoid_refusal(self, sizes: Sizes, effort: Effort) -> None:
+        """Where ordinary values fail a check, keep the inputs behind it to ranges where they pass."""
+        if not self._deciding or all(node.op is cond for node in self.guards.deciders):
+            return
+        rng = np.random.default_rng([self.seed, 5])
+        for ranges in islice(chain([{}], self._explorer.ranges(self._deciding, rng)), self._tries(sizes, effort)):
+            for name in self._deciding:
+                self.roles[name].usual_range = overlap(ranges, name, self._own_ranges[name])
+            palettes = {name: self.palette(name, sizes) for name in self.roles}
+            drawn = (self._arrays(sizes, Style.ORDINARY, palettes, rng) for _ in range(_REDRAWS))
+            if all(self.complete(sizes, Style.ORDINARY, arrays, _NONE) for arrays in drawn):
+                return
+        for name in self._deciding:
+            self.roles[name].usual_range = self._own_ranges[name]
 
     def _arrays(self, sizes: Sizes, style: Style, palettes: Mapping[str, Palette], rng: Generator) -> dict[str, Array]:
         examples = self._graph.provenance.examples if style is Style.EXAMPLE else {}
@@ -161,6 +274,7 @@ class Sampler:
         floats = [name for name, role in self.roles.items() if role.value.dtype.is_float]
         # NaN in every input at once would leave no result to compare.
         spoiled = floats[shared // 2 % len(floats)] if floats else None
+        known = self.space.with_read_sizes(sizes)
         arrays: dict[str, Array] = {}
         for name, role in self.roles.items():
             shape, dtype = concrete(role.value.shape, sizes), role.value.dtype
@@ -169,7 +283,7 @@ class Sampler:
                 arrays[name] = examples[name]
             elif use is not None and math.prod(shape):
                 so_far = {self.roles[each].value: array for each, array in arrays.items()}
-                arrays[name] = np.resize(use.ask(use.spec.draw, sizes, so_far, rng=rng), shape).astype(dtype.numpy)
+                arrays[name] = np.resize(use.ask(use.spec.draw, known, so_far, rng=rng), shape).astype(dtype.numpy)
             else:
                 is_spared = style in NONFINITE and name not in (spoiled, *floats[:1])
                 arrays[name] = draw(rng, shape, dtype, Style.ORDINARY if is_spared else style, palettes[name], shared)
@@ -182,17 +296,6 @@ class Sampler:
         low, high = integer_range(role.value.dtype, palette)
         return Palette(max(low, 0), high if palette.kinks or low < 0 else (high + 1) // 2)
 
-    @cached_property
-    def _indexing(self) -> list[Node]:
-        """The gathers and scatters whose indices come from an integer input."""
-        positions = (self._lowered.inputs[name] for name, role in self.roles.items() if role.extents)
-        reached = self._lowered.dataflow.descendants(positions, through=lambda value: not value.dtype.is_float)
-        return [n for n in self._lowered.nodes if n.op.has(Trait.INDEXING) and n.operands[1] in reached]
-
-    @cached_property
-    def _indices(self) -> Interpreter:
-        return Interpreter(restricted(self._lowered, {str(at): n.operands[1] for at, n in enumerate(self._indexing)}))
-
     def _example_sizes(self) -> Sizes | None:
         arrays = {**self._graph.stored, **self._graph.provenance.examples}
         if self._graph.provenance.examples and arrays.keys() >= self._graph.inputs.keys():
@@ -203,19 +306,21 @@ class Sampler:
 
     def _avoid_nan(self, sizes: Sizes) -> None:
         """Where ordinary values give NaN, keep the inputs behind it to a range where they do not."""
-        self._avoids_nan = False
         floats = {name: role for name, role in self.roles.items() if role.value.dtype.is_float and not role.is_gradient}
         suspects = self._inputs_behind_nan(sizes) if floats else set()
+        before = {name: role.usual_range for name, role in floats.items()}
         for tried in (suspects & floats.keys(), floats.keys()) if suspects else ():
-            for safe_range in (*_SAFE_RANGES, (-math.inf, math.inf)):
+            for safe_range in (*SAFE_RANGES, _EVERYTHING):
                 for name in tried:
-                    floats[name].usual_range = safe_range
+                    floats[name].usual_range = overlap({name: safe_range}, name, before[name])
                 if not self._inputs_behind_nan(sizes):
                     return
 
     def _inputs_behind_nan(self, sizes: Sizes) -> set[str]:
         """The inputs that the first NaN comes from, if one reaches an output; all of them for a bad index."""
         case = self.draw(sizes, Style.ORDINARY, np.random.default_rng(self.seed))
+        if case is None and self.guards.deciders:
+            return set(self.roles)
         spoiled: list[Node] = []
 
         def observe(node: Node, result: Array) -> None:
@@ -225,10 +330,10 @@ class Sampler:
         try:
             arrays = [] if case is None else list(case.inputs_of(self._lowered).values())
             outputs = Interpreter(self._lowered).run(arrays, sizes, observe) if arrays else []
-        except IndexOutOfRange:
+        except DecompError:
             return set(self.roles)
         if spoiled and any(np.any(output != output) for output in outputs):
-            return set(self._lowered.inputs_reaching(spoiled[0].output)) or set(self.roles)
+            return inputs_behind(self._lowered, [spoiled[0].output]) or set(self.roles)
         return set()
 
 

@@ -1,5 +1,6 @@
 """Inputs that stand for a forward op's results, which must be computed and never drawn."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -23,9 +24,10 @@ class Closure(NamedTuple):
     computed: dict[str, str]
 
 
-def source_of(value: Value, through: frozenset[Any] = RELABELLING) -> Value:
-    while value.node is not None and value.node.op in through:
-        value = value.node.operands[0]
+def source_of(value: Value, through: frozenset[Any] = RELABELLING, outer: Mapping[Value, Value] = {}) -> Value:
+    """`outer` leads out of nested graphs, as `passed_in` gives it."""
+    while value in outer or (value.node is not None and value.node.op in through):
+        value = outer[value] if value.node is None else value.node.operands[0]
     return value
 
 

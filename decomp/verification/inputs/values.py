@@ -14,6 +14,7 @@ from primitives.ir.types import Array
 class Style(Enum):
     ORDINARY = "ordinary values"
     EXAMPLE = "the captured example"
+    SHIFTED = "values that take another branch"
     TIES = "ties"
     NEAR_TIES = "values that nearly tie"
     CONSTANT = "equal values"
@@ -32,6 +33,8 @@ class Style(Enum):
 
 #: The styles that are not finite, and their values.
 NONFINITE = {Style.NAN: math.nan, Style.INFINITY: math.inf, Style.MINUS_INFINITY: -math.inf}
+#: The styles in which no two values are equal, and none is at a kink, but by chance.
+GENERIC = (Style.ORDINARY, Style.SHIFTED)
 
 
 class Palette(NamedTuple):
@@ -129,8 +132,8 @@ def _hard_floats(
 def integer_range(dtype: DType, palette: Palette) -> tuple[int, int]:
     low = palette.low if math.isfinite(palette.low) else min(_SMALL_INTEGERS[0], palette.high - 1)
     high = palette.high if math.isfinite(palette.high) else max(_SMALL_INTEGERS[1], low + 2)
-    low = max(low, dtype.lowest)
-    return int(low), int(max(min(high, dtype.highest), low + 1))
+    least = int(min(max(low, dtype.lowest), dtype.highest))
+    return least, max(int(min(high, dtype.highest)), least + 1)
 
 
 def _integers(rng: Generator, shape: tuple[int, ...], dtype: DType, style: Style, palette: Palette) -> Array:

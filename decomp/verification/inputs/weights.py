@@ -8,9 +8,12 @@ from numpy.random import Generator
 
 import primitives as p
 from decomp.runtime.interpreter import Interpreter
+from decomp.verification.inputs.guards import decides, deciding_value
 from decomp.verification.inputs.sampler import Case, Sampler
 from decomp.verification.inputs.values import NONFINITE
+from decomp.verification.nesting import dataflow_within
 from primitives import Graph, Node, Value
+from primitives.ir.mapping import all_nodes
 from primitives.ir.primitive import IndexOutOfRange
 from primitives.ir.types import Array
 
@@ -38,6 +41,9 @@ class Perturber:
         self._graph, self._sampler, self._names = lowered, sampler, names
         self._interpreter = Interpreter(lowered)
         self._rng = np.random.default_rng([sampler.seed, 1])
+        #: The values at which other weights may make a case invalid.
+        checks = (deciding_value(node) for node in all_nodes(lowered) if decides(node))
+        self._refusable = {*truncated_floats(lowered), *checks}
 
     def with_twins(self, cases: Iterable[Case]) -> Iterator[Case]:
         """Every case; and after the first, and some others, the same inputs with perturbed weights."""
@@ -55,10 +61,10 @@ class Perturber:
         weights = {name: (_mixed if name in free else _rescaled)(stored[name], rng) for name in self._names}
         for _ in range(_MOST_DRAWS):
             twin = self._sampler.complete(case.sizes, case.style, case.arrays, weights)
-            faults = self._invalid_values(twin, case) if twin else truncated_floats(self._graph)
+            faults = self._invalid_values(twin, case) if twin else self._refusable
             if not faults:
                 return twin
-            behind = self._graph.dataflow.ancestors(faults)
+            behind = dataflow_within(self._graph).ancestors(faults)
             suspects = [name for name in weights if self._graph.inputs[name] in behind]
             trained_suspects = [name for name in suspects if name in free]
             free.difference_update(trained_suspects)
@@ -96,7 +102,7 @@ class Perturber:
 
 def truncated_floats(lowered: Graph) -> set[Value]:
     """The integers that are made from floats, and so may be out of range as indices."""
-    casts = (node for node in lowered.nodes if node.op is p.cast and node.operands[0].dtype.is_float)
+    casts = (node for node in all_nodes(lowered) if node.op is p.cast and node.operands[0].dtype.is_float)
     return {node.output for node in casts if node.output.dtype.is_integer}
 
 
