@@ -121,3 +121,18 @@ def test_bools_are_not_bytes(tmp_path):
 
     results = run("openvino", tmp_path, truths, x=np.float32([-2, 0.25, 0]), index=[0, 0, 2])
     assert [each.tolist() for each in results] == [[True, True, False], [1, 1, 0]]
+
+
+@pytest.mark.parametrize("is_transposed_inside", [False, True])
+def test_a_loop_does_not_take_a_square_constant_for_its_transpose(is_transposed_inside, tmp_path):
+    matrix = np.arange(256, dtype=np.float32).reshape(16, 16) % 7
+    with Builder() as builder:
+        x, weight = builder.input("x", "f32[T, N, 16]"), builder.input("w", "f32[16, 16]", matrix)
+        outside = weight.mT
+
+        def products(_, row):
+            return None, {"plain": row @ weight, "transposed": row @ (weight.mT if is_transposed_inside else outside)}
+
+        graph = builder.finish(decomp.scan(products, None, x)[1])
+    results = exported(graph, "openvino", tmp_path)({"x": np.eye(16, dtype=np.float32)[None]})
+    assert [each[0].tolist() for each in results] == [matrix.tolist(), matrix.T.tolist()]

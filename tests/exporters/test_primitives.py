@@ -4,6 +4,7 @@ import pytest
 
 import decomp
 import primitives
+from primitives.flow import branch, loop
 from tests.exporters.routes import ALL, DYNAMIC, exported
 from tests.random_graphs import assert_same, primitive_graph, random_arrays, random_graph, random_sizes
 
@@ -42,3 +43,23 @@ def test_random_graphs_are_right(route, seed, tmp_path):
 @pytest.mark.parametrize("route", ["onnxruntime", "xla"])
 def test_random_graphs_are_right_with_their_sizes_fixed(route, seed, tmp_path):
     check(random_graph(1000 + seed, steps=20), route, tmp_path, seed, fixed=True)
+
+
+def in_branch_and_loop(graph):
+    """The graph's results, from the second of two trips, by way of a branch that the data chooses."""
+
+    def nested(**inputs):
+        def trip(is_taken):
+            results = branch(is_taken, lambda: list(graph(**inputs)), lambda: list(graph(**inputs)))
+            return [~is_taken, *results, *graph(**inputs)]
+
+        return [stack[1] for stack in loop(trip, 2, [primitives.constant(False)])[1:]]
+
+    return decomp.trace(nested, **{name: value.type for name, value in graph.inputs.items()})
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("route", DYNAMIC)
+def test_random_graphs_are_right_within_a_loop_and_a_branch(route, seed, tmp_path):
+    check(in_branch_and_loop(random_graph(2000 + seed, steps=20)), route, tmp_path, seed)

@@ -35,7 +35,7 @@ def rules_used(graph):
 
 @pytest.mark.parametrize("rule", EXACT_RULES, ids=lambda rule: rule.name)
 def test_a_lowering_agrees_with_its_primitive_in_every_dtype(rule):
-    target = decomp.Target("lacking", p.NAMES - {rule.root.name}, rules=[rule])
+    target = decomp.Target("lacking", p.NAMES - {rule.root.name} | {"scan"}, rules=[rule])
     dtypes = [dtype for dtype in p.DType if (rule.name, dtype) != ("sum_by_matmul", p.DType.BOOL)]
     used = set()
     for seed in range(2):
@@ -52,6 +52,12 @@ def test_random_graphs_lower_to_a_core_of_twenty_one(seed):
     graph = random_graph(seed, ops=sorted(p.NAMES - INEXACT))
     lowered = decomp.decompose(graph, target=CORE | {"pow"})
     assert_agrees(graph, lowered, range(3))
+
+
+def test_a_running_product_by_doubling_is_zero_from_a_zero_on():
+    graph = decomp.decompose(decomp.trace(lambda x: p.cumprod(x, 0), x="f32[N]"), target=CORE)
+    assert run(graph, [0] + [10] * 64)[0].tolist() == [0] * 65
+    assert str(run(graph, [1e-30, 1e30, 1e30, -0.0, -3, np.inf])[0][3:].tolist()) == "[-0.0, 0.0, nan]"
 
 
 def spread_out(dtype):
