@@ -2,10 +2,14 @@
 
 from typing import Any
 
+import torch
+
 import primitives as p
 from decomp import ops
 from decomp.frontends.common.complex_numbers import Complex, product, quotient, whole_power
 from decomp.frontends.torch.complex_calls import by_parts, complex_only, formula, promote_complex
+from decomp.frontends.torch.recorder import Recorder
+from decomp.frontends.torch.substitutes import substitute_for
 from decomp.frontends.torch.table import aten
 from decomp.frontends.torch.tables import creation, matrices, reductions
 from decomp.ops.formulas import isinf
@@ -23,7 +27,7 @@ by_parts(
     "squeeze.dims", "slice.Tensor", "slice_backward", "narrow_copy", "select.int", "select_backward",
     "split_with_sizes", "unsafe_split_with_sizes", "split.Tensor", "unsafe_split.Tensor", "unbind.int", "diagonal",
     "diagonal_backward", "diag_embed", "unfold", "unfold_backward", "repeat", "flip", "roll", "rot90", "tril", "triu",
-    "pixel_shuffle", "pixel_unshuffle", "gather", "index_select", "take", "index.Tensor", "_unsafe_index.Tensor",
+    "pixel_shuffle", "pixel_unshuffle", "gather", "index_select", "take", "put", "index.Tensor", "_unsafe_index.Tensor",
     "embedding", "masked_scatter", "masked_scatter_backward", "trace", "neg",
     "zeros", "empty.memory_format", "empty_strided", "empty_permuted", "new_zeros", "new_empty", "new_empty_strided",
     "zeros_like", "empty_like", "zero", "_assert_tensor_metadata",
@@ -118,6 +122,12 @@ def addmm(bias: Complex, a: Complex, b: Complex, *, beta: Any, alpha: Any) -> Co
     return term + product(bias, promote_complex(beta, a.dtype)).each(lambda part: p.broadcast(part, term.shape))
 
 
-@formula("linalg_vector_norm", promote=1)
+@formula("linalg_vector_norm", "norm.Scalar", "norm.ScalarOpt_dim", promote=1)
 def vector_norm(z: Number, *settings: Any) -> Value:
     return reductions.norm(abs(z), *settings)
+
+
+@substitute_for("_conj")
+def conjugate_view(recorder: Recorder, original: Any, z: Any) -> Any:
+    """The gradient of `x * 2j` asks for a view of that number."""
+    return torch.full((), z.conjugate(), dtype=torch.complex128) if isinstance(z, complex) else original(z)
