@@ -14,12 +14,14 @@ from typing import NamedTuple
 from decomp.codegen.c.ceilings import Ceilings
 from decomp.codegen.c.functions import Functions
 from decomp.codegen.c.kernels import KernelCode, KernelWriter
+from decomp.codegen.c.packing import packings_in
 from decomp.codegen.loops.expressions import Buffer
 from decomp.codegen.loops.grouping import Kernel
 from decomp.codegen.loops.in_place import schedule
 from decomp.codegen.loops.stages import LibraryCall
 from decomp.codegen.loops.staging import Nesting, Staging
 from primitives import DType, Graph, Node, Value
+from primitives.control import scan
 from primitives.flow import indicator_of
 from shape_infer import Requirement, Size, product, symbols_in
 
@@ -115,12 +117,15 @@ class Program:
         self.entries: list[Entry] = []
         self.nested: list[Nested] = []
         self.phases: list[Phase] = []
+        self._packings = packings_in(staging, holder) if holder and holder.op is scan else {}
         self._add_steps(handed_over)
 
     def _add_steps(self, handed_over: Sequence[Buffer]) -> None:
         if self._ceilings:
             self._add_call("PD_NEXT_PHASE", [], [], "the start")
         self._begin_phase(self._holder, self._graph.entry_requirements if self._holder else ())
+        for packing in self._packings.values():
+            self._use(packing.panels)
         for step in self.steps:
             if isinstance(step, Kernel):
                 self._add_kernel(step)
@@ -128,6 +133,8 @@ class Program:
                 self._add_nesting(step)
             else:
                 self._add_library_call(step)
+        for packing in self._packings.values():  # so they last from one trip to the next
+            self._use(packing.panels)
         if handed_over:
             self._add_call("PD_HAND_OVER", handed_over, [], "the outputs whose sizes are read")
         self._end_phase(self.phases[-1], places_temporaries=not self._ceilings)
@@ -168,7 +175,11 @@ class Program:
         return KernelWriter(kernel, local, unread, self._catalogue.number_site).write()
 
     def _add_library_call(self, step: LibraryCall) -> None:
-        self._add_call(step.kind, [*step.read, *step.written], step.sizes, step.node.describe())
+        buffers, sizes = [*step.read, *step.written], list(step.sizes)
+        if packing := self._packings.get(step):
+            buffers.append(packing.panels)
+            sizes += [*packing.panels.shape, int(packing.is_of_a)]
+        self._add_call(step.kind, buffers, sizes, step.node.describe())
         if step.reads_size:
             self._end_phase(self.phases[-1], places_temporaries=not self._ceilings)
             self._begin_phase(step.node, self._graph.requirements_after[step.node.attrs["name"]])

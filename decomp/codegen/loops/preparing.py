@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import primitives as p
 from decomp.codegen.loops.convolutions import convolve_within_input, depthwise_as_short_sum
+from decomp.codegen.loops.invariants import with_invariants_outside, with_repeats_inside
 from decomp.decomposition.backends import Backend
 from decomp.lowerings.arithmetic import drop_stop_gradient
 from decomp.lowerings.contractions import matmul_by_sum
@@ -68,4 +69,5 @@ def prepare(graph: Graph, backend: Backend = _BACKEND) -> Graph:
         results = copy_node(node, values, resize=simplify)
         return values.of(node.inputs) if node.op.has(Trait.DEFINING) else results
 
-    return backend.lower(rebuild(graph, respell, resize=simplify))
+    respelled = rebuild(graph, respell, resize=simplify)
+    return with_invariants_outside(backend.lower(with_repeats_inside(respelled)))

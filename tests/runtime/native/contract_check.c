@@ -217,7 +217,7 @@ static void accumulate(const nest *n, int depth, array x[3], int64_t a, int64_t 
 }
 
 static void contract(const nest *n, array x[3], int threads) {
-    const pd_team team = {threads, scratch, PD_CONTRACT_SCRATCH, NULL};
+    const pd_team team = {threads, scratch, PD_CONTRACT_SCRATCH, NULL, NULL};
     void *at[3];
     for (int which = A; which <= C; which++) at[which] = x[which].data + bytes(&x[which], x[which].origin);
     fill(&x[C], UNTOUCHED);

@@ -16,6 +16,7 @@
 #define pdc_unpack_transposed PDC_TYPED(pdc_unpack_transposed)
 #define pdc_packed_prepare PDC_TYPED(pdc_packed_prepare)
 #define pdc_packed_prepare_terms PDC_TYPED(pdc_packed_prepare_terms)
+#define pdc_find_panels PDC_TYPED(pdc_find_panels)
 #define pdc_packed_strip PDC_TYPED(pdc_packed_strip)
 #define pdc_run_packed PDC_TYPED(pdc_run_packed)
 
@@ -32,6 +33,8 @@ typedef struct {
     int64_t b_columns[PDC_PACKED_COLUMNS], c_columns[PDC_PACKED_COLUMNS];
     int64_t a_terms[PDC_PACKED_DEPTH], b_terms[PDC_PACKED_DEPTH], strip_terms[PDC_PACKED_DEPTH];
     pdc_window b_windows[PDC_PACKED_COLUMNS + PDC_PACKED_DEPTH], c_windows[PDC_PACKED_COLUMNS];
+    const pdc_real *first_panel; /* of this block of b: in `panels`, or where a loop keeps them */
+    int64_t panel_size;
     int b_window_count, c_window_count;
     int columns, pitch, terms; /* `pitch` is the length of a row of sums */
     int height;                /* of the tallest tile */
@@ -269,6 +272,25 @@ static void pdc_packed_prepare_terms(pdc_packed_work *work, const pdc_plan *plan
     for (int k = 0; k < work->terms; k++) pdc_store(padded + k * PDC_PANEL, (pdc_vector){0});
 }
 
+/* Packs the block of b whose terms start at k, unless a loop has kept it. Kept panels are as deep as the whole sum,
+ * and are written by the jobs that have the first row. */
+static void pdc_find_panels(pdc_packed_work *work, const pdc_plan *plan, const pdc_job *job, const pdc_real *b,
+                            int64_t batch, int64_t k) {
+    const int64_t kept_size = plan->nest->axes[PD_SUM].size * PDC_PANEL;
+    const int64_t number = batch * pdc_ceil_div(plan->nest->axes[PD_COLUMN].size, PDC_PANEL) + job->columns.begin / PDC_PANEL;
+    pdc_real *const kept = plan->kept ? (pdc_real *)plan->kept->panels + number * kept_size + k * PDC_PANEL : NULL;
+    const bool is_kept = kept && plan->kept->is_repeat;
+    work->first_panel = is_kept ? kept : work->panels;
+    work->panel_size = is_kept ? kept_size : PDC_PANEL_SIZE;
+    if (is_kept) return;
+    if (plan->transposes_b)
+        pdc_pack_transposed(work, b);
+    else
+        pdc_pack_straight(work, b);
+    for (int panel = 0; kept && job->rows.begin == 0 && panel * PDC_PANEL < work->columns; panel++)
+        memcpy(kept + panel * kept_size, work->panels + panel * PDC_PANEL_SIZE, (size_t)work->terms * PDC_PANEL * sizeof *kept);
+}
+
 /* Multiplies one strip of rows by all the panels. The strip goes to c if these terms are the `last`. */
 static void pdc_packed_strip(pdc_packed_work *work, const pdc_plan *plan, const pdc_job *job,
                              pdc_range strip, const pdc_real *a, pdc_real *c, bool first, bool last) {
@@ -296,11 +318,11 @@ static void pdc_packed_strip(pdc_packed_work *work, const pdc_plan *plan, const 
             call.earlier[i] = call.out[i] = sums + r * work->pitch;
             if (in_place) call.out[i] = c + work->c_rows[top + r] + work->c_columns[0];
         }
-        const pdc_real *panel = work->panels;
+        const pdc_real *panel = work->first_panel;
         if (last && plan->transposes_c) /* too many streams for the processor to foresee */
             for (int column = 0; column < work->columns; column++)
                 __builtin_prefetch(c + work->c_columns[column] + work->c_rows[top + row + height - 1], 1, 2);
-        for (int column = 0; column < work->pitch; column += PDC_PANEL, panel += PDC_PANEL_SIZE)
+        for (int column = 0; column < work->pitch; column += PDC_PANEL, panel += work->panel_size)
             pdc_packed_multiply(&call, panel, column, height,
                                 (int)pdc_min(PDC_PANEL, work->pitch - column) / PDC_WIDTH);
     }
@@ -328,10 +350,7 @@ static void pdc_run_packed(const pdc_plan *plan, const pdc_job *job, void *scrat
             const bool first = k == job->terms.begin, last = k + depth >= job->terms.end;
             if (!(first && last) || batch.offset[PDC_FLAT] == job->batches.begin)
                 pdc_packed_prepare_terms(work, plan, pdc_block(job->terms, k, depth));
-            if (plan->transposes_b)
-                pdc_pack_transposed(work, b);
-            else
-                pdc_pack_straight(work, b);
+            pdc_find_panels(work, plan, job, b, batch.offset[PDC_FLAT], k);
             for (int64_t row = job->rows.begin; row < job->rows.end; row += PDC_STRIP_ROWS)
                 pdc_packed_strip(work, plan, job, pdc_block(job->rows, row, PDC_STRIP_ROWS), a, c,
                                  first, last);

@@ -62,6 +62,7 @@ typedef struct {
     bool transposes_c;    /* packed: whether c is written along the rows rather than the columns */
     bool scatters_c;      /* packed: whether c has gaps both ways, and is written one element at a time */
     bool packs_a;         /* packed: whether a is copied rather than read in place */
+    const pd_packing *kept; /* packed: where the panels of b outlast this call; or NULL */
     pdc_cut cuts[4];      /* by pd_role */
 } pdc_plan;
 
@@ -88,16 +89,24 @@ static double pdc_copy_cycles(const pdc_axis *lanes, const pdc_axis *across, pdc
     return *transposes ? transposed : straight;
 }
 
-static pdc_plan pdc_plan_packed(pdc_nest *nest, int width) {
+/* The packing, if it is for the nest's b and has room for all of it. */
+static const pd_packing *pdc_usable_packing(const pdc_nest *nest, int width, const pd_packing *packing) {
+    if (!packing || packing->is_of_a != nest->swapped) return NULL;
+    const double columns = (double)pdc_round_up(nest->axes[PD_COLUMN].size, PDC_PANEL_VECTORS * width);
+    const double needed = (double)nest->axes[PD_BATCH].size * (double)nest->axes[PD_SUM].size * columns;
+    return needed <= (double)packing->elements ? packing : NULL;
+}
+
+static pdc_plan pdc_plan_packed(pdc_nest *nest, int width, const pd_packing *packing) {
     const pdc_axis *rows = &nest->axes[PD_ROW], *columns = &nest->axes[PD_COLUMN];
     const pdc_axis *sum = &nest->axes[PD_SUM];
-    pdc_plan plan = {.nest = nest, .strategy = PDC_PACKED};
+    pdc_plan plan = {.nest = nest, .strategy = PDC_PACKED, .kept = pdc_usable_packing(nest, width, packing)};
     const int64_t vectors = pdc_ceil_div(columns->size, width);
     const double steps = (double)pdc_round_up(rows->size, vectors < PDC_PANEL_VECTORS ? 8 : 4) *
                          (double)(sum->size + 4);
     plan.cycles = steps * (vectors == 1 ? 0.75 : 0.5 * (double)vectors + 0.1);
-    plan.cycles += pdc_copy_cycles(columns, sum, PDC_B, width, &plan.transposes_b) *
-                   (double)pdc_ceil_div(rows->size, PDC_PACKED_ROWS / 2);
+    const double one_copy = pdc_copy_cycles(columns, sum, PDC_B, width, &plan.transposes_b);
+    if (!plan.kept) plan.cycles += one_copy * (double)pdc_ceil_div(rows->size, PDC_PACKED_ROWS / 2);
     const double unpacking = pdc_copy_cycles(columns, rows, PDC_C, width, &plan.transposes_c);
     plan.scatters_c = PDC_VECTOR_BYTES < 64 && pdc_abs(rows->loops[0].stride[PDC_C]) != 1 &&
                       pdc_abs(columns->loops[0].stride[PDC_C]) != 1;
@@ -158,8 +167,8 @@ static void pdc_keep_faster(pdc_plan *best, pdc_plan other) {
     if (other.cycles < best->cycles) *best = other;
 }
 
-static pdc_plan pdc_fastest_plan(pdc_nest *nest, int width) {
-    pdc_plan best = pdc_plan_packed(nest, width);
+static pdc_plan pdc_fastest_plan(pdc_nest *nest, int width, const pd_packing *packing) {
+    pdc_plan best = pdc_plan_packed(nest, width, packing);
     if (nest->axes[PD_ROW].size > PDC_DIRECT_ROWS) return best;
     if (pdc_span(&nest->axes[PD_COLUMN], PDC_B) >= width)
         pdc_keep_faster(&best, pdc_plan_direct(nest, width));

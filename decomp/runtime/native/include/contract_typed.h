@@ -137,8 +137,8 @@ PD_API void PDC_TYPED(pd_contract)(const pd_team *team, int count, const pd_loop
     }
 
     pdc_build_nest(&swapped, count, loops, true);
-    pdc_plan plan = pdc_fastest_plan(&given, PDC_WIDTH);
-    pdc_keep_faster(&plan, pdc_fastest_plan(&swapped, PDC_WIDTH));
+    pdc_plan plan = pdc_fastest_plan(&given, PDC_WIDTH, team->packing);
+    pdc_keep_faster(&plan, pdc_fastest_plan(&swapped, PDC_WIDTH, team->packing));
     pdc_cut_sum(&plan, PDC_WIDTH);
     pdc_cut_outputs(&plan, PDC_WIDTH);
 

@@ -55,6 +55,7 @@ static void pd_scan(pd_runner *runner, const pd_frame *outer, const pd_call *cal
             frame = pd_new_frame(body.program, plan, outer->places[body.start].offset);
             if (!pd_begin_phase(runner, &frame)) return;
         }
+        frame.is_repeat = trip > 0;
         const i64 trips_left = length - 1 - trip, row = sizes[PD_IS_REVERSED] ? trips_left : trip;
         for (i64 at = 0; at < carries; at++) outputs[at] = (trips_left % 2 ? spares : results)[at].data;
         for (i64 at = carries; at < carries + sliced; at++) inputs[at] = (char *)operands[at].data + row * bytes[at];

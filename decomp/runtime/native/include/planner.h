@@ -22,6 +22,7 @@ typedef struct {
     i64 placed;     /* how many temporaries have a place */
     i64 lowest;     /* the live one that lies lowest; or -1 */
     i32 phase;
+    int is_repeat; /* whether it has run before, as a loop's body, with its temporaries in the same places */
 } pd_frame;
 
 static i64 pd_size_count(const pd_program *program) {
@@ -34,7 +35,7 @@ PD_API PD_UNUSED i64 pd_plan_length(const pd_program *program) {
 }
 
 static pd_frame pd_new_frame(const pd_program *program, i64 *plan, i64 start) {
-    return (pd_frame){program, plan, (pd_place *)(plan + pd_size_count(program)), start, start, 0, -1, 0};
+    return (pd_frame){program, plan, (pd_place *)(plan + pd_size_count(program)), start, start, 0, -1, 0, 0};
 }
 
 static pd_phase pd_phase_of(const pd_frame *frame) {

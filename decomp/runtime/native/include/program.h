@@ -33,7 +33,8 @@ typedef struct {
 
 /* What a step's sizes are:
  *   kernel       the items to share among threads, the elements that they add up to, then the kernel's own
- *   contraction  the offsets into a, b and c, then each `pd_loop`'s five fields
+ *   contraction  the offsets into a, b and c, then each `pd_loop`'s five fields; with a fourth buffer, which
+ *                holds the panels of a `pd_packing`, then its `elements` and `is_of_a`
  *   sort         the elements before, along and after the axis
  * control.h describes the other kinds. */
 typedef enum {

@@ -65,7 +65,7 @@ static void pd_share(const pd_team *team, pd_task task, pd_call *call, i64 items
 }
 
 #ifndef PD_NO_CONTRACTIONS
-static void pd_run_contraction(const pd_team *team, const pd_step *step, const pd_call *call) {
+static void pd_run_contraction(pd_team team, const pd_step *step, const pd_call *call, int is_repeat) {
     pd_loop loops[PD_CONTRACT_MAX_LOOPS];
     const int count = (step->size_count - 3) / 5;
     const i64 *const at = call->sizes;
@@ -73,15 +73,20 @@ static void pd_run_contraction(const pd_team *team, const pd_step *step, const p
         const i64 *const fields = at + 3 + 5 * loop;
         loops[loop] = (pd_loop){(pd_role)fields[0], fields[1], fields[2], fields[3], fields[4]};
     }
+    pd_packing packing;
+    if (step->buffer_count > 3) {
+        packing = (pd_packing){call->buffers[3].data, at[step->size_count - 2], (int)at[step->size_count - 1], is_repeat};
+        team.packing = &packing;
+    }
     void *const a = call->buffers[0].data, *const b = call->buffers[1].data, *const c = call->buffers[2].data;
     if (PD_IS(step, PD_CONTRACT_F32))
-        pd_contract_f32(team, count, loops, (f32 *)a + at[0], (f32 *)b + at[1], (f32 *)c + at[2]);
+        pd_contract_f32(&team, count, loops, (f32 *)a + at[0], (f32 *)b + at[1], (f32 *)c + at[2]);
     else if (PD_IS(step, PD_CONTRACT_F64))
-        pd_contract_f64(team, count, loops, (f64 *)a + at[0], (f64 *)b + at[1], (f64 *)c + at[2]);
+        pd_contract_f64(&team, count, loops, (f64 *)a + at[0], (f64 *)b + at[1], (f64 *)c + at[2]);
 }
 #endif
 
-static void pd_run_step(const pd_team *team, const pd_step *step, pd_call *call) {
+static void pd_run_step(const pd_team *team, const pd_step *step, pd_call *call, int is_repeat PD_UNUSED) {
     const i64 *const sizes = call->sizes;
     if (step->kind == PD_RUN_KERNEL) {
         pd_share(team, step->kernel, call, sizes[0], sizes[1]);
@@ -90,7 +95,7 @@ static void pd_run_step(const pd_team *team, const pd_step *step, pd_call *call)
         pd_share(team, step->kind == PD_SORT_F64 ? pd_sort_floats : pd_sort_integers, call, rows, 16 * rows * sizes[1]);
 #ifndef PD_NO_CONTRACTIONS
     } else {
-        pd_run_contraction(team, step, call);
+        pd_run_contraction(*team, step, call, is_repeat);
 #endif
     }
 }
@@ -153,7 +158,7 @@ static int pd_run_steps(pd_runner *runner, pd_frame *frame, void *const *externa
         else if (runner->has_read_size && step->kind == PD_RUN_KERNEL && sizes[1] > PD_MOST_WORK)
             pd_fail(runner, frame, PD_SIZE_FAULT);
         else
-            pd_run_step(&runner->team, step, &call);
+            pd_run_step(&runner->team, step, &call, frame->is_repeat);
         goes_on = pd_goes_on(runner);
     }
     pd_allow_only(frame, arena, NULL);

@@ -17,12 +17,21 @@ typedef struct pd_watch {
     int (*is_stopped)(struct pd_watch *watch, int thread);
 } pd_watch;
 
+/* Where a contraction in a loop may keep its packed copy of an operand that is the same in every trip. */
+typedef struct {
+    void *panels; /* 64-byte aligned */
+    int64_t elements;
+    int is_of_a;   /* or else of b */
+    int is_repeat; /* whether this very contraction has run before, with these panels */
+} pd_packing;
+
 /* Thread t owns the `scratch_bytes` at `scratch + t * scratch_bytes`, which are 64-byte aligned. */
 typedef struct {
     int threads;
     char *scratch;
     size_t scratch_bytes;
-    pd_watch *watch; /* or NULL */
+    pd_watch *watch;           /* or NULL */
+    const pd_packing *packing; /* or NULL */
 } pd_team;
 
 static inline PD_UNUSED int pd_is_stopped(const pd_team *team, int thread) {
