@@ -9,8 +9,9 @@ from decomp.language.tracing import expect_graph
 from decomp.runtime.compiled import thread_count
 from decomp.runtime.native.arena import ALIGNMENT, arena_bytes
 from primitives import Graph
+from primitives.ir.graph import size_readers
 from primitives.replay import fix_sizes, size_values
-from shape_infer import ShapeError
+from shape_infer import ShapeError, UnsupportedOpError
 
 
 def working_memory(graph: Graph, sizes: Mapping[str, int]) -> int:
@@ -22,6 +23,13 @@ def working_memory(graph: Graph, sizes: Mapping[str, int]) -> int:
 def each_working_memory(graph: Graph, sizes: Mapping[str, int]) -> Iterator[int]:
     """One figure for each way to run the graph. They take a while, so a caller may stop at one that is too large."""
     graph, threads = decompose(graph), thread_count(None)
+    if readers := size_readers(graph):
+        error = UnsupportedOpError(
+            "The working memory follows a size from data, so it is not known before a run. Keep a size that the "
+            "inputs give, and mask what is beyond the count."
+        )
+        error.where = readers[0].describe()
+        raise error
     if carried_inputs(graph):
         yield arena_bytes(GraphCode(*as_trainer_runs_it(graph)), sizes, threads)
     code = GraphCode(graph)

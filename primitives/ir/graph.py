@@ -183,6 +183,11 @@ def nodes_within(nodes: Iterable[Node]) -> Iterator[Node]:
         yield node
 
 
+def size_readers(graph: Graph) -> list[Node]:
+    """The nodes that read a size from data, at any depth."""
+    return [node for node in nodes_within(graph.nodes) if Trait.DEFINING in node.op.traits]
+
+
 def live_nodes(nodes: Sequence[Node], results: Iterable[Value]) -> list[Node]:
     """Those of `nodes` that `results` are computed by, and those that read sizes, in order."""
     needed = {value.node for value in results}

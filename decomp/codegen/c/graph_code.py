@@ -8,8 +8,7 @@ from decomp.codegen.c.tables import program_tables
 from decomp.codegen.loops.preparing import prepare
 from decomp.codegen.loops.staging import Staging
 from primitives import Graph
-from primitives.ir.mapping import all_nodes
-from primitives.ir.op import Trait
+from primitives.ir.graph import size_readers
 
 
 class GraphCode:
@@ -23,8 +22,7 @@ class GraphCode:
         self.prepared = prepare(graph)
         staging = Staging(self.prepared, in_place)
         self.constants = list(staging.constants.values())
-        read = (node.attrs["name"] for node in all_nodes(self.prepared) if node.op.has(Trait.DEFINING))
-        self.read_sizes = tuple(dict.fromkeys(read))
+        self.read_sizes = tuple(dict.fromkeys(node.attrs["name"] for node in size_readers(self.prepared)))
         #: In the order that C holds their values.
         self.size_names = (*graph.size_names, *self.read_sizes)
         self.has_control = bool(self.read_sizes or self.prepared.depth)

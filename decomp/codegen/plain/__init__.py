@@ -9,6 +9,7 @@ sizes       sizes as C, and the checks that keep them from overflowing
 places      a nest's counters, addresses and guards
 nests       a nest's statements
 helpers     the fixed functions of `helpers.c.in`, of which a file gets those that it calls
+control     loops and branches
 workspace   where each temporary lies
 graph_code  a function for each nest, and the calls that run them
 """

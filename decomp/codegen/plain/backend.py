@@ -11,18 +11,19 @@ from decomp.lowerings.precision import HALVES, widening
 from decomp.rewrite.algebra import scalar_of
 from decomp.rewrite.rules import lowering
 from primitives import DType, Node, Value
+from primitives.control import cond, scan
 from primitives.ir.op import Trait
 from primitives.ir.primitive import PRIMITIVES, Primitive
 from primitives.ir.types import F32, F64, Array
 
 
 def _sources(x: Value) -> set[Node] | None:
-    """The nodes that compute x from sizes and constants; None if it depends on an input."""
+    """The nodes that compute x from sizes and constants; None if it depends on an input, a loop or a branch."""
     found: set[Node] = set()
     waiting = [x]
     while waiting:
         node = waiting.pop().node
-        if node is None:
+        if node is None or not isinstance(node.op, Primitive):
             return None
         if node not in found:
             found.add(node)
@@ -113,5 +114,7 @@ def _scale_in_f32(x: Value, dtype: DType) -> Value:
 
 
 BACKEND = Backend(
-    "plain C", list(PRIMITIVES.values()), [*NARROWING, *widening(HALVES, F32, [p.argsort]), _fold_double, _scale_in_f32]
+    "plain C",
+    [*PRIMITIVES.values(), scan, cond],
+    [*NARROWING, *widening(HALVES, F32, [p.argsort]), _fold_double, _scale_in_f32],
 )

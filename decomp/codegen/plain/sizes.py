@@ -14,12 +14,13 @@ from typing import NamedTuple
 
 from decomp.codegen.plain.syntax import Binding, Code, binary, call, literal, words
 from primitives import DType
-from shape_infer import ShapeError, Size, interpret
+from shape_infer import Condition, ShapeError, Size, interpret
 
 #: What `SIZE_LIMIT` is at least: a quarter of the range of 32 bits.
 LEAST_LIMIT = 2**29
 _GREATEST_LIMIT = 2**61
 _MIRRORED = {">": "<"}
+_OPPOSITES = {"==": "!=", "!=": "==", "<=": ">"}
 
 
 class Monomial(NamedTuple):
@@ -93,6 +94,10 @@ class SizeWriter:
         if isinstance(right, int) and abs(right) > LEAST_LIMIT:
             return binary(call("widened", self(left)), relation, literal(_within_64_bits(right), DType.I64))
         return binary(self(left), relation, self(right))
+
+    def is_broken(self, condition: Condition) -> str:
+        failures = ((left, _OPPOSITES[relation], right) for left, relation, right in condition.alternatives)
+        return " && ".join(self.comparison(*failure).text for failure in failures)
 
     def _bound(self, polynomial: Polynomial) -> Code:
         """An operand of `smaller`, where a large number does no harm."""

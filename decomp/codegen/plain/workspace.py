@@ -7,6 +7,7 @@ from typing import NamedTuple
 from decomp.codegen.loops.expressions import Buffer
 from decomp.codegen.plain.sizes import Monomial, SizeWriter
 from decomp.codegen.plain.steps import Nest, Step
+from shape_infer import Shape
 
 
 class Area(NamedTuple):
@@ -16,12 +17,14 @@ class Area(NamedTuple):
     offsets: Mapping[Buffer, Monomial]
 
 
-def lay_out(steps: Sequence[Step], temporaries: Collection[Buffer], sizes: SizeWriter, alignment: int) -> list[Area]:
-    """The areas lie one after another. With fixed sizes there is only one."""
+def lay_out(
+    steps: Sequence[Step], temporaries: Mapping[Buffer, Shape], sizes: SizeWriter, alignment: int
+) -> list[Area]:
+    """Each temporary gets room for the shape given. The areas lie one after another; fixed sizes make only one."""
     owners, lifetimes = _owners_and_lifetimes(steps, temporaries)
     multiples: dict[tuple[str, ...], dict[Buffer, int]] = defaultdict(dict)
     for owner in lifetimes:
-        multiple, unit = sizes.monomial(owner.dtype.numpy.itemsize, *owner.shape)
+        multiple, unit = sizes.monomial(owner.dtype.numpy.itemsize, *temporaries[owner])
         multiples[unit][owner] = multiple
     areas = []
     for unit, lengths in multiples.items():

@@ -12,10 +12,8 @@ from decomp.exporters.c.interface import Argument, Interface, lines
 from decomp.exporters.c.literals import readable_array
 from decomp.exporters.c.names import argument_names
 from primitives import Graph
-from shape_infer import Condition
 
 _SHORT_TABLE = 80
-_OPPOSITES = {"==": "!=", "!=": "==", "<=": ">"}
 
 
 class PlainInterface(Interface):
@@ -24,7 +22,7 @@ class PlainInterface(Interface):
         # No header that the file includes has a macro of one letter.
         short = (dim[4:] if re.fullmatch("dim_[A-Z]", dim) else f"n_{dim[4:]}" for dim in self._dims)
         self._sizes = SizeWriter(dict(zip(graph.size_names, short)))
-        naming = Naming([each.identifier for each in self._arrays], self._status("BAD_INDEX"), argument_names)
+        naming = Naming([each.identifier for each in self._arrays], self._status, argument_names)
         self._code = PlainCode(graph, self._sizes, naming)
 
     def header(self) -> str:
@@ -102,17 +100,13 @@ class PlainInterface(Interface):
         for each in self._arrays:
             self._sizes.monomial(each.type.dtype.numpy.itemsize, *each.type.shape)
         conditions = dict.fromkeys(requirement.condition for requirement in self._graph.requirements)
-        body = self._refuse_if(map(self._is_broken, conditions), "BROKEN_REQUIREMENT")
+        body = self._refuse_if(map(self._sizes.is_broken, conditions), "BROKEN_REQUIREMENT")
         needed = self._code.workspace_bytes
         body.append(f"*bytes = {needed.text};" if needed.text.isdigit() else f"*bytes = (size_t)({needed.text});")
         out_of_range = (f"(uint64_t){dim} > SIZE_LIMIT" for dim in self._dims)
         return self._refuse_if([" || ".join(out_of_range)] if self._dims else []) + self._sizes.checked(
             self._refuse_if, body
         )
-
-    def _is_broken(self, condition: Condition) -> str:
-        failures = ((left, _OPPOSITES[relation], right) for left, relation, right in condition.alternatives)
-        return " && ".join(self._sizes.comparison(*failure).text for failure in failures)
 
     def _run(self) -> list[str]:
         body = []

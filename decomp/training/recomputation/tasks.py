@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import primitives as p
@@ -10,12 +11,16 @@ from decomp.codegen.c.graph_code import GraphCode
 from decomp.codegen.c.programs import Program
 from decomp.codegen.loops.expressions import Buffer
 from decomp.codegen.loops.grouping import Kernel
+from decomp.codegen.loops.staging import Nesting
 from decomp.language.steps import as_trainer_runs_it
-from decomp.runtime.native.arena import scratch_bytes, temporary_bytes
+from decomp.runtime.native.arena import program_bytes, scratch_bytes, temporary_bytes
 from primitives import Graph, Node, Value
-from primitives.ir.mapping import copy_node, rebuild
+from primitives.ir.builder import Builder, ValueMap
+from primitives.ir.graph import graphs_in
+from primitives.ir.mapping import copy_node, map_nodes
+from primitives.ir.node import Slots
 from primitives.ir.op import Trait
-from shape_infer import Size, evaluate, product
+from shape_infer import Size, evaluate, maximum, product
 
 #: Rough times, in multiply-adds of a contraction: of a byte read or written, of one element of an op, and of a step.
 _BYTE, _CHEAP_OP, _COSTLY_OP, _STEP = 3, 2, 20, 10_000
@@ -57,10 +62,8 @@ def steps_of(graph: Graph, sizes: Mapping[str, int], threads: int) -> tuple[list
     The last step gives the outputs. It includes a `Trainer`'s updates, which all wait until then.
     """
     positions = {node: at for at, node in enumerate(graph.nodes)}
-    # Lowering keeps origins, so these lead from each stage back to its node.
-    numbered = rebuild(graph, lambda node, values: copy_node(node, values, node.origin._replace(group=positions[node])))
-    code = GraphCode(*as_trainer_runs_it(numbered))
-    footprints = _footprints(graph, code.program, temporary_bytes(code.program, sizes, threads))
+    code = GraphCode(*as_trainer_runs_it(_numbered(graph)))
+    footprints = _footprints(graph, code.program, sizes, threads)
     tasks: dict[Value, Task] = {}
     memo: dict[Size, Size] = {}
 
@@ -68,26 +71,40 @@ def steps_of(graph: Graph, sizes: Mapping[str, int], threads: int) -> tuple[list
         nodes, leaves = _fused_into(results, tasks)
         moved = sum(value.size * value.dtype.numpy.itemsize for value in (*leaves, *results))
         work = sum(evaluate(amount, sizes, memo) for amount in (moved * _BYTE, *map(_work, nodes)))
-        reads = [tasks[leaf] for leaf in leaves if leaf in tasks]
+        reads = list(dict.fromkeys(tasks[leaf] for leaf in leaves if leaf in tasks))
         cost = _STEP + work + 2 * _BYTE * transient
         return Task(results, sorted(nodes, key=positions.__getitem__), leaves, reads, size, transient, cost)
 
     times: dict[Task, int] = {}
     steps: dict[int, list[Task]] = defaultdict(list)
     for position, (time, size, transient) in sorted(footprints.items()):
-        value = graph.nodes[position].output
-        task = tasks[value] = task_for((value,), size, transient)
+        task = task_for(graph.nodes[position].results, size, transient)
+        tasks |= dict.fromkeys(task.results, task)
         times[task] = max([time, *(times[read] for read in task.reads)])
         steps[times[task]].append(task)
     last = task_for(tuple(graph.outputs.values()), 0, 0)
     return [*(Step(tuple(steps[time])) for time in sorted(steps)), Step((last,))], scratch_bytes(code, threads)
 
 
-def _footprints(graph: Graph, code: Program, taken: Mapping[Buffer, int]) -> dict[int, _Footprint]:
+def _numbered(graph: Graph) -> Graph:
+    """Lowering keeps origins, so these lead from each stage back to its node's position, or to that of its loop."""
+
+    def copy(position: int, node: Node, values: ValueMap) -> Slots:
+        return copy_node(node, values, node.origin._replace(group=position))
+
+    with Builder() as builder:
+        values = builder.adopt_inputs(graph)
+        for position, node in enumerate(graph.nodes):
+            map_nodes([node], values, partial(copy, position))
+    return builder.finish(values.named(graph.outputs))
+
+
+def _footprints(graph: Graph, code: Program, sizes: Mapping[str, int], threads: int) -> dict[int, _Footprint]:
     """Of each node whose result outlasts its step, by position.
 
     A node's earlier buffers, such as an image's padded copy or a long sum's pieces, are transient.
     """
+    taken = temporary_bytes(code, sizes, threads)
     written: dict[int, dict[Buffer, int]] = defaultdict(dict)
     for time, node, buffer in _writes(code):
         position = node.origin.group
@@ -102,6 +119,13 @@ def _footprints(graph: Graph, code: Program, taken: Mapping[Buffer, int]) -> dic
             if graph.nodes[position].op.has(Trait.REDUCTION):
                 time = min([time, *buffers.values()])  # when it reads its operand
             footprints[position] = _Footprint(time, taken.get(result, 0), sum(taken.get(each, 0) for each in buffers))
+    nested = iter(code.nested)
+    for time, step in enumerate(code.steps):
+        if isinstance(step, Nesting):  # one op, with several results
+            inside = max(program_bytes(next(nested).program, sizes, threads) for _ in step.graphs)
+            amounts, count = [taken.get(buffer, 0) for buffer in step.written], len(step.node.results)
+            if (position := step.node.origin.group) is not None and graph.nodes[position].operands:
+                footprints[position] = _Footprint(time, sum(amounts[:count]), sum(amounts[count:]) + inside)
     return footprints
 
 
@@ -124,10 +148,13 @@ def _fused_into(results: Iterable[Value], stored: Collection[Value]) -> tuple[li
             nodes.append(value.node)
             pending += [operand for operand in dict.fromkeys(value.node.operands) if operand not in seen]
             seen.update(value.node.operands)
-    return nodes, leaves
+    return list(dict.fromkeys(nodes)), leaves
 
 
 def _work(node: Node) -> Size:
+    if node.op.has(Trait.NESTING):
+        once = sum(_work(inner) for graph in graphs_in(node) for inner in graph.nodes if inner.operands)
+        return node.attrs.get("length", 1) * maximum(once, 0)
     if node.op is p.matmul:
         return node.output.size * node.operands[0].shape[-1]
     if node.op is p.convolve:
