@@ -159,6 +159,16 @@ def test_branches_on_sizes_may_give_different_sizes(run):
         assert run(fixed, [1] * size)[0].tolist() == expected
 
 
+def test_a_branch_may_know_more_of_its_size_than_is_known_outside(run):
+    def loss(x):
+        (size,) = x.shape
+        return ops.sum(part := cond(gt(size, 3), lambda: narrow(x, 0, 4, size - 4), lambda: x * 2)), part
+
+    step = decomp.grad(decomp.trace(loss, x="f32[N]"))
+    assert [each.tolist() for each in run(step, [3])] == [6, [6], [2]]
+    assert [each.tolist() for each in run(step, [1, 2, 3, 4, 5])] == [5, [5], [0, 0, 0, 0, 1]]
+
+
 def test_branches_on_data_may_give_different_sizes(run):
     def either(c, x, y):
         return ops.sum(chosen := cond(c, lambda: x * x, lambda: y)), chosen

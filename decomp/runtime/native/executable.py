@@ -137,10 +137,11 @@ class Executable:
 
     def _with_handed_over(self, session: Session, allocated: Sequence[Array]) -> tuple[Array, ...]:
         outputs, sizes = list(allocated), dict(zip(self._libraries.code.size_names, session.named))
-        addresses = session.externals[-len(self._handed_over) :]
-        for address, (at, (shape, memory)) in zip(addresses, self._handed_over.items()):
+        for external, (at, (shape, memory)) in enumerate(
+            self._handed_over.items(), len(self._numbers) + len(allocated)
+        ):
             output = memory.allocator(tuple(evaluate(size, sizes) for size in shape))()
-            output.reshape(-1).view(np.uint8)[:] = session.view(address, output.nbytes)
+            output.reshape(-1).view(np.uint8)[:] = session.view(external, output.nbytes)
             outputs.insert(at, output)
         return tuple(outputs)
 

@@ -74,7 +74,7 @@ class Session:
         else:
             expect_memory(plan.output_bytes)
         self.fields.plan, self.fields.expected = ctypes.addressof(plan.words), ctypes.addressof(plan.expected)
-        self.named[: len(plan.named)] = plan.named
+        self.named[: len(plan.named)] = list(plan.named)
 
     def grow(self, needed: int) -> None:
         """The run then starts again. With room to spare each time, it does so only a few times."""
@@ -88,9 +88,10 @@ class Session:
         if self._is_wasteful():
             self._replace_arena(max(self.plan.arena_bytes, self.fields.used_bytes))
 
-    def view(self, address: int, size: int) -> Array:
-        """Bytes of the arena."""
-        assert self._arena is not None
+    def view(self, external: int, size: int) -> Array:
+        """The bytes of an output that a run has left in the arena."""
+        address = self.externals[external]
+        assert self._arena is not None and address is not None
         start = address - self._arena.owner.ctypes.data
         return self._arena.owner[start : start + size]
 

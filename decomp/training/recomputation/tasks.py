@@ -154,7 +154,8 @@ def _fused_into(results: Iterable[Value], stored: Collection[Value]) -> tuple[li
 def _work(node: Node) -> Size:
     if node.op.has(Trait.NESTING):
         once = sum(_work(inner) for graph in graphs_in(node) for inner in graph.nodes if inner.operands)
-        return node.attrs.get("length", 1) * maximum(once, 0)
+        trips: Size = node.attrs.get("length", 1)
+        return trips * maximum(once, 0)
     if node.op is p.matmul:
         return node.output.size * node.operands[0].shape[-1]
     if node.op is p.convolve:
