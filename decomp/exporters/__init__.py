@@ -87,6 +87,7 @@ def _check_options(file: Path, state: object, style: object) -> None:
 def _decomposed_for(file: Path, graph: Graph, target: TargetLike) -> Graph:
     format = _FORMATS[file.suffix.lower()]
     if target is None:
+        format = onnx.target_for(graph) if format is onnx.TARGET else format
         return graph if format is None else decompose(graph, target=format)
     wanted = Target.of(target)
     graph = decompose(graph, target=wanted)

@@ -165,3 +165,37 @@ def test_a_file_that_the_runtime_cannot_load_is_a_decomp_error(path):
         load_exported(path)
     with pytest.raises(decomp.DecompError, match="runs in onnxruntime, not in iree"):
         load_exported(path, "iree")
+
+
+@pytest.mark.parametrize(
+    ("settings", "op_type"),
+    [
+        (dict(cell="lstm"), "LSTM"),
+        (dict(cell="lstm", reverse=True), "LSTM"),
+        (dict(cell="gru", reverse=True), "GRU"),
+        (dict(cell="gru", reset_first=True), "GRU"),
+        (dict(cell="gru", clip=0.5), "Loop"),
+    ],
+)
+def test_a_plain_recurrent_layer_stays_whole_at_any_size(settings, op_type, path):
+    is_lstm = settings["cell"] == "lstm"
+
+    def layer(x, hidden, memory, weight, bias):
+        weights = weight[:, :3], weight[:, 3:]
+        results = ops.recurrent(x, hidden, *weights, None, bias, memory if is_lstm else None, **settings)
+        return [each for each in results if each is not None]
+
+    rows = 8 if is_lstm else 6
+    types = dict(hidden="f32[B, 2]", memory="f32[B, 2]", weight=f"f32[{rows}, 5]", bias=f"f32[{rows}]")
+    graph = decomp.trace(layer, x="f32[T, B, 3]", **types)
+    assert op_types(graph, path).keys() & {"LSTM", "GRU", "Loop"} == {op_type}
+    run, rng = load_exported(path), np.random.default_rng(0)
+    for steps, batch in [(5, 3), (1, 1), (0, 2), (2, 0)]:
+        shapes = [(steps, batch, 3), (batch, 2), (batch, 2), (rows, 5), (rows,)]
+        arrays = {name: rng.standard_normal(shape, np.float32) for name, shape in zip(graph.inputs, shapes)}
+        for theirs, ours in zip(run(arrays), decomp.compile(graph, "numpy")(**arrays), strict=True):
+            np.testing.assert_allclose(theirs, ours, atol=1e-6, strict=True)
+    written(graph, path, {"T": 2, "B": 0})
+    assert load_exported(path)(arrays)[0].shape == (2, 0, 2)
+    step = decomp.grad(decomp.trace(lambda **x: ops.sum(layer(**x)[0]), x="f32[T, B, 3]", **types))
+    assert not op_types(step, path).keys() & {"LSTM", "GRU"}

@@ -1,6 +1,7 @@
 """What is lowered before a graph is written, so that ONNX Runtime has each node and gives our results for it."""
 
 import primitives as p
+from decomp import ops
 from decomp.decomposition.backends import Backend
 from decomp.exporters.onnx.composites import KEPT
 from decomp.exporters.onnx.ops import SPELLINGS
@@ -34,7 +35,7 @@ _COMPUTING = primitives_with(Trait.ARITHMETIC, Trait.COMPARISON, Trait.ACCUMULAT
 
 BACKEND = Backend(
     "ONNX",
-    [*SPELLINGS, *CONTROL.values()],
+    [*SPELLINGS, *CONTROL.values(), ops.recurrent],
     [
         *without_empty_tensors(SPELLINGS),
         integers.any_as_maximum,

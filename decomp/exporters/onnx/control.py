@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 
+from decomp import ops
+from decomp.exporters.onnx.layers import write_layer
 from decomp.exporters.onnx.ops import RAISING_GATHER, SPELLINGS, reversed_along
 from decomp.exporters.onnx.writer import Scope, Subgraph, Writer
 from decomp.exporters.sizes import Check, checks_after, checks_of
@@ -24,6 +26,8 @@ def write_graph(w: Writer, graph: Graph, entry_checks: Iterable[Check] = ()) -> 
         elif node.op is read_size:
             gates.append(_read_size(w, graph, node))
             results = [w.scalar(symbol(node.attrs["name"]))]
+        elif node.op is ops.recurrent:
+            results = write_layer(w, node)
         else:
             results = [SPELLINGS.write(w, node)]
             if node.origin.failure and node.op.has(Trait.INDEXING):

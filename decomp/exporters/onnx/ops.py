@@ -178,14 +178,14 @@ def _sum_blocks(w: Writer, x: str, shape: Shape, axis: int) -> str:
 @SPELLINGS.of(p.reduce_max)
 def _(w: Writer, out: Value, x: Value, axes: Sequence[int]) -> str:
     if not x.dtype.is_float:  # in ONNX Runtime 1.22, the largest of no integers is 0 and not the lowest one
-        return w.op("ReduceMax", _never_empty(w, x, axes), axes=axes, keepdims=0)
+        return w.op("ReduceMax", never_empty(w, x, axes), axes=axes, keepdims=0)
     largest = w.op("ReduceMax", x, axes=axes, keepdims=0)
     # ReduceMax may drop a NaN. A sum of magnitudes is NaN just where there is one.
     total = w.op("ReduceSum", w.op("Abs", x), w.vector(axes), keepdims=0)
     return w.op("Where", w.op("IsNaN", total), total, largest)
 
 
-def _never_empty(w: Writer, x: Value, axes: Sequence[int]) -> str:
+def never_empty(w: Writer, x: Value, axes: Sequence[int]) -> str:
     """x, with the lowest number added along any of `axes` that turns out to be empty."""
     if all(w.facts.bounds(x.shape[axis])[0] > 0 for axis in axes):
         return w.names[x]
@@ -204,7 +204,7 @@ def _(w: Writer, out: Value, x: Value, axis: int) -> str:
         return w.op("TopK", keys, w(x.shape[axis]), results=2, axis=axis, largest=0)
 
     # With no rows to sort, ONNX Runtime 1.22 divides by zero, which ends the process.
-    rows = _never_empty(w, x, [each for each in range(x.ndim) if each != axis])
+    rows = never_empty(w, x, [each for each in range(x.ndim) if each != axis])
     if x.dtype.is_float:
         # TopK is stable, but has no place for NaN. So sort NaN with infinity, and then again by what was NaN.
         is_nan = w.op("IsNaN", rows)
