@@ -6,8 +6,8 @@ from functools import partial
 from numbers import Integral
 from typing import Any, TypeAlias
 
-from primitives.control import read_size, scan, scan_parts
-from primitives.flow import branch, loop, size_from
+from primitives.control import cond, read_size, scan, scan_parts
+from primitives.flow import branch, checked, indicator_behind, loop, size_from
 from primitives.ir.attributes import Attributes, resized
 from primitives.ir.builder import Builder, ValueMap, current_builder
 from primitives.ir.graph import Graph
@@ -16,7 +16,7 @@ from primitives.ir.node import Node, Value
 from primitives.ir.op import Trait
 from primitives.ir.results import as_results
 from primitives.ir.types import TensorType
-from shape_infer import DecompError, Requirement, ShapeError, Size, substitute
+from shape_infer import DecompError, Requirement, ShapeError, Size, eq, substitute
 from shape_infer.errors import did_you_mean
 from shape_infer.text import MAX_SIZE
 
@@ -38,7 +38,9 @@ def replay(
         with builder.at(node.origin):
             if node.op.has(Trait.NESTING):
                 nested = partial(replay, sizes=known, retouch=retouch)
-                return nest_again(node, [values[value] for value in node.operands], attrs, nested)
+                given = [values[value] for value in node.operands]
+                only_results = _only_possible_branch(node, given, known, nested) if node.op is cond else None
+                return nest_again(node, given, attrs, nested) if only_results is None else only_results
             if node.op is not read_size:
                 return as_results(builder.call(node.op, operands, retouch(node, attrs)))
             known[attrs["name"]] = size_from(values[node.operands[0]], attrs["at_most"])
@@ -61,6 +63,26 @@ def nest_again(
     condition, *rest = operands
     if_true, if_false = (partial(record, attrs[name], rest) for name in ("if_true", "if_false"))
     return branch(condition, if_true, if_false, speculate=attrs["speculate"])
+
+
+def _only_possible_branch(
+    node: Node,
+    operands: Sequence[Value],
+    sizes: Mapping[str, Size],
+    record: Callable[[Graph, list[Value]], list[Value]],
+) -> list[Value] | None:
+    """If the sizes break a requirement of one branch, the results of the other, with a check that it is chosen."""
+    condition, *rest = operands
+    facts, indicator = current_builder().facts, indicator_behind(condition)
+    for broken, other, choice in (("if_true", "if_false", False), ("if_false", "if_true", True)):
+        for needed, reason, _ in node.attrs[broken].entry_requirements:
+            if facts.decide(needed.map_sizes(partial(substitute, values=sizes))) is False:
+                failure = f"The branch that is taken needs {needed}. {reason}".strip()
+                if indicator is None:
+                    return [checked(x, condition == choice, failure) for x in record(node.attrs[other], rest)]
+                facts.require(eq(indicator, int(choice)), failure, node.describe())
+                return record(node.attrs[other], rest)
+    return None
 
 
 def _require_again(requirements: Iterable[Requirement], sizes: Mapping[str, Size]) -> None:

@@ -114,6 +114,20 @@ def test_only_the_branch_taken_has_requirements(route, load, fails):
         assert math.isnan(run(True, [2])[0])
 
 
+@on("onnxruntime")
+def test_fixed_sizes_may_rule_a_branch_out(load, fails):
+    graph = decomp.trace(lambda c, x: cond(c, lambda: x[2], lambda: ops.sum(x)), c="bool[]", x="f32[N]")
+    run = load(graph, {"N": 2})
+    assert run(False, [1, 2]) == [3]
+    with fails("The branch that is taken needs N >= 3"):
+        run(True, [1, 2])
+    by_sizes = decomp.trace(lambda x, y: cond(gt(y.shape[0], 1), lambda: x[2], lambda: x[0]), x="f32[N]", y="f32[M]")
+    run = load(by_sizes, {"N": 2})
+    assert run([1, 2], [0]) == [1]
+    with fails("The branch that is taken needs N >= 3"):
+        run([1, 2], [0, 0])
+
+
 @on(*ROUTES)
 def test_branches_on_sizes_may_give_different_sizes_and_the_one_taken_is_checked(load, fails):
     def last_three(x):
