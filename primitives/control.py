@@ -6,6 +6,7 @@ Its requirements are checked each time that it is entered.
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 from primitives.checks import as_shape, as_size, check, expect_shape, require
@@ -38,6 +39,10 @@ class Control(Op, Generic[P]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> tuple[Value, ...]:
         results: tuple[Value, ...] = current_scope().call(self, args, kwargs)
         return results
+
+    @cached_property
+    def spelling(self) -> str:
+        return self.name
 
 
 CONTROL: dict[str, Control[...]] = {}
@@ -132,6 +137,11 @@ class ScanParts(NamedTuple, Generic[T]):
 def scan_parts(node: Node, items: Sequence[T]) -> ScanParts[T]:
     carries, sliced = node.attrs["carries"], node.attrs["sliced"]
     return ScanParts(items[:carries], items[carries : carries + sliced], items[carries + sliced :])
+
+
+def nested_operands(node: Node) -> tuple[Value, ...]:
+    """The operands of a scan or a cond, one for each input of its graphs."""
+    return node.operands[1:] if node.op is cond else node.operands
 
 
 def _stacked(row: TensorType, length: Size) -> TensorType:

@@ -11,6 +11,7 @@ from primitives.ir.printing import WORDS
 from primitives.ir.types import DTYPE_WORDS, MAX_RANK, TensorType
 from shape_infer import Condition, DecompError, FormatError, symbol, symbols_in
 from shape_infer.errors import did_you_mean
+from shape_infer.size import reading_order
 from shape_infer.text import SizeParser
 
 T = TypeVar("T")
@@ -43,12 +44,17 @@ class Source:
     def __init__(self, name: str, text: str) -> None:
         self.name = name
         self.text = text
-        #: The named sizes that the inputs so far give.
+        #: The named sizes that the inputs so far give, and those that have been read and are still in scope.
         self.sizes: set[str] = set()
         self.lists: dict[tuple[str, str], Any] = {}
         if "?" in text:  # an unnamed size must not be given a name that the file uses further down
             for taken in re.findall(r"\b_[0-9]+\b", text):
                 symbol(taken)
+
+    def forget_sizes(self, names: set[str]) -> None:
+        if names:
+            self.sizes -= names
+            self.lists.clear()
 
     def error(self, position: int, message: str) -> FormatError:
         return error_at(self.name, self.text, position, message)
@@ -187,12 +193,13 @@ class Scanner:
         names = {name for size in shape for name in symbols_in(size)}
         if gives_sizes:
             self.source.sizes |= names
-        self._check_sizes(names, place)
+        self.check_sizes(names, place)
         return shape
 
-    def condition(self) -> Condition:
+    def condition(self, *, may_wait: bool) -> Condition:
+        """If it `may_wait`, the caller has to see that the sizes from data in it are read."""
         place, condition = self.place, self._sized(SizeParser.condition)
-        self._check_sizes(condition.symbols, place)
+        self.check_sizes({name for name in condition.symbols if not may_wait or reading_order(name) < 0}, place)
         return condition
 
     def literal(self, depth: int = 0) -> Any:
@@ -212,7 +219,7 @@ class Scanner:
             if word.lower() in meanings and self.accept(word):
                 return meanings[word.lower()]
         place, size = self.place, self._sized(SizeParser.size)
-        self._check_sizes(symbols_in(size), place, f' If it is text, put it in quotes: "{word}".' if word else "")
+        self.check_sizes(symbols_in(size), place, f' If it is text, put it in quotes: "{word}".' if word else "")
         return size
 
     def _list(self, opening: str, closing: str, depth: int) -> tuple[Any, ...]:
@@ -246,8 +253,11 @@ class Scanner:
         self._move_to(parser.position)
         return result
 
-    def _check_sizes(self, names: set[str] | frozenset[str], place: int, advice: str = "") -> None:
+    def check_sizes(self, names: set[str] | frozenset[str], place: int, advice: str = "") -> None:
         if unknown := min(names - self.source.sizes, default=None):
+            if reading_order(unknown) >= 0:
+                scope = "A size from data lasts from its read_size to the end of that graph."
+                self.fail(f"The size {unknown} has not been read here. {scope}{advice}", place)
             suggestion = did_you_mean(unknown, self.source.sizes) or advice
             self.fail(f"No input above has a size called {unknown}.{suggestion}", place)
 

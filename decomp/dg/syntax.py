@@ -1,5 +1,7 @@
 """The statements of a `.dg` file, parsed but not yet type-checked."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -9,15 +11,19 @@ from typing import Any, NamedTuple, TypeAlias
 from decomp.dg.op_names import op_called
 from decomp.dg.scanner import MAX_NESTING, Scanner, Source
 from primitives import constant
+from primitives.control import MAX_DEPTH, cond, read_size, scan
 from primitives.ir.node import Origin
 from primitives.ir.op import Op
 from primitives.ir.printing import VERSION
 from primitives.ir.types import TensorType
 from shape_infer import FormatError, Requirement, UnsupportedOpError
 from shape_infer.errors import did_you_mean
+from shape_infer.size import read_symbol_name, reading_order
 
 MAX_LINES = 2_000_000
 _MASK = re.compile(r"\bwanted_*\s*=")
+#: The attributes that are written as `graph` statements under the call.
+_GRAPHS: dict[Op, tuple[str, ...]] = {scan: ("body",), cond: ("if_true", "if_false")}
 
 
 class Name(NamedTuple):
@@ -62,6 +68,7 @@ class NodeStatement(NamedTuple):
     arguments: list[Argument]
     keywords: dict[str, Argument]
     origin: Origin
+    graphs: dict[str, NestedGraph]
 
 
 class Output(NamedTuple):
@@ -72,20 +79,32 @@ class Output(NamedTuple):
 
 
 @dataclass
-class ParsedFile:
-    weights: Name | None = None
+class Statements:
+    """What the outermost graph and the nested ones have alike."""
+
+    place: int = 0
     inputs: list[Input] = field(default_factory=list)
     requirements: list[tuple[Requirement, int]] = field(default_factory=list)
     calls: list[NodeStatement] = field(default_factory=list)
+
+
+@dataclass
+class NestedGraph(Statements):
+    returned: list[Name] = field(default_factory=list)
+
+
+@dataclass
+class ParsedFile(Statements):
+    weights: Name | None = None
     outputs: list[Output] = field(default_factory=list)
 
 
 def parse(source: Source) -> ParsedFile:
     statements = source.statements()
-    _check_version(source, next(statements, None))
+    version = _version(source, next(statements, None))
     if source.text.count("\n") > MAX_LINES:
         raise FormatError(f"{source.name} has more lines than the limit of {MAX_LINES:,}.")
-    parser = _Parser()
+    parser = _Parser(version)
     for scanner in statements:
         parser.statement(scanner)
     if not parser.has_ended:
@@ -102,7 +121,7 @@ def weights_name(source: Source) -> str:
     return ""
 
 
-def _check_version(source: Source, scanner: Scanner | None) -> None:
+def _version(source: Source, scanner: Scanner | None) -> int:
     if scanner is None or not scanner.accept_word("decomp"):
         message = f"This is not a .dg file, or it lacks its first line: `decomp {VERSION}`."
         raise source.error(scanner.place if scanner else 0, message)
@@ -112,9 +131,11 @@ def _check_version(source: Source, scanner: Scanner | None) -> None:
             f"The file has version {word} of the format, which is newer than this release reads (up to {VERSION}). "
             "Install a later release of primdecomp."
         )
-    if not scanner.accept_word(str(VERSION)):
-        scanner.expected(f"the format's version, {VERSION}")
+    if word not in map(str, range(1, VERSION + 1)):
+        scanner.expected(f"the format's version, from 1 to {VERSION}")
+    scanner.accept(word)
     _finish(scanner)
+    return int(word)
 
 
 def _keyword(scanner: Scanner) -> str | None:
@@ -171,12 +192,29 @@ def _data(scanner: Scanner, own_name: str) -> Stored | Literal:
     return Stored(keys[0], place)
 
 
+@dataclass
+class _Open:
+    """A graph whose statements are being read."""
+
+    statements: Statements
+    origin: Origin = field(default_factory=Origin)
+    sizes_read: set[str] = field(default_factory=set)
+
+    @property
+    def awaited(self) -> list[str]:
+        """The graphs that its last call still lacks."""
+        return [
+            name for call in self.statements.calls[-1:] for name in _GRAPHS.get(call.op, ()) if name not in call.graphs
+        ]
+
+
 class _Parser:
-    def __init__(self) -> None:
+    def __init__(self, version: int) -> None:
         self.parsed = ParsedFile()
+        self._version = version
         self.has_ended = False
         self._count = 0
-        self._origin = Origin()
+        self._open = [_Open(self.parsed)]
         self._statements: dict[str, Callable[[Scanner], None]] = {
             "weights": self._weights,
             "input": self._input,
@@ -185,12 +223,18 @@ class _Parser:
             "output": self._output,
             "end": self._end,
         }
+        if version >= 2:
+            self._statements |= {"graph": self._graph, "return": self._return}
 
     def statement(self, scanner: Scanner) -> None:
         if self.has_ended:
             scanner.fail("Nothing may follow `end`.")
         place, is_bare_call = scanner.place, scanner.word_is_followed_by("(")
         keyword = _keyword(scanner)
+        if keyword != "graph" and (awaited := self._open[-1].awaited):
+            scanner.fail(f"The call above lacks a graph. Expected a line that starts `graph {awaited[0]}(`.", place)
+        if len(self._open) > 1 and keyword in ("weights", "input", "output", "end"):
+            scanner.fail(f"`{keyword}` cannot stand in a nested graph. End that graph with a `return` line.", place)
         if keyword is None:
             self._call(scanner)
         elif keyword in self._statements:
@@ -218,14 +262,17 @@ class _Parser:
         self.parsed.inputs.append(Input(name, type, default, is_frozen))
 
     def _require(self, scanner: Scanner) -> None:
-        place, condition = scanner.place, scanner.condition()
+        place, condition = scanner.place, scanner.condition(may_wait=self._version >= 2)
         if scanner.peek_word() == "and":
             scanner.fail("Write each part of an `and` on a `require` line of its own.")
         options = _options(scanner, {"reason": Scanner.name, "where": Scanner.name})
-        self.parsed.requirements.append((Requirement(condition, **options), place))
+        self._open[-1].statements.requirements.append((Requirement(condition, **options), place))
 
     def _set_origin(self, scanner: Scanner) -> None:
-        self._origin = Origin(**_options(scanner, {"op": Scanner.name, "place": Scanner.name, "group": _integer}))
+        readers: dict[str, Callable[[Scanner], Any]] = {"op": Scanner.name, "place": Scanner.name, "group": _integer}
+        if self._version >= 2:
+            readers["failure"] = Scanner.name
+        self._open[-1].origin = Origin(**_options(scanner, readers))
 
     def _output(self, scanner: Scanner) -> None:
         name = _name(scanner)
@@ -236,7 +283,37 @@ class _Parser:
         self.parsed.outputs.append(Output(name, value, options.get("of"), options.get("wrt")))
 
     def _end(self, scanner: Scanner) -> None:
+        self._close(scanner)
         self.has_ended = True
+
+    def _graph(self, scanner: Scanner) -> None:
+        name, awaited = _name(scanner, "the graph's name"), self._open[-1].awaited
+        if not awaited:
+            scanner.fail("A graph stands straight under the scan or the cond that it belongs to.", scanner.offset)
+        if name.text not in awaited:
+            scanner.fail(_unknown("graph", name.text, awaited), name.place)
+        if len(self._open) > MAX_DEPTH:
+            scanner.fail(f"The graphs are nested deeper than the limit of {MAX_DEPTH}.", name.place)
+        scanner.expect("(")
+        nested = NestedGraph(name.place, scanner.items(")", lambda: _parameter(scanner)))
+        self._open[-1].statements.calls[-1].graphs[name.text] = nested
+        self._open.append(_Open(nested))
+
+    def _return(self, scanner: Scanner) -> None:
+        nested = self._open[-1].statements
+        if not isinstance(nested, NestedGraph):
+            scanner.fail("`return` ends a nested graph. The file's own results are `output` lines.", scanner.offset)
+        nested.returned.append(_name(scanner, "a value's name"))
+        while scanner.accept(","):
+            nested.returned.append(_name(scanner, "a value's name"))
+        self._close(scanner)
+
+    def _close(self, scanner: Scanner) -> None:
+        """A requirement may stand above the reading of its sizes, so only now can it be seen that they are all read."""
+        closed = self._open.pop()
+        for requirement, place in closed.statements.requirements:
+            scanner.check_sizes(requirement.condition.symbols, place)
+        scanner.source.forget_sizes(closed.sizes_read if self._open else set())
 
     def _call(self, scanner: Scanner) -> None:
         results = scanner.items("=", lambda: _result(scanner))
@@ -244,13 +321,33 @@ class _Parser:
         if not scanner.accept("("):
             scanner.expected("'(' after an op's name, as in y = add(x, 1)")
         try:
-            op = op_called(name.text, min(scanner.count(_MASK), MAX_NESTING))
+            op = op_called(name.text, min(scanner.count(_MASK), MAX_NESTING), self._version)
         except UnsupportedOpError as error:
             scanner.fail(str(error), name.place)
-        call = NodeStatement(results, op, name.place, [], {}, self._origin)
+        current = self._open[-1]
+        call = NodeStatement(results, op, name.place, [], {}, current.origin, {})
         scanner.items(")", lambda: _add_argument(scanner, call))
-        origin = self._origin._replace(rules=_rules(scanner))
-        self.parsed.calls.append(call._replace(origin=origin))
+        current.statements.calls.append(call._replace(origin=current.origin._replace(rules=_rules(scanner))))
+        if op is read_size:
+            size = _size_read_by(scanner, call)
+            current.sizes_read.add(size)
+            scanner.source.sizes.add(size)
+
+
+def _size_read_by(scanner: Scanner, call: NodeStatement) -> str:
+    given = call.keywords.get("name")
+    place, name = (given.place, given.value) if isinstance(given, Literal) else (call.place, None)
+    if not isinstance(name, str) or reading_order(name) < 0 or read_symbol_name(reading_order(name)) != name:
+        scanner.fail('read_size needs a name for its size: name="_n0" for the first, then "_n1", and so on.', place)
+    if name in scanner.source.sizes:
+        scanner.fail(f"There is already a size called {name} here. Give each a name of its own.", place)
+    return name
+
+
+def _parameter(scanner: Scanner) -> Input:
+    name = _name(scanner)
+    scanner.expect(":")
+    return Input(name, scanner.type(), None, False)
 
 
 def _result(scanner: Scanner) -> Result | None:
@@ -265,6 +362,8 @@ def _add_argument(scanner: Scanner, call: NodeStatement) -> None:
         keyword, known = _name(scanner), (*op.input_names, *op.attribute_names)
         if keyword.text in call.keywords:
             scanner.fail(f"{keyword.text} is given twice.", keyword.place)
+        if keyword.text in _GRAPHS.get(op, ()):
+            scanner.fail(f"Write {keyword.text} under the call, as `graph {keyword.text}(...)`.", keyword.place)
         if keyword.text not in known:
             advice = did_you_mean(keyword.text, known)
             scanner.fail(f"{op.name}({op.parameter_list()}) has no parameter {keyword.text}.{advice}", keyword.place)

@@ -174,10 +174,10 @@ def split_name(text: str) -> tuple[str | None, str]:
     return (namespace, name) if is_qualified else (None, text)
 
 
-def op_spelled(spelling: str) -> Op | None:
+def op_spelled(spelling: str, version: int = 1) -> Op | None:
     """The defined op that a graph's text means by `spelling`."""
     namespace, name = split_name(spelling)
-    return defined_op(namespace or namespace_in_files(name), name)
+    return defined_op(namespace or namespace_in_files(name, version), name)
 
 
 @overload

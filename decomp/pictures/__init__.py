@@ -22,7 +22,7 @@ def write_picture(graph: Graph, path: PathLike) -> None:
 
 def inline_picture(graph: Graph) -> str | None:
     """What a notebook shows for the graph. None makes it show the one-line summary."""
-    return to_svg(graph) if len(graph.nodes) <= MAX_INLINE_NODES else None
+    return to_svg(graph) if sum(graph.op_counts().values()) <= MAX_INLINE_NODES else None
 
 
 Graph.painter = inline_picture

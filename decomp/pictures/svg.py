@@ -3,10 +3,11 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from html import escape
 from typing import NamedTuple
 
-from decomp.pictures.diagram import GROUP, WIRE, Box, Colours, Group, diagram_of
+from decomp.pictures.diagram import GROUP, NESTED, WIRE, Box, Colours, Diagram, Group, diagram_of
 from decomp.pictures.layout import Block, Layout, Wire, arrange, distant_uses, waypoint
 from primitives import Graph, Value
 
@@ -33,21 +34,18 @@ class _Frame(NamedTuple):
     inside: Layout
     #: Where each wire crosses the heading.
     crossings: Mapping[Value, float]
+    colours: Colours = GROUP
+
+
+class _Holder(NamedTuple):
+    """A loop or a branch, and under its text a panel for each graph in it."""
+
+    box: Box
+    panels: list[Block]
 
 
 def to_svg(graph: Graph) -> str:
-    parts, names = diagram_of(graph)
-    boxes = [box for part in parts for box in (part.boxes if isinstance(part, Group) else [part])]
-    uses = Counter(value for box in boxes for value in box.takes)
-    sketches = [_group_sketch(part, uses) if isinstance(part, Group) else _box_block(part) for part in parts]
-    distant = distant_uses(sketches, _REACH)
-    near = [{value for value in each.entries if (at, value) not in distant} for at, each in enumerate(sketches)]
-    wired = set().union(*near)
-    blocks = [
-        _group_block(sketch, wired_in, wired, names) if isinstance(sketch.content, Group) else sketch
-        for sketch, wired_in in zip(sketches, near)
-    ]
-    layout = arrange(blocks, distant, lambda value: _tag_block(value, names))
+    layout = _layout(diagram_of(graph))
     width, height = round(layout.width + 2 * _MARGIN), round(layout.height + 2 * _MARGIN)
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '
@@ -57,6 +55,20 @@ def to_svg(graph: Graph) -> str:
         "</svg>\n",
     ]
     return "\n".join(lines)
+
+
+def _layout(diagram: Diagram) -> Layout:
+    parts, names = diagram
+    uses = Counter(value for box in diagram.boxes for value in box.takes)
+    sketches = [_group_sketch(part, uses) if isinstance(part, Group) else _box_block(part) for part in parts]
+    distant = distant_uses(sketches, _REACH)
+    near = [{value for value in each.entries if (at, value) not in distant} for at, each in enumerate(sketches)]
+    wired = set().union(*near)
+    blocks = [
+        _group_block(sketch, wired_in, wired, names) if isinstance(sketch.content, Group) else sketch
+        for sketch, wired_in in zip(sketches, near)
+    ]
+    return arrange(blocks, distant, lambda value: _tag_block(value, names))
 
 
 def _width(text: str) -> float:
@@ -70,8 +82,18 @@ def _ports(values: Sequence[Value], width: float) -> dict[Value, float]:
 
 def _box_block(box: Box) -> Block:
     width = max(map(_width, [f"{box.title} {box.aside}".strip(), *box.lines])) + 2 * _PADDING
-    height = (1 + len(box.lines)) * _LINE + _PADDING
-    return Block(width, height, _ports(box.takes, width), _ports(box.gives, width), box)
+    height: float = (1 + len(box.lines)) * _LINE + _PADDING
+    panels, left = [], float(_PADDING)
+    for nested in box.holds:
+        inside = _layout(nested.diagram)
+        frame = _Frame(Group(nested.title, "", []), inside, {}, NESTED)
+        panels.append(
+            Block(inside.width + 2 * _MARGIN, _HEADER + inside.height + _MARGIN, {}, {}, frame, x=left, y=height)
+        )
+        left += panels[-1].width + _PADDING
+    width, height = max(width, left), height + max((panel.height + _PADDING for panel in panels), default=0)
+    content = _Holder(box, panels) if panels else box
+    return Block(width, height, _ports(box.takes, width), _ports(box.gives, width), content)
 
 
 def _tag_block(value: Value, names: Mapping[Value, str]) -> Block:
@@ -116,6 +138,10 @@ def _draw(layout: Layout, left: float, top: float) -> Iterator[str]:
         match block.content:
             case Box() as box:
                 yield _draw_box(block, box)
+            case _Holder(box, panels):
+                yield _draw_box(block, box)
+                for panel in panels:
+                    yield from _draw_frame(replace(panel, x=block.x + panel.x, y=block.y + panel.y), panel.content)
             case _Frame() as frame:
                 yield from _draw_frame(block, frame)
             case str(name):
@@ -140,13 +166,15 @@ def _draw_box(block: Block, box: Box) -> str:
 
 
 def _draw_frame(block: Block, frame: _Frame) -> Iterator[str]:
-    group, inside, crossings = frame
-    yield f'<g class="group">{_rectangle(block, GROUP, 10)}'
+    group, inside, crossings, colours = frame
+    yield f'<g class="group">{_rectangle(block, colours, 10)}'
     for offset in crossings.values():
         is_behind_heading = offset < _MARGIN + _width(f"{group.title} {group.aside}")
         strength = 0.25 if is_behind_heading else 1.2
         yield f'<path d="M{block.x + offset:.1f} {block.y:.1f}v{_HEADER}" stroke="{WIRE}" stroke-width="{strength}"/>'
-    yield _heading(block.x + _PADDING + 2, block.y + _LINE + 2, group.title, group.aside, _HEADING)
+    yield _heading(
+        block.x + _PADDING + 2, block.y + _LINE + 2, group.title, group.aside, _HEADING if colours is GROUP else _TEXT
+    )
     yield from _draw(inside, block.x + (block.width - inside.width) / 2, block.y + _HEADER)
     yield "</g>"
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from primitives import Graph, Node, Value
-from primitives.control import cond, scan
+from primitives.control import cond, nested_operands, scan
 from primitives.ir.dataflow import Dataflow
 from primitives.ir.graph import graphs_in
 from primitives.ir.mapping import all_nodes
@@ -47,14 +47,14 @@ def plain_nodes(graph: Graph) -> list[Node]:
 def passed_in(graph: Graph) -> dict[Value, Value]:
     """For each input of a nested graph, the operand that it is, or is a row of, or starts as."""
     pairs = ((node, inner) for node in all_nodes(graph) for inner in graphs_in(node))
-    return {formal: x for node, inner in pairs for formal, x in zip(inner.inputs.values(), _given(node))}
+    return {formal: x for node, inner in pairs for formal, x in zip(inner.inputs.values(), nested_operands(node))}
 
 
 def handovers(graph: Graph, *, between_trips: bool = True) -> Iterator[tuple[Value, Value]]:
     """Each pair of values of which a loop or a branch copies the first into the second."""
     for node in all_nodes(graph):
         for inner in graphs_in(node):
-            yield from zip(_given(node), inner.inputs.values())
+            yield from zip(nested_operands(node), inner.inputs.values())
             yield from zip(inner.outputs.values(), node.results)
         if node.op is scan:
             body, count = node.attrs["body"], node.attrs["carries"]
@@ -77,7 +77,3 @@ def inputs_behind(graph: Graph, values: list[Value]) -> set[str]:
     """The names of the inputs that these values, of any depth, are computed from."""
     reached = dataflow_within(graph).ancestors(values)
     return {name for name, value in graph.inputs.items() if value in reached}
-
-
-def _given(node: Node) -> tuple[Value, ...]:
-    return node.operands[1:] if node.op is cond else node.operands

@@ -36,7 +36,10 @@ VERSION_1_NAMES = frozenset(
     """.split()  # noqa: SIM905
 )
 
+#: What version 2 adds to those. Never add to these either.
+VERSION_2_NAMES = frozenset({"scan", "cond", "read_size"})
 
-def namespace_in_files(name: str) -> str:
+
+def namespace_in_files(name: str, version: int = 1) -> str:
     """Whose op a bare name means in a graph's text, whatever has been defined or built in since."""
-    return BUILT_IN if name in VERSION_1_NAMES else USER
+    return BUILT_IN if name in VERSION_1_NAMES or (version >= 2 and name in VERSION_2_NAMES) else USER

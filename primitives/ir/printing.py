@@ -4,21 +4,23 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from primitives.ir.attributes import Attributes
-from primitives.ir.graph import GradientOutput, Graph, graphs_in
+from primitives.ir.graph import GradientOutput, Graph
 from primitives.ir.methods import method
+from primitives.ir.names import namespace_in_files
 from primitives.ir.node import Node, Origin, Value
+from primitives.ir.op import Op, Trait
 from primitives.ir.types import DTYPE_WORDS
 from shape_infer import Requirement, Sym, symbol_name
 
-#: The version of the format that we write. Every earlier one stays readable.
-VERSION = 1
+#: The newest version of the format. A graph is written in the earliest that can hold it.
+VERSION = 2
 #: A constant with more elements than this is kept with the weights.
 MAX_INLINE = 64
 #: The words that stand for a value, in any letter case.
@@ -65,24 +67,37 @@ def format_array(array: NDArray[Any]) -> str:
     return format_literal(exact)
 
 
-def value_names(graph: Graph) -> dict[Any, str]:
-    """A name for each value: an input's own, and `%0`, `%1`, ... for the results of nodes."""
+class ValueNames(dict[Value, str]):
+    """A name for each value of one graph. Two nodes may hold one nested graph, which has other names in each."""
+
+    def __init__(self, graph: Graph, of_inputs: Iterable[str], unused: Iterator[str]) -> None:
+        super().__init__(zip(graph.inputs.values(), of_inputs))
+        #: For each node, the graphs in its attributes, with their names.
+        self.nested: dict[Node, dict[str, tuple[Graph, ValueNames]]] = {}
+        for node in graph.nodes:
+            self.update(zip(node.results, unused))
+            if node.op.has(Trait.NESTING):
+                graphs = {name: inner for name, inner in node.attrs.items() if isinstance(inner, Graph)}
+                self.nested[node] = {name: (x, ValueNames(x, unused, unused)) for name, x in graphs.items()}
+
+
+def value_names(graph: Graph) -> ValueNames:
+    """An input has its own name. All other values, at any depth, are `%0`, `%1` and so on."""
     unused = (name for number in itertools.count() if (name := f"%{number}") not in graph.inputs)
-    return {value: name for name, value in graph.inputs.items()} | dict(zip(_unnamed_values(graph), unused))
-
-
-def _unnamed_values(graph: Graph) -> Iterator[Value]:
-    for node in graph.nodes:
-        yield from node.results
-        for inner in graphs_in(node):
-            yield from (*inner.inputs.values(), *_unnamed_values(inner))
+    return ValueNames(graph, graph.inputs, unused)
 
 
 def stored_arrays(graph: Graph) -> dict[str, NDArray[Any]]:
     """What the text leaves to the weights file, by its key there."""
-    names = value_names(graph)
-    constants = {names[node.output]: node.attrs["value"] for node in graph.nodes if _is_large_constant(node)}
-    return {key: graph.stored[name] for name, key in _stored_keys(graph).items()} | constants
+    stored = {key: graph.stored[name] for name, key in _stored_keys(graph).items()}
+    return stored | dict(_large_constants(graph, value_names(graph)))
+
+
+def _large_constants(graph: Graph, names: ValueNames) -> Iterator[tuple[str, NDArray[Any]]]:
+    yield from ((names[node.output], node.attrs["value"]) for node in graph.nodes if _is_large_constant(node))
+    for graphs in names.nested.values():
+        for inner, its_names in graphs.values():
+            yield from _large_constants(inner, its_names)
 
 
 def _stored_keys(graph: Graph) -> dict[str, str]:
@@ -116,15 +131,19 @@ def format_attributes(node: Node) -> list[str]:
 @method
 def format_graph(graph: Graph, weights: str = "") -> str:
     """The graph's text. `weights` names the file that holds its `stored_arrays`."""
-    names = {value: format_name(name) for value, name in value_names(graph).items()}
+    names, version = value_names(graph), _earliest_version(graph)
     sections = (
-        [f"decomp {VERSION}", *([f"weights {quote(weights)}"] if weights else [])],
+        [f"decomp {version}", *([f"weights {quote(weights)}"] if weights else [])],
         _input_lines(graph),
         map(_requirement_line, graph.requirements),
-        _node_lines(graph, names),
+        _node_lines(graph, names, version),
         [*_output_lines(graph, names), "end"],
     )
     return "\n\n".join(filter(None, map("\n".join, sections)))
+
+
+def _earliest_version(graph: Graph) -> int:
+    return 2 if any(node.op.has(Trait.NESTING, Trait.DEFINING) or node.origin.failure for node in graph.nodes) else 1
 
 
 def _input_lines(graph: Graph) -> Iterator[str]:
@@ -146,32 +165,42 @@ def _options(**options: str | int | None) -> list[str]:
     return [f"{name}={format_literal(value)}" for name, value in options.items() if value not in ("", None)]
 
 
-def _node_lines(graph: Graph, names: Mapping[Any, str]) -> Iterator[str]:
+def _node_lines(graph: Graph, names: ValueNames, version: int) -> Iterator[str]:
     current, indent = Origin(), ""
     for node in graph.nodes:
         origin = node.origin._replace(rules=())
         if origin != current:
-            options = _options(op=origin.op, place=origin.place, group=origin.group)
+            options = _options(op=origin.op, place=origin.place, group=origin.group, failure=origin.failure)
             current, indent = origin, "  " if options else ""
             yield f"origin {', '.join(options)}".rstrip()
-        results = ["_" if value is None else f"{names[value]}: {value.type}" for value in node.outputs]
-        arguments = ["none" if value is None else names[value] for value in node.inputs] + format_attributes(node)
+        results = ["_" if value is None else _declaration(value, names) for value in node.outputs]
+        operands = ["none" if value is None else format_name(names[value]) for value in node.inputs]
+        call = f"{format_name(_spelling(node.op, version))}({', '.join(operands + format_attributes(node))})"
         rules = f"  via {', '.join(map(format_name, node.origin.rules))}" if node.origin.rules else ""
-        yield f"{indent}{', '.join(results)} = {format_name(node.op.spelling)}({', '.join(arguments)}){rules}"
-        for name, inner in node.attrs.items():
-            if isinstance(inner, Graph):
-                yield from (f"{indent}  {line}" for line in _nested_lines(name, inner, names))
+        yield f"{indent}{', '.join(results)} = {call}{rules}"
+        for name, (inner, its_names) in names.nested.get(node, {}).items():
+            yield from (f"{indent}  {line}" for line in _nested_lines(name, inner, its_names, version))
 
 
-def _nested_lines(name: str, graph: Graph, names: Mapping[Any, str]) -> Iterator[str]:
-    yield f"graph {name}({', '.join(f'{names[value]}: {value.type}' for value in graph.inputs.values())})"
-    yield from (f"  {line}" for line in (*map(_requirement_line, graph.requirements), *_node_lines(graph, names)))
+def _declaration(value: Value, names: ValueNames) -> str:
+    return f"{format_name(names[value])}: {value.type}"
+
+
+def _spelling(op: Op, version: int) -> str:
+    """From version 2 on, a user's op with the name of a control form has to say whose it is."""
+    return op.name if namespace_in_files(op.definition.name, version) == op.namespace else op.qualified_name
+
+
+def _nested_lines(name: str, graph: Graph, names: ValueNames, version: int) -> Iterator[str]:
+    yield f"graph {name}({', '.join(_declaration(value, names) for value in graph.inputs.values())})"
+    lines = itertools.chain(map(_requirement_line, graph.requirements), _node_lines(graph, names, version))
+    yield from (f"  {line}" for line in lines)
     yield f"return {', '.join(names[value] for value in graph.outputs.values())}"
 
 
-def _output_lines(graph: Graph, names: Mapping[Any, str]) -> Iterator[str]:
+def _output_lines(graph: Graph, names: ValueNames) -> Iterator[str]:
     gradients: dict[str, GradientOutput] = {gradient.name: gradient for gradient in graph.provenance.gradients}
     for name, value in graph.outputs.items():
         gradient = gradients.get(name)
         meaning = f", of={format_name(gradient.of)}, wrt={format_name(gradient.wrt)}" if gradient else ""
-        yield f"output {format_name(name)} = {names[value]}{meaning}"
+        yield f"output {format_name(name)} = {format_name(names[value])}{meaning}"

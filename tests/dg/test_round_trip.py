@@ -12,6 +12,7 @@ from decomp.demo import training_step
 from primitives import DType, TensorType
 from primitives.checks import require
 from primitives.ir.builder import Builder
+from primitives.ir.graph import graphs_in
 from primitives.ir.node import Origin
 from shape_infer import eq, le, maximum, symbol
 from tests.dg.op_examples import OPS, example_graphs
@@ -42,6 +43,7 @@ def facts(graph):
         numbers |= {value: (position, at) for at, value in enumerate(node.outputs) if value is not None}
         types = [None if value is None else value.type for value in node.outputs]
         nodes.append((node.op, [numbers[value] for value in node.inputs], node.attrs.key, types, node.origin))
+        nodes += map(facts, graphs_in(node))
     return dict(
         inputs=[(name, value.type) for name, value in graph.inputs.items()],
         nodes=nodes,

@@ -162,3 +162,37 @@ def test_the_networkx_graph_has_an_edge_for_each_use():
     assert {"op": "amax", "type": "f32[N]", "attributes": "axis=1"}.items() <= network.nodes["node:1"].items()
     assert networkx.is_directed_acyclic_graph(network)
     assert "f32[N, C]" in "".join(networkx.generate_graphml(network))
+
+
+@pytest.fixture(scope="module")
+def nested():
+    def step(total, row):
+        return total + decomp.cond(row < 0, ops.relu, p.exp, row), total
+
+    return decomp.decompose(decomp.trace(lambda x: decomp.scan(step, 0.0, x), x="f32[N]"))
+
+
+def test_the_svg_draws_each_nested_graph_inside_its_node(nested):
+    root = ET.fromstring(to_svg(nested))
+    body, if_true, relu, if_false = parts(root, "group")
+    assert [texts(each)[0] for each in (body, if_true, relu, if_false)] == ["body", "if_true", "relu", "if_false"]
+    assert "exp" in texts(if_false) and "exp" not in texts(if_true)
+    assert {"is carried, first %0", "is a row of x", "as the next %3", "as a row of %2"} <= set(texts(body))
+    boxes = [corners for kind, corners in rectangles(root) if kind == "node"]
+    for a, b in itertools.combinations(boxes, 2):
+        are_apart = a[2] <= b[0] or b[2] <= a[0] or a[3] <= b[1] or b[3] <= a[1]
+        assert are_apart or (a[0] < b[0] and a[1] < b[1] and a[2] > b[2] and a[3] > b[3])
+
+
+def test_dot_and_networkx_lead_through_nested_graphs(nested):
+    text = to_dot(nested)
+    numbers = {label: number for number, label in re.findall(r'(n\d+) \[label="(\w+)', text)}
+    assert networkx.has_path(
+        drawn := networkx.DiGraph(re.findall(r"(n\d+) -> (n\d+)", text)), numbers["x"], numbers["exp"]
+    )
+    assert networkx.has_path(drawn, numbers["exp"], numbers["out0"])
+    network = decomp.to_networkx(nested)
+    assert networkx.is_directed_acyclic_graph(network)
+    (exp,) = (name for name, op in network.nodes(data="op") if op == "exp")
+    assert re.fullmatch(r"node:1/body/node:\d/if_false/node:0", exp)
+    assert networkx.has_path(network, "input:x", exp) and networkx.has_path(network, exp, "output:out0")
