@@ -8,11 +8,9 @@ from typing import Any
 from decomp.rewrite.patterns import OpPattern, Variable
 from decomp.rewrite.rules import Rule
 from decomp.verification.examples import checked_through, examples_of, in_dtype, in_every_dtype
-from decomp.verification.form_examples import form_examples
 from decomp.verification.round_trips import round_trip_of_example
 from decomp.verification.subgraphs import standalone
 from primitives import DType, Graph, Node, Value
-from primitives.control import Control
 from primitives.ir.builder import Builder
 from primitives.ir.op import Op
 from primitives.ir.primitive import Primitive
@@ -36,8 +34,6 @@ def graphs_for(rule: Rule) -> Iterator[Graph]:
 def _graphs_with(op: Op) -> list[Graph]:
     if isinstance(op, Primitive):
         return in_every_dtype(op)
-    if isinstance(op, Control):
-        return form_examples(op)
     forward = checked_through(op)
     examples = list(examples_of(forward))
     examples += [in_dtype(first, dtype) for first in examples[:1] for dtype in (DType.F64, DType.F16)]

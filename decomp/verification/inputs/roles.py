@@ -75,10 +75,12 @@ class Role:
 
     def palette(self, sizes: Sizes) -> Palette:
         ranges = [found for use in self.uses if (found := use.ask(use.spec.domain, sizes, {})) is not None]
+        # What the graph compares with may be something that the spec rules out, as CTC's blank among the targets.
+        found_kinks = {kink for kink in self.kinks if all(low <= kink <= high for low, high in ranges)}
         if not ranges and self.extents:
             ranges = [(0, min(self.usual_range[1], *(evaluate(extent, sizes) for extent in self.extents)))]
         lows, highs = zip(*ranges or [self.usual_range])
-        kinks = self.kinks.union(*(use.ask(use.spec.kinks, sizes, {}) or () for use in self.uses)) - {None}
+        kinks = found_kinks.union(*(use.ask(use.spec.kinks, sizes, {}) or () for use in self.uses)) - {None}
         return Palette(max(lows), min(highs), tuple(sorted(kinks)), self.is_gradient)
 
 
