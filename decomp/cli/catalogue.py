@@ -9,6 +9,7 @@ from typing import NamedTuple
 from decomp.decomposition.plugins import import_installed_ops
 from decomp.frontends.lookup import FRAMEWORKS
 from decomp.language.composite import COMPOSITES, USER_OPS, Composite
+from primitives.control import CONTROL, Control
 from primitives.ir.op import Op
 from primitives.ir.primitive import PRIMITIVES
 
@@ -22,13 +23,18 @@ The composite ops, `decomp.ops.<name>`. Each works at every rank that makes sens
 parameters before `*` are tensors, and the rest are static attributes. An op that lists no gradient op gets one derived
 from its body. A gradient's conventions at ties, kinks and NaN stand under its forward op. The foreign names are those
 of the ops that a frontend reads as this one; it builds the others from several. The [primitives](primitives.md) have
-their own page, and their foreign names are [at the end](#primitives).
+their own page, and their foreign names are [at the end](#primitives). The three
+[control forms](#control-forms) are neither.
+"""
+_ABOUT_FORMS = """\
+These are the nodes that `decomp.scan`, `decomp.cond` and `decomp.read_size` record, as a backend sees them and a
+[.dg file](formats.md#version-2) spells them. They are not among the forty primitives.\
 """
 
 
 class Entry(NamedTuple):
     name: str
-    #: `primitive`, `composite` or `gradient`.
+    #: `primitive`, `control`, `composite` or `gradient`.
     kind: str
     family: str
     parameters: str
@@ -42,6 +48,8 @@ class Entry(NamedTuple):
 
 def entry_of(op: Op) -> Entry:
     description = " ".join(inspect.cleandoc(op.__doc__ or "").split())
+    if isinstance(op, Control):
+        return Entry(op.name, "control", "control", op.parameter_list(), description, "", "", "")
     if not isinstance(op, Composite):
         return Entry(op.name, "primitive", "primitives", op.parameter_list(), description, "", "", "")
     return Entry(
@@ -66,11 +74,11 @@ def _is_declared(op: Composite[..., object]) -> bool:
 
 
 def catalogue() -> list[Entry]:
-    """The primitives by name, then the composite ops by family, in the order that they are defined."""
+    """The primitives by name, the control forms, then the composite ops by family, in order of definition."""
     import_installed_ops()
     defined = (*COMPOSITES.values(), *USER_OPS.values())
     composites = sorted((entry_of(op) for op in defined if _is_declared(op)), key=lambda each: each.family)
-    return [entry_of(PRIMITIVES[name]) for name in sorted(PRIMITIVES)] + composites
+    return [*(entry_of(PRIMITIVES[name]) for name in sorted(PRIMITIVES)), *map(entry_of, CONTROL.values()), *composites]
 
 
 def foreign_names() -> dict[str, dict[str, list[str]]]:
@@ -92,6 +100,8 @@ def ops_page() -> str:
     for family, entries in families.items():
         lines += ["", f"## {_title(family)} ops"]
         lines += [line for entry in entries for line in _section(entry, foreign.get(entry.name, {}))]
+    lines += ["", "## Control forms", "", _ABOUT_FORMS]
+    lines += [line for op in CONTROL.values() for line in _section(entry_of(op), foreign.get(op.name, {}))]
     lines += ["", "## Primitives", "", *_primitives_table(foreign)]
     return "\n".join(lines) + "\n"
 

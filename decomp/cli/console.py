@@ -13,7 +13,11 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 
-from primitives import NAMES, Graph
+from primitives import Graph
+from primitives.control import Control
+from primitives.ir.mapping import all_nodes
+from primitives.ir.op import Op
+from primitives.ir.primitive import Primitive
 
 #: Text that goes to a file or a pipe is not wrapped to a terminal's width.
 _UNWRAPPED = 1000
@@ -55,13 +59,15 @@ def table(headings: Iterable[str], rows: Iterable[Iterable[Any]], footers: Itera
 
 
 def before_and_after(before: Graph, after: Graph) -> Table:
-    """Each op's count in two graphs, composite ops first."""
-    old, new = (Counter(node.op.spelling for node in graph.nodes) for graph in (before, after))
-    names = sorted(old | new, key=lambda name: (name in NAMES, -new.get(name, 0), -old.get(name, 0), name))
-    rows = (
-        (name, "primitive" if name in NAMES else "composite", old.get(name, "-"), new.get(name, "-")) for name in names
-    )
-    return table(["op", "kind", ">before", ">after"], rows, ["total", "", len(before.nodes), len(after.nodes)])
+    """Each op's count in two graphs, composite ops first. The nodes of a loop's body count once."""
+    old, new = (Counter((node.op.spelling, kind_of(node.op)) for node in all_nodes(graph)) for graph in (before, after))
+    ops = sorted(old | new, key=lambda op: (op[1], -new[op], -old[op], op[0]))
+    rows = ((*op, old.get(op, "-"), new.get(op, "-")) for op in ops)
+    return table(["op", "kind", ">before", ">after"], rows, ["total", "", old.total(), new.total()])
+
+
+def kind_of(op: Op) -> str:
+    return "primitive" if isinstance(op, Primitive) else "control" if isinstance(op, Control) else "composite"
 
 
 def progress() -> Progress:

@@ -15,8 +15,10 @@ from decomp.decomposition.rulebook import Rulebook
 from decomp.decomposition.target import TargetLike
 from decomp.rewrite.rules import Rule
 from decomp.verification.examples import examples_of
+from decomp.verification.form_examples import form_examples
 from decomp.verification.round_trips import round_trip_of_example
 from primitives import Graph
+from primitives.control import Control, scan
 from primitives.ir.op import Op
 from shape_infer import DecompError
 
@@ -72,6 +74,8 @@ def explain(
 
 def _example_of(op: Op) -> Graph:
     """A gradient op's examples are those of its forward op, differentiated."""
+    if isinstance(op, Control):
+        return form_examples(op)[0]
     forward = getattr(op, "forward", None)
     for example in examples_of(forward or op):
         graph = round_trip_of_example(forward or op, example, slice(None if forward else 0)).graph
@@ -92,7 +96,11 @@ def _conclusions(found: explaining.Explanation, op: Op, book: Rulebook) -> list[
         counts = ", ".join(f"{count} {name}" for name, count in found.leads_to.items())
         steps = "\n".join(filter(None, str(found.result).splitlines()[1:-1]))  # no version line, and no `end`
         paragraphs += [f"{found.winner} gives:", indent(steps, "  "), f"That decomposes into {counts or 'nothing'}."]
+    if found.is_written_out:
+        how = "every trip is written out" if op is scan else "both branches are computed, and one is selected"
+        paragraphs.append(f"Where {book.target.name} does not accept {op.name}, {how}.")
     if found.refused:
         nodes = f"{found.refused} node{'s' * (found.refused > 1)}"
         paragraphs.append(f"No rule leads from {nodes} of {op.name} to ops that {book.target.name} accepts.")
+    paragraphs += [f"{op.name} stays, as {remedy}." for remedy in found.remedies]
     return paragraphs or [f"No rule replaces {op.name}, so it stays."]

@@ -43,6 +43,9 @@ def needs(graph: Graph, target: TargetLike, keep: Sequence[str], rules: Sequence
     elif found:
         console().print(f"{book.target.name} lacks {len(found)} op{'s' * (len(found) > 1)} for this graph.\n")
         console().print(table(["op", ">nodes", "dtypes", "reached by", "or implement"], map(_as_row, found)))
+        for need in found:
+            for remedy in need.remedies:
+                console().print(f"\n{need.op} stays, as {remedy}.")
     else:
         console().print(f"{book.target.name} lacks nothing for this graph.")
 

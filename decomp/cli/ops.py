@@ -13,6 +13,7 @@ from decomp.cli.models import load_model
 from decomp.cli.options import import_option, json_option
 from decomp.decomposition.registry import find_op
 from decomp.frontends.lookup import ops_called
+from primitives.ir.mapping import all_nodes
 
 #: With no more ops than this, each is shown in full.
 _MAX_DETAILED = 6
@@ -53,7 +54,7 @@ def ops(words: Sequence[str], primitives: bool, markdown: bool, as_json: bool) -
 
 def _matching(word: str) -> list[Entry]:
     if os.path.isfile(word) or ":" in word:
-        return [entry_of(op) for op, _ in Counter(node.op for node in load_model(word).nodes).most_common()]
+        return [entry_of(op) for op, _ in Counter(node.op for node in all_nodes(load_model(word))).most_common()]
     found = [entry for entry in catalogue() if word.lower() in entry.name.lower() or word.lower() == entry.family]
     if not any(_is_our_word(word, entry) for entry in found):  # asking the frameworks may import PyTorch
         found = [*map(entry_of, ops_called(word)), *found]

@@ -44,8 +44,9 @@ def _describe(graph: Graph) -> dict[str, Any]:
         ],
         "outputs": [{"name": name, "type": str(value.type)} for name, value in graph.outputs.items()],
         "sizes": list(graph.size_names),
+        "sizes_from_data": list(graph.read_sizes),
         "requirements": [str(requirement.condition) for requirement in graph.requirements],
-        "nodes": len(graph.nodes),
+        "nodes": sum(graph.op_counts().values()),
         "op_counts": graph.op_counts(),
     }
 
@@ -58,6 +59,7 @@ def _print_summary(facts: dict[str, Any]) -> None:
     for shown in (
         table(["input", "type", ""], inputs),
         table(["output", "type"], [each.values() for each in facts["outputs"]]),
+        table(["sizes from data"], [[name] for name in facts["sizes_from_data"]]),
         table(["the sizes must satisfy"], [[condition] for condition in facts["requirements"]]),
         table(["op", ">count"], facts["op_counts"].items(), ["total", facts["nodes"]]),
     ):

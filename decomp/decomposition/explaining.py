@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from decomp.decomposition.decomposing import rewrite
+from decomp.decomposition.decomposing import decompose, rewrite
+from decomp.decomposition.needs import remedies_for
 from decomp.decomposition.rulebook import Attempt, Rulebook
 from decomp.language.composite import Composite
 from decomp.rewrite.rules import Rule
 from primitives import Graph
+from primitives.control import Control
+from primitives.ir.mapping import all_nodes
 from primitives.ir.op import Op
 from shape_infer import DecompError
 
@@ -30,6 +33,9 @@ class Explanation(NamedTuple):
     leads_to: dict[str, int]
     #: How many nodes of the op are left that the target refuses.
     refused: int
+    #: For a control form: why those stay, and what to do; and whether any was written out with other ops.
+    remedies: tuple[str, ...] = ()
+    is_written_out: bool = False
 
 
 def explain(graph: Graph, op: Op, book: Rulebook) -> Explanation:
@@ -47,8 +53,9 @@ def explain(graph: Graph, op: Op, book: Rulebook) -> Explanation:
             attempts[attempt.rule] = attempt
 
     decomposed = rewrite(graph, book, observe)
-    left = [node for node in decomposed.nodes if node.op is op]
-    seen = (*graph.nodes, *left, *(attempt.node for attempt in attempts.values()))
+    left = [node for node in all_nodes(decomposed) if node.op is op]
+    usual = [node for node in all_nodes(decompose(graph)) if node.op is op] if isinstance(op, Control) else []
+    seen = (*all_nodes(graph), *usual, *left, *(attempt.node for attempt in attempts.values()))
     if all(node.op.qualified_name != op.qualified_name for node in seen):
         raise DecompError(f"The graph has no {op.spelling}, before or during its decomposition.")
     fired = [rule for rule in candidates if rule in attempts and not attempts[rule].obstacle]
@@ -60,12 +67,12 @@ def explain(graph: Graph, op: Op, book: Rulebook) -> Explanation:
         )
         for rule in candidates
     ]
-    refused = sum(not book.is_legal(node) for node in left)
+    refused = [node for node in left if not book.is_legal(node)]
     replacement = attempts[fired[0]].replacement if fired else None
     if replacement is None:
-        return Explanation(verdicts, None, None, {}, refused)
+        return Explanation(verdicts, None, None, {}, len(refused), remedies_for(refused), len(left) < len(usual))
     result = replacement()
-    return Explanation(verdicts, _name(fired[0], op), result, rewrite(result, book).op_counts(), refused)
+    return Explanation(verdicts, _name(fired[0], op), result, rewrite(result, book).op_counts(), len(refused))
 
 
 def _name(rule: Rule | None, op: Op) -> str:

@@ -1,11 +1,14 @@
 """What a backend still lacks to run a graph."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from decomp.decomposition.decomposing import rewrite
 from decomp.decomposition.rulebook import Attempt, Rulebook
+from decomp.lowerings.control import obstacle
 from primitives import Graph, Node
+from primitives.control import Control
 from primitives.ir.mapping import all_nodes
 
 
@@ -21,6 +24,8 @@ class Need(NamedTuple):
     paths: dict[tuple[str, ...], int]
     #: The lowerings that would remove the need, each with the ops that it would take instead.
     alternatives: dict[str, tuple[str, ...]]
+    #: For a control form, why it cannot be written out with other ops, and what to do.
+    remedies: tuple[str, ...] = ()
 
 
 def needs(graph: Graph, book: Rulebook) -> list[Need]:
@@ -43,10 +48,16 @@ def needs(graph: Graph, book: Rulebook) -> list[Need]:
             book.target.has(nodes[0].op),
             dict(Counter(map(_path, nodes)).most_common()),
             {rule: tuple(sorted(ops)) for rule, ops in instead[name].items()},
+            remedies_for(nodes),
         )
         for name, nodes in refused.items()
     ]
     return sorted(found, key=lambda need: (-need.nodes, need.op))
+
+
+def remedies_for(refused: Iterable[Node]) -> tuple[str, ...]:
+    forms = (node for node in refused if isinstance(node.op, Control))
+    return tuple(dict.fromkeys(why for node in forms if (why := obstacle(node))))
 
 
 def _path(node: Node) -> tuple[str, ...]:

@@ -78,6 +78,7 @@ def read_size(value: Value, *, at_most: Size | None = None) -> Size:
 @contextmanager
 def _as_call_of(name: str) -> Iterator[None]:
     try:
+        current_builder()  # raises in a pattern, or outside a trace
         yield
     except DecompError as error:
         error.where = error.where or name

@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import Any, Self
 
+from decomp.language import control
 from decomp.rewrite.matching import Match, Matcher, has_attribute, result_of
 from decomp.rewrite.patterns import Variable, trace_pattern
 from primitives import Node, Value
 from primitives.checks import known
+from primitives.control import Control
 from primitives.ir.op import Op
 from shape_infer import Condition, DecompError, ShapeError
 
@@ -64,6 +66,8 @@ class Rule:
         #: The ops in the pattern, root first.
         self.ops = [pattern] if isinstance(pattern, Op) else [call.op for call in calls]
         self.root = self.ops[0]
+        for op in self.ops:
+            _expect_no_form(op)
         #: Which of the root's results the replacement gives; None for all.
         self.result = None if self.pattern is None else self.pattern.result
 
@@ -140,7 +144,14 @@ def rule(
     """
     if not callable(pattern):
         raise DecompError(f"A rule takes an op or a pattern function, but got {pattern!r}.")
+    _expect_no_form(pattern)
     return lambda replacement: Rule(pattern, replacement, when)
+
+
+def _expect_no_form(matched: Any) -> None:
+    if isinstance(matched, Control) or any(matched is form for form in (control.scan, control.cond, control.read_size)):
+        advice = "Rules fire inside loops and branches. To replace a whole one, make it an op, and match that."
+        raise DecompError(f"A rule cannot match {matched.__name__}. {advice}")
 
 
 class Lowering(Rule):
