@@ -17,10 +17,21 @@ import numpy as np
 import primitives as p
 from primitives import DType, TensorType
 from primitives.checks import require
-from primitives.ir.builder import Builder
+from primitives.ir.builder import Builder, current_builder
 from primitives.ir.types import BF16, BOOL, F16, F32, F64, I32, I64
 from primitives.ops.movement import with_size
-from shape_infer import ceil_divide, eq, evaluate, floor_scale, maximum, minimum, product, symbol, window_count
+from shape_infer import (
+    ceil_divide,
+    eq,
+    evaluate,
+    floor_scale,
+    maximum,
+    minimum,
+    product,
+    symbol,
+    symbols_in,
+    window_count,
+)
 
 ALL = tuple(DType)
 FLOATS = tuple(dtype for dtype in ALL if dtype.is_float)
@@ -49,18 +60,18 @@ class Generator:
     def __init__(self, builder, seed, dtypes, reuse):
         self.builder, self.random, self.dtypes, self.reuse = builder, random.Random(seed), dtypes, reuse
         self.pick = self.random.choice
-        self.pool, self.off_grid, self.used = [], set(), set()
+        self.pool, self.off_grid, self.used, self.sizes = [], set(), set(), SIZES
         builder.input("sizes", TensorType(BOOL, (A, B, C, ONE_OR_A)))
         require(eq(ONE_OR_A, A) | eq(ONE_OR_A, 1))
 
     def step(self, name, dtype):
-        first_new = len(self.builder.nodes)
+        first_new = len(current_builder().nodes)
         result = getattr(p, name)(self.exact(dtype)) if name in FUNCTIONS else getattr(self, name)(dtype)
-        operands = {value for node in self.builder.nodes[first_new:] for value in node.inputs}
+        operands = {value for node in current_builder().nodes[first_new:] for value in node.inputs}
         self.used |= operands
         if name not in ("less", "equal", "reshape", "transpose", "slice", "pad") or operands & self.off_grid:
             self.off_grid.add(result)
-        if result.ndim <= 4 and evaluate(result.size, dict.fromkeys("ABCU", 4)) <= MOST_ELEMENTS:
+        if result.ndim <= 4 and evaluate(result.size, dict.fromkeys(symbols_in(result.size), 4)) <= MOST_ELEMENTS:
             self.pool.append(result)
         return result
 
@@ -68,7 +79,7 @@ class Generator:
         return self.random.random() < probability
 
     def shape(self, rank):
-        return tuple(self.pick(SIZES) for _ in range(rank))
+        return tuple(self.pick(self.sizes) for _ in range(rank))
 
     def axis(self, x):
         return self.random.randrange(x.ndim)
@@ -85,6 +96,9 @@ class Generator:
         if fits and self.chance(self.reuse):
             return self.converted(self.pick(fits[-3:]), dtype)
         shape = self.shape(self.random.randint(min_rank, max(min_rank, 3))) if shape is None else shape
+        return self.new_input(dtype, shape)
+
+    def new_input(self, dtype, shape):
         return self.builder.input(f"x{len(self.builder.inputs)}", TensorType(dtype, tuple(shape)))
 
     def exact(self, dtype, min_rank=0, shape=None):
