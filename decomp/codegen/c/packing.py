@@ -32,7 +32,8 @@ def packings_in(body: Staging, loop: Node) -> dict[LibraryCall, Packing]:
     calls = (step for step in body.steps if isinstance(step, LibraryCall))
     found = {}
     for call in takewhile(lambda call: not call.reads_size, calls):
-        if call.node.op.has(Trait.CONTRACTION) and not invariant.isdisjoint(call.read):
+        is_unshifted = len(call.read) == 2
+        if call.node.op.has(Trait.CONTRACTION) and is_unshifted and not invariant.isdisjoint(call.read):
             is_of_a = call.read[1] not in invariant
             elements = _packed_elements(call, Role.ROW if is_of_a else Role.COLUMN)
             if elements != 0:

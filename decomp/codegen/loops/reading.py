@@ -85,7 +85,7 @@ class Reader:
     def total(self, name: str, terms: Sequence[Expression]) -> Expression:
         return reduce(lambda a, b: self.note(Apply(name, [a, b], a.dtype)), terms)
 
-    def _position(self, index: Index, dtype: DType) -> Expression:
+    def position(self, index: Index, dtype: DType) -> Expression:
         self.positions.append(index)
         return self.note(Position(index, dtype))
 
@@ -96,11 +96,11 @@ class Reader:
         if op is p.constant:
             return Literal(attrs["value"].item(), out.dtype)
         if op in (p.iota, p.dim):
-            return self._position(indices[0] if indices else Index(None, attrs["size"]), out.dtype)
+            return self.position(indices[0] if indices else Index(None, attrs["size"]), out.dtype)
         x = node.operands[0]
         if op is p.uniform:
             counters = (Index(None, attrs["stream"]), flatten(indices, out.shape))
-            operands = [self.read(x, ()), *(self._position(counter, DType.I32) for counter in counters)]
+            operands = [self.read(x, ()), *(self.position(counter, DType.I32) for counter in counters)]
             return self.note(Apply("uniform", operands, out.dtype))
         if op is p.pad:
             padded = [axis for axis, amounts in enumerate(zip(attrs["low"], attrs["high"])) if amounts != (0, 0)]

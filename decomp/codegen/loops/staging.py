@@ -10,8 +10,8 @@ from itertools import product as combinations
 
 import primitives as p
 from decomp.codegen.loops.contractions import Contraction, contractions_of
-from decomp.codegen.loops.expressions import Access, Buffer, Expression, Literal, Load
-from decomp.codegen.loops.indices import Index, Loop, Space, within_loops
+from decomp.codegen.loops.expressions import Access, Bound, Buffer, Expression, Literal, Load, Lookup
+from decomp.codegen.loops.indices import ZERO, Index, Loop, Space, within_loops
 from decomp.codegen.loops.reading import Indices, Reader, window_source
 from decomp.codegen.loops.stages import PIECE, LibraryCall, Stage, are_too_few
 from decomp.codegen.loops.storing import MAX_UNROLLED_TERMS, Policy, behind_reshapes, choose_stored
@@ -41,16 +41,17 @@ class Nesting(LibraryCall):
 
 class Staging:
     policy = Policy()
+    nested_policy = Policy(picks_in_place=True)
 
     def __init__(self, graph: Graph, in_place: Collection[str] = (), outer_facts: Facts | None = None) -> None:
-        """Each input in `in_place` is to receive the output `<input>.new`."""
+        """Each input in `in_place` is to receive the output `<input>.new`. A nested graph has `outer_facts`."""
         self.graph = graph
         self.steps: list[Stage | LibraryCall] = []
         self.inputs = [Buffer(value.dtype, value.shape) for value in graph.inputs.values()]
         self.constants: dict[Buffer, Array] = {}
         self._facts = (outer_facts or Facts()).extended(graph.requirements)
         self.homes = dict(zip(graph.inputs.values(), self.inputs))
-        self._stored, self._unrolled = choose_stored(graph, self.policy)
+        self._stored, self._unrolled = choose_stored(graph, self.policy if outer_facts is None else self.nested_policy)
         self._readers: dict[Value, list[Node]] = defaultdict(list)
         for node in graph.nodes:
             for value in node.operands:
@@ -298,14 +299,14 @@ class Staging:
     def _contraction_call(
         self, node: Node, contraction: Contraction, buffer: Buffer, order: Sequence[int]
     ) -> LibraryCall:
-        def build(space: Space) -> LibraryCall | Value:
+        def build(space: Space) -> tuple[LibraryCall, Sequence[Access]] | Value:
             *operand_places, out = contraction.places(space.indices)
             accesses = []
             for value, place in zip(node.operands, operand_places):
                 load = Reader(self.homes, space).read(value, place)
                 if 0 in value.shape:
                     load = Load(Access(Buffer(value.dtype, value.shape), tuple(place)))
-                if not isinstance(load, Load) or load.access.guard or load.access.address.irregular_loops:
+                if not isinstance(load, Load) or not _is_strided(load.access):
                     awkward: Value = value
                     return awkward
                 accesses.append(load.access)
@@ -317,12 +318,42 @@ class Staging:
                 for loop in loops:
                     sizes += [int(role), loop.extent, *(access.address.stride(loop) for access in accesses)]
             read = [access.buffer for access in accesses[:2]]
-            return LibraryCall(node, f"PD_CONTRACT_{buffer.dtype.name}", read, [buffer], sizes)
+            return LibraryCall(node, f"PD_CONTRACT_{buffer.dtype.name}", read, [buffer], sizes), accesses[:2]
 
         shape = [size for _, size in contraction.axes]
-        while isinstance(call := within_loops(shape, self._facts, build), Value):
-            self.homes[call] = self._copy(call)
+        while isinstance(built := within_loops(shape, self._facts, build), Value):
+            self.homes[built] = self._copy(built)
+        call, operands = built
+        if any(operand.guard for operand in operands):
+            shifts = Buffer(DType.I64, (len(operands),))
+            for at, operand in enumerate(operands):
+                self._shift(node, shifts, at, operand)
+            call.read = [*call.read, shifts]
         return call
+
+    def _shift(self, node: Node, shifts: Buffer, at: int, operand: Access) -> None:
+        """Store how far into its buffer an index from data puts a contraction's operand. A bad one ends the run."""
+
+        def distance(reader: Reader, _: Indices) -> Expression:
+            total = ZERO
+            for atom, stride in operand.address.terms.items():
+                if isinstance(atom, Lookup):
+                    gathered = atom.node.output
+                    unless_empty = reader.guard_of([Bound(ZERO, gathered.size)])
+                    place, _guard = reader.look_up(atom.node, (ZERO,) * gathered.ndim, unless_empty)
+                    total += place[atom.node.attrs["axis"]] * stride
+            return reader.position(total, DType.I64)
+
+        self._fill(node, shifts, (), distance, lambda _: [Index(None, at)])
+
+
+def _is_strided(access: Access) -> bool:
+    """Whether it moves in even steps with no guard, from a start that may follow from one index from data."""
+    picks = [atom for atom in access.address.terms if not isinstance(atom, Loop)]
+    if not access.guard:
+        return not access.address.irregular_loops
+    is_one_pick = len(picks) == 1 and isinstance(picks[0], Lookup) and not picks[0].loops
+    return is_one_pick and [bound.position for bound in access.guard] == [Index.of(picks[0])]
 
 
 def _vectorized(stage: Stage) -> Stage:

@@ -7,6 +7,7 @@ from itertools import filterfalse
 from typing import NamedTuple
 
 import primitives as p
+from decomp.rewrite.algebra import unbroadcast
 from primitives import Graph, Node, Value
 from primitives.ir.op import Op, Trait
 
@@ -22,6 +23,8 @@ class Policy(NamedTuple):
     most_unrolled_terms: int = MAX_UNROLLED_TERMS
     #: Whether it may compute these few nodes again at each place where they are read.
     may_repeat: Callable[[frozenset[Node]], bool] = lambda nodes: True
+    #: Whether a contraction may read in place a slice that one index from data picks, such as an expert's weight.
+    picks_in_place: bool = False
 
 
 class _Demand(IntEnum):
@@ -63,13 +66,19 @@ def choose_stored(graph: Graph, policy: Policy) -> tuple[set[Value], set[Node]]:
             unrolled.add(node)
         elif node.op.has(Trait.REDUCTION):
             stored.add(node.output)
-        if _deserves_memory(node, cost, demands.get(node.output), policy):
+        demand = demands.get(node.output)
+        is_read_in_place = policy.picks_in_place and demand is _Demand.FROM_MEMORY and _picks_one_slice(node, stored)
+        if not is_read_in_place and _deserves_memory(node, cost, demand, policy):
             stored.add(node.output)
     return stored, unrolled
 
 
 def _is_control(node: Node) -> bool:
     return node.op.has(Trait.NESTING, Trait.DEFINING)
+
+
+def _picks_one_slice(node: Node, stored: set[Value]) -> bool:
+    return node.op is p.gather and node.operands[0] in stored and unbroadcast(node.operands[1]).size == 1
 
 
 def _can_fuse(op: Op) -> bool:

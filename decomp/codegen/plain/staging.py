@@ -22,7 +22,7 @@ def _may_repeat(nodes: frozenset[Node]) -> bool:
 
 
 class PlainStaging(Staging):
-    policy = Policy(most_unrolled_terms=0, may_repeat=_may_repeat)
+    policy = nested_policy = Policy(most_unrolled_terms=0, may_repeat=_may_repeat)
 
     def _arrange(self, reduction: Stage) -> Stage:
         reduction.loops = sorted(reduction.loops, key=lambda loop: loop in reduction.reduced)

@@ -95,6 +95,30 @@ def test_a_trip_of_a_recurrence_in_bf16_does_not_widen_its_weight():
     assert (64, 64) not in [buffer.shape for step in body.steps for buffer in step.written]
 
 
+def test_a_matrix_that_an_index_picks_is_multiplied_where_it_lies():
+    def products(x, left, right, picks):
+        def step(_, pick):
+            a, b = ops.index_select(left, pick[0], axis=1), ops.index_select(right, pick[1], axis=0)
+            return None, (a @ b.T, x @ b.T)
+
+        return scan(step, None, picks)[1]
+
+    graph = decomp.trace(products, x="f32[M, K]", left="f32[M, 2, K]", right="f32[E, C, K]", picks="i64[T, 2]")
+    assert (
+        working_memory(graph, dict(M=1, K=10**4, E=3, C=10**4, T=2))
+        < working_memory(graph, dict.fromkeys("MKECT", 1)) + 10**4
+    )
+    run, picks = decomp.compile(graph, "native"), np.int64([[1, 2], [0, 0], [1, 1]])
+    for rows, terms, columns in [(9, 30, 70), (1, 1, 1), (2, 0, 3), (0, 2, 3)]:
+        x, left, right = randn(rows, terms), randn(rows, 2, terms), randn(3, columns, terms)
+        both, one = run(x, left, right, picks)
+        np.testing.assert_allclose(both, [left[:, i] @ right[j].T for i, j in picks], atol=1e-4)
+        np.testing.assert_allclose(one, [x @ right[j].T for _, j in picks], atol=1e-4)
+    for pick, index in [([0, 3], 3), ([-1, 0], -1), ([0, 2**62], 2**62)]:
+        with pytest.raises(DecompError, match=f"Index {index} .*out of range"):
+            run(randn(9, 30), randn(9, 2, 30), randn(3, 70, 30), [[0, 0], pick])
+
+
 def test_a_branch_that_is_not_taken_may_be_too_large_for_memory_or_for_64_bits():
     def either(x, power):
         def large():
@@ -277,6 +301,7 @@ def test_runs_are_clean_under_address_and_undefined_behaviour_sanitizers():
         for make_graph in control_graphs.ALL:
             control_graphs.check_against_numpy(make_graph)
         test_control.test_weights_that_are_packed_once_are_right_in_every_trip_and_call_at_any_thread_count("f32")
+        test_control.test_a_matrix_that_an_index_picks_is_multiplied_where_it_lies()
         test_control.test_a_step_that_fails_in_any_form_leaves_a_trainers_state_whole()
     """
     flags = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"

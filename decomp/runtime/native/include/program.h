@@ -33,8 +33,9 @@ typedef struct {
 
 /* What a step's sizes are:
  *   kernel       the items to share among threads, the elements that they add up to, then the kernel's own
- *   contraction  the offsets into a, b and c, then each `pd_loop`'s five fields; with a fourth buffer, which
- *                holds the panels of a `pd_packing`, then its `elements` and `is_of_a`
+ *   contraction  the offsets into a, b and c, then each `pd_loop`'s five fields, and then perhaps the
+ *                `elements` and `is_of_a` of a `pd_packing`, whose panels are the last buffer. After a and b may
+ *                come a buffer of two more offsets, from data
  *   sort         the elements before, along and after the axis
  * control.h describes the other kinds. */
 typedef enum {

@@ -73,16 +73,20 @@ static void pd_run_contraction(pd_team team, const pd_step *step, const pd_call 
         const i64 *const fields = at + 3 + 5 * loop;
         loops[loop] = (pd_loop){(pd_role)fields[0], fields[1], fields[2], fields[3], fields[4]};
     }
+    const int is_packed = (step->size_count - 3) % 5 != 0, is_shifted = step->buffer_count - is_packed > 3;
     pd_packing packing;
-    if (step->buffer_count > 3) {
-        packing = (pd_packing){call->buffers[3].data, at[step->size_count - 2], (int)at[step->size_count - 1], is_repeat};
+    if (is_packed) {
+        const i64 *const fields = at + step->size_count - 2;
+        packing = (pd_packing){call->buffers[step->buffer_count - 1].data, fields[0], (int)fields[1], is_repeat};
         team.packing = &packing;
     }
-    void *const a = call->buffers[0].data, *const b = call->buffers[1].data, *const c = call->buffers[2].data;
+    const i64 *const shifts = is_shifted ? call->buffers[2].data : NULL;
+    const i64 in_a = at[0] + (shifts ? shifts[0] : 0), in_b = at[1] + (shifts ? shifts[1] : 0);
+    void *const a = call->buffers[0].data, *const b = call->buffers[1].data, *const c = call->buffers[2 + is_shifted].data;
     if (PD_IS(step, PD_CONTRACT_F32))
-        pd_contract_f32(&team, count, loops, (f32 *)a + at[0], (f32 *)b + at[1], (f32 *)c + at[2]);
+        pd_contract_f32(&team, count, loops, (f32 *)a + in_a, (f32 *)b + in_b, (f32 *)c + at[2]);
     else if (PD_IS(step, PD_CONTRACT_F64))
-        pd_contract_f64(&team, count, loops, (f64 *)a + at[0], (f64 *)b + at[1], (f64 *)c + at[2]);
+        pd_contract_f64(&team, count, loops, (f64 *)a + in_a, (f64 *)b + in_b, (f64 *)c + at[2]);
 }
 #endif
 
