@@ -16,10 +16,11 @@ from decomp.runtime.native.libraries import Libraries
 from decomp.runtime.native.outputs import OutputMemory
 from decomp.runtime.native.sessions import Fault, Plan, Session, SessionFields, tolerated_bytes
 from decomp.runtime.stepping import define_size, expect_requirements
-from primitives import Graph
+from primitives import Graph, Node
+from primitives.ir.graph import size_readers
 from primitives.ir.op import Trait
 from primitives.ir.types import Array
-from shape_infer import DecompError, Size, evaluate
+from shape_infer import DecompError, Shape, Size, evaluate, symbols_in
 
 _DONE, _OTHER_INPUTS, _FAULTED, _INTERRUPTED = range(4)
 _REMEMBERED_PLANS = 256
@@ -127,11 +128,8 @@ class Executable:
         if status == _FAULTED:
             self._raise_fault(session)
         if self._has_control:
-            try:
-                outputs = self._with_handed_over(session, outputs) if self._handed_over else outputs
-                session.trim()
-            except (MemoryError, ValueError) as error:
-                raise DecompError(f"There is not enough memory for the outputs: {error}") from None
+            outputs = self._with_handed_over(session, outputs) if self._handed_over else outputs
+            session.trim()
         self._idle.append(session)
         return outputs
 
@@ -140,7 +138,13 @@ class Executable:
         for external, (at, (shape, memory)) in enumerate(
             self._handed_over.items(), len(self._numbers) + len(allocated)
         ):
-            output = memory.allocator(tuple(evaluate(size, sizes) for size in shape))()
+            extents = tuple(evaluate(size, sizes) for size in shape)
+            try:
+                output = memory.allocator(extents)()
+            except (MemoryError, ValueError, DecompError):
+                error = DecompError(f"There is not enough memory for an output of shape {list(extents)}.")
+                error.where = _last_reader(self._libraries.code.prepared, shape).describe()
+                raise error from None
             output.reshape(-1).view(np.uint8)[:] = session.view(external, output.nbytes)
             outputs.insert(at, output)
         return tuple(outputs)
@@ -219,3 +223,9 @@ class Executable:
             self._plans = {}
         self._plans[shapes] = plan
         return plan
+
+
+def _last_reader(graph: Graph, shape: Shape) -> Node:
+    """Of the nodes that read a size which `shape` mentions."""
+    names = {name for size in shape for name in symbols_in(size)}
+    return [node for node in size_readers(graph) if node.attrs["name"] in names][-1]

@@ -1,5 +1,6 @@
 """Loops, branches and sizes from data in native code: their values, their memory, and their failures."""
 
+import platform
 import signal
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +15,9 @@ from decomp.codegen.c.graph_code import GraphCode
 from decomp.runtime.native.arena import arena_bytes
 from decomp.runtime.working_memory import working_memory
 from primitives.arrays import zeros
+from primitives.checks import require
 from primitives.flow import checked, loop
-from shape_infer import gt
+from shape_infer import eq, gt
 from tests.random_graphs import assert_same, random_arrays, random_graph
 from tests.runtime.native import control_graphs
 from tests.runtime.native.arenas import planned_bytes
@@ -180,6 +182,23 @@ def test_a_size_that_no_memory_can_hold_names_the_op_and_the_line(function):
     assert run(1)[0].sum() == (function is not sum_in_no_memory)
 
 
+def test_an_empty_output_that_numpy_cannot_hold_names_the_line():
+    with pytest.raises(DecompError, match=r"read_size \(test_control.py:\d+\)\n.*enough memory"):
+        native(lambda count: zeros([read_size(count), 0], "f32"), count="i64[]")(2**62)
+
+
+def test_a_branch_may_have_sizes_that_later_requirements_make_negative():
+    def either(choice, x):
+        total = cond(choice, lambda: p.reduce_sum(p.cumsum(narrow(x, 0, 3, x.shape[0] - 3), 0)), lambda: 5.0)
+        require(eq(x.shape[0], 1))
+        return total
+
+    run = native(either, choice="bool[]", x="f32[N]")
+    assert run(False, [1])[0] == 5
+    with pytest.raises(decomp.ShapeError, match="N = 1"):
+        run(True, [1])
+
+
 def test_a_size_that_nothing_uses_is_still_checked():
     run = native(lambda x, count: (read_size(count, at_most=3), x * 2)[1], x="f32[N]", count="i64[]")
     assert run([1], 3)[0] == 2
@@ -293,9 +312,10 @@ def test_fit_memory_refuses_sizes_from_data():
 
 
 @pytest.mark.sweep
-def test_runs_are_clean_under_address_and_undefined_behaviour_sanitizers():
-    code = """if True:
-        import os
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_runs_and_exports_are_clean_under_address_and_undefined_behaviour_sanitizers(compiler, tmp_path):
+    code = f"""if True:
+        import os, pathlib
         del os.environ["LD_PRELOAD"]  # which would slow the compiler down
         from tests.runtime.native import control_graphs, test_control
         for make_graph in control_graphs.ALL:
@@ -303,7 +323,13 @@ def test_runs_are_clean_under_address_and_undefined_behaviour_sanitizers():
         test_control.test_weights_that_are_packed_once_are_right_in_every_trip_and_call_at_any_thread_count("f32")
         test_control.test_a_matrix_that_an_index_picks_is_multiplied_where_it_lies()
         test_control.test_a_step_that_fails_in_any_form_leaves_a_trainers_state_whole()
+        from tests.exporters.c import test_control as in_c
+        folder = pathlib.Path({str(tmp_path)!r})
+        in_c.test_one_workspace_serves_every_size_that_may_be_read(folder)
+        for style in ("fast", "plain"):
+            in_c.test_each_form_matches_the_reference(control_graphs.nests, style, folder)
     """
     flags = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
-    sanitizer = run("gcc", "-print-file-name=libasan.so").strip()
-    run_python(code, CC="gcc", DECOMP_CFLAGS=flags, LD_PRELOAD=sanitizer, ASAN_OPTIONS="detect_leaks=0")
+    library = "libasan.so" if compiler == "gcc" else f"libclang_rt.asan-{platform.machine()}.so"
+    sanitizer = run(compiler, f"-print-file-name={library}").strip()
+    run_python(code, CC=compiler, DECOMP_CFLAGS=flags, LD_PRELOAD=sanitizer, ASAN_OPTIONS="detect_leaks=0")
