@@ -35,7 +35,9 @@ def measure(name: str, threads: int) -> Costs:
         warm = in_fresh_process(_start_seconds, name, OURS, threads)
         rebuilt = len(_libraries(caches) - libraries)
         peaks = {rival: in_fresh_process(_peak_bytes, name, rival, threads) for rival in (OURS, EAGER)}
-        return Costs(in_fresh_process(_time, name, threads), cold, warm, rebuilt, peaks)
+        return Costs(
+            in_fresh_process(time_checked, build, name, (OURS, EAGER, INDUCTOR), threads), cold, warm, rebuilt, peaks
+        )
 
 
 def _libraries(caches: str) -> set[tuple[Path, int]]:
@@ -74,8 +76,9 @@ def _peak_bytes(name: str, rival: str, threads: int) -> int:
     return peak_bytes(lambda: [len(run()) for _ in range(3)])
 
 
-def _time(name: str, threads: int) -> Row:
-    rivals = {rival: _prepare(build(name), rival, threads) for rival in (OURS, EAGER, INDUCTOR)}
+def time_checked(build: Callable[[str], TrainingStep], name: str, names: Sequence[str], threads: int) -> Row:
+    """The times of the rivals called `names`, once each has given the step that PyTorch gives in float64."""
+    rivals = {rival: _prepare(build(name), rival, threads) for rival in names}
     module, inputs, dynamic = build(name)
     precise = TrainingStep(module.double(), tuple(x.double() if x.is_floating_point() else x for x in inputs), dynamic)
     loss, *gradients = _prepare(precise, EAGER, threads)()
