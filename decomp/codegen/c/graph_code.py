@@ -27,7 +27,9 @@ class GraphCode:
         self.size_names = (*graph.size_names, *self.read_sizes)
         self.has_control = bool(self.read_sizes or self.prepared.depth)
         catalogue = Catalogue()
-        ceilings = Ceilings() if is_bounded and self.read_sizes else None
+        #: Whether all memory is planned before a run. It is where only trimming reads sizes, which all have limits.
+        self.is_bounded = is_bounded or not size_readers(graph)
+        ceilings = Ceilings() if self.is_bounded and self.read_sizes else None
         self.program = Program(staging, list(staging.constants), catalogue, ceilings)
         self.functions, self.sites, self.phases = catalogue.functions, catalogue.sites, catalogue.phases
         self.library_kinds = catalogue.library_kinds

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import primitives as p
 from decomp.codegen.loops.convolutions import convolve_within_input, depthwise_as_short_sum
 from decomp.codegen.loops.invariants import with_invariants_outside, with_repeats_inside
+from decomp.codegen.loops.trimming import with_products_trimmed
 from decomp.decomposition.backends import Backend
 from decomp.lowerings.arithmetic import drop_stop_gradient
 from decomp.lowerings.contractions import matmul_by_sum
@@ -70,4 +71,5 @@ def prepare(graph: Graph, backend: Backend = _BACKEND) -> Graph:
         return values.of(node.inputs) if node.op.has(Trait.DEFINING) else results
 
     respelled = rebuild(graph, respell, resize=simplify)
-    return with_invariants_outside(backend.lower(with_repeats_inside(respelled)))
+    inside = with_repeats_inside(respelled)
+    return with_invariants_outside(backend.lower(with_products_trimmed(inside) if backend is _BACKEND else inside))

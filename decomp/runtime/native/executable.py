@@ -205,7 +205,7 @@ class Executable:
             certain_bytes = runtime.pd_plan_outermost(tables, named, self._threads, words)
             if arena_bytes > tolerated_bytes(certain_bytes):  # perhaps for a branch that is never taken
                 arena_bytes = certain_bytes
-            arena_bytes += _HEADROOM_BYTES if self._libraries.code.read_sizes else 0
+            arena_bytes += 0 if self._libraries.code.is_bounded else _HEADROOM_BYTES
         memo: dict[Size, Size] = {}
         results = [tuple(evaluate(size, sizes, memo) for size in out.shape) for out in self._returned]
         expected = []
