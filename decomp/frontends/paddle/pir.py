@@ -1,12 +1,14 @@
 """The JSON form of a Paddle program (PIR), as plain records."""
 
-from functools import cached_property, reduce
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from operator import getitem
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from decomp.frontends.common.importer import well_formed
-from decomp.frontends.common.limits import MAX_OPS, within
+from decomp.frontends.common.limits import MAX_NESTING, MAX_OPS, within
 from decomp.frontends.paddle.positions import element_positions
 from decomp.support.text import error_at, parse_json, read_text
 from primitives.ir.types import MAX_RANK
@@ -18,7 +20,9 @@ OMITTED = 0
 PARAMETER, DATA, FETCH = "builtin.parameter", "pd_op.data", "pd_op.fetch"
 #: Our name for a parameter that is only a kernel's working state, and has no weights in the files.
 SCRATCH = "builtin.scratch"
-_OPS = ("program", "regions", 0, "blocks", 0, "ops")
+IF, WHILE, YIELD = "pd_op.if", "pd_op.while", "cf.yield"
+#: The keys and indices that lead to a part of the document.
+Address: TypeAlias = tuple[str | int, ...]
 _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "dist_op"}
 
 
@@ -37,6 +41,8 @@ class Result(NamedTuple):
 
 class Operation(NamedTuple):
     name: str
+    #: Where the list of ops is that holds this one.
+    block: Address
     number: int
     place: str
     operands: tuple[int, ...]
@@ -45,10 +51,29 @@ class Operation(NamedTuple):
     #: Whether the op stands for a tensor that Paddle saves: a parameter, a buffer, or an optimizer's state.
     persistent: bool = False
     trainable: bool = False
+    #: The branches, or a loop's body.
+    blocks: "tuple[Block, ...]" = ()
 
     @property
     def is_parameter(self) -> bool:
         return self.name == PARAMETER
+
+
+class Block(NamedTuple):
+    arguments: tuple[int, ...]
+    operations: list[Operation]
+
+    @property
+    def yielded(self) -> tuple[int, ...]:
+        return next((each.operands for each in self.operations[-1:] if each.name == YIELD), ())
+
+
+def all_operations(operations: Sequence[Operation]) -> Iterator[Operation]:
+    """Each op, after those in its blocks."""
+    for operation in operations:
+        for block in operation.blocks:
+            yield from all_operations(block.operations)
+        yield operation
 
 
 class PirFile:
@@ -56,29 +81,29 @@ class PirFile:
         self.path = path
         self._text = read_text(path)
         self.document = parse_json(self._text, str(path))
-        self.operations: list[Operation] = []
-        for number, record in enumerate(self._records()):
-            try:
-                with well_formed(f"Op {number}"):
-                    self.operations.append(_operation(record, number))
-            except FormatError as error:
-                raise self._error(number, str(error)) from error
-        self._check_order()
+        self._positions: dict[Address, list[int]] = {}
+        self._check_header()
+        with well_formed(self.path):
+            self.operations = self._block(("program",), 0, ()).operations
+        everything = list(all_operations(self.operations))
+        within(MAX_OPS, len(everything), "ops")
+        self._check_order(everything)
 
     def locate(self, operation: Operation) -> str:
-        position = self._positions[operation.number]
+        position = self._position(operation.block, operation.number)
         line, line_start = self._text.count("\n", 0, position) + 1, self._text.rfind("\n", 0, position)
         return f"line {line}, column {position - line_start}"
 
-    @cached_property
-    def _positions(self) -> list[int]:
-        """Where each op starts in the text. Only an error needs to know."""
-        return element_positions(self._text, _OPS)
+    def _position(self, block: Address, number: int) -> int:
+        """Where an op starts in the text. Only an error needs to know."""
+        if block not in self._positions:
+            self._positions[block] = element_positions(self._text, block)
+        return self._positions[block][number]
 
-    def _error(self, number: int, message: str) -> FormatError:
-        return error_at(self.path, self._text, self._positions[number], message)
+    def _error(self, block: Address, number: int, message: str) -> FormatError:
+        return error_at(self.path, self._text, self._position(block, number), message)
 
-    def _records(self) -> list[Any]:
+    def _check_header(self) -> None:
         header = self.document.get("base_code") if isinstance(self.document, dict) else None
         if not isinstance(header, dict) or header.get("magic") != "pir":
             raise FormatError(
@@ -87,34 +112,59 @@ class PirFile:
         with well_formed(f"The version in {self.path}"):
             if (version := _expect(int, header["version"])) > NEWEST_VERSION:
                 raise FormatError(f"{self.path} has version {version}, and the newest we read is {NEWEST_VERSION}.")
-        with well_formed(self.path):
-            records: list[Any] = _expect(list, reduce(getitem, _OPS, self.document))
-        within(MAX_OPS, len(records), "ops")
-        return records
 
-    def _check_order(self) -> None:
+    def _block(self, owner: Address, region: int, outer_places: tuple[str, ...]) -> Block:
+        """The block of a region of the program, or of an op."""
+        within(MAX_NESTING, len(outer_places), "nested blocks")
+        address = (*owner, "regions", region, "blocks", 0, "ops")
+        block = reduce(getitem, address[:-1], self.document)
+        within(MAX_OPS, len(_expect(list, block["ops"])), "ops")
+        operations = []
+        for number, record in enumerate(block["ops"]):
+            places = (*outer_places, f"op {number}")
+            try:
+                with well_formed(f"Op {number}"):
+                    operation = _operation(record, address, number, " > ".join(places))
+                    regions = range(len(record["regions"]) if operation.name in (IF, WHILE) else 0)
+            except FormatError as error:
+                raise self._error(address, number, str(error)) from error
+            blocks = tuple(self._block((*address, number), each, places) for each in regions)
+            operations.append(operation._replace(blocks=blocks))
+        return Block(tuple(_expect(int, each["#"]) for each in block.get("args", ())), operations)
+
+    def _check_order(self, everything: list[Operation]) -> None:
         """Paddle runs ops in the order of the file, so each value is made once, before it is read."""
-        everything = {result.id for operation in self.operations for result in operation.results}
+        computed = {result.id for operation in everything for result in operation.results}
         made = {OMITTED}
-        for each in self.operations:
-            for id in each.operands:
-                if id not in made:
-                    cause = "before it is computed. Is there a cycle?" if id in everything else "which no op computes."
-                    raise self._error(each.number, f"{each.name} reads the value %{id}, {cause}")
-            for id, _ in each.results:
-                if id in made:
-                    raise self._error(each.number, f"{each.name} computes the value %{id}, which already exists.")
-                made.add(id)
+
+        def check_block(block: Block, visible: ChainMap[int, None]) -> None:
+            visible.update(dict.fromkeys(block.arguments))
+            for each in block.operations:
+                for id in each.operands:
+                    if id not in visible:
+                        cause = (
+                            "before it is computed. Is there a cycle?" if id in computed else "which no op computes."
+                        )
+                        raise self._error(each.block, each.number, f"{each.name} reads the value %{id}, {cause}")
+                for inner in each.blocks:
+                    check_block(inner, visible.new_child())
+                for id, _ in each.results:
+                    if id in made:
+                        message = f"{each.name} computes the value %{id}, which already exists."
+                        raise self._error(each.block, each.number, message)
+                    made.add(id)
+                    visible[id] = None
+
+        check_block(Block((OMITTED,), self.operations), ChainMap())
 
 
-def _operation(record: dict[str, Any], number: int) -> Operation:
-    place = f"op {number}"
+def _operation(record: dict[str, Any], block: Address, number: int, place: str) -> Operation:
     if record["#"] == "p":
         is_saved, stops_gradient, *_ = record.get("OA", (True, False))
         named = {"name": _expect(str, record["A"][3])}
         if not is_saved and "__non_persistable" in named["name"]:
-            return Operation(SCRATCH, number, place, (), (_result(record["O"]),), {})
-        return Operation(PARAMETER, number, place, (), (_result(record["O"]),), named, True, not stops_gradient)
+            return Operation(SCRATCH, block, number, place, (), (_result(record["O"]),), {})
+        return Operation(PARAMETER, block, number, place, (), (_result(record["O"]),), named, True, not stops_gradient)
     dialect, _, name = record["#"].partition(".")
     attributes, of_results = (_attributes(record.get(key, ())) for key in ("A", "OA"))
     if layer := attributes.pop("struct_name", "").strip("/"):
@@ -122,6 +172,7 @@ def _operation(record: dict[str, Any], number: int) -> Operation:
     name = f"{_DIALECTS.get(dialect, dialect)}.{name}"
     return Operation(
         DATA if name == "pd_op.feed" else name,
+        block,
         number,
         place,
         tuple(_expect(int, operand["%"]) for operand in record["I"]),

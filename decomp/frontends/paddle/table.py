@@ -8,8 +8,8 @@ for one that is not needed. That op is then translated by differentiating the en
 A gradient op that is not given the forward op's inputs has an entry of its own.
 
 An entry may declare the keywords `result` and `result_rank`, the dtype and rank that the program states for its first
-result. It returns a tuple for several results, with None for those that only Paddle's gradient kernels read, and a list
-for one list of tensors.
+result, and `dtype`, which is otherwise dropped. It returns a tuple for several results, with None for those that only
+Paddle's gradient kernels read, and a list for one list of tensors.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -81,7 +81,7 @@ class PaddleTable(Table):
         super().__init__(package)
         self.gradients: dict[str, Gradient] = {}
         #: For an in-place op such as `sgd_`: the operand that each result overwrites, if not just the first.
-        self.overwrites: dict[str, Sequence[int | None]] = {}
+        self._overwrites: dict[str, Sequence[int | None]] = {}
 
     def __call__(
         self,
@@ -96,10 +96,13 @@ class PaddleTable(Table):
                 if grad:
                     self.gradients[f"{name}_grad"] = Gradient(Entry(function), grad.split(), of_result)
                 if overwrites:
-                    self.overwrites[name] = overwrites
+                    self._overwrites[name] = overwrites
             return Table.__call__(self, *names, means=means)(function)
 
         return register
+
+    def overwritten_by(self, name: str) -> Sequence[int | None]:
+        return self._overwrites.get(name, [0]) if name in self.entries else [0]
 
     def meanings(self) -> dict[str, list[Op]]:
         """An op that is translated by differentiating an entry is the gradient op of what that entry is."""
@@ -111,6 +114,14 @@ class PaddleTable(Table):
 
 
 paddle_op = PaddleTable(f"{__package__}.tables")
+
+#: Ops that will never have an entry, and why.
+REFUSED = {
+    "set_value_grad": "It does not say what was assigned to, and Paddle's own passes the whole gradient on. "
+    "Assign a tensor, or save the forward program and use decomp.grad.",
+    "cf.tuple_pop": "Paddle does not save what the gradient of a branch or a loop reads. "
+    "Save the forward program, and use decomp.grad.",
+}
 
 
 def dtype_of(name: str) -> DType:

@@ -1,20 +1,41 @@
 """Walking a Paddle program."""
 
-from collections.abc import Mapping
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
+from decomp.frontends.common.branches import either
 from decomp.frontends.common.importer import Refused, import_program, importer, is_installed
-from decomp.frontends.common.table import Entry, supported
-from decomp.frontends.paddle.pir import DATA, FETCH, OMITTED, PARAMETER, Declared, Operation, PirFile
+from decomp.frontends.common.loops import repeated
+from decomp.frontends.common.table import Entry, read_as, supported
+from decomp.frontends.paddle.liveness import needed_values
+from decomp.frontends.paddle.pir import (
+    DATA,
+    FETCH,
+    IF,
+    OMITTED,
+    PARAMETER,
+    WHILE,
+    YIELD,
+    Block,
+    Declared,
+    Operation,
+    PirFile,
+    all_operations,
+)
 from decomp.frontends.paddle.reference import run_in_paddle
-from decomp.frontends.paddle.table import dtype_of, paddle_op
-from primitives import DType, Graph, Value
+from decomp.frontends.paddle.table import REFUSED, dtype_of, paddle_op
+from primitives import DType, Graph, Value, constant
+from primitives.arrays import zeros
 from primitives.checks import check, require
+from primitives.flow import checked
 from primitives.ir.node import Origin
-from primitives.ir.types import Array
+from primitives.ir.types import I64, Array
 from shape_infer import FormatError, UnsupportedOpError, eq
 from shape_infer.errors import nearest
 
@@ -25,6 +46,8 @@ _IMMATERIAL = frozenset({
     "use_cudnn", "use_mkldnn", "use_onednn",
 })  # fmt: skip
 _OPTIMIZERS = ("sgd", "momentum", "adam", "adamw")
+#: Ops whose kernels give other types than the program states.
+_MISTYPED = ("bincount", "unique", "unique_consecutive")
 _OUTPUT_MARKS = {FETCH: "name", "builtin.shadow_output": "output_name"}
 
 
@@ -41,22 +64,20 @@ class _Walk:
         self._operations = program.operations
         self._locate = program.locate
         self._weights = weights
-        self._values: dict[int, Any] = {OMITTED: None}
-        #: For the result of an in-place op, the id of the tensor that it overwrote.
-        self._storage: dict[int, int] = {}
+        self._values: ChainMap[int, Any] = ChainMap({OMITTED: None})
+        self._storage = _storage(program.operations)
+        self._outputs = _outputs(program.operations)
+        self._needed = needed_values(program.operations, (id for _, id in self._outputs.values()))
+        #: The variables that a branch or a loop is the first to assign.
+        self._unset: set[int] = set()
 
     def run(self) -> dict[str, Any]:
         inputs = _inputs_in_order(self._operations)
         for operation in inputs:
             self._values[operation.results[0].id] = self._step(operation, partial(self._input, operation))
         initial = {operation.attributes["name"]: self._values[operation.results[0].id] for operation in inputs}
-        for operation in self._operations:
-            if operation.name not in (DATA, PARAMETER):
-                results = self._step(operation, partial(self._translate, operation))
-                self._record(operation, [Refused] * len(operation.results) if results is Refused else results)
-        outputs = {
-            name: self._step(mark, partial(self._output, id)) for name, (mark, id) in _outputs(self._operations).items()
-        }
+        self._run_all([operation for operation in self._operations if operation.name not in (DATA, PARAMETER)])
+        outputs = {name: self._step(mark, partial(self._output, id)) for name, (mark, id) in self._outputs.items()}
         final = {each.attributes["name"]: self._read(each.results[0].id) for each in inputs if each.persistent}
         changed = {name: value for name, value in final.items() if value is not initial[name]}
         updates = {f"{name}.new": value for name, value in changed.items()}
@@ -65,6 +86,72 @@ class _Walk:
         else:
             importer().side_effects = {name: value for name, value in updates.items() if isinstance(value, Value)}
         return outputs | (importer().next_seed() if any(map(_is_gradient, self._operations)) else {})
+
+    def _run_all(self, operations: Sequence[Operation]) -> None:
+        for operation in operations:
+            ids = [*(result.id for result in operation.results), *self._overwritten_by_blocks(operation)]
+            results = self._step(operation, partial(self._translate, operation))
+            for at, id in enumerate(ids):
+                value = Refused if results is Refused else results[at] if at < len(results) else None
+                self._values[self._storage.get(id, id)] = value
+
+    def _overwritten_by_blocks(self, operation: Operation) -> list[int]:
+        """The outer values that an op's blocks change in place. They count as further results."""
+        inner = (each for block in operation.blocks for each in all_operations(block.operations))
+        targets = (self._storage.get(result.id) for each in inner for result in each.results)
+        return [id for id in dict.fromkeys(targets) if id is not None and id in self._values]
+
+    def _run_block(self, block: Block, given: Mapping[int, Any], overwritten: Sequence[int]) -> list[Any]:
+        """What the block yields, and then the `overwritten` values as it leaves them."""
+        outer, self._values = self._values, self._values.new_child(dict(given))
+        try:
+            self._run_all([each for each in block.operations if each.name != YIELD])
+            results = [self._read(id) for id in (*block.yielded, *overwritten)]
+        finally:
+            self._values = outer
+        if any(result is Refused for result in results):
+            raise Refused
+        return results
+
+    def _translate_control(self, operation: Operation, operands: list[Any]) -> list[Any]:
+        overwritten = self._overwritten_by_blocks(operation)
+        if any(operand is Refused for operand in operands):
+            for block in operation.blocks:  # for what else is refused in there
+                with suppress(Refused):
+                    self._run_block(block, dict.fromkeys(block.arguments, Refused), ())
+            raise Refused
+        condition = read_as(Value, operands[0], "cond")
+        if operation.name == WHILE:
+            return self._loop(operation, condition, [*operands[1:], *map(self._read, overwritten)], overwritten)
+        ids = [result.id for result in operation.results]
+
+        def run(block: Block) -> list[Any]:
+            check(len(block.yielded) == len(ids), "Each branch should yield a value for each result.")
+            return self._if_needed(ids, self._run_block(block, {}, overwritten))
+
+        if_true, if_false = (partial(run, block) for block in operation.blocks)
+        return either(condition, if_true, if_false)
+
+    def _if_needed(self, ids: Sequence[int], values: Sequence[Any]) -> list[Any]:
+        """The values, with None in the place of each of the `ids` that nothing needs."""
+        return [x if id is None or id in self._needed else None for id, x in zip_longest(ids, values)]
+
+    def _loop(self, operation: Operation, going: Value, state: list[Any], overwritten: list[int]) -> list[Any]:
+        (body,) = operation.blocks
+        counts = {len(operation.operands) - 1, len(body.arguments), len(body.yielded) - 1, len(operation.results)}
+        check(len(counts) == 1, "Its operands, its body's arguments and yield, and its results should pair up.")
+
+        def trip(number: Value, state: list[Any]) -> tuple[Value, list[Any], list[Value]]:
+            goes_on, *following = self._run_block(body, dict(zip((*body.arguments, *overwritten), state)), overwritten)
+            return goes_on, self._if_needed(body.arguments, following), []
+
+        state = self._if_needed(body.arguments, state)
+        if any(id in self._unset and x is not None for id, x in zip(operation.operands[1:], state)):
+            starts = going  # only the first trip tells the sizes of what it is the first to assign
+            going, state, _ = trip(constant(0, I64), state)
+            failure = "The loop has to run at least once, as it is the first to assign a variable."
+            state = [_after_check(x, starts, failure) for x in state]
+        return repeated(trip, state, None, going)[0]
 
     def _step(self, operation: Operation, translate: Any) -> Any:
         return importer().step(Origin(operation.name, operation.place), translate, partial(self._locate, operation))
@@ -98,30 +185,42 @@ class _Walk:
         operands = [self._read(id) for id in operation.operands]
         if operation.name in _OUTPUT_MARKS:
             return operands
+        if unset := _stand_in(operation):
+            self._unset.add(operation.results[0].id)
+            return [zeros([max(size, 0) for size in unset.dims], dtype_of(unset.dtype))]
+        if operation.name in (IF, WHILE):
+            return self._translate_control(operation, operands)
         name = _table_name(operation)
         entry, gradient = paddle_op.entries.get(name), paddle_op.gradients.get(name)
         if entry is None and gradient is None:
-            raise UnsupportedOpError(f"It has no translation.{_suggestion(name)}")
+            raise UnsupportedOpError(REFUSED.get(name) or f"It has no translation.{_suggestion(name)}")
         if any(operand is Refused for operand in operands):
             raise Refused
         attributes = {key: each for key, each in operation.attributes.items() if key not in _IMMATERIAL}
         types = [result.type for result in operation.results]
         if entry is not None:
-            results = entry(operands, attributes | _stated(entry, types))
+            results = entry(operands, attributes | _stated(entry, operation))
         elif gradient is not None:
             results = gradient(operands, attributes, [declared is not None for declared in types])
-        for value, declared in zip(results, types):
+        for value, declared in zip(results, () if name in _MISTYPED else types):
             _check_type(value, declared)
         return results
 
-    def _record(self, operation: Operation, results: list[Any]) -> None:
-        in_place = operation.name.endswith("_") and operation.name != "pd_op.share_data_"
-        overwritten = paddle_op.overwrites.get(_table_name(operation), [0]) if in_place else []
-        for at, result in enumerate(operation.results):
-            position = overwritten[at] if at < len(overwritten) else None
-            if position is not None and (target := operation.operands[position]) != OMITTED:
-                self._storage[result.id] = self._storage.get(target, target)
-            self._values[self._storage.get(result.id, result.id)] = results[at] if at < len(results) else None
+
+def _after_check(x: Any, holds: Value, failure: str) -> Any:
+    """What sizes settle, such as a counter, stays as it is."""
+    return checked(x, holds, failure) if isinstance(x, Value) and importer().peek(x) is None else x
+
+
+def _storage(operations: Sequence[Operation]) -> dict[int, int]:
+    """For the result of each in-place op, the id of the tensor that it overwrites."""
+    storage: dict[int, int] = {}
+    for operation in all_operations(operations):
+        if operation.name.endswith("_") and operation.name != "pd_op.share_data_":
+            for result, position in zip(operation.results, paddle_op.overwritten_by(_table_name(operation))):
+                if position is not None and (target := operation.operands[position]) != OMITTED:
+                    storage[result.id] = storage.get(target, target)
+    return storage
 
 
 @lru_cache(maxsize=256)
@@ -130,12 +229,22 @@ def _suggestion(name: str) -> str:
     return f" The nearest name that has one is {meant}." if meant else ""
 
 
-def _stated(entry: Entry, types: list[Any]) -> dict[str, Any]:
-    """What the entry asks to be told of its first result."""
-    if not types or not isinstance(types[0], Declared):
-        return {}
-    offered = {"result": dtype_of(types[0].dtype), "result_rank": len(types[0].dims)}
+def _stated(entry: Entry, operation: Operation) -> dict[str, Any]:
+    """What the entry asks to be told of the op's results."""
+    offered = {"dtype": operation.attributes["dtype"]} if "dtype" in operation.attributes else {}
+    if operation.results and isinstance(first := operation.results[0].type, Declared):
+        offered["result_rank"] = len(first.dims)
+        if entry.declares("result"):
+            offered["result"] = dtype_of(first.dtype)
     return {name: each for name, each in offered.items() if entry.declares(name)}
+
+
+def _stand_in(operation: Operation) -> Declared | None:
+    """The type of a variable that has no value yet, which Paddle writes as a scalar that claims to have axes."""
+    if operation.name != "pd_op.full" or operation.attributes.get("shape") != [] or not operation.results:
+        return None
+    declared = operation.results[0].type
+    return declared if isinstance(declared, Declared) and declared.dims else None
 
 
 def _table_name(operation: Operation) -> str:
@@ -186,7 +295,8 @@ def _outputs(operations: list[Operation]) -> dict[str, tuple[Operation, int]]:
         return {str(mark.attributes[_OUTPUT_MARKS[mark.name]]): (mark, mark.operands[0]) for mark in marks}
     # Unmarked, the outputs are what nothing reads. Backpropagation starts by reading the shape of the loss.
     seeded = any(map(_is_gradient, operations))
-    read = {id for each in operations if not (seeded and each.name == "pd_op.full_like") for id in each.operands}
+    readers = (each for each in all_operations(operations) if not (seeded and each.name == "pd_op.full_like"))
+    read = {id for each in readers for id in each.operands}
     unread = [
         (operation, result.id)
         for operation in operations
@@ -199,7 +309,7 @@ def _outputs(operations: list[Operation]) -> dict[str, tuple[Operation, int]]:
 def _principal_results(operation: Operation, read: set[int]) -> list[Any]:
     """The unread results, but for those that an op only saves for its gradient."""
     unread = [each for each in operation.results if each.id not in read and isinstance(each.type, Declared)]
-    if _is_gradient(operation):
+    if _is_gradient(operation) or operation.blocks:
         return unread
     return [each for each in unread if each is operation.results[_principal_position(_table_name(operation))]]
 

@@ -88,10 +88,13 @@ def _weights(x):
     return weights
 
 
-def assert_matches_paddle(saved, feeds, tolerance, backend="numpy"):
-    """Each output is within `tolerance` of Paddle's, relative to the largest element of that."""
+def assert_matches_paddle(saved, feeds, tolerance, backend="numpy", forms=()):
+    """Each output is within `tolerance` of Paddle's, relative to the largest element of that.
+
+    `forms` are the control forms that may be left beside the primitives.
+    """
     low = decomp.decompose(decomp.load(saved.path))
-    assert set(low.op_counts()) <= primitives.NAMES
+    assert set(low.op_counts()) <= {*primitives.NAMES, *forms}
     compiled = decomp.compile(low, backend=backend)
     for feed in feeds:
         for name, ours, theirs in zip(low.output_names, compiled(**feed), saved.run(feed), strict=True):

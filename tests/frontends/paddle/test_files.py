@@ -201,13 +201,13 @@ def test_a_mistake_in_an_op_has_its_line_and_column(name, tmp_path):
 def test_every_unsupported_op_is_listed_at_once(tmp_path):
     def change(ops):
         named(ops, "1.matmul")["A"].append({"N": "fused", "AT": {"#": "0.a_bool", "D": True}})
-        named(ops, "1.amax")["#"] = "1.nonzero"
+        named(ops, "1.amax")["#"] = "1.decode_jpeg"
         named(ops, "1.matmul_grad")["#"] = "3.mine"
 
     with pytest.raises(decomp.UnsupportedOpError) as caught:
         load(tmp_path, edited(change))
     assert [re.sub(r" \(at .*\)", "", line) for line in str(caught.value).splitlines()[1:]] == [
         "  pd_op.matmul: Its attribute fused=True is not supported.",
-        "  pd_op.nonzero: It has no translation.",
+        "  pd_op.decode_jpeg: It has no translation.",
         "  custom_op.mine: It has no translation.",
     ]

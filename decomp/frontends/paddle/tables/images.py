@@ -6,7 +6,7 @@ import primitives
 from decomp import ops
 from decomp.frontends.common.indexing import padded
 from decomp.frontends.common.shapes import depth_to_space, space_to_depth
-from decomp.frontends.common.table import Ints, Sizes, choose, supported
+from decomp.frontends.common.table import Ints, Offsets, Sizes, choose, supported
 from decomp.frontends.paddle.layouts import channel_axis, channels_first, window_padding
 from decomp.frontends.paddle.table import paddle_op
 from decomp.ops.planes import route_to_winners
@@ -94,7 +94,7 @@ def pad(x: Value, pad_value: float = 0, *, paddings: Ints) -> Value:
 @paddle_op(
     "pad3d", means=[primitives.pad, ops.reflection_pad, ops.replication_pad, ops.circular_pad], grad="x g paddings"
 )
-def pad3d(x: Value, paddings: Sizes, *, mode: str, pad_value: float, data_format: str) -> Value:
+def pad3d(x: Value, paddings: Offsets, *, mode: str, pad_value: float, data_format: str) -> Value:
     """The pairs of `paddings` start from the last spatial axis."""
     x, restore = channels_first(x, data_format)
     return restore(padded(x, [(0, 0), (0, 0), *zip(paddings[-2::-2], paddings[::-2])], mode, pad_value))

@@ -1,53 +1,70 @@
 """Slices, reading and writing at computed positions, sorting and scanning."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 import primitives
 from decomp import ops
+from decomp.frontends.common.importer import importer
 from decomp.frontends.common.indexing import coordinates, scanned
 from decomp.frontends.common.shapes import slice_axes, slice_bounds
-from decomp.frontends.common.table import Ints, Sizes, choose, supported
+from decomp.frontends.common.table import Integer, Integers, Ints, choose, supported
 from decomp.frontends.paddle.table import paddle_op, pull_back
 from decomp.ops.indexing import wrap_negative
 from primitives import DType, Value, broadcast, constant, cumprod, cumsum, gather, iota, reshape, where
 from primitives.arrays import expand_dims, narrow, squeeze, zeros
+from primitives.checks import expect_shape
 from primitives.subscripts import from_either_end
 from shape_infer import Size, normalize_axis
 
 
 @paddle_op("slice", grad="x g starts ends")
-def slice_(x: Value, starts: Sizes, ends: Sizes, *, axes: Ints, infer_flags: Ints, decrease_axis: Ints) -> Value:
+def slice_(x: Value, starts: Integers, ends: Integers, *, axes: Ints, infer_flags: Ints, decrease_axis: Ints) -> Value:
     """An axis in `decrease_axis` was indexed, so `x[-1]` may come as `-1:0`."""
     for axis, start, end in zip(axes, starts, ends, strict=True):
-        if axis in decrease_axis:
-            x = narrow(x, axis, from_either_end(start, x.shape[axis]), 1)
+        if axis in decrease_axis and isinstance(start, Value):
+            x = ops.index_select(x, wrap_negative(start, x.shape[axis]).reshape(1), axis=axis)
+        elif axis in decrease_axis:
+            x = narrow(x, axis, from_either_end(importer().size_of(start), x.shape[axis]), 1)
         else:
             x = slice_axes(x, [axis], [start], [end], [1])
     return squeeze(x, decrease_axis)
 
 
 @paddle_op("strided_slice", means=primitives.slice, grad="x g starts ends strides")
-def strided_slice(x: Value, starts: Sizes, ends: Sizes, strides: Ints, *, axes: Ints) -> Value:
+def strided_slice(x: Value, starts: Integers, ends: Integers, strides: Integers, *, axes: Ints) -> Value:
     return slice_axes(x, axes, starts, ends, strides)
 
 
-def _assigned(x: Value, part: Value, axes: Ints, starts: Sizes, ends: Sizes, steps: Ints) -> Value:
-    """x, with `part` broadcast to a slice of it."""
-    if not axes:
+def _assigned(x: Value, part: Value, slices: Sequence[tuple[int, Integer, Integer | None, int]]) -> Value:
+    """x, with `part` broadcast to a slice of it. Each of `slices` is an axis, a start, an end and a step.
+
+    An axis with no end is indexed.
+    """
+    if not slices:
         return broadcast(part, x.shape)
-    start, length = slice_bounds(starts[0], ends[0], steps[0], x.shape[axes[0]])
-    inner = _assigned(narrow(x, axes[0], start, length, steps[0]), part, axes[1:], starts[1:], ends[1:], steps[1:])
-    return ops.narrow_update(x, inner, axis=axes[0], start=start, length=length, step=steps[0])
+    (axis, start, end, step), *others = slices
+    if end is None and isinstance(start, Value):
+        index = wrap_negative(start, x.shape[axis]).reshape(1)
+        inner = _assigned(ops.index_select(x, index, axis=axis), part, others)
+        return ops.scatter(x, broadcast(index, inner.shape), inner, axis=axis)
+    length: Size
+    if end is None:
+        first, length, step = from_either_end(importer().size_of(start), x.shape[axis]), 1, 1
+    else:
+        first, length = slice_bounds(start, end, step, x.shape[axis])
+    inner = _assigned(narrow(x, axis, first, length, step), part, others)
+    return ops.narrow_update(x, inner, axis=axis, start=first, length=length, step=step)
 
 
 @paddle_op("set_value_with_tensor", means=ops.narrow_update)
 def set_value_with_tensor(
     x: Value,
     values: Value,
-    starts: Sizes,
-    ends: Sizes,
+    starts: Integers,
+    ends: Integers,
     steps: Ints,
     *,
     axes: Ints,
@@ -58,21 +75,21 @@ def set_value_with_tensor(
     rank = x.ndim - len(decrease_axes)
     extra = values.ndim - rank
     part = expand_dims(reshape(values, (*[1] * -extra, *values.shape[max(extra, 0) :])), decrease_axes)
-    ends = [2**62 if axis in decrease_axes and start == -1 else end for axis, start, end in zip(axes, starts, ends)]
-    return _assigned(x, part.astype(x.dtype), axes, starts, ends, steps)
+    stops = [None if axis in decrease_axes else end for axis, end in zip(axes, ends, strict=True)]
+    return _assigned(x, part.astype(x.dtype), list(zip(axes, starts, stops, steps, strict=True)))
 
 
 @paddle_op("set_value", means=ops.narrow_update)
 def set_value(
-    x: Value, starts: Sizes, ends: Sizes, steps: Ints, *, shape: Ints, values: Any, **where_to: Ints
+    x: Value, starts: Integers, ends: Integers, steps: Ints, *, shape: Ints, values: Any, **where_to: Ints
 ) -> Value:
     part = constant(np.array(values, x.dtype.numpy).reshape(shape))
     return set_value_with_tensor(x, part, starts, ends, steps, **where_to)
 
 
 @paddle_op("set_value_with_tensor_grad")
-def set_value_grad(
-    values: Value, g: Value, starts: Sizes, ends: Sizes, steps: Ints, **where_to: Ints
+def set_value_with_tensor_grad(
+    values: Value, g: Value, starts: Integers, ends: Integers, steps: Ints, **where_to: Ints
 ) -> tuple[Any, ...]:
     """The op is linear, so g can stand in for the tensor that was assigned to."""
     return pull_back(lambda x, part: set_value_with_tensor(x, part, starts, ends, steps, **where_to), [g, values], g)
@@ -142,8 +159,21 @@ def index_add_grad(index: Value, updates: Value, g: Value, *, axis: int) -> tupl
 
 @paddle_op("index_put", grad="x indices updates g")
 def index_put(x: Value, indices: list[Value], updates: Value, *, accumulate: bool) -> Value:
-    supported(all(index.dtype.is_integer for index in indices), "A mask as an index")
-    return ops.index_put(x, updates, *indices, accumulate=accumulate)
+    if len(indices) == 1 and indices[0].dtype is DType.BOOL and _is_one_row(updates, x.ndim - indices[0].ndim):
+        (mask,) = indices  # every place gets the same, so they need not be counted
+        expect_shape(mask, x.shape[: mask.ndim], "The mask")
+        rows = broadcast(reshape(updates, updates.shape[max(updates.ndim + mask.ndim - x.ndim, 0) :]), x.shape)
+        return where(expand_dims(mask, range(mask.ndim, x.ndim)), x + rows if accumulate else rows, x)
+    positions: list[Value] = []
+    for index in indices:
+        if index.dtype is DType.BOOL:
+            expect_shape(index, x.shape[len(positions) : len(positions) + index.ndim], "A mask")
+        positions += coordinates(ops.nonzero(index)) if index.dtype is DType.BOOL else [index]
+    return ops.index_put(x, updates, *positions, accumulate=accumulate)
+
+
+def _is_one_row(updates: Value, row_rank: int) -> bool:
+    return all(size == 1 for size in updates.shape[: max(updates.ndim - row_rank, 0)])
 
 
 @paddle_op("embedding", grad="index weight g")

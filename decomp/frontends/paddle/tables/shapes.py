@@ -7,8 +7,9 @@ import numpy as np
 
 from decomp import ops
 from decomp.frontends.common import shapes
+from decomp.frontends.common.importer import importer
 from decomp.frontends.common.limits import MAX_REPEATS, within
-from decomp.frontends.common.table import Integers, Ints, Sizes
+from decomp.frontends.common.table import Integers, Ints, Offsets, Sizes
 from decomp.frontends.paddle.table import paddle_op
 from primitives import DType, Value, add, broadcast, concat, constant, dim, iota, reshape, stop_gradient, transpose
 from primitives.arrays import along, expand_dims, flip, squeeze, sum_to, zeros
@@ -35,6 +36,11 @@ def pick(parts: list[Any], *, index: int) -> Any:
 
 @paddle_op("assign", "assign_grad", "assign_out_grad", "memcpy", "memcpy_d2h", "memcpy_h2d")
 def identity(x: Value, *, dst_place_type: int = 0) -> Value:
+    return x
+
+
+@paddle_op("assign_out", overwrites=[1])
+def assign_out(x: Value, target: Value) -> Value:
     return x
 
 
@@ -156,8 +162,10 @@ def transpose_grad(g: Value, *, perm: Ints) -> Value:
 
 
 @paddle_op("expand", means=broadcast, grad="x g shape")
-def expand(x: Value, shape: Sizes) -> Value:
-    return broadcast(x, [x.shape[axis] if size == -1 else size for axis, size in enumerate(shape, -len(shape))])
+def expand(x: Value, shape: Integers) -> Value:
+    new = max(len(shape) - x.ndim, 0)
+    kept = (shapes.with_default(size, -1, own) for size, own in zip(shape[new:], x.shape[x.ndim + new - len(shape) :]))
+    return broadcast(x, [importer().size_of(size) for size in (*shape[:new], *kept)])
 
 
 @paddle_op("expand_as", means=broadcast)
@@ -245,7 +253,7 @@ def flip_(x: Value, *, axis: Ints) -> Value:
 
 
 @paddle_op("roll", grad="x g shifts")
-def roll(x: Value, shifts: Sizes, *, axis: Ints) -> Value:
+def roll(x: Value, shifts: Offsets, *, axis: Ints) -> Value:
     rolled = x if axis else x.reshape(x.size)
     for shift, each in zip(shifts, axis or [0], strict=True):
         rolled = ops.roll(rolled, shift=shift, axis=each)

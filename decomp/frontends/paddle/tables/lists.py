@@ -1,0 +1,58 @@
+"""Tensor arrays, which is what a Python list becomes when a loop appends to it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from decomp.frontends.common import lists
+from decomp.frontends.common.lists import Stacked, TensorList
+from decomp.frontends.common.table import Integer, read_as, supported
+from decomp.frontends.paddle.table import paddle_op
+from primitives import Value
+from primitives.checks import check, same_size
+from primitives.ir.types import I64
+from primitives.ops.operands import lift
+
+
+@dataclass(frozen=True)
+class _EndOf:
+    """The length of a list inside the loop that carries it. All that it is good for is appending."""
+
+    items: Stacked
+
+
+@paddle_op("create_array")
+def create_array() -> list[Value]:
+    return []
+
+
+@paddle_op("array_length")
+def array_length(items: TensorList) -> Value | _EndOf:
+    if isinstance(items, Stacked) and items.earlier is not None:
+        return _EndOf(items)
+    return lift(lists.length_of(items), I64).reshape(1)
+
+
+@paddle_op("array_write")
+def array_write(items: TensorList, x: Value, position: Any) -> TensorList:
+    if isinstance(items, Stacked) and items.earlier is not None:
+        supported(
+            isinstance(position, _EndOf) and position.items is items,
+            "In a dynamic loop, writing to a list other than at its length",
+        )
+        return lists.appended(items, x)
+    at = read_as(Integer, position, "i")
+    if not isinstance(at, Value) and same_size(at, lists.length_of(items)):
+        return lists.appended(items, x)
+    earlier, at = lists.tensors(items), read_as(int, position, "i")
+    check(0 <= at < len(earlier), f"Position {at} is outside a list of {len(earlier)}.")
+    return [*earlier[:at], x, *earlier[at + 1 :]]
+
+
+@paddle_op("array_read", "slice_array_dense")
+def array_read(items: TensorList, position: Integer) -> Value:
+    return lists.item_at(items, position)
+
+
+@paddle_op("array_to_tensor")
+def array_to_tensor(items: TensorList, *, axis: int, use_stack: bool) -> Value:
+    return lists.joined(items, axis, new_axis=use_stack)
