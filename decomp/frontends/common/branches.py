@@ -38,7 +38,8 @@ def either(
         return (if_true if indicator else if_false)()
     (true_results, false_results), drafts = _drafted(if_true, if_false)
     if [type.ndim for type in drafts[0].types] != [type.ndim for type in drafts[1].types]:
-        supported(indicator is not None, "A choice by data between results of different ranks")
+        if indicator is None:
+            raise UnsupportedOpError("A choice by data between results of different ranks is not supported.")
         return list(_like(true_results, false_results, iter(_usual_branch(indicator, *drafts)())))
     _require_what_both_do(*drafts)
     if isinstance(indicator, Sym):

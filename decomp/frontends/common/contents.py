@@ -17,7 +17,7 @@ import primitives as p
 from decomp import ops
 from decomp.frontends.common import size_arithmetic
 from decomp.frontends.common.float_sizes import NotASize
-from decomp.frontends.common.limits import MAX_FOLDED
+from decomp.frontends.common.limits import MAX_FOLDED, MAX_READ
 from decomp.frontends.common.size_arithmetic import ELEMENTWISE, plainest
 from decomp.language.composite import Composite
 from decomp.language.templates import splice
@@ -31,7 +31,7 @@ from primitives.ir.mapping import copy_node
 from primitives.ir.op import Trait
 from primitives.ir.primitive import Primitive
 from primitives.ir.results import as_results
-from primitives.ir.types import I64, MAX_RANK, Array
+from primitives.ir.types import I64, Array
 from shape_infer import Sym, maximum
 
 
@@ -106,7 +106,7 @@ class PartialContents(Contents):
 
     def _sources(self, value: Value) -> list[Value] | None:
         sources = super()._sources(value)
-        if sources and (value.dtype.is_float or simplified(value.size) > 2 * MAX_RANK):
+        if sources and (value.dtype.is_float or simplified(value.size) > MAX_READ):
             return []
         return [] if sources and self._whole.of(value) is not None else sources
 

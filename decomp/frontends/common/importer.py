@@ -10,14 +10,15 @@ from typing import Any
 
 import primitives
 from decomp.frontends.common.contents import Contents, PartialContents, Unknown
-from decomp.frontends.common.limits import MAX_OPS, within
+from decomp.frontends.common.limits import MAX_OPS, MAX_READ, within
 from primitives import DType, Graph, TensorType, Value
+from primitives.checks import known
 from primitives.flow import size_from
 from primitives.ir.builder import SEED, Builder, current_builder
 from primitives.ir.graph import Provenance
 from primitives.ir.node import Origin
 from primitives.ir.types import I64, Array
-from shape_infer import DecompError, FormatError, Size, UnsupportedOpError, symbol
+from shape_infer import DecompError, FormatError, Size, UnsupportedOpError, le, symbol
 from shape_infer.errors import listed
 from shape_infer.size import symbols_in
 
@@ -124,9 +125,11 @@ class Importer(Builder):
         return contents
 
     def elements(self, value: Value) -> list[Any] | None:
-        """As `settle`, with an i64 scalar for each element that only a run can tell. None for a dynamic shape."""
+        """As `settle`, with an i64 scalar for each element that only a run can tell. None if there are many."""
         contents = self.settle(value)
-        if contents is None and (contents := self._in_part.of(value)) is None:
+        if contents is None and known(le(value.size, MAX_READ)):
+            contents = self._in_part.of(value)
+        if contents is None:
             return None
         return [self._scalar(each) if isinstance(each, Unknown) else each for each in contents.ravel().tolist()]
 

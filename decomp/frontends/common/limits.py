@@ -8,6 +8,8 @@ MAX_OPS = 1_000_000
 MAX_NESTING = 64
 #: Unrolled steps of a loop or a recurrent layer, and results of one op.
 MAX_REPEATS = 10_000
+#: Elements of a setting that comes from data: two for each axis, as in padding.
+MAX_READ = 64
 #: Static forms of an op that axes from data choose among.
 MAX_FORMS = 64
 #: Elements of a tensor that is computed while loading, because it gives a size, an axis or another setting.

@@ -30,14 +30,45 @@ _SCALAR = TensorType(I64, ())
 
 
 def repeated(
-    trip: Trip, state: Sequence[Any], limit: Integer | None, going: Value | None, *, has_rows: bool = False
+    trip: Trip,
+    state: list[Any],
+    limit: Integer | None,
+    going: Value | None,
+    *,
+    has_rows: bool = False,
+    most_unrolled: int = MAX_REPEATS,
 ) -> tuple[list[Any], list[Value]]:
-    """The last state and the stacked rows of at most `limit` trips. If `going` is None, there is no condition."""
+    """The last state and the stacked rows of at most `limit` trips. If `going` is None, there is no condition.
+
+    Trips are unrolled for as long as it is known that they run. The rest are a scan.
+    """
     supported(limit is not None or going is not None, "A loop without end")
-    unrolled = _unrolled(trip, list(state), limit, going) if isinstance(limit, int | None) else None
-    if unrolled is not None and (unrolled[1] or not has_rows):
-        return unrolled
-    return _as_scan(trip, state, limit, constant(True) if going is None else going)
+    is_static = going is None and isinstance(limit, int)
+    if going is None and isinstance(limit, int):
+        static_count(limit, "steps")
+    unrolled: list[list[Value]] = []
+    going, start = constant(True) if going is None else _truth(going), importer().steps
+    while (goes_on := _goes_on(going, limit)) and len(unrolled) < most_unrolled:
+        following, state, row = trip(constant(len(unrolled), I64), state)
+        unrolled.append(row)
+        if is_static and isinstance(limit, int) and len(unrolled) == 1:  # this tells how many ops the rest will be
+            within(MAX_OPS, (importer().steps - start) * limit, "ops")
+        going, limit = _truth(following), None if limit is None else limit - 1
+    stacks = list(map(stack, zip(*unrolled)))
+    if goes_on is False and (unrolled or not has_rows):
+        return state, stacks
+    state, rest = _as_scan(lambda number, now: trip(number + len(unrolled), now), state, limit, going)
+    return state, [concat(pair) for pair in zip(stacks, rest)] if unrolled else rest
+
+
+def _goes_on(going: Value, limit: Integer | None) -> bool | None:
+    """None if only a run can tell."""
+    if not isinstance(limit, int | None):
+        return None
+    if limit is not None and limit <= 0:
+        return False
+    settled = importer().settle(going)
+    return None if settled is None or settled.dtype == object else bool(settled)
 
 
 def scanned(step: Callable[..., list[Value]], init: Sequence[Value], xs: Sequence[Value]) -> list[Value]:
@@ -51,31 +82,6 @@ def scanned(step: Callable[..., list[Value]], init: Sequence[Value], xs: Sequenc
             stacks.append(results[split:])
         return [*carries, *map(stack, zip(*stacks))]
     return _DynamicLoop(lambda _, *values: [constant(True), *step(*values)], init, length, constant(True), xs).record()
-
-
-def _unrolled(
-    trip: Trip, state: list[Any], limit: int | None, going: Value | None
-) -> tuple[list[Any], list[Value]] | None:
-    """None if it turns out that only a run can tell when to stop."""
-    if going is None:
-        static_count(limit or 0, "steps")
-    rows: list[list[Value]] = []
-    start = importer().steps
-    while limit is None or len(rows) < limit:
-        if going is not None:
-            settled = importer().settle(_truth(going))
-            if settled is None or settled.dtype == object:
-                return None
-            if not settled:
-                break
-        static_count(len(rows) + 1, "steps")
-        following, state, row = trip(constant(len(rows), I64), state)
-        rows.append(row)
-        if going is not None:
-            going = following
-        elif len(rows) == 1:  # the first step tells how many ops the rest will be
-            within(MAX_OPS, (importer().steps - start) * (limit or 0), "ops")
-    return state, list(map(stack, zip(*rows)))
 
 
 def _truth(condition: Value) -> Value:
@@ -99,7 +105,7 @@ def _as_scan(trip: Trip, state: Sequence[Any], limit: Integer | None, going: Val
         growing.extend(at for at in lists if after[at].blocks)
         return [_truth(following), *(after[at] for at in carried), *(concat(after[at].blocks) for at in growing), *rows]
 
-    results = iter(_DynamicLoop(on_tensors, [state[at] for at in carried], limit, _truth(going)).record())
+    results = iter(_DynamicLoop(on_tensors, [state[at] for at in carried], limit, going).record())
     last = list(state)
     for at in carried:
         last[at] = next(results)
@@ -152,7 +158,7 @@ class _DynamicLoop:
     def record(self) -> list[Value]:
         """The last carries and the stacked rows, by the simplest scan that will do."""
         trips, limit = count_trips(self._body, self._going, self._init), self._limit
-        if isinstance(limit, int) and limit >= 2**31 - 1:  # as programs write "no limit"
+        if isinstance(limit, int) and limit >= 2**62:  # as programs write "no limit"
             limit = None
         bounds = [maximum(each, 0) for each in (trips.at_most, limit) if isinstance(each, Size)]
         most = simplified(reduce(minimum, bounds)) if bounds else None

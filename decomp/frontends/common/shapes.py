@@ -63,7 +63,7 @@ def reshaped(x: Value, shape: Integers, *, zero_copies: bool = True) -> Value:
         failure = f"The shape should have as many elements as {x.type}."
         return reshape(
             checked(x, (given == -1) | (given == fitting), failure),
-            [fitting if size is given else size for size in shape],
+            [fitting if isinstance(size, Value) else size for size in shape],
         )
     if from_data and -1 not in others:
         rest = lift(x.size, I64) // larger(abs(reduce(operator.mul, from_data) * product(others)), 1)

@@ -26,6 +26,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 import numpy as np
 
 from decomp.frontends.common.importer import importer
+from decomp.frontends.common.limits import MAX_READ
 from decomp.frontends.common.names import Meaning, by_our_name, ops_meant
 from primitives import Value
 from primitives.arrays import larger
@@ -60,7 +61,10 @@ def _elements(given: Any, name: str) -> list[Any]:
     if isinstance(given, Value):
         elements = importer().elements(given)
         if elements is None:
-            raise UnsupportedOpError(f"Its operand {name}, {given.type}, should have a small and static length.")
+            raise UnsupportedOpError(
+                f"Its operand {name}, {given.type}, should have a static length, and if it depends on data, "
+                f"no more than {MAX_READ} elements."
+            )
         return elements
     return list(given.ravel().tolist()) if isinstance(given, np.ndarray) else [given]
 

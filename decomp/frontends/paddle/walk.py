@@ -3,7 +3,7 @@
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import zip_longest
 from typing import Any
 
@@ -48,6 +48,8 @@ _IMMATERIAL = frozenset({
 _OPTIMIZERS = ("sgd", "momentum", "adam", "adamw")
 #: Ops whose kernels give other types than the program states.
 _MISTYPED = ("bincount", "unique", "unique_consecutive")
+#: A few static trips may change shapes as they go. More are better off as a scan.
+_MOST_UNROLLED = 16
 _OUTPUT_MARKS = {FETCH: "name", "builtin.shadow_output": "output_name"}
 
 
@@ -67,9 +69,12 @@ class _Walk:
         self._values: ChainMap[int, Any] = ChainMap({OMITTED: None})
         self._storage = _storage(program.operations)
         self._outputs = _outputs(program.operations)
-        self._needed = needed_values(program.operations, (id for _, id in self._outputs.values()))
         #: The variables that a branch or a loop is the first to assign.
         self._unset: set[int] = set()
+
+    @cached_property
+    def _needed(self) -> set[int]:
+        return needed_values(self._operations, (id for _, id in self._outputs.values()))
 
     def run(self) -> dict[str, Any]:
         inputs = _inputs_in_order(self._operations)
@@ -151,7 +156,7 @@ class _Walk:
             going, state, _ = trip(constant(0, I64), state)
             failure = "The loop has to run at least once, as it is the first to assign a variable."
             state = [_after_check(x, starts, failure) for x in state]
-        return repeated(trip, state, None, going)[0]
+        return repeated(trip, state, None, going, most_unrolled=_MOST_UNROLLED)[0]
 
     def _step(self, operation: Operation, translate: Any) -> Any:
         return importer().step(Origin(operation.name, operation.place), translate, partial(self._locate, operation))

@@ -116,6 +116,7 @@ LOOPS = {
     "no condition": (with_rows('t, "", h', f"on = Identity(go) {ROW} r = Neg(u)"), 0),
     "data as count": (with_rows("n, yes, h", "on = Identity(go) u = Sin(v) r = Cast<to=1>(i)"), 1),
     "bounded": (loop("ten, yes, h", GROW), 0),
+    "bounded, with rows": (with_rows("ten, yes, h", f"{GROW} r = Cast<to=1>(i)"), 1),
     "bounded by a size": (with_rows("t, yes, h", f"{GROW} r = Gather(x, i)"), 1),
     "bounded by data": (with_rows("n, yes, h", f"{GROW} r = Neg(v)"), 2),
     "unbounded": ("begin = Less(total, much) " + loop("endless, begin, h", GROW), 1),
@@ -154,6 +155,14 @@ def test_a_gradient_counts_only_the_trips_that_ran(name, tmp_path):
     step = gradient(decomp.load(model(tmp_path, LOOPS[name][0])))
     assert run(step, [[1, 1, 1]], 0)["x.grad"].tolist() == [[16, 16, 16]]  # 3, 6, 12, 24, 48
     assert run(step, [[8, 8, 8]], 0)["x.grad"].tolist() == [[2, 2, 2]]
+
+
+@pytest.mark.parametrize("name", ["unbounded", "slices as rows"])
+def test_a_loop_and_its_gradient_run_natively(name, tmp_path):
+    step = gradient(decomp.load(model(tmp_path, LOOPS[name][0])))
+    native = decomp.compile(step, backend="native")
+    for feed in feeds((2, 0), (5, 0)):
+        np.testing.assert_allclose(native(**feed)["x.grad"], run(step, **feed)["x.grad"], rtol=1e-4)
 
 
 def test_a_static_loop_is_still_unrolled(tmp_path):

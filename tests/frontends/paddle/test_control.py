@@ -56,6 +56,14 @@ def bounded(x):
     return x
 
 
+def long_and_static(x):
+    trips = paddle.zeros([], "int64")
+    while trips < 40:
+        x = paddle.sin(x) * 1.1
+        trips += 1
+    return x
+
+
 def unbounded(x):
     while x.abs().sum() < 400:
         x = x * 1.5
@@ -116,6 +124,7 @@ PROGRAMS = {
     has_temporaries: {"scan", "read_size"},
     counts_down: {"scan"},
     bounded: {"scan", "cond"},
+    long_and_static: {"scan"},
     unbounded: {"scan", "cond", "read_size"},
     breaks: {"scan", "cond"},
     appends: {"scan"},

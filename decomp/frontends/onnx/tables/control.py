@@ -33,7 +33,7 @@ def loop(limit: Integer | None, going: Value | None, *state: Any, body: Subgraph
         handed_on, *results = body(number, *carried)
         return constant(True), [handed_on.reshape(), *results[: len(state)]], results[len(state) :]
 
-    first = [constant(True), *state] if going is None else state
+    first = [constant(True), *state] if going is None else list(state)
     last, rows = repeated(trip, first, limit, going, has_rows=outputs > len(state))
     return (*last[len(first) - len(state) :], *rows)
 

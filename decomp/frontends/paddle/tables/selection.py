@@ -20,10 +20,9 @@ def masked_select(x: Value, mask: Value) -> Value:
 
 
 @paddle_op("masked_select_grad")
-def masked_select_grad(x: Value, mask: Value, g: Value) -> Value:
+def masked_select_grad(x: Value, mask: Value, g: Value) -> tuple[Value, ...]:
     """The size has been read already: it is g's."""
-    (gradient,) = pull_back(lambda x: ops.masked_select_static(*broadcast_together(x, mask), size=g.size), [x], g)
-    return gradient
+    return pull_back(lambda x: ops.masked_select_static(*broadcast_together(x, mask), size=g.size), [x], g)
 
 
 @paddle_op("repeat_interleave_with_tensor_index", means=ops.repeat_interleave_static)
@@ -35,9 +34,8 @@ def repeat_by_tensor(x: Value, repeats: Value, *, axis: int, output_size: int = 
 
 
 @paddle_op("repeat_interleave_with_tensor_index_grad")
-def repeat_by_tensor_grad(x: Value, repeats: Value, g: Value, *, axis: int, output_size: int = -1) -> Value:
-    (gradient,) = pull_back(lambda x: ops.repeat_interleave_static(x, repeats, size=g.shape[axis], axis=axis), [x], g)
-    return gradient
+def repeat_by_tensor_grad(x: Value, repeats: Value, g: Value, *, axis: int, output_size: int = -1) -> tuple[Value, ...]:
+    return pull_back(lambda x: ops.repeat_interleave_static(x, repeats, size=g.shape[axis], axis=axis), [x], g)
 
 
 @paddle_op("unique", means=ops.unique_static)
