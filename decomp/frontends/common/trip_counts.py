@@ -10,8 +10,9 @@ import primitives as p
 from decomp.frontends.common.contents import Contents
 from decomp.frontends.common.drafts import Draft
 from decomp.frontends.common.importer import importer
-from primitives import Value
+from primitives import Node, Value
 from primitives.checks import simplified
+from primitives.control import cond
 from primitives.ir.types import BOOL, Array
 from shape_infer import Size, Sym, ceil_divide, fresh_symbol, maximum, minimum
 from shape_infer.algebra import solve_linear
@@ -92,11 +93,23 @@ def _margins(condition: Value, contents: Contents) -> _Margins:
     if node.op in (p.reshape, p.broadcast, p.mul):
         parts = [_margins(operand, contents) for operand in node.operands]
         return _Margins([size for part in parts for size in part.sizes], all(part.is_all_it_needs for part in parts))
+    if node.op is cond and _is_false_otherwise(node, condition, contents):
+        return _Margins(_margins(node.operands[0], contents).sizes, False)
     margin = _gap(p.less, condition, contents)
     if node.op is p.add:  # `a <= b` is `a < b` or `a == b`
         below, level = _gap(p.less, node.operands[0], contents), _gap(p.equal, node.operands[1], contents)
         margin = below + 1 if below is not None and level in (below, -below) else None
     return _Margins([], False) if margin is None else _Margins([margin], True)
+
+
+def _is_false_otherwise(node: Node, result: Value, contents: Contents) -> bool:
+    """Whether a cond is `a and b`, spelled so that b is computed only if a holds."""
+    otherwise = node.attrs["if_false"]
+    given = zip(otherwise.inputs.values(), map(contents.of, node.operands[1:]))
+    inside = Contents({formal: known for formal, known in given if known is not None})
+    (output,) = (inner for inner, outer in zip(otherwise.outputs.values(), node.outputs) if outer is result)
+    known = inside.of(output)
+    return known is not None and known.dtype == bool and not known.any()
 
 
 def _gap(comparison: object, condition: Value, contents: Contents) -> Size | None:

@@ -122,6 +122,14 @@ LOOPS = {
     "unbounded": ("begin = Less(total, much) " + loop("endless, begin, h", GROW), 1),
     "no limit": (with_rows('"", yes, h', f"{GROW} r = Neg(v)"), 2),
     "counter": ("begin = Less(zero, t) " + loop('"", begin, h', f"j = Add(i, one) on = Less(j, t) {ROW}"), 0),
+    "counter, and then data": (
+        loop(
+            '"", yes, h',
+            """u = Add(v, v) c = Less(i, t) on = If<else_branch = e () => (q) { q = Not(yes) },
+            then_branch = a () => (p) { s = ReduceSum<keepdims=0>(u) p = Less(s, much) }>(c)""",
+        ),
+        0,
+    ),
     "counter that overshoots": (loop('"", yes, h', "j = Mul(i, two) on = LessOrEqual(j, t) u = Sin(v)"), 0),
     "slices as rows": (with_rows("t, yes, h", f"on = Identity(go) u = Sin(v) {WINDOW} r = Slice(x, a, e, first)"), 5),
     "nested": (
