@@ -117,8 +117,11 @@ def _chosen_shape(
     local = {node.attrs["name"] for inner in inners for node in inner.nodes if node.op is control.read_size}
 
     def chosen(if_true: Size, if_false: Size) -> Size:
-        if same_size(if_true, if_false) or any(local & symbols_in(size) for size in (if_true, if_false)):
-            return if_true  # `cond` refuses a size that only one branch knows
+        for name, value, size in (("if_true", a, if_true), ("if_false", b, if_false)):
+            complaint = f"{name} gives {value.type}, with a size that it read itself. Pad that to a size from outside."
+            check(not local & symbols_in(size), complaint)
+        if same_size(if_true, if_false):
+            return if_true
         if indicator is not None:
             return if_false + indicator * (if_true - if_false)
         return size_from(where(condition, dim(if_true), dim(if_false)), maximum(maximum(if_true, if_false), 0))

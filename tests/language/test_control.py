@@ -283,6 +283,7 @@ def nest(x, depth):
         (lambda x: scan(lambda c, row: (c.astype("f64"), None), 0.0, x), r"carry 0 should be f32\[\]"),
         (lambda x: scan(lambda c, row: (c, None), 0.0, ops.sum(x)), "an axis to run along"),
         (lambda x: scan(lambda c, row: (c, prefix(x, row.astype("i64"))), 0.0, x), "a size that it read itself"),
+        (lambda x: cond(ops.sum(x) > 0, lambda: x, lambda: prefix(x, x[0].astype("i64"))), "that it read itself"),
         (lambda x: cond(x > 0, lambda: x, lambda: -x), "use where"),
         (lambda x: cond(ops.sum(x) > 0, lambda: x, lambda: (x, x)), "like results"),
         (lambda x: cond(ops.sum(x) > 0, lambda: x, lambda: x > 0), "like dtypes and ranks"),
