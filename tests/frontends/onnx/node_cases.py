@@ -43,6 +43,15 @@ def in_form(case, form, inputs):
     return model, fed
 
 
+def _absolute_tolerance(case, wanted):
+    """A Fourier transform's error is relative to its largest result, even where the exact one is 0.
+
+    That holds of the recorded results too: test_dft_inverse has 1.9e-7 for an exact 0, beside its atol of 1e-7.
+    """
+    is_transform = any(node.op_type in ("DFT", "STFT") for node in case.model.graph.node)
+    return 4 * np.finfo(np.float32).eps * np.abs(wanted).max() if is_transform else case.atol
+
+
 def refusal(case, folder, form, backend="numpy"):
     """None if the case gives the right results, else the DecompError. A wrong result raises."""
     ((inputs, expected), *_) = case.data_sets
@@ -62,7 +71,7 @@ def refusal(case, folder, form, backend="numpy"):
             # As in ONNX's own runner, bf16 is compared to two units in its last place.
             rtol = max(case.rtol, 2**-6) if result.dtype.name == "bfloat16" else case.rtol
             result, wanted = result.astype(np.float64), wanted.astype(np.float64)
-            np.testing.assert_allclose(result, wanted, rtol, case.atol, err_msg=case.name)
+            np.testing.assert_allclose(result, wanted, rtol, _absolute_tolerance(case, wanted), err_msg=case.name)
     return None
 
 
