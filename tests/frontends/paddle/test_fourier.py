@@ -1,0 +1,76 @@
+"""Complex tensors and Fourier transforms, forward and backward, against the real Paddle at two sizes."""
+
+import numpy as np
+import pytest
+
+import decomp
+from tests.frontends.paddle.programs import paddle, save_program, with_gradients
+
+fft, signal = paddle.fft, paddle.signal
+
+
+def pairs(x):
+    return paddle.as_complex(x.reshape([0, 6, 2]))
+
+
+def parts(x):
+    z = pairs(x)
+    return z.real(), z.imag(), z.abs(), z.angle(), paddle.as_real(z.conj() * z.exp() / (z + 3) - 2 * z)
+
+
+def products(x):
+    z = paddle.polar(x * x, x) * paddle.complex(x, x[0]) * (2 + 1j) + x.astype("complex64")
+    return (z.T @ z).sum(0).imag(), paddle.einsum("ni,nj->ij", z, z).real(), paddle.concat([z, z])[:, 1:].mean().abs()
+
+
+def filtered(x):
+    out = paddle.zeros_like(fft.rfft(x))
+    return fft.irfft(paddle.static.setitem(out, (slice(None), slice(0, 3)), fft.rfft(x)[:, :3] * pairs(x)[:, 3:]))
+
+
+def frames(x):
+    return (
+        signal.overlap_add(signal.frame(x, 5, 2) ** 2, 3),
+        signal.overlap_add(signal.frame(x.T, 4, 3, axis=0) ** 2, 1, axis=0),
+    )
+
+
+CASES = {
+    "parts": parts,
+    "products": products,
+    "filtered": filtered,
+    "frames": frames,
+    "real forms": lambda x: fft.irfft(fft.ifft(fft.rfft(x, n=15, norm="ortho"), n=4), n=9, norm="forward"),
+    "hermitian forms": lambda x: (fft.hfft(fft.ihfft(x) * fft.ihfft(x)), paddle.as_real(fft.ifft(x))),
+    "a dynamic axis": lambda x: fft.irfft2(fft.fft(fft.rfft2(x), axis=0)),
+    "spectrogram": lambda x: signal.istft(signal.stft(x, 6, 2, normalized=True) * 3, 6, 2),
+    "stft op": lambda x: paddle._C_ops.stft(x, paddle.arange(1, 7, dtype="float32"), 6, 2, True, True).abs(),
+}
+
+
+@pytest.mark.parametrize("function", CASES.values(), ids=CASES)
+def test_results_and_gradients_are_paddles(tmp_path, function):
+    feeds = [{"x": np.random.default_rng(0).standard_normal((rows, 12)).astype(np.float32)} for rows in (2, 5)]
+    saved = save_program(tmp_path, with_gradients(function, feeds[0], {"x": [-1, 12]}))
+    run = decomp.compile(decomp.load(saved.path), "numpy")
+    for feed in feeds:
+        for ours, theirs in zip(run(**feed), saved.run(feed), strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=0, atol=2e-5 * np.abs(theirs).max(), strict=True)
+
+
+def test_complex_inputs_weights_and_outputs_have_a_last_axis_for_their_parts(tmp_path):
+    weight = np.array([1 + 2j, -3j], np.complex64)
+
+    def build():
+        stored = paddle.create_parameter([2], "complex64", default_initializer=paddle.nn.initializer.Constant(0))
+        return [paddle.static.data("z", [-1, 2], "complex64") * stored]
+
+    saved = save_program(tmp_path, build)
+    (result,) = decomp.compile(decomp.load(saved.path), "numpy")(z=np.array([[[0, 1], [2, 0]]], np.float32))
+    np.testing.assert_array_equal(result, [[[-2, 1], [0, -6]]])
+
+
+def test_another_op_on_a_complex_tensor_is_refused_by_name(tmp_path):
+    saved = save_program(tmp_path, lambda: [paddle.tanh(paddle.static.data("z", [2], "complex64"))])
+    with pytest.raises(decomp.UnsupportedOpError, match=r"pd_op.tanh .*no translation for complex tensors"):
+        decomp.load(saved.path)
