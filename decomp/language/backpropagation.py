@@ -84,10 +84,15 @@ def _pull_back(node: Node, out_grads: Gradients, wanted: Sequence[bool]) -> Iter
 
 
 def _known_by_name(op: Composite[..., Any], node: Node, out_grads: Gradients) -> dict[str, Any]:
+    """A result with no gradient gets zeros; or None, if the gradient op can do without that of any result."""
+    assert op.written_gradient is not None
     known = dict(node.arguments)
+    needs_zeros = any(f"{name}_grad" not in op.written_gradient.op.defaults for name in op.output_names)
     for name, value, gradient in zip(op.output_names, node.outputs, out_grads):
         known[name] = value
-        known[f"{name}_grad"] = zeros_like(value) if gradient is None and value is not None else gradient
+        known[f"{name}_grad"] = (
+            zeros_like(value) if needs_zeros and gradient is None and value is not None else gradient
+        )
     return known
 
 

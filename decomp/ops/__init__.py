@@ -52,6 +52,20 @@ from decomp.ops.ctc import ctc_loss, ctc_loss_grad
 from decomp.ops.cumulative import cummax, cummin, cumulative_prod, cumulative_prod_grad, logcumsumexp
 from decomp.ops.distances import cdist, cdist_grad, pdist, pdist_grad
 from decomp.ops.dot_attention import attention, attention_grad
+from decomp.ops.elimination import (
+    det,
+    det_grad,
+    inv,
+    inv_grad,
+    logdet,
+    lu_factor,
+    lu_factor_grad,
+    lu_solve,
+    slogdet,
+    slogdet_grad,
+    solve,
+    solve_grad,
+)
 from decomp.ops.embeddings import (
     embedding,
     embedding_bag,
@@ -115,6 +129,7 @@ from decomp.ops.losses import (
     soft_margin_loss_grad,
 )
 from decomp.ops.matrix import contract
+from decomp.ops.matrix_exponential import matrix_exp, matrix_exp_grad
 from decomp.ops.normalization import (
     batch_norm,
     batch_norm_grad,
@@ -142,6 +157,7 @@ from decomp.ops.pooling import avg_pool, avg_pool_grad, max_pool, max_pool_grad,
 from decomp.ops.randomness import dropout, dropout_grad, rrelu, rrelu_grad
 from decomp.ops.recurrence import recurrent, recurrent_grad
 from decomp.ops.reductions import all, any, argmax, argmin, mean, mean_grad, prod, prod_grad, sum
+from decomp.ops.reflections import complete_basis, qr, qr_grad, reflect
 from decomp.ops.rounding import ceil, floor_divide, fmod, remainder, round, sign, trunc, trunc_divide
 from decomp.ops.sampling import affine_grid, grid_sample, grid_sample_grad
 from decomp.ops.scattering import scatter, scatter_reduce, scatter_reduce_grad
@@ -181,6 +197,7 @@ from decomp.ops.smooth_activations import (
 )
 from decomp.ops.softmaxes import log_softmax, log_softmax_grad, logsumexp, logsumexp_grad, softmax, softmax_grad
 from decomp.ops.sorting import kthvalue, median, mode, searchsorted, sort, topk
+from decomp.ops.spectra import eigh, eigh_grad, pinv, pinv_grad, svd, svd_grad
 from decomp.ops.spectrograms import istft, istft_grad, stft, stft_grad
 from decomp.ops.statistics import std, std_grad, var, var_grad, vector_norm, vector_norm_grad
 from decomp.ops.structure import (
@@ -195,6 +212,7 @@ from decomp.ops.structure import (
     tril,
     triu,
 )
+from decomp.ops.triangular import cholesky, cholesky_grad, solve_triangular, solve_triangular_grad
 from decomp.ops.trigonometry import acos, acos_grad, asin, asin_grad, atan2, atan2_grad, hypot, tan
 
 _close_library()
