@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, partial
 from itertools import zip_longest
 from typing import Any
@@ -136,6 +136,17 @@ def pull_back_graph(
     wrt = [value for value, on in zip(aliases, wanted) if on and value is not None and value.dtype.is_float]
     found: dict[Value | None, Value] = dict(zip(wrt, backpropagate(builder.nodes[start:], seeds, wrt)))
     return tuple(found.get(value) for value in aliases)
+
+
+def pull_back_function(
+    function: Callable[..., Gradients], inputs: Sequence[Value], out_grads: Mapping[int, Value], wanted: Sequence[int]
+) -> list[Value]:
+    """Record `function` on `inputs`. Gives the gradients of those at `wanted`, from those of some of its results."""
+    nodes, aliases = current_builder().nodes, list(map(_alias, inputs))
+    start = len(nodes)
+    results = function(*aliases)
+    seeds = [(result, out_grads[at]) for at, result in enumerate(results) if at in out_grads and result is not None]
+    return backpropagate(nodes[start:], seeds, [aliases[at] for at in wanted])
 
 
 def _alias(value: Value) -> Value:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -26,6 +26,7 @@ from decomp.frontends.torch.state.later_steps import LaterSteps, are_settings
 from decomp.frontends.torch.state.plain_runs import SEED, PlainRuns
 from decomp.frontends.torch.tensor import TracedTensor
 from decomp.frontends.torch.tracing import Program, Trace, one_run_at_a_time, resized, trace_program
+from decomp.frontends.torch.vector_signs import has_vectors, result_that_follows_signs
 from primitives import Graph
 from primitives.ir.builder import Builder
 from shape_infer import DecompError
@@ -49,6 +50,11 @@ _READS_PADDING = (
 _FIXED_NOISE = (
     "The call seeds PyTorch's generator, so it draws the same random numbers at every step, but the graph draws new "
     "ones. Draw them once, outside the call, and keep them in a buffer."
+)
+_FOLLOWS_SIGNS = (
+    "The result {} depends on the signs of eigenvectors or singular vectors, which are arbitrary, so it may differ "
+    "from PyTorch's. In the graph each vector's largest element is positive; for svd, that of the left one. "
+    "To agree with PyTorch, fix the signs in your code, or use what does not depend on them."
 )
 
 
@@ -126,6 +132,8 @@ class _CheckedTrace:
             yield f"{definition_of(self._call.fn)}: {failure}"
         if plain is None:
             return
+        if has_vectors(self.trace.builder.nodes) and (name := self._result_that_follows_signs()):
+            yield f"{definition_of(self._call.fn)}: {_FOLLOWS_SIGNS.format(name)}"
         if (changes or self._findings.written) and (alarm := self._later_steps(is_set_up=is_set_up).alarm()):
             yield alarm
         elif (is_reseeded or is_undrawn) and is_random(self.trace) and self._ignores_the_seed(plain):
@@ -157,6 +165,17 @@ class _CheckedTrace:
         nudged = self._runs.first_step([each._replace(example=_nudged(each.example)) for each in self._example])
         is_ill_conditioned = nudged is not None and first_difference(plain, nudged, tolerance / 10)
         return None if is_ill_conditioned else name
+
+    def _result_that_follows_signs(self) -> str | None:
+        """Flipping a sign is exact, so few digits may differ."""
+        difference = partial(first_difference, tolerance=_tolerance(self.trace) ** 1.5)
+
+        def step(mode: AbstractContextManager[Any]) -> Digests:
+            with self._runs.session(), suppress(Exception), mode:
+                return self._runs.step(self._example)
+            return {}
+
+        return result_that_follows_signs(step, difference)
 
     def _line_that_assigns(self, name: str) -> str:
         path, _, attribute = name.rpartition(".")

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 
 from decomp.foreign.torch_arrays import to_array
-from decomp.frontends.torch.oracle import run_in_eager
+from decomp.frontends.torch.oracle import run_in_eager, run_with_our_signs
 from decomp.frontends.torch.tracing import Program, Trace, trace_program
+from decomp.frontends.torch.vector_signs import has_vectors
 from primitives import Graph
 from primitives.ir.builder import SEED
 from primitives.ir.graph import GradientOutput, Provenance, read_only
@@ -38,8 +39,9 @@ def finish(trace: Trace, program: Program, *, is_training_step: bool, after_the_
         builder.stored
     )
     trained = [name for name in builder.inputs if is_training_step and f"{name}.grad" in outputs]
+    oracle = run_with_our_signs if has_vectors(builder.nodes) else run_in_eager
     provenance = Provenance(
-        framework=None if draws else partial(run_in_eager, program, list(outputs)),
+        framework=None if draws else partial(oracle, program, list(outputs)),
         framework_name="PyTorch",
         examples={each.name: read_only(to_array(each.example)) for each in program.inputs if not each.stored},
         gradients=tuple(GradientOutput(f"{name}.grad", LOSS, name) for name in trained),

@@ -16,6 +16,7 @@ from decomp.frontends.torch.layout import memory_order
 from decomp.frontends.torch.recorder import map_arguments
 from decomp.frontends.torch.table import written_arguments
 from decomp.frontends.torch.tracing import Input, Program, one_run_at_a_time
+from decomp.frontends.torch.vector_signs import InOurConvention
 
 #: Both steps run the same kernels, so little more than the order of a parallel sum can differ.
 _TOLERANCE = 1e-5
@@ -41,6 +42,12 @@ def run_in_eager(program: Program, outputs: Sequence[str], arrays: Mapping[str, 
             if program.isolated is not None:
                 _expect_again(first, program, arrays)
         return [_as_array(first[name]) for name in outputs]
+
+
+def run_with_our_signs(*arguments: Any) -> list[NDArray[Any]]:
+    """The same for a program with eigenvectors or singular vectors. Capture has warned if their signs matter."""
+    with InOurConvention():
+        return run_in_eager(*arguments)
 
 
 def _step(program: Program, arrays: Mapping[str, NDArray[Any]]) -> dict[str, Any]:

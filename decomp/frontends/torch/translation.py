@@ -75,7 +75,9 @@ class Call:
         return checked + results[len(checked) :]
 
     def _keywords(self, entry: Entry, dtype: DType) -> dict[str, Any]:
-        offered = {"result_dtype": dtype, "at_example": self.guards.at_example}
+        offered: dict[str, Any] = {"result_dtype": dtype, "at_example": self.guards.at_example}
+        if "result_shapes" in entry.keywords:
+            offered["result_shapes"] = [None if result is None else result.shape for result in self.expected]
         keywords: dict[str, Any] = {name: offered[name] for name in entry.keywords & offered.keys()}
         for name, default in keyword_defaults(self.op).items():
             given = self.kwargs.get(name, default)

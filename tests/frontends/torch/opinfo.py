@@ -28,6 +28,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import decomp
 from decomp.foreign.torch_arrays import to_array
+from decomp.frontends.torch.vector_signs import InOurConvention
 
 VERDICTS = ("right", "refused", "wrong", "crashed")  # from best to worst
 RANDOM_TRIALS, STANDARD_ERRORS = 300, 6
@@ -45,6 +46,8 @@ BEYOND_US = re.compile(
     r"|.*sparse.*"
     r"|combinations|cov|masked_select|narrow|tensor_split|__getitem__|repeat_interleave|as_strided\.partial_views"
 )
+#: These return eigenvectors or singular vectors. LAPACK's get our documented signs, and are then compared in full.
+WITH_VECTORS = {"linalg.eigh", "linalg.svd", "svd", "svd_lowrank", "pca_lowrank"}
 #: These have C++ that takes static sizes only.
 STATIC_ONLY = {"corrcoef", "gradient", "nn.functional.linear_cross_entropy"}
 #: Repeating the elements of an embedding bag's offsets makes them invalid, and so do fewer classes CTC's labels. At a
@@ -92,7 +95,8 @@ class Program:
         return results + [grad for grad in grads if grad is not None]
 
     def eager(self, arguments):
-        return [to_array(y.to_dense() if y.is_sparse else y) for y in self(*arguments)]
+        with InOurConvention() if self.entry.full_name in WITH_VECTORS else contextlib.nullcontext():
+            return [to_array(y.to_dense() if y.is_sparse else y) for y in self(*arguments)]
 
 
 def compare(actual, expected):
