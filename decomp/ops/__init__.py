@@ -157,7 +157,7 @@ from decomp.ops.pooling import avg_pool, avg_pool_grad, max_pool, max_pool_grad,
 from decomp.ops.randomness import dropout, dropout_grad, rrelu, rrelu_grad
 from decomp.ops.recurrence import recurrent, recurrent_grad
 from decomp.ops.reductions import all, any, argmax, argmin, mean, mean_grad, prod, prod_grad, sum
-from decomp.ops.reflections import complete_basis, qr, qr_grad, reflect
+from decomp.ops.reflections import qr, qr_grad, reflect
 from decomp.ops.rounding import ceil, floor_divide, fmod, remainder, round, sign, trunc, trunc_divide
 from decomp.ops.sampling import affine_grid, grid_sample, grid_sample_grad
 from decomp.ops.scattering import scatter, scatter_reduce, scatter_reduce_grad

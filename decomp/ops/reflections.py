@@ -1,11 +1,9 @@
 """Householder reflections, and the QR factorisation, with LAPACK's signs."""
 
-from typing import Any
-
 from decomp.language.composite import op
 from decomp.language.gradients import gradient_of
 from decomp.language.spec import checked
-from decomp.ops.formulas import expect_like, signbit
+from decomp.ops.formulas import expect_like
 from decomp.ops.matrix_parts import (
     binary_scale,
     columns_at,
@@ -20,7 +18,7 @@ from decomp.ops.matrix_parts import (
 )
 from decomp.ops.structure import tril, triu
 from decomp.ops.triangular import solve_triangular
-from primitives import Value, flow, iota, reduce_sum, sqrt, where
+from primitives import Value, flow, iota, reduce_sum, sqrt, stop_gradient, where
 from primitives.arrays import move_axis
 from primitives.checks import check, expect_dtype, expect_shape, require, same_size
 from shape_infer import le, minimum
@@ -44,7 +42,7 @@ def householder(x: Value) -> tuple[Value, Value]:
         head = rows_at(column, at[None])
         has_tail = reduce_sum((rows > at) & (column != 0), (-2, -1))[..., None, None]
         length = sqrt(where(has_tail, reduce_sum(column * column, (-2, -1))[..., None, None], 1))
-        image = where(signbit(head), length, -length)  # far from the head, so that nothing cancels
+        image = where(head < 0, length, -length)  # far from the head, so that nothing cancels
         tau = where(has_tail, (image - head) / image, 0)
         vector = where(rows == at, 1, column / (head - image))
         reflected = rest - vector * (tau * (vector.mT @ rest))
@@ -123,32 +121,14 @@ def qr_grad(q: Value, r: Value, q_grad: Value, r_grad: Value) -> Value:
     return left if same_size(steps, columns) else where(is_beside, q @ beside_grad, corner(left, rows, columns))
 
 
-def _completed_in_torch(torch: Any, x: Any) -> Any:
-    rows, columns = x.shape[-2:]
-    basis = torch.eye(rows, dtype=x.dtype).expand(*x.shape[:-1], rows)
-    rest = x
-    for at in range(columns):
-        column = rest[..., at:, at : at + 1]
-        shift = column.norm(dim=-2, keepdim=True).copysign(column[..., :1, :].detach())
-        vector = torch.cat([0 * rest[..., :at, :1], column[..., :1, :] + shift, column[..., 1:, :]], -2)
-        mirror = torch.eye(rows, dtype=x.dtype) - 2 * vector @ vector.mT / (vector.mT @ vector)
-        rest, basis = mirror @ rest, basis @ mirror
-    return torch.cat([x, basis[..., columns:]], -1)
+def completed(vectors: Value, source: Value | None = None) -> Value:
+    """Orthonormal columns, made square by the last columns of the whole Q of `source`, which has their span.
 
-
-@checked(
-    dict(x="f32[B, 4, 2]"),
-    reference=_completed_in_torch,
-    draw=_REGULAR,
-    conventions="The new columns are the last of the square Q that LAPACK's QR factorisation of x gives.",
-)
-@op
-def complete_basis(x: Value) -> Value:
-    """x, made square by further columns that are orthonormal, and orthogonal to its own."""
-    expect_matrices(x)
-    rows, columns = x.shape[-2:]
-    require(le(columns, rows), f"x should have no more columns than rows, but is {x.type}.")
+    By default that is `vectors` themselves. The further columns have no gradient.
+    """
+    rows, columns = vectors.shape[-2:]
     if same_size(rows, columns):
-        return x
-    whole = reflect(*householder(x), identity(rows, rows, x.dtype))
-    return where(iota(rows) < columns, corner(x, rows, rows), whole)
+        return vectors
+    reflections = householder(stop_gradient(vectors if source is None else source))
+    whole = reflect(*reflections, identity(rows, rows, vectors.dtype))
+    return where(iota(rows) < columns, corner(vectors, rows, rows), whole)

@@ -48,6 +48,8 @@ BEYOND_US = re.compile(
 )
 #: These return eigenvectors or singular vectors. LAPACK's get our documented signs, and are then compared in full.
 WITH_VECTORS = {"linalg.eigh", "linalg.svd", "svd", "svd_lowrank", "pca_lowrank"}
+#: Repeated rows would leave their matrices all but singular, and the results mostly rounding error.
+NEED_CONDITIONING = re.compile(r"pinverse|linalg\.(pinv|lstsq|cholesky_ex).*")
 #: These have C++ that takes static sizes only.
 STATIC_ONLY = {"corrcoef", "gradient", "nn.functional.linear_cross_entropy"}
 #: Repeating the elements of an embedding bag's offsets makes them invalid, and so do fewer classes CTC's labels. At a
@@ -150,7 +152,10 @@ def compare_at_other_sizes(run, program, extents, count):
     """Wherever eager runs, the graph gives the same results, or says that the sizes are outside what it accepts."""
     for new_extents in [{n: n + 3 for n in extents}, *({n: small} for n in extents for small in (1, 2))]:
         try:
-            arguments = program.with_cotangents([resized(x.detach(), new_extents) for x in program.tensors])
+            tensors = [resized(x.detach(), new_extents) for x in program.tensors]
+            if NEED_CONDITIONING.fullmatch(program.entry.full_name):
+                tensors = [x + 4 * torch.eye(*x.shape[-2:]) if x.dim() >= 2 else x for x in tensors]
+            arguments = program.with_cotangents(tensors)
         except (RuntimeError, ValueError, IndexError, AssertionError):
             continue
         if len(arguments) != count:  # the number of results, so of cotangents, depends on a size

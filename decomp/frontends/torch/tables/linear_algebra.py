@@ -9,10 +9,10 @@ from decomp import ops
 from decomp.frontends.torch.table import aten
 from decomp.ops import matrix_parts as parts
 from decomp.ops.elimination import lu_info, permutation_matrix, triangles
-from decomp.ops.reflections import householder
+from decomp.ops.reflections import completed, householder
 from decomp.ops.spectra import are_significant
 from decomp.ops.triangular import cholesky_info, cholesky_solve
-from primitives import DType, Value, broadcast, flow, iota, reduce_sum, stop_gradient, where
+from primitives import DType, Value, broadcast, flow, reduce_sum, stop_gradient
 from primitives.arrays import zeros
 from primitives.checks import expect_shape, require
 from primitives.ops.operands import lift
@@ -124,7 +124,7 @@ aten("geqrf")(householder)
 def qr(x: Value, mode: str) -> tuple[Value, Value]:
     q, r = ops.qr(x)
     if mode == "complete":
-        return ops.complete_basis(q), parts.corner(r, *x.shape[-2:])
+        return completed(q, x), parts.corner(r, *x.shape[-2:])
     return q if mode == "reduced" else _nothing(x), r
 
 
@@ -147,21 +147,12 @@ def eigh(x: Value, triangle: str, gives_vectors: bool) -> tuple[Value, Value]:
     return values, vectors if gives_vectors else _nothing(x)
 
 
-def _completed(vectors: Value) -> Value:
-    """PyTorch passes no gradient through the further columns."""
-    rows, columns = vectors.shape[-2:]
-    if rows == columns:
-        return vectors
-    whole = ops.complete_basis(stop_gradient(vectors))
-    return where(iota(rows) < columns, parts.corner(vectors, rows, rows), whole)
-
-
 @aten("_linalg_svd", means=ops.svd)
 def svd(x: Value, full_matrices: bool, gives_vectors: bool) -> tuple[Value, Value, Value]:
     u, values, vt = ops.svd(x)
     if not gives_vectors:
         return _nothing(x), values, _nothing(x)
-    return (_completed(u), values, _completed(vt.mT).mT) if full_matrices else (u, values, vt)
+    return (completed(u), values, completed(vt.mT).mT) if full_matrices else (u, values, vt)
 
 
 @aten("linalg_pinv.atol_rtol_tensor", means=ops.pinv)

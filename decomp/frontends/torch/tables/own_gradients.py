@@ -35,23 +35,26 @@ class _Twins(NamedTuple):
     eager: Callable[..., Sequence[Tensor]]
     ours: Callable[..., Sequence[Value | None]]
 
-    def pulled_back(self, wanted: Sequence[int], seeded: Sequence[int]) -> "_Twins":
-        """From the inputs and the gradients of the `seeded` results to the gradients of the `wanted` inputs."""
+    def pulled_back(self, wanted: Sequence[int], seeded: Sequence[int], undefined: set[int]) -> "_Twins":
+        """From the inputs and the gradients of the `seeded` results to the gradients of the `wanted` inputs.
+
+        Where PyTorch gives an input no gradient, that is zeros, and `undefined` gains the input's position.
+        """
         count = len(seeded)
 
         def eager(*tensors: Tensor) -> Sequence[Tensor]:
             is_nested = any(x.requires_grad for x in tensors)
+            inputs = list(tensors[:-count])
+            for at in wanted:
+                inputs[at] = inputs[at] if inputs[at].requires_grad else inputs[at].detach().requires_grad_()
             with torch.enable_grad():
-                inputs = list(tensors[:-count])
-                for at in wanted:
-                    inputs[at] = inputs[at] if inputs[at].requires_grad else inputs[at].detach().requires_grad_()
                 results = self.eager(*inputs)
-                pairs = [(results[at], grad) for at, grad in zip(seeded, tensors[-count:]) if results[at].requires_grad]
-                sources = [inputs[at] for at in wanted]
-                if not pairs:
-                    return list(map(torch.zeros_like, sources))
-                outputs, grads = zip(*pairs)
-                return torch.autograd.grad(outputs, sources, grads, create_graph=is_nested, materialize_grads=True)
+            pairs = [(results[at], grad) for at, grad in zip(seeded, tensors[-count:]) if results[at].requires_grad]
+            outputs, grads = [output for output, _ in pairs], [grad for _, grad in pairs]
+            sources = [inputs[at] for at in wanted]
+            found = torch.autograd.grad(outputs, sources, grads, create_graph=is_nested, allow_unused=True)
+            undefined.update(at for at, grad in zip(wanted, found) if grad is None)
+            return [torch.zeros_like(x) if grad is None else grad for x, grad in zip(sources, found)]
 
         def ours(*values: Value) -> Sequence[Value]:
             return pull_back_function(self.ours, values[:-count], dict(zip(seeded, values[-count:])), wanted)
@@ -74,14 +77,20 @@ class _Differentiated(torch.autograd.Function):
         needs = ctx.needs_input_grad[3:]
         wanted = [at for at, is_needed in enumerate(needs) if is_needed]
         seeds = {at: grad for at, grad in enumerate(grads) if grad is not None}
-        twins = ctx.twins.pulled_back(wanted, list(seeds))
+        inputs, undefined = ctx.saved_tensors, set[int]()
+        twins = ctx.twins.pulled_back(wanted, list(seeds), undefined)
 
         def run(*tensors: Tensor) -> Any:
             return ctx.recorder.record(*twins, tensors), twins
 
-        operands = *ctx.saved_tensors, *seeds.values()
-        found = dict(zip(wanted, _apply(ctx.recorder, run, range(len(wanted)), *operands) if seeds else ()))
+        results = _apply(ctx.recorder, run, range(len(wanted)), *inputs, *seeds.values()) if seeds else ()
+        # PyTorch leaves out some gradients of empty tensors. We follow it only for one that is empty at every size.
+        found = {at: grad for at, grad in zip(wanted, results) if not (at in undefined and _is_empty(inputs[at]))}
         return None, None, None, *map(found.get, range(len(needs)))
+
+
+def _is_empty(x: Tensor) -> bool:
+    return any(isinstance(size, int) and size == 0 for size in x.shape)
 
 
 _apply: Callable[..., Any] = _Differentiated.apply
