@@ -290,8 +290,11 @@ def slogdet(x: Value) -> tuple[Value, Value]:
 
 
 @gradient_of(slogdet)
-def slogdet_grad(x: Value, out_grad: Value) -> Value:
-    """`out_grad` times the transposed inverse."""
+def slogdet_grad(x: Value, sign_grad: Value | None = None, out_grad: Value | None = None) -> Value:
+    """`out_grad` times the transposed inverse. The sign passes no gradient."""
+    if out_grad is None:
+        expect_square(x)
+        return zeros_like(x)
     return _for_each_matrix(out_grad, x, "out_grad") * inv(x, check_errors=False).mT
 
 

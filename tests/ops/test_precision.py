@@ -29,6 +29,8 @@ def results_in(dtype, op, call, narrow):
         else drawn.get(name, np.full(x.shape, x.dtype is DType.BOOL))
         for name, x in graph.inputs.items()
     ]
+    if op is ops.cholesky:  # it refuses a matrix that is not positive definite
+        arrays = [(x + 4 * np.eye(x.shape[-1])).astype(x.dtype) for x in arrays]
     return decomp.compile(graph, "numpy")(
         *(x.astype(type.dtype.numpy) for x, type in zip(arrays, graph.inputs.values()))
     )

@@ -10,7 +10,18 @@ _ESCAPES = (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom, ast.N
 
 def is_checking(frame: FrameType) -> bool:
     """Whether `frame` is in the test of an `assert`, or of an `if` whose body can only raise."""
+    if _validates_a_distribution(frame):
+        return True
     return frame.f_lineno in _checking_lines("".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals)))
+
+
+def _validates_a_distribution(frame: FrameType | None) -> bool:
+    """A constraint such as `positive_definite` returns early where it fails, and the distribution then raises."""
+    modules = []
+    while frame is not None and (module := frame.f_globals.get("__name__", "")).startswith("torch."):
+        modules.append(module)
+        frame = frame.f_back
+    return modules[:1] == ["torch.distributions.constraints"] and "torch.distributions.distribution" in modules
 
 
 @functools.lru_cache(maxsize=16)

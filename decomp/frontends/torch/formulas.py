@@ -9,9 +9,8 @@ from torch import Tensor
 
 from decomp.foreign.torch_internals import active_modes, modes_disabled, spare_key_off
 from decomp.frontends.torch.recorder import Recorder
-from decomp.language.backpropagation import backpropagate
-from primitives import Value, reshape
-from primitives.ir.builder import current_builder, record
+from decomp.language.backpropagation import pull_back_function
+from primitives import Value
 
 
 class Formula(NamedTuple):
@@ -35,28 +34,30 @@ class Formula(NamedTuple):
             found = self.in_eager(*(recorder.adopt(x).example for x in tensors))
             return recorder.record(self.name, self.of_values, tensors, [each.detach() for each in found])
 
-    def pulled_back(self, wanted: Sequence[bool]) -> "Formula":
-        """From the arguments and then the results' gradients, to the gradients of the `wanted` arguments."""
-        count = len(wanted)
+    def pulled_back(self, wanted: Sequence[int], seeded: Sequence[int], undefined: set[int]) -> "Formula":
+        """From the arguments and the gradients of the `seeded` results, to the gradients of the `wanted` arguments.
+
+        Where PyTorch gives an argument no gradient, that is zeros, and `undefined` gains the argument's position.
+        """
+        count = len(seeded)
 
         def of_values(*values: Value) -> Sequence[Value]:
-            # A value of its own for each place keeps the gradients apart where one tensor is passed twice.
-            inputs = [record(reshape, [x], x.dtype, x.shape, shape=x.shape) for x in values[:count]]
-            nodes = current_builder().nodes
-            start = len(nodes)
-            seeds = list(zip(self.of_values(*inputs), values[count:]))
-            return backpropagate(nodes[start:], seeds, list(compress(inputs, wanted)))
+            return pull_back_function(self.of_values, values[:-count], dict(zip(seeded, values[-count:])), wanted)
 
         def in_eager(*tensors: Tensor) -> Sequence[Tensor]:
             is_nested = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+            inputs = [
+                x if x.requires_grad else x.detach().requires_grad_(at in wanted)
+                for at, x in enumerate(tensors[:-count])
+            ]
             with torch.enable_grad():
-                inputs = [x if x.requires_grad else x.detach().requires_grad_(on) for x, on in zip(tensors, wanted)]
-                tracked = [pair for pair in zip(self.in_eager(*inputs), tensors[count:]) if pair[0].requires_grad]
-                sources = list(compress(inputs, wanted))
-                if not tracked:
-                    return list(map(torch.zeros_like, sources))
-                results, grads = zip(*tracked)
-                return torch.autograd.grad(results, sources, grads, create_graph=is_nested, materialize_grads=True)
+                results = self.in_eager(*inputs)
+            pairs = [(results[at], grad) for at, grad in zip(seeded, tensors[-count:]) if results[at].requires_grad]
+            outputs, grads = [output for output, _ in pairs], [grad for _, grad in pairs]
+            sources = [inputs[at] for at in wanted]
+            found = torch.autograd.grad(outputs, sources, grads, create_graph=is_nested, allow_unused=True)
+            undefined.update(at for at, grad in zip(wanted, found) if grad is None)
+            return [torch.zeros_like(x) if grad is None else grad for x, grad in zip(sources, found)]
 
         return Formula(f"{self.name}_backward", of_values, in_eager)
 
@@ -66,10 +67,19 @@ class _Tracked(torch.autograd.Function):
     def forward(ctx: Any, formula: Formula, *tensors: Tensor) -> tuple[Tensor, ...]:
         ctx.formula = formula
         ctx.save_for_backward(*tensors)
+        ctx.set_materialize_grads(False)
         return formula.untracked(*tensors)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        wanted = ctx.needs_input_grad[1:]
-        found = iter(ctx.formula.pulled_back(wanted)(*ctx.saved_tensors, *grads))
-        return None, *(next(found) if is_wanted else None for is_wanted in wanted)
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        inputs, undefined = ctx.saved_tensors, set[int]()
+        wanted = list(compress(range(len(inputs)), ctx.needs_input_grad[1:]))
+        seeds = {at: grad for at, grad in enumerate(grads) if grad is not None}
+        results = ctx.formula.pulled_back(wanted, list(seeds), undefined)(*inputs, *seeds.values()) if seeds else ()
+        # PyTorch leaves out some gradients of empty tensors. We follow it only for one that is empty at every size.
+        found = {at: grad for at, grad in zip(wanted, results) if not (at in undefined and _is_empty(inputs[at]))}
+        return None, *map(found.get, range(len(inputs)))
+
+
+def _is_empty(x: Tensor) -> bool:
+    return any(isinstance(size, int) and size == 0 for size in x.shape)

@@ -156,3 +156,26 @@ def convolution(op: OpOverload, x: Tensor, weight: Tensor, bias: Tensor | None, 
     side_by_side = images.transpose(0, 1).flatten(1, 2)
     result = op(side_by_side, weights.flatten(0, 1), None, *rest[:-1], int(count) * groups)
     return as_mapped(result.unflatten(1, (count, -1)).transpose(0, 1))
+
+
+@batching_rule_for(
+    "linalg_cholesky_ex", "linalg_inv_ex", "linalg_lu_factor_ex", "_linalg_det", "_linalg_slogdet", "_linalg_eigh",
+    "_linalg_svd", "linalg_qr", "linalg_matrix_exp", "linalg_solve_triangular", "cholesky_solve",
+)  # fmt: skip
+def matrix_by_matrix(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
+    """These take batches of matrices, which broadcast. A result that was not asked for has no batch."""
+    rank = max(x.dim() for x in args if isinstance(x, Tensor))
+    _, stacked = _stacked(*tree_map_only(Tensor, lambda x: x[(None,) * (rank - x.dim())], args))
+
+    def mapped(result: Tensor) -> Tensor:
+        is_omitted = result.dim() == 1 and isinstance(result.shape[0], int) and result.shape[0] == 0
+        return result if is_omitted else as_mapped(result)
+
+    return tree_map_only(Tensor, mapped, op(*stacked, **kwargs))
+
+
+@batching_rule_for("linalg_solve")
+def solve(op: OpOverload, a: Tensor, b: Tensor, *, left: bool = True) -> Any:
+    if b.dim() == 1 or (b.dim() == a.dim() - 1 and b.shape == a.shape[:-1]):
+        return matrix_by_matrix(op, a, b[..., None], left=left)[..., 0]
+    return matrix_by_matrix(op, a, b, left=left)

@@ -11,6 +11,7 @@ from decomp.foreign.torch_internals import modes_disabled
 from decomp.frontends.torch.recorder import Recorder, map_arguments
 from decomp.frontends.torch.sizes.symbolic import at_example, has_dynamic_sizes
 from decomp.frontends.torch.substitutes import substitute_for
+from decomp.frontends.torch.tables.transformed import is_transformed
 from decomp.frontends.torch.tensor import TracedTensor
 
 aten = torch.ops.aten
@@ -60,6 +61,42 @@ def matrix_norm(
     return norm[..., None, None].movedim((-2, -1), tuple(axes)) if keepdim else norm
 
 
+@substitute_for("linalg_cond.p_str")
+def condition_number(recorder: Recorder, original: Any, x: Tensor, order: str) -> Any:
+    if not has_dynamic_sizes(x):
+        return original(x, order)
+    _check_on_the_example(original, x, order)
+    if order == "nuc":
+        values = torch.linalg.svdvals(x)
+        return values.sum(-1) * values.reciprocal().sum(-1)
+    inverse, info = torch.linalg.inv_ex(x)
+    return torch.where(info > 0, math.inf, torch.linalg.matrix_norm(x) * torch.linalg.matrix_norm(inverse))
+
+
+@substitute_for("linalg_slogdet")
+def slogdet(recorder: Recorder, original: Any, x: Tensor) -> Any:
+    """Under a transform, PyTorch's formulas would fix the sizes, or read factors that we do not keep."""
+    if not is_transformed():
+        return aten._linalg_slogdet(x)[:2]
+    pivots = torch.linalg.lu_factor_ex(x)[0].diagonal(0, -2, -1)
+    return aten._linalg_slogdet(x.detach())[0], pivots.abs().log().sum(-1)
+
+
+@substitute_for("linalg_matrix_rank.atol_rtol_tensor", "linalg_matrix_rank.atol_rtol_float")
+def matrix_rank(
+    recorder: Recorder, original: Any, x: Tensor, *, atol: Any = None, rtol: Any = None, hermitian: bool = False
+) -> Any:
+    if not has_dynamic_sizes(x):
+        return original(x, atol=atol, rtol=rtol, hermitian=hermitian)
+    _check_on_the_example(original, x, atol=atol, rtol=rtol, hermitian=hermitian)
+    values = torch.linalg.eigvalsh(x.detach()).abs() if hermitian else torch.linalg.svdvals(x.detach())
+    atol = torch.as_tensor(0 if atol is None else atol, dtype=x.dtype)
+    if rtol is None:
+        rtol = (atol <= 0).to(x.dtype) * torch.finfo(x.dtype).eps * torch.sym_max(*x.shape[-2:])
+    largest = torch.nn.functional.pad(values, (0, 1)).amax(-1)
+    return (values > torch.maximum(atol, rtol * largest)[..., None]).sum(-1)
+
+
 @substitute_for("cov")
 def covariance(
     recorder: Recorder,
@@ -71,6 +108,8 @@ def covariance(
     aweights: Tensor | None = None,
 ) -> Any:
     """As with an `assert`, the weights are checked on the example alone."""
+    if aweights is not None and aweights.dtype != x.dtype:  # PyTorch would sum them in their own dtype
+        return original(x, correction=correction, fweights=fweights, aweights=aweights)
     _check_on_the_example(original, x, correction=correction, fweights=fweights, aweights=aweights)
     rows = x if x.dim() == 2 else x.reshape(1, -1)
     weights = torch.ones(rows.shape[1], dtype=torch.long) if fweights is None else fweights
