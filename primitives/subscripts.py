@@ -16,6 +16,8 @@ def from_either_end(position: Size, extent: Size) -> Size:
     """A position counted from the start. One of unknown sign is required to keep the sign that it can have most."""
     if isinstance(position, int):
         return position + extent if position < 0 else position
+    if known(ge(position, 0)):
+        return position
     backward = known(le(position, 0)) or (known(le(position, 2**31)) and not known(ge(position, -(2**31))))
     require(lt(position, 0) if backward else ge(position, 0), f"The position {position} should count from one end.")
     return position + extent if backward else position

@@ -119,7 +119,11 @@ def _as_graph(found: Any, backward: bool, as_step: AsStep) -> Graph:
         return decomp.from_torch(found, backward=backward)
     if isinstance(found, tuple | list) and 2 <= len(found) <= len(_CAPTURE_PARAMETERS):
         found = dict(zip(_CAPTURE_PARAMETERS, found))
-    if isinstance(found, dict) and "fn" in found and set(found) <= {*_CAPTURE_PARAMETERS, "kwargs", "outputs"}:
+    if (
+        isinstance(found, dict)
+        and "fn" in found
+        and set(found) <= {*_CAPTURE_PARAMETERS, "kwargs", "outputs", "branches"}
+    ):
         return decomp.from_torch(**{**found, "backward": backward or found.get("backward", False)})
     raise DecompError(
         f"Expected a graph, an ExportedProgram or (module, args, dynamic), but got {type(found).__name__}."

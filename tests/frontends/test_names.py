@@ -51,6 +51,11 @@ def call_what_opinfo_does_not(x, image, volume, channels, counts):
         getattr(aten, name)(x)
     for name in ("bucketize", "searchsorted", "bitwise_or", "bitwise_xor", "__lshift__", "__rshift__"):
         getattr(aten, name)(counts, counts)
+    for name in ("_unique", "_unique2", "unique_consecutive", "bincount"):
+        getattr(aten, name)(counts)
+    aten.unique_dim(x, 0)
+    aten.unique_dim_consecutive(x, 0)
+    aten.nonzero_static(x, size=2)
     aten.floor_divide(x, x)
     aten._grouped_mm(volume.reshape(2, 4), volume.expand(4, 1, 2, 2, 2).reshape(2, 4, 4), counts.int())
     aten.sgn_(x.clone())

@@ -36,6 +36,7 @@ def from_torch(
     *,
     kwargs: Mapping[str, Any] | None = None,
     outputs: Sequence[str] = (),
+    branches: str = "refuse",
 ) -> Graph:
     """Capture a function of tensors, a module, or an `ExportedProgram`, by running it on example `args` and `kwargs`.
 
@@ -43,6 +44,9 @@ def from_torch(
     arguments that are not tensors, are baked in. Parameters and buffers become inputs with stored values. With
     `backward=True`, `fn` returns a scalar loss or a dict with a `loss`, and the outputs are `loss`, `<parameter>.grad`,
     `<buffer>.new`, `<parameter>.new` for each that `fn` writes, and the entries of the result that `outputs` names.
+
+    Python that branches on data is refused. With `branches="check"` it follows the example, and the graph raises in a
+    run that would go another way.
 
     A `CaptureWarning` says what the graph froze or dropped, if that can change later steps.
     """
@@ -53,8 +57,10 @@ def from_torch(
     outputs = [outputs] if isinstance(outputs, str) else outputs
     if not isinstance(outputs, Collection) or not all(isinstance(name, str) for name in outputs):
         raise DecompError(f"outputs should be names of entries of the result, such as ['logits'], but is {outputs!r}.")
+    if not isinstance(branches, str) or branches not in ("refuse", "check"):
+        raise DecompError(f'branches should be "refuse" or "check", but is {branches!r}.')
     if not isinstance(fn, torch.export.ExportedProgram):
-        return capture.capture(fn, args, dynamic, backward, kwargs, list(outputs))
+        return capture.capture(fn, args, dynamic, backward, kwargs, list(outputs), checks_branches=branches == "check")
     if outputs:
         raise DecompError("outputs cannot name the results of an ExportedProgram. Capture program.module() instead.")
     return exported.from_exported(fn, *arguments.by_position(fn, args, kwargs, dynamic), backward)

@@ -58,12 +58,14 @@ _FOLLOWS_SIGNS = (
 )
 
 
-def capture(fn: Callable[..., Any], args: Any, dynamic: Any, backward: bool, kwargs: Any, outputs: Any) -> Graph:
+def capture(
+    fn: Callable[..., Any], args: Any, dynamic: Any, backward: bool, kwargs: Any, outputs: Any, *, checks_branches: bool
+) -> Graph:
     if not callable(fn):
         raise DecompError(f"from_torch takes a function, a module or an ExportedProgram, but got {type(fn).__name__}.")
     with one_run_at_a_time, torch.inference_mode(False):
         call = Call(uncompiled(fn), args, kwargs, dynamic, outputs, backward=backward)
-        checked = _CheckedTrace(call)
+        checked = _CheckedTrace(call, checks_branches=checks_branches)
         alarms = list(checked.alarms())
     oracle = Program(call.inputs, call.run, isolated=partial(call.isolated, is_traced=False))
     released = {f"{each.name}.{suffix}" for each in call.inputs for suffix in ("grad", "new")} | {"loss"}
@@ -77,11 +79,18 @@ def capture(fn: Callable[..., Any], args: Any, dynamic: Any, backward: bool, kwa
 
 
 class _CheckedTrace:
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, *, checks_branches: bool) -> None:
         self._call, self._snapshot = call, call.snapshot()
         self._findings_of: WeakKeyDictionary[Builder, Findings] = WeakKeyDictionary()
         isolated = partial(call.isolated, self._snapshot, is_traced=True)
-        self._program = Program(call.inputs, self._traced_run, call.module, isolated=isolated, definition=call.fn)
+        self._program = Program(
+            call.inputs,
+            self._traced_run,
+            call.module,
+            isolated=isolated,
+            definition=call.fn,
+            checks_branches=checks_branches,
+        )
         self.trace = trace_program(self._program)
         self._findings = self._findings_of[self.trace.builder]
         self._runs = PlainRuns(call, self._snapshot, self._findings.updated)
@@ -207,7 +216,7 @@ def _other_sizes(graph: Graph, sizes: dict[str, int], choices: Callable[[int], I
     for name in sizes:
         candidates = ({**sizes, name: choice} for choice in choices(sizes[name]))
         sizes = next(
-            (each for each in candidates if all(need.condition.holds(each) for need in graph.requirements)), sizes
+            (each for each in candidates if all(need.condition.holds(each) for need in graph.entry_requirements)), sizes
         )
     return sizes
 

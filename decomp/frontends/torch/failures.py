@@ -22,6 +22,9 @@ class Failures:
         self._places.setdefault((origin.op, problem), {}).setdefault(origin.place, self._running.last_line)
         self._first_cause = self._first_cause or cause
 
+    def include(self, other: "Failures") -> None:
+        self._places |= other._places
+
     def error(self) -> UnsupportedOpError:
         lines = ["These calls cannot be captured from PyTorch:"]
         for (op, problem), places in self._places.items():

@@ -7,6 +7,7 @@ from decomp.foreign.torch_arrays import to_array
 from decomp.frontends.torch.oracle import run_in_eager, run_with_our_signs
 from decomp.frontends.torch.tracing import Program, Trace, trace_program
 from decomp.frontends.torch.vector_signs import has_vectors
+from decomp.rewrite.reads import fewer_reads
 from primitives import Graph
 from primitives.ir.builder import SEED
 from primitives.ir.graph import GradientOutput, Provenance, read_only
@@ -46,4 +47,4 @@ def finish(trace: Trace, program: Program, *, is_training_step: bool, after_the_
         examples={each.name: read_only(to_array(each.example)) for each in program.inputs if not each.stored},
         gradients=tuple(GradientOutput(f"{name}.grad", LOSS, name) for name in trained),
     )
-    return builder.finish(outputs, provenance)
+    return fewer_reads(builder.finish(outputs, provenance))

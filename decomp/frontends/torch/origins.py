@@ -61,6 +61,13 @@ def direct_caller() -> FrameType:
     return next(frame for frame in _stack() if not frame.f_code.co_filename.startswith(_PLUMBING))
 
 
+def is_asked_by_a_model() -> bool:
+    """Whether a question about a size comes from a model's own code, and not from PyTorch's or from a substitute."""
+    answering = (f"{_THIS_PACKAGE}sizes{os.sep}", __file__, *FORWARDING_FILES)
+    files = (frame.f_code.co_filename for frame in _stack())
+    return is_model_code(next(path for path in files if not path.startswith(answering)))
+
+
 def is_an_operator_in_the_users_code() -> bool:
     """Whether the method of a size's node that calls this was reached straight from the user's code."""
     frame = sys._getframe(2)

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.backends import opt_einsum
 from torch.overrides import TorchFunctionMode
 
-from decomp.foreign.torch_internals import check_sizes, tree_leaves
+from decomp.foreign.torch_internals import check_sizes, is_in_func_transform, tree_leaves
 from decomp.frontends.torch.memory_calls import MEMORY_CALLS
 from decomp.frontends.torch.origins import direct_caller
 from decomp.frontends.torch.sizes.guards import Guards
@@ -112,8 +112,9 @@ def _einsum(equation: Any, *operands: Any) -> Any:
 
 
 def _subscript(function: Callable[..., Any], x: Tensor, index: Any, *value: Any) -> Any:
-    parts = list(index) if isinstance(index, tuple) else [index]
-    if not any(isinstance(part, SizeRange | torch.SymInt) for part in parts):
+    given = list(index) if isinstance(index, tuple) else [index]
+    parts = list(map(_with_numbers_for_scalars, given))
+    if not any(isinstance(part, SizeRange | torch.SymInt) or part is not old for part, old in zip(parts, given)):
         return NotImplemented
     for place, part in reversed(list(enumerate(parts))):
         if isinstance(part, SizeRange):
@@ -123,6 +124,31 @@ def _subscript(function: Callable[..., Any], x: Tensor, index: Any, *value: Any)
             axis = -sum(map(_axes_taken, parts[place:])) if from_the_end else sum(map(_axes_taken, parts[:place]))
             x = x.select(axis, parts.pop(place))
     return function(x, tuple(parts), *value)
+
+
+def _with_numbers_for_scalars(part: Any) -> Any:
+    """PyTorch would read an integer tensor with no axes as a plain number."""
+    if isinstance(part, slice) and any(isinstance(each, Tensor) for each in (part.start, part.stop)):
+        start, stop = (each.item() if isinstance(each, Tensor) else each for each in (part.start, part.stop))
+        return slice(start, stop, part.step)
+    is_scalar = isinstance(part, Tensor) and not part.dim() and part.dtype in (torch.int64, torch.int32)
+    return part.item() if is_scalar and not is_in_func_transform() else part
+
+
+def _batch_norm(
+    x: Tensor, mean: Any, variance: Any, weight: Any = None, bias: Any = None, training: bool = False, **options: Any
+) -> Any:
+    """With no `momentum` of its own, a layer passes one over its count of batches."""
+    momentum = options.get("momentum")
+    if not isinstance(momentum, torch.SymFloat):
+        return NotImplemented
+    running = [each for each in (mean, variance) if each is not None and training]
+    own = [torch.zeros_like(each) for each in running]
+    result = F.batch_norm(x, *(own or (mean, variance)), weight, bias, training, **options | {"momentum": 1.0})
+    with torch.no_grad():
+        for average, statistic in zip(running, own):
+            average.data.copy_(average * (1 - momentum) + statistic * momentum)
+    return result
 
 
 def _axes_taken(part: Any) -> int:
@@ -144,6 +170,7 @@ _GIVEN_SIZES: dict[Any, Callable[..., Any]] = {
     **_FROM_NUMBERS,
     **GIVEN_LENGTHS,
     torch.linspace: _linspace,
+    F.batch_norm: _batch_norm,
     **{function: partial(_ctc_loss, function) for function in (F.ctc_loss, torch.ctc_loss)},
     **{
         getattr(F, f"{kind}_pool{rank}d"): partial(_pool_whole_axes, kind, rank)

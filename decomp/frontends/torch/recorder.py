@@ -33,7 +33,7 @@ from decomp.frontends.torch.layout import fills_its_memory, memory_order
 from decomp.frontends.torch.origins import Places, calling_line, direct_caller, running_function
 from decomp.frontends.torch.randomness import ReplayingBuilder
 from decomp.frontends.torch.sizes.guards import Guards
-from decomp.frontends.torch.sizes.symbolic import SYMBOLIC, at_example, from_torch_size
+from decomp.frontends.torch.sizes.symbolic import SYMBOLIC, at_example, element, from_torch_size
 from decomp.frontends.torch.storage import STOP_GRADIENT, Storage, View
 from decomp.frontends.torch.table import entries, expansion_of, op_name, plain_form, written_arguments
 from decomp.frontends.torch.tensor import TracedTensor
@@ -46,6 +46,8 @@ aten = torch.ops.aten
 
 #: Only assertions use these, and they are checked on the example alone.
 _ASSERTIONS = {aten._is_all_true.default, aten._is_any_true.default}
+
+_ITEM = aten._local_scalar_dense.default
 
 #: C++ that reads a symbolic tensor's geometry as plain numbers asks with these.
 _AS_PLAIN_NUMBERS = {aten.size.default, aten.stride.default, aten.numel.default, aten.storage_offset.default}
@@ -155,8 +157,13 @@ class Recorder(DispatchMode):
     def read_elements(self, name: str, tensors: Sequence[TracedTensor]) -> None:
         """Python is about to see the elements of `tensors`: sound if they never vary, or are only checked."""
         if any(tensor.home.varies for tensor in tensors) and not is_checking(direct_caller()):
-            problem = "Python reads a tensor's elements, so control flow or a size may depend on data."
+            problem = "It takes a tensor's elements out of PyTorch, so what follows may depend on data. Use tensor ops."
             self.failures.add(Origin(name, self.places.current()), problem)
+
+    def stays_symbolic(self, tensor: TracedTensor) -> bool:
+        """Whether Python gets the elements of `tensor` as symbolic numbers. Else it gets the example's."""
+        is_real = tensor.value is not None and not tensor.example.is_complex()
+        return tensor.home.varies and is_real and not is_checking(direct_caller())
 
     def assign_data(self, target: TracedTensor, new: TracedTensor) -> None:
         if target.dtype != new.dtype:
@@ -219,6 +226,8 @@ class Recorder(DispatchMode):
         """Run an op that returns new tensors or views."""
         returned = self._run_example(step)
         examples = _as_list(returned)
+        if step.op is _ITEM and self.stays_symbolic(step.args[0]):
+            return element(self.guards, step.args[0].value.reshape(), returned)
         if not all(example is None or isinstance(example, torch.Tensor) for example in examples):
             self.read_elements(op_name(step.op), step.tensors)
             return returned
@@ -241,7 +250,7 @@ class Recorder(DispatchMode):
         values: list[Value | None] = [None] * len(examples)
         op = plain_form(step.op)
         has_entry = takes_complex(op) if is_any_complex([*step.leaves, *examples]) else op in entries()
-        if not varies and (not has_entry or step.op in _ASSERTIONS):
+        if not varies and (not has_entry or step.op in _ASSERTIONS or _is_sized_by_data(op)):
             values = [None if example is None else self._constant(example) for example in examples]
         elif self._can_translate(step):
             with self._attempt():
@@ -351,8 +360,7 @@ class Recorder(DispatchMode):
 
     def _can_translate(self, step: Step) -> bool:
         if plain_form(step.op) not in entries():
-            depends_on_data = torch.Tag.dynamic_output_shape in step.op.tags
-            problem = "The size of its result depends on data." if depends_on_data else "It has no translation."
+            problem = "It has no translation."
             self.failures.add(self.builder.origin._replace(op=str(step.op).removesuffix(".default")), problem)
             return False
         return not self.failures or all(tensor.value is not None for tensor in step.tensors)
@@ -402,6 +410,11 @@ def _common_dtype(operands: list[Any]) -> torch.dtype:
     """The dtype that the operands of a comparison meet in. Other ops give bool only if all of them are bool."""
     pair = [operand for operand in operands if isinstance(operand, torch.Tensor | int | float | complex)]
     return torch.result_type(pair[0], pair[-1]) if any(map(torch.is_tensor, pair)) else torch.bool
+
+
+def _is_sized_by_data(op: OpOverload) -> bool:
+    """On constants such an op gives a constant, whose size is static."""
+    return torch.Tag.dynamic_output_shape in op.tags and op is not aten.index.Tensor
 
 
 def _is_differentiable(tensor: TracedTensor) -> bool:

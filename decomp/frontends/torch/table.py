@@ -8,7 +8,8 @@ An entry gets every positional argument of the op's schema, defaults filled in: 
 `Sym`, dtypes as `DType`, and scalars as numbers (or as a `Sym` or a 0-d `Value`, if they are computed from sizes). It
 gets the keyword-only arguments that it declares. It may also declare `result_dtype`, the dtype of PyTorch's first
 result; `result_shapes`, those of its results on the example; and `at_example`, a function from a size to its value in
-the example. An entry that branches on that value must `require` the branch.
+the example. An entry that branches on that value must `require` the branch. `as_plain_number` fixes a size at that
+value, and `data` reads sizes from scalars and masks.
 
 It returns what the op returns. None stands for a result that is masked out, or that only PyTorch's own backward kernel
 reads; it reaches the next entry as None. A result may be wider than PyTorch's, and is then rounded.

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from decomp.foreign.torch_internals import (
+    active_modes,
     copy_sign_bits,
     disabled_torch_function,
     make_wrapper_subclass,
@@ -103,6 +104,8 @@ class TracedTensor(torch.Tensor):
             self.recorder.assign_data(self, replacement)
 
     def tolist(self) -> Any:
+        if self.recorder in active_modes() and self.recorder.stays_symbolic(self):
+            return [row.tolist() for row in self.unbind()] if self.dim() else self.item()
         self.recorder.read_elements("Tensor.tolist", [self])
         with no_dispatch():
             return self.example.tolist()

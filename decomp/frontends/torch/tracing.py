@@ -23,14 +23,16 @@ from decomp.frontends.torch.origins import Places, definition_of, failing_functi
 from decomp.frontends.torch.python_calls import KeepSizesSymbolic
 from decomp.frontends.torch.randomness import ReplayingBuilder
 from decomp.frontends.torch.recorder import Recorder
+from decomp.frontends.torch.sizes.data import Data, Datum, comes_from_data, is_read
 from decomp.frontends.torch.sizes.equivalence import are_equivalent
 from decomp.frontends.torch.sizes.guards import Guards, negation
 from decomp.frontends.torch.sizes.guesses import AS_THE_EXAMPLE, Variation, silenced
 from decomp.frontends.torch.sizes.python_numbers import sizes_act_as_numbers
 from decomp.frontends.torch.sizes.stand_ins import StandIns
-from decomp.frontends.torch.sizes.symbolic import from_torch_size
+from decomp.frontends.torch.sizes.symbolic import DataTruth, from_torch_size
 from decomp.frontends.torch.substitutes import substitutes_enabled
 from decomp.frontends.torch.translation import float_value
+from decomp.rewrite.reads import fewer_reads
 from primitives import DType, Graph, Value
 from primitives.ir.builder import Builder
 from primitives.ir.node import Origin
@@ -86,6 +88,8 @@ class Program:
     isolated: Callable[[], AbstractContextManager[None]] | None = None
     #: The user's function, which is blamed for an error that no line of theirs raised.
     definition: Callable[..., Any] | None = None
+    #: Whether a branch on data follows the example and is checked in the graph. Else it is refused.
+    checks_branches: bool = False
 
 
 class Trace(NamedTuple):
@@ -94,7 +98,7 @@ class Trace(NamedTuple):
     guards: Guards
 
     def graph(self) -> Graph:
-        return self.builder.finish(self.outputs)
+        return fewer_reads(self.builder.finish(self.outputs))
 
 
 def trace_program(program: Program) -> Trace:
@@ -106,11 +110,19 @@ def trace_program(program: Program) -> Trace:
     ordinary = {name: max(size, 2) for name, size in sizes.items()}
     first = _Attempt(resized(program, ordinary), ordinary, follow_example=False)
     try:
-        return first.trace(sizes)
+        trace = first.trace(sizes)
+        if ordinary == sizes or _branches_alike(trace, replace(first, program=program, sizes=sizes)):
+            return trace
     except DecompError:
         if ordinary == sizes and not first.left_the_example:
             raise
     return _Attempt(program, sizes, follow_example=True).trace(sizes)
+
+
+def _branches_alike(trace: Trace, on_the_example: _Attempt) -> bool:
+    """Whether the example's own elements take the branches that those of its larger copy took."""
+    answers = trace.guards.data.answers
+    return not answers or answers == on_the_example._run(trace.guards.example).guards.data.answers
 
 
 def resized(program: Program, sizes: Mapping[str, int]) -> Program:
@@ -136,12 +148,14 @@ class _Attempt:
 
     def trace(self, must_allow: Mapping[str, int]) -> Trace:
         trace = self._most_symbolic_run()
+        if trace.guards.data.refused:
+            raise trace.guards.data.refused.error()
         self._hold_to_guesses(trace)
         facts = trace.builder.facts
         for requirement in self._branch_requirements(trace):
             facts.require(*requirement)
         for requirement in facts.requirements:
-            if not requirement.condition.holds(must_allow):
+            if not _all_hold([requirement.condition], must_allow):
                 raise requirement.violation(must_allow)
         for name in self.sizes:
             _refuse_if_fixed(name, facts)
@@ -172,6 +186,9 @@ class _Attempt:
         if any(self._changes(trace, variation) for variation in guesses.other_texts()):
             for size, lines in guesses.texts.items():
                 reason = f"The result depends on the text of a size, taken at {', '.join(lines)}. Compare the number."
+                if isinstance(size, Datum) or comes_from_data(size):
+                    problem = f"The result depends on the text of a number, taken at {', '.join(lines)}"
+                    raise UnsupportedOpError(f"{problem}, and so on data. Compute with the number itself.")
                 guards.facts.require(eq(size, guards.at_example(size)), reason)
 
     def _changes(self, trace: Trace, variation: Variation) -> bool:
@@ -214,20 +231,24 @@ class _Attempt:
                 added = {
                     each.condition: each for each in other.builder.facts.requirements if each.condition not in known
                 }
-                if _all_hold(added, sizes) and are_equivalent(trace.graph(), other.graph(), at_one):
+                is_checkable = not any(is_read(name) for condition in added for name in condition.symbols)
+                if is_checkable and _all_hold(added, sizes) and are_equivalent(trace.graph(), other.graph(), at_one):
                     return other.guards.branches | added
         return trace.guards.branches
 
     def _run(self, pretend: Mapping[str, int], variation: Variation = AS_THE_EXAMPLE) -> Trace:
         with ReplayingBuilder() as builder, (self.program.isolated or nullcontext)():
             builder.facts = Facts(self.program.requirements)
-            guards = Guards(builder.facts, self.sizes, pretend, variation, follow_example=self.follow_example)
-            recorder = Recorder(builder, guards, Places(self.program.root))
+            places = Places(self.program.root)
+            data = Data(builder, places, checks=self.program.checks_branches)
+            guards = Guards(builder.facts, self.sizes, pretend, variation, data, follow_example=self.follow_example)
+            recorder = Recorder(builder, guards, places)
             try:
                 tensors = [_traced_input(recorder, each) for each in self.program.inputs]
                 with _capturing(guards), self.stand_ins.in_place(), recorder:
                     results = self.program.run(tensors, recorder)
                 outputs = {name: _output(recorder, name, result) for name, result in results.items()}
+                outputs = {name: data.guarded(value) for name, value in outputs.items()}
             except Exception as error:
                 if not recorder.failures:
                     raise _as_our_error(error, self.program, recorder.places) from (
@@ -237,6 +258,7 @@ class _Attempt:
                 self.left_the_example |= guards.left_the_example
                 recorder.adopted.clear()  # it is in a cycle, which would keep the examples for long
             if recorder.failures:
+                recorder.failures.include(data.refused)
                 raise recorder.failures.error()
         return Trace(builder, outputs, guards)
 
@@ -260,7 +282,8 @@ def _without_settled_choices(facts: Facts) -> Facts:
 
 
 def _all_hold(conditions: Any, sizes: Mapping[str, int]) -> bool:
-    return all(condition.holds(sizes) for condition in conditions)
+    """Those on sizes from data are left for the run."""
+    return all(condition.holds(sizes) for condition in conditions if not any(map(is_read, condition.symbols)))
 
 
 @contextmanager
@@ -312,7 +335,7 @@ def _output(recorder: Recorder, name: str, result: Any) -> Value:
         elif isinstance(result, torch.SymInt):
             result = from_torch_size(result)
         elif isinstance(result, torch.SymBool):
-            result = bool(result)
+            result = result.node.value if isinstance(result.node, DataTruth) else bool(result)
         return lift(result, DType.F64 if isinstance(result, float) else None)
 
 

@@ -1,8 +1,7 @@
 """Applying a table entry to one call, and checking its results against PyTorch's on the example."""
 
 import functools
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,21 +12,14 @@ import primitives
 from decomp.foreign.torch_arrays import our_dtype
 from decomp.foreign.torch_internals import OpOverload, schema
 from decomp.frontends.torch.sizes.guards import Guards
-from decomp.frontends.torch.sizes.symbolic import FloatNode, from_torch_size
+from decomp.frontends.torch.sizes.symbolic import DataTruth, FloatNode, from_torch_size
 from decomp.frontends.torch.table import Entry, entries
 from primitives import DType, Value
-from primitives.arrays import larger, smaller
 from primitives.ops.operands import lift
 from shape_infer import Sym, UnsupportedOpError
 
 #: Keywords that say where or how a result is stored, or whose whole effect is the dtype that PyTorch reports.
 _IMMATERIAL = frozenset({"device", "dtype", "generator", "layout", "memory_format", "non_blocking", "pin_memory"})
-
-_FLOAT_OPERATIONS: dict[str, Callable[..., Any]] = {
-    "add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv, "pow": operator.pow,
-    "neg": operator.neg, "abs": abs, "minimum": smaller, "maximum": larger, "sqrt": primitives.sqrt,
-    "log": primitives.log,
-}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -75,7 +67,12 @@ class Call:
         return checked + results[len(checked) :]
 
     def _keywords(self, entry: Entry, dtype: DType) -> dict[str, Any]:
-        offered: dict[str, Any] = {"result_dtype": dtype, "at_example": self.guards.at_example}
+        offered: dict[str, Any] = {
+            "result_dtype": dtype,
+            "at_example": self.guards.at_example,
+            "as_plain_number": self.guards.fix,
+            "data": self.guards.data,
+        }
         if "result_shapes" in entry.keywords:
             offered["result_shapes"] = [None if result is None else result.shape for result in self.expected]
         keywords: dict[str, Any] = {name: offered[name] for name in entry.keywords & offered.keys()}
@@ -96,7 +93,7 @@ class Call:
             number = float_value(argument.node)
             return number.astype(dtype.compute) if isinstance(number, Value) and dtype.is_float else number
         if isinstance(argument, torch.SymBool):
-            return bool(argument)
+            return argument.node.value if isinstance(argument.node, DataTruth) else bool(argument)
         return our_dtype(argument) if isinstance(argument, torch.dtype) else argument
 
     def _conform(self, result: Value | None, expected: torch.Tensor | None, entry: Entry) -> Value | None:
@@ -106,6 +103,7 @@ class Call:
             result = result.reshape()
         dtype = our_dtype(expected.dtype)
         only_narrows = result.dtype.numpy.itemsize > dtype.numpy.itemsize and _kind(result.dtype) == _kind(dtype)
+        self.guards.learn(result.shape, expected.shape)
         shape = tuple(map(self.guards.at_example, result.shape))
         if shape != expected.shape or not (result.dtype is dtype or only_narrows):
             raise UnsupportedOpError(f"It gives {result.type} here, and {dtype}{list(expected.shape)} in PyTorch.")
@@ -129,11 +127,8 @@ def promote(operand: Any, dtype: DType) -> Any:
 
 
 def float_value(node: FloatNode) -> Value | float:
-    """A float that Python computed from sizes, as an f64 scalar."""
-    if not node.is_symbolic():
-        return node.float_()
-    result: Value = node.evaluate(lambda number: lift(number, DType.F64), _FLOAT_OPERATIONS)
-    return result
+    """A float that Python computed from sizes or elements, as an f64 scalar."""
+    return node.value() if node.is_symbolic() else node.float_()
 
 
 @functools.cache

@@ -38,13 +38,13 @@ ENTRIES = {
     for entry in op_db
     if entry.supports_autograd and torch.float64 in entry.supported_backward_dtypes("cpu")
 }
-#: The entries that may be refused: those that factorise a matrix, need sparse tensors, take a
-#: size from a tensor's elements, or read memory outside their input.
+#: The entries that may be refused: those that factorise a matrix, need sparse tensors, take the
+#: number of their results from a tensor, or read memory outside their input.
 BEYOND_US = re.compile(
     r"linalg\.(?!cross|diagonal|multi_dot|vander|vecdot|vector_norm).*|cholesky.*|lu.*|.*svd.*|ormqr|qr|pca_lowrank"
     r"|triangular_solve|pinverse|logdet|matrix_exp|norm\.nuc"
     r"|.*sparse.*"
-    r"|combinations|cov|masked_select|narrow|tensor_split|__getitem__|repeat_interleave|as_strided\.partial_views"
+    r"|tensor_split|as_strided\.partial_views"
 )
 #: These return eigenvectors or singular vectors. LAPACK's get our documented signs, and are then compared in full.
 WITH_VECTORS = {"linalg.eigh", "linalg.svd", "svd", "svd_lowrank", "pca_lowrank"}

@@ -25,26 +25,19 @@ def test_every_unsupported_op_is_reported_at_once_with_its_place():
         decomp.from_torch(Model(), [torch.eye(3)], [{0: "N", 1: "N"}])
     assert caught.match(r"aten._linalg_eigh \(inner.1\)")
     assert caught.match(r"aten.linalg_qr \(test_refusals.py:\d+\)")
-    assert caught.match(r"aten.nonzero .*depends on data")
 
 
 @pytest.mark.parametrize(
     "fn",
     [
-        lambda x: x[x > 0],
-        lambda x: x.masked_select(x > 0),
-        lambda x: x.unique(),
-        lambda x: x.repeat_interleave(x.long()),
-        lambda x: torch.zeros(int(x.sum())),
-        lambda x: x[: x.argmax()],
         lambda x: x if x.sum() > 0 else -x,
-        lambda x: x * x.tolist()[0],
         lambda x: torch.from_numpy(x.numpy() * 2),
         lambda x: x if torch.equal(x, x * x) else -x,
         lambda x: x if torch.rand(()) < 0.5 else -x,
+        lambda x: x * float(f"{x.sum().item():.1f}"),
     ],
 )
-def test_sizes_and_control_flow_cannot_depend_on_data(fn):
+def test_control_flow_cannot_depend_on_data(fn):
     with pytest.raises(decomp.UnsupportedOpError, match="on data"):
         decomp.from_torch(fn, [torch.ones(3)])
 

@@ -1,5 +1,6 @@
 """Proving that two traces of one program compute the same at some sizes."""
 
+import operator
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -23,12 +24,14 @@ def are_equivalent(a: Graph, b: Graph, sizes: Mapping[str, int]) -> bool:
     a, b = (decompose(fix_sizes(graph, sizes)) for graph in (a, b))
     with Simplifier() as builder:
         inputs = [builder.input(name, value.type) for name, value in a.inputs.items()]
-        return all(ours is theirs for ours, theirs in zip(_normal_results(a, inputs), _normal_results(b, inputs)))
+        ours, theirs = _normal_results(a, inputs), _normal_results(b, inputs)
+        return len(ours) == len(theirs) and all(map(operator.is_, ours, theirs))
 
 
 def _normal_results(graph: Graph, inputs: Sequence[Value]) -> Slots:
+    """The outputs, and then what is read as sizes."""
     values = map_nodes(graph.nodes, ValueMap(zip(graph.inputs.values(), inputs)), _normalized)
-    return values.of(graph.outputs.values())
+    return values.of([*graph.outputs.values(), *(node.output for node in graph.nodes if node.op.has(Trait.DEFINING))])
 
 
 def _normalized(node: Node, values: ValueMap) -> Slots:

@@ -12,8 +12,12 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 import shape_infer
-from decomp.frontends.torch.origins import calling_line, direct_caller, is_the_users
+from decomp.frontends.torch.assertions import is_checking
+from decomp.frontends.torch.origins import calling_line, direct_caller, is_asked_by_a_model, is_the_users
+from decomp.frontends.torch.sizes.data import BRANCHES, NEEDS_A_NUMBER, Data, Datum, comes_from_data, is_read
 from decomp.frontends.torch.sizes.guesses import Guesses, Variation
+from primitives import DType, Value, constant
+from primitives.flow import truth_of
 from shape_infer import (
     Condition,
     Facts,
@@ -23,7 +27,9 @@ from shape_infer import (
     Sym,
     UnsupportedOpError,
     evaluate,
+    substitute,
     symbol,
+    symbol_name,
     symbols_in,
 )
 from shape_infer.algebra import outermost
@@ -77,6 +83,12 @@ def negation(question: Question) -> Question:
     return Junction(_OPPOSITE[question.relation], tuple(map(negation, question.parts)))
 
 
+def _sizes_in(question: Question) -> list[Size]:
+    if isinstance(question, Comparison):
+        return [question.left, question.right]
+    return [size for part in question.parts for size in _sizes_in(part)]
+
+
 def _combine(junction: Junction, answers: list[bool | None]) -> bool | None:
     decisive = junction.relation == "any"
     if decisive in answers:
@@ -100,10 +112,11 @@ class Guards:
         example: Mapping[str, int],
         pretend: Mapping[str, int],
         variation: Variation,
+        data: Data,
         *,
         follow_example: bool,
     ) -> None:
-        self.facts = facts
+        self.facts, self.data = facts, data
         self.example = dict(example)
         self.branches: dict[Condition, Requirement] = {}
         #: The functions and lines that branched on a size or needed one as a number, and their globals.
@@ -115,12 +128,29 @@ class Guards:
         self._pretend = pretend
         self._follow_example = follow_example
         self._opaque: set[str] = set()
+        self._negative_parts: dict[str, int] = {}
         self._evaluated: dict[Size, Size] = {}
         self._is_about_layout = False
         self._has_given_up = False
 
     def at_example(self, size: Size) -> int:
         return evaluate(size, self.example, self._evaluated)
+
+    def learn(self, shape: Shape, at_example: Sequence[int]) -> None:
+        """Take the example's value of each size that has just been read from the shape that eager gave."""
+        for size, extent in zip(shape, at_example):
+            if (name := symbol_name(size)) is not None and is_read(name):
+                self.example.setdefault(name, extent)
+                self.data.extents.add(name)
+
+    def integer(self, value: Value, at_example: int) -> Size:
+        """An integer or bool scalar as a size, which may be negative."""
+        parts = self.data.parts_of(value)
+        for part, sign in zip(parts, (1, -1)):
+            if (name := symbol_name(part)) is not None:
+                self.example[name] = max(sign * at_example, 0)
+                self._negative_parts |= {name: 0} if sign < 0 else {}
+        return parts[0] - parts[1]
 
     def opaque(self, at_example: int) -> Sym:
         """A stride or offset of which only the example's value is known."""
@@ -165,6 +195,8 @@ class Guards:
                 return ordinary
         if os.path.basename(source) in _LAYOUT_SOURCES:
             return self._holds(question, self.example)
+        if any(map(comes_from_data, _sizes_in(question))):
+            return self.branch_on_data(question, is_refusable=not source and is_asked_by_a_model())
         answer = self._holds(question, self.example if source else {**self.example, **self._pretend})
         if not source:
             self._note_guard_site()
@@ -177,6 +209,30 @@ class Guards:
             if not self._pretend and _equates_two_sizes(condition):
                 self.facts.require(condition, reason)
         return answer
+
+    def branch_on_data(self, question: Question, *, is_refusable: bool = True) -> bool:
+        """What PyTorch's own code asks of a size from data, or an assertion does, is merely required."""
+        answer = self._holds(question, self.example)
+        self._note_guard_site()
+        reason = f"The code at {calling_line()} took a branch on data when it was captured."
+        for condition in self._clauses(question if answer else negation(question)):
+            if (enough := self._whatever_is_read(condition)) is not None:
+                self.branches.setdefault(enough, Requirement(enough, reason))
+                continue
+            is_followed = is_refusable and not is_checking(direct_caller())
+            if is_followed:
+                self.data.follow(answer, truth_of(condition), BRANCHES)
+            if not is_followed or self.data.is_required(condition.symbols):
+                self._require(condition, reason)
+        return answer
+
+    def _whatever_is_read(self, condition: Condition) -> Condition | None:
+        """A condition on the inputs' sizes that implies this one, as `N >= 1` does `N + count >= 1`."""
+        at_zero = dict.fromkeys(filter(is_read, condition.symbols), 0)
+        enough = condition.map_sizes(lambda size: substitute(size, at_zero))
+        if not enough.symbols or not enough.holds(self.example):
+            return None
+        return enough if self.facts.extended([Requirement(enough)]).decide(condition) else None
 
     def require(self, question: Question, reason: str) -> None:
         for condition in self._clauses(question):
@@ -192,11 +248,22 @@ class Guards:
             self.require(question, reason or f"The call at {calling_line()} checks its sizes.")
         return holds
 
+    def fix_datum(self, datum: Datum) -> float:
+        """As `fix`, for a float."""
+        self._note_guard_site()
+        if not is_checking(direct_caller()):
+            self.data.follow(datum.example, datum.value == constant(datum.example, DType.F64), NEEDS_A_NUMBER)
+        return datum.example
+
     def fix(self, size: Size) -> int:
         """The example's value of a size that the code needs as a plain number."""
         value = self.at_example(size)
         self._note_guard_site()
         if not self.is_opaque(size) and not self.facts.same(size, value):
+            if comes_from_data(size):
+                self.data.follow(value, truth_of(shape_infer.eq(size, value)), NEEDS_A_NUMBER)
+                if not self.data.is_required(symbols_in(size)):
+                    return value
             reason = f"The code at {calling_line()} needs {size} as a plain number."
             self.facts.require(shape_infer.eq(size, value), reason)
         return value
@@ -255,7 +322,11 @@ class Guards:
         relation, size, limit = question
         if isinstance(size, int):
             relation, size, limit = _MIRRORED[relation], limit, size
-        if isinstance(limit, int) and self.facts.bounds(size)[0] >= 0 and _grows(size):
+        if (
+            isinstance(limit, int)
+            and self.facts.bounds(size)[0] >= 0
+            and _grows(substitute(size, self._negative_parts))
+        ):
             return _ANSWERS_OF_AN_ORDINARY_SIZE.get((relation, limit))
         return None
 
@@ -276,6 +347,8 @@ class Guards:
 @functools.lru_cache(maxsize=4096)
 def _grows(size: Size) -> bool:
     """Whether a size leaves 0 and 1 behind as the inputs grow, which a remainder or a difference does not."""
+    if isinstance(size, int):
+        return False
     has_a_ceiling = Facts().bounds(size)[1] < math.inf and outermost(size)[0] != "minimum"
     return not has_a_ceiling and evaluate(size, dict.fromkeys(symbols_in(size), 1 << 20)) > 1
 

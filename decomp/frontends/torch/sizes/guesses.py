@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from torch import nn
 
 from decomp.frontends.torch.origins import calling_line
+from decomp.frontends.torch.sizes.data import Datum
 from shape_infer import Size
 
 if TYPE_CHECKING:
@@ -46,12 +47,12 @@ class Guesses:
     def __init__(self, variation: Variation) -> None:
         self._variation = variation
         #: The sizes whose text was taken, and the lines that took it.
-        self.texts: dict[Size, dict[str, None]] = {}
+        self.texts: dict[Size | Datum, dict[str, None]] = {}
         #: Each question about a layout, its answer and the line that asked.
         self.layouts: list[tuple[Question, bool, str]] = []
         self._keys: dict[tuple[int, ...], None] = {}
 
-    def as_text(self, size: Size, at_example: int, frame: FrameType) -> int:
+    def as_text(self, size: Size | Datum, at_example: float, frame: FrameType) -> float:
         """The number to write for `size`, for the code in `frame`."""
         lines = self.texts.setdefault(size, {})
         if (line := calling_line()) not in lines:

@@ -15,6 +15,7 @@ import torch
 
 from decomp.foreign.torch_internals import numbers_initialized_by
 from decomp.frontends.torch.origins import is_the_users
+from decomp.frontends.torch.sizes.data import Datum
 from decomp.frontends.torch.sizes.stand_ins import MATH
 from decomp.frontends.torch.sizes.symbolic import FloatNode, IntNode
 from shape_infer import Size, Sym
@@ -59,7 +60,9 @@ class _Number:
     def _as_text(self, frame: FrameType) -> Any:
         guards = self.node.guards
 
-        def written(size: Size) -> Any:
+        def written(size: Size | Datum) -> Any:
+            if isinstance(size, Datum):
+                return guards.guesses.as_text(size, size.example, frame)
             return guards.guesses.as_text(size, guards.at_example(size), frame) if isinstance(size, Sym) else size
 
         return written(self.node.size) if self.node.is_int() else float(self.node.evaluate(written))

@@ -21,6 +21,7 @@ from decomp.frontends.torch.sizes.symbolic import FloatNode
 
 Namespace = dict[str, Any]
 _NUMBERS = (torch.SymInt, torch.SymFloat)
+_DTYPES = {int: torch.int64, float: torch.float64}
 _TYPE_TEST = re.compile(r"\btype\(.*\)\s*(is|==|!=|in|not in)\W.*\b(int|float)\b|\bissubclass\(type\(")
 
 
@@ -32,10 +33,20 @@ def _on_sizes(plain: Callable[..., Any], symbolic: Callable[..., Any]) -> Callab
     return either
 
 
+def _on_elements(dtype: torch.dtype, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, which takes a tensor's one element as a symbolic number."""
+
+    def on_numbers(*args: Any, **kwargs: Any) -> Any:
+        return function(*(x.detach().to(dtype).item() if isinstance(x, torch.Tensor) else x for x in args), **kwargs)
+
+    return on_numbers
+
+
 def _stand_in_type(plain: type, its_symbol: type, convert: Callable[..., Any]) -> type:
     """A class that also passes for `plain` in `isinstance` and `==`."""
+    call = _on_sizes(plain, convert)
     methods = {
-        "__call__": staticmethod(_on_sizes(plain, convert)),
+        "__call__": staticmethod(_on_elements(_DTYPES[plain], call) if plain in _DTYPES else call),
         "__instancecheck__": lambda _, thing: isinstance(thing, (plain, its_symbol)),
         "__subclasscheck__": lambda _, kind: issubclass(kind, plain),
         "__eq__": lambda cls, other: other is cls or other is plain,
@@ -86,15 +97,21 @@ class SizeRange:
 def _log(number: Any, base: Any = None) -> Any:
     if base is not None:
         return MATH["log"](number) / MATH["log"](base)
+    return _applied("log", number)
+
+
+def _applied(operation: str, number: Any) -> Any:
     node = torch.sym_float(number).node
-    return torch.SymFloat(FloatNode(node.guards, "log", (node,), None))
+    return torch.SymFloat(FloatNode(node.guards, operation, (node,), None))
 
 
 MATH = {
     "sqrt": _on_sizes(math.sqrt, lambda number: torch.sym_sqrt(torch.sym_float(number))),
     "pow": _on_sizes(math.pow, lambda base, power: torch.sym_float(base) ** power),
     "log": _on_sizes(math.log, _log),
+    **{name: _on_sizes(getattr(math, name), functools.partial(_applied, name)) for name in ("exp", "sin", "cos")},
 }
+MATH = {name: _on_elements(torch.float64, function) for name, function in MATH.items()}
 _STAND_INS: dict[int, Any] = {
     id(len): lambda thing: thing.shape[0] if isinstance(thing, torch.Tensor) and thing.dim() else len(thing),
     id(int): _stand_in_type(int, torch.SymInt, torch.sym_int),

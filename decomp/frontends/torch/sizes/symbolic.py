@@ -12,15 +12,25 @@ from typing import Any
 
 import torch
 
+import primitives as p
+from decomp import ops
 from decomp.foreign.torch_internals import SymNodeBase
 from decomp.frontends.torch.origins import is_an_operator_in_the_users_code
+from decomp.frontends.torch.sizes.data import Datum, comes_from_data
 from decomp.frontends.torch.sizes.guards import Comparison, Guards, Junction, Question, negation
+from primitives import DType, Value
+from primitives.arrays import larger, smaller
+from primitives.ops.operands import lift
 from shape_infer import Size, Sym, ceil_divide, floor_scale, maximum, minimum, product
 
 #: What each operation on floats does to plain numbers.
 FLOAT_OPERATIONS: dict[str, Callable[..., float]] = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv, "pow": operator.pow,
     "neg": operator.neg, "abs": abs, "minimum": min, "maximum": max, "sqrt": math.sqrt, "log": math.log,
+    "exp": math.exp, "sin": math.sin, "cos": math.cos,
+}  # fmt: skip
+_ON_VALUES: dict[str, Callable[..., Any]] = FLOAT_OPERATIONS | {
+    "minimum": smaller, "maximum": larger, "sqrt": p.sqrt, "log": p.log, "exp": p.exp, "sin": p.sin, "cos": p.cos,
 }  # fmt: skip
 
 # Sums and products of sizes with multiples of 1 / _EXACT_DENOMINATOR are exact in float64.
@@ -211,6 +221,22 @@ class BoolNode(Node):
         return self.guards.decide(self.question) is not False
 
 
+class DataTruth(BoolNode):
+    """A bool element. Whoever branches on it, PyTorch's C++ too, branches on data."""
+
+    def __init__(self, guards: Guards, value: Value, at_example: bool) -> None:
+        super().__init__(guards, Comparison("ge", guards.integer(value, at_example), 1))
+        self.value = value
+
+    def bool_(self) -> bool:
+        return self.guards.branch_on_data(self.question)
+
+    def guard_bool(self, source: str, line: int) -> bool:
+        return self.bool_()
+
+    guard_size_oblivious = guard_or_false = guard_or_true = guard_bool
+
+
 class FloatComparison(BoolNode):
     """A comparison that no condition on integers expresses. Branching on it fixes its sizes; asserting it does not."""
 
@@ -253,6 +279,9 @@ def _exact_result(name: str, operands: Sequence[FloatNode]) -> tuple[Size, Size]
 def _float_comparison(relation: str) -> Callable[[FloatNode, FloatNode], BoolNode]:
     def compare(self: FloatNode, other: FloatNode) -> BoolNode:
         if not (self.ratio and other.ratio):
+            if self.comes_from_data() or other.comes_from_data():
+                test = getattr(operator, relation)
+                return DataTruth(self.guards, test(self.value(), other.value()), test(*_at_example(self, other)))
             return FloatComparison(relation, self, other)
         (a, b), (c, d) = self.ratio, other.ratio
         return BoolNode(self.guards, Comparison(relation, a * d, c * b))
@@ -260,8 +289,12 @@ def _float_comparison(relation: str) -> Callable[[FloatNode, FloatNode], BoolNod
     return compare
 
 
+def _at_example(*nodes: FloatNode) -> list[float]:
+    return [node.at_example() for node in nodes]
+
+
 class FloatNode(Node):
-    """A formula over sizes. `ratio` is a numerator and a denominator, where it is their quotient rounded once."""
+    """A formula over sizes and elements. `ratio` is a numerator and a denominator, if it is their rounded quotient."""
 
     pytype = float
 
@@ -296,17 +329,31 @@ class FloatNode(Node):
             return number(self.operands[0])
         return operations[self.operation](*(node.evaluate(number, operations) for node in self.operands))
 
+    def _as_float(self, of_size: Callable[[Sym], int], of_datum: Callable[[Datum], float]) -> float:
+        ways: dict[type, Callable[[Any], float]] = {Sym: of_size, Datum: of_datum}
+        return float(self.evaluate(lambda number: ways[type(number)](number) if type(number) in ways else number))
+
     def float_(self) -> float:
-        return float(self.evaluate(lambda number: self.guards.fix(number) if isinstance(number, Sym) else number))
+        return self._as_float(self.guards.fix, self.guards.fix_datum)
 
     def at_example(self) -> float:
-        at_example = self.guards.at_example
-        return float(self.evaluate(lambda number: at_example(number) if isinstance(number, Sym) else number))
+        return self._as_float(self.guards.at_example, operator.attrgetter("example"))
+
+    def value(self) -> Value:
+        """As an f64 scalar of the graph."""
+        result: Value = self.evaluate(lambda x: x.value if isinstance(x, Datum) else lift(x, DType.F64), _ON_VALUES)
+        return result
+
+    def _numbers(self) -> list[Any]:
+        if self.operation == "number":
+            return list(self.operands)
+        return [number for node in self.operands for number in node._numbers()]
 
     def is_symbolic(self) -> bool:
-        return any(
-            part.is_symbolic() if isinstance(part, FloatNode) else isinstance(part, Sym) for part in self.operands
-        )
+        return any(isinstance(number, Sym | Datum) for number in self._numbers())
+
+    def comes_from_data(self) -> bool:
+        return any(map(comes_from_data, self._numbers()))
 
     def guard_float(self, source: str, line: int) -> float:
         return self.float_()
@@ -329,23 +376,44 @@ class FloatNode(Node):
             size, scale = sorted((node.operands[0] for node in self.operands), key=lambda n: isinstance(n, float))
             if isinstance(size, Sym) and isinstance(scale, float) and scale >= 0:
                 return self.wrap_int(floor_scale(size, scale))
-        return self.wrap_int(math.floor(self.float_()))
+        return self._rounded(math.floor, p.floor)
 
     def ceil(self) -> IntNode:
-        return self.wrap_int(ceil_divide(*self.ratio) if self.ratio else math.ceil(self.float_()))
+        return self.wrap_int(ceil_divide(*self.ratio)) if self.ratio else self._rounded(math.ceil, ops.ceil)
 
     def trunc(self) -> IntNode:
         floor = self.floor()
-        return floor if floor.ge(self.wrap_int(0)).bool_() else self.ceil()
+        is_positive = floor.ge(self.wrap_int(0))
+        if self.comes_from_data() and self.guards.decide(is_positive.question) is None:
+            return self._rounded(math.trunc, ops.trunc)
+        return floor if is_positive.bool_() else self.ceil()
+
+    def _rounded(self, plain: Callable[[float], int], on_a_value: Callable[[Value], Value]) -> IntNode:
+        if not self.comes_from_data():
+            return self.wrap_int(plain(self.float_()))
+        return self.wrap_int(self.guards.integer(on_a_value(self.value()).astype(DType.I64), plain(self.at_example())))
 
     def round(self, digits: int | None = None) -> Node:
+        if digits is not None and self.comes_from_data():
+            rounded = ops.round(self.value() * 10.0**digits) / 10.0**digits
+            return FloatNode(self.guards, "number", (Datum(rounded, round(self.at_example(), digits)),), None)
         if digits is not None:
             return self.wrap_float(round(self.float_(), digits))
         if not self.ratio:
-            return self.wrap_int(round(self.float_()))
+            return self._rounded(round, ops.round)
         # Half up, and one back down at a tie that lands on an odd number.
         top, bottom = 2 * self.ratio[0] + self.ratio[1], 2 * self.ratio[1]
         return self.wrap_int(top // bottom - (1 - minimum(top % bottom, 1)) * (top // bottom % 2))
+
+
+def element(guards: Guards, value: Value, at_example: float) -> Any:
+    """What `item` gives for a scalar that varies. It has no gradient."""
+    if value.dtype is DType.BOOL:
+        return torch.SymBool(DataTruth(guards, value, bool(at_example)))
+    if value.dtype.is_integer:
+        return to_torch_size(guards, guards.integer(value, int(at_example)))
+    datum = Datum(p.stop_gradient(value).astype(DType.F64), at_example)
+    return torch.SymFloat(FloatNode(guards, "number", (datum,), None))
 
 
 def to_torch_size(guards: Guards, size: Size) -> int | torch.SymInt:
@@ -371,4 +439,6 @@ def at_example(number: Any) -> Any:
         return number.node.guards.at_example(number.node.size)
     if isinstance(number, torch.SymFloat):
         return number.node.at_example()
+    if isinstance(number, torch.SymBool) and isinstance(number.node, DataTruth):
+        return number.node.guards.holds_at_example(number.node.question)
     return bool(number) if isinstance(number, torch.SymBool) else number

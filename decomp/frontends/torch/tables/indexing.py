@@ -11,12 +11,13 @@ from torch import Tensor
 import primitives as p
 from decomp import ops
 from decomp.frontends.torch.recorder import Recorder
+from decomp.frontends.torch.sizes.symbolic import from_torch_size
 from decomp.frontends.torch.substitutes import substitute_for
 from decomp.frontends.torch.table import aten
+from decomp.frontends.torch.tables.selection import MASK_DTYPES, masks_as_positions
 from decomp.frontends.torch.translation import promote
 from decomp.ops.indexing import wrap_negative
 from decomp.ops.resampling import clamp_index, spread_index
-from decomp.ops.segments import bounds_passed
 from primitives import DType, Value
 from primitives.arrays import full, zeros
 from primitives.checks import expect_shape, same_shape
@@ -157,7 +158,7 @@ def _by_axis(x: Value, indices: Indices) -> dict[int, Value]:
             expect_shape(index, x.shape[len(positions) :][: index.ndim], "The mask")
             positions += map(p.constant, index.node.attrs["value"].nonzero())
         else:
-            raise UnsupportedOpError("How many elements a mask selects depends on data. Use torch.where instead.")
+            raise UnsupportedOpError("This form of it takes no mask. Pass mask.nonzero(as_tuple=True) instead.")
     return {axis: position for axis, position in enumerate(positions) if position is not None}
 
 
@@ -184,13 +185,15 @@ def put_under_mask(
 ) -> Any:
     """`x[..., mask] = values` has no size that depends on data, but the gradient that PyTorch gives it does."""
     (axis, mask), *others = [(axis, index) for axis, index in enumerate(indices) if index is not None]
-    is_mask = mask.dtype in (torch.bool, torch.uint8) and mask.dim() > 0
+    is_mask = mask.dtype in MASK_DTYPES and mask.dim() > 0
     if others or not is_mask or mask.shape != x.shape[axis : axis + mask.dim()] or values.dtype != x.dtype:
-        return original(x, indices, values, accumulate)
+        return original(x, masks_as_positions(x, indices), values, accumulate)
     rows, picked = x.flatten(axis, axis + mask.dim() - 1), mask.flatten().bool()
     values = values.reshape(((1,) * rows.dim() + values.shape)[-rows.dim() :])
-    if values.shape[axis] != 1:  # a slice for each place picked; any other number of them is out of range
-        turn = torch.where(picked.sum() == values.shape[axis], picked.cumsum(0) * picked, -1)
+    count = values.shape[axis]
+    if from_torch_size(count) != 1:  # a slice for each place picked, or one for all; any other number is out of range
+        shared = torch.where(torch.full((), count) == 1, picked.long(), -1)
+        turn = torch.where(picked.sum() == count, picked.cumsum(0) * picked, shared)
         values = F.pad(values, [0, 0] * (rows.dim() - axis - 1) + [1, 0]).index_select(axis, turn)
     picked = picked.reshape(*picked.shape, *[1] * (rows.dim() - axis - 1))
     result = torch.where(picked, rows + values if accumulate else values.expand_as(rows), rows)
@@ -224,10 +227,3 @@ def masked_scatter(x: Value, mask: Value, source: Value) -> Value:
 @aten("masked_scatter_backward")
 def masked_scatter_backward(grad: Value, mask: Value, shape: Shape) -> Value:
     return ops.masked_scatter_grad(mask, grad, source_shape=shape)
-
-
-@aten("repeat_interleave.Tensor")
-def repeat_interleave(counts: Value, *, output_size: Size | None) -> Value:
-    if output_size is None:
-        raise UnsupportedOpError("The size of its result depends on data. Pass output_size.")
-    return bounds_passed(p.cumsum(counts, 0), output_size).astype(counts.dtype)

@@ -143,13 +143,6 @@ def drop_channels(recorder: Recorder, original: Any, x: Tensor, p: float, train:
     return x * torch.dropout(x.new_ones(*x.shape[:2], *[1] * (x.dim() - 2)), p, train)
 
 
-@substitute_for("one_hot")
-def one_hot(recorder: Recorder, original: Any, x: Tensor, classes: int = -1) -> Any:
-    if not is_in_func_transform() or classes == -1:
-        return original(x, classes)
-    return (x[..., None] == torch.arange(classes)).long()
-
-
 @substitute_for("glu")
 def glu(recorder: Recorder, original: Any, x: Tensor, axis: int = -1) -> Any:
     if not is_transformed():

@@ -10,13 +10,32 @@ import primitives
 import primitives as p
 from decomp import ops
 from decomp.frontends.torch.layout import fills_its_memory
+from decomp.frontends.torch.sizes.data import comes_from_data
 from decomp.frontends.torch.table import aten, expansion
 from decomp.frontends.torch.tensor import TracedTensor
 from primitives import Value
 from primitives.arrays import expand_dims, narrow, squeeze
 from primitives.checks import require, simplified
+from primitives.flow import indicator_of
+from primitives.ir.builder import current_builder
 from primitives.subscripts import from_either_end, slice_range
-from shape_infer import Shape, Size, Sym, UnsupportedOpError, ceil_divide, eq, ge, le, lt, ne, normalize_axis
+from shape_infer import (
+    Requirement,
+    Shape,
+    Size,
+    Sym,
+    UnsupportedOpError,
+    ceil_divide,
+    eq,
+    ge,
+    le,
+    lt,
+    maximum,
+    ne,
+    normalize_axis,
+    symbol,
+    symbols_in,
+)
 
 AtExample = Callable[[Size], int]
 
@@ -70,53 +89,82 @@ def squeeze_ones(x: Value, axes: Any = None, *, at_example: AtExample) -> Value:
     return squeeze(x, dropped)
 
 
-def _count_from_the_examples_end(at_example: AtExample, *positions: Size | None) -> None:
+def _require_the_examples_sign(at_example: AtExample, *positions: Size | None) -> None:
+    """Where no ordinary size changes a position's sign, requiring that sign keeps the result's size simple."""
     for position in positions:
-        if isinstance(position, Sym):
+        if isinstance(position, Sym) and not _may_turn(position):
             sign = ge if at_example(position) >= 0 else lt
             require(sign(position, 0), f"The position {position} should count from the same end as in the example.")
+
+
+def _may_turn(position: Size) -> bool:
+    """Whether sizes of 2 or more, or data, can make `position` negative and can make it not."""
+    facts = current_builder().facts
+    if facts.decide(ge(position, 0)) is not None:
+        return False
+    if comes_from_data(position):
+        return True
+    ordinary = facts.extended(Requirement(ge(symbol(name), 2)) for name in symbols_in(position))
+    return ordinary.decide(ge(position, 0)) is None
+
+
+def _from_the_start(position: Any, extent: Size, least: Size | None = 0) -> Any:
+    """A position that may turn, counted from the start whatever its sign. A slice's is clamped at `least`."""
+    if not isinstance(position, Sym) or not _may_turn(position):
+        return position
+    counted = position + extent * indicator_of(lt(position, 0))
+    return counted if least is None else maximum(counted, least)
+
+
+def _range(start: Size | None, stop: Size | None, step: int, extent: Size) -> tuple[Size, Size]:
+    return slice_range(_from_the_start(start, extent), _from_the_start(stop, extent), step, extent)
+
+
+def _place(index: Size, extent: Size) -> Size:
+    counted: Size = _from_the_start(index, extent, None)
+    return from_either_end(index, extent) if counted is index else counted
 
 
 @aten("slice.Tensor")
 def slice_axis(
     x: Value, axis: int, start: Size | None, stop: Size | None, step: int, *, at_example: AtExample
 ) -> Value:
-    _count_from_the_examples_end(at_example, start, stop)
-    return narrow(x, axis, *slice_range(start, stop, step, x.shape[axis]), step)
+    _require_the_examples_sign(at_example, start, stop)
+    return narrow(x, axis, *_range(start, stop, step, x.shape[axis]), step)
 
 
 @aten("slice_backward", means=ops.narrow_grad)
 def slice_backward(grad: Value, shape: Shape, axis: int, start: Size, stop: Size, step: int) -> Value:
-    first, length = slice_range(start, stop, step, shape[axis])
+    first, length = _range(start, stop, step, shape[axis])
     return ops.narrow_grad(grad, input_shape=shape, axis=axis, start=first, length=length, step=step)
 
 
 @aten("slice_scatter", means=ops.narrow_update, promote=2, widen=False)
 def slice_scatter(x: Value, part: Value, axis: int, start: Size | None, stop: Size | None, step: int) -> Value:
-    first, length = slice_range(start, stop, step, x.shape[axis])
+    first, length = _range(start, stop, step, x.shape[axis])
     return ops.narrow_update(x, part, axis=axis, start=first, length=length, step=step)
 
 
 @aten("narrow_copy", means=primitives.slice)
 def narrow_copy(x: Value, axis: int, start: Size, length: Size) -> Value:
-    return narrow(x, axis, from_either_end(start, x.shape[axis]), length)
+    return narrow(x, axis, _place(start, x.shape[axis]), length)
 
 
 @aten("select.int", means=primitives.slice)
 def select(x: Value, axis: int, index: Size, *, at_example: AtExample) -> Value:
-    _count_from_the_examples_end(at_example, index)
+    _require_the_examples_sign(at_example, index)
     return squeeze(narrow_copy(x, axis, index, 1), axis)
 
 
 @aten("select_backward", means=ops.narrow_grad)
 def select_backward(grad: Value, shape: Shape, axis: int, index: Size) -> Value:
-    start = from_either_end(index, shape[axis])
+    start = _place(index, shape[axis])
     return ops.narrow_grad(expand_dims(grad, axis), input_shape=shape, axis=axis, start=start, length=1)
 
 
 @aten("select_scatter", means=ops.narrow_update, promote=2, widen=False)
 def select_scatter(x: Value, part: Value, axis: int, index: Size) -> Value:
-    start = from_either_end(index, x.shape[axis])
+    start = _place(index, x.shape[axis])
     return ops.narrow_update(x, expand_dims(part, axis), axis=axis, start=start, length=1)
 
 
@@ -149,8 +197,8 @@ def split(x: Value, length: Size, axis: int, *, at_example: AtExample) -> list[V
 
 
 @aten("unbind.int")
-def unbind(x: Value, axis: int, *, at_example: AtExample) -> list[Value]:
-    count = at_example(x.shape[axis])
+def unbind(x: Value, axis: int, *, at_example: AtExample, as_plain_number: AtExample) -> list[Value]:
+    count = (as_plain_number if comes_from_data(x.shape[axis]) else at_example)(x.shape[axis])
     require(eq(x.shape[axis], count), f"Python loops over or unpacks axis {axis} of {x.type}.")
     return [select(x, axis, index, at_example=at_example) for index in range(count)]
 
