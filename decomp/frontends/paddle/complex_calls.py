@@ -7,14 +7,18 @@ in `complex_op`, which gets a `Complex` for each complex operand. `tables/comple
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from decomp.frontends.common.complex_numbers import Complex
+from decomp.frontends.common.importer import Refused
 from decomp.frontends.common.table import Entry, supported
 from decomp.frontends.paddle.pir import Declared
 from decomp.frontends.paddle.table import PaddleTable, dtype_of
 from primitives import DType, Value
+from primitives.ir.types import Array
 from shape_infer import UnsupportedOpError
 
-_PART_TYPES = {"c64": "f32", "c128": "f64"}
+_PART_TYPES = {"c64": "f32", "c128": "f64", "complex64": "float32", "complex128": "float64"}
 
 complex_op = PaddleTable(f"{__package__}.tables")
 #: The ops that are linear, with real coefficients, in their float operands. So are their gradient ops.
@@ -26,6 +30,15 @@ def is_complex(declared: Any) -> bool:
     if isinstance(declared, list):
         return any(map(is_complex, declared))
     return isinstance(declared, Declared) and declared.dtype in _PART_TYPES
+
+
+def part_type(name: str) -> str:
+    """The dtype of each part, in the spelling of a type or of an attribute. A real dtype is its own."""
+    return _PART_TYPES.get(name, name)
+
+
+def packed_array(array: Array) -> Array:
+    return np.stack([array.real, array.imag], axis=-1) if array.dtype.kind == "c" else array
 
 
 def packed_type(declared: Declared) -> Declared:
@@ -43,16 +56,19 @@ def translate_complex(
     operand_types, result_types = types
     if name.startswith("builtin."):
         return as_real(operands)
-    if (entry := complex_op.entries.get(name)) is not None:
+    entry, gradient = complex_op.entries.get(name), complex_op.gradients.get(name)
+    if entry is None and gradient is None and name.removesuffix("_grad") not in BY_PARTS:
+        raise UnsupportedOpError("It has no translation for complex tensors. Apply real ops to the result of as_real.")
+    if any(operand is Refused for operand in operands):
+        raise Refused
+    if entry is not None:
         stated = {"result": dtype_of(packed_type(result_types[0]).dtype)} if entry.declares("result") else {}
         results = entry(_unpacked(list(operands), operand_types), {**attributes, **stated})
         return [_as_declared(result, declared) for result, declared in zip(results, result_types)]
-    if (gradient := complex_op.gradients.get(name)) is not None:
+    if gradient is not None:
         forward = _OnPackedOperands(gradient.forward, dict(zip(gradient.operand_names, operand_types)))
         wanted = [declared is not None for declared in result_types]
         return gradient._replace(forward=forward)(operands, attributes, wanted)
-    if name.removesuffix("_grad") not in BY_PARTS:
-        raise UnsupportedOpError("It has no translation for complex tensors. Apply real ops to the result of as_real.")
     pairs = _unpacked(list(operands), operand_types)
     real, imag = (as_real(_part(pairs, part)) for part in ("real", "imag"))
     return [_joined(*each) for each in zip(real, imag, result_types)]

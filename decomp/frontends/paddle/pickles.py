@@ -22,7 +22,7 @@ _HARMLESS = {"numpy ndarray", "numpy dtype", "_codecs encode", "builtins tuple",
 _ORDERED_DICT = "collections OrderedDict"
 #: In a layer's saved `state_dict`, this entry maps each key to the parameter's name in a program.
 _NAME_TABLE = "StructuredToParameterName@@"
-_DTYPES = {"b1", "i1", "u1", "i2", "u2", "i4", "i8", "f2", "f4", "f8"}
+_DTYPES = {"b1", "i1", "u1", "i2", "u2", "i4", "i8", "f2", "f4", "f8", "c8", "c16"}
 
 
 @dataclass(eq=False, repr=False)

@@ -13,6 +13,7 @@ from decomp.frontends.common.branches import either
 from decomp.frontends.common.importer import Refused, import_program, importer, is_installed
 from decomp.frontends.common.loops import repeated
 from decomp.frontends.common.table import Entry, read_as, supported
+from decomp.frontends.paddle.complex_calls import is_complex, packed_array, packed_type, part_type, translate_complex
 from decomp.frontends.paddle.liveness import needed_values
 from decomp.frontends.paddle.pir import (
     DATA,
@@ -68,6 +69,7 @@ class _Walk:
         self._weights = weights
         self._values: ChainMap[int, Any] = ChainMap({OMITTED: None})
         self._storage = _storage(program.operations)
+        self._types = _types(program.operations)
         self._outputs = _outputs(program.operations)
         #: The variables that a branch or a loop is the first to assign.
         self._unset: set[int] = set()
@@ -173,10 +175,11 @@ class _Walk:
         name, declared = operation.attributes["name"], operation.results[0].type
         if not isinstance(name, str) or not name or not isinstance(declared, Declared):
             raise FormatError("It should have a name and a tensor type.")
+        declared = packed_type(declared)
         dtype = dtype_of(declared.dtype)
         if not operation.persistent or name not in self._weights:
             return importer().data(name, dtype, [size if size >= 0 else None for size in declared.dims])
-        array = self._weights[name]
+        array = packed_array(self._weights[name])
         if dtype is DType.BF16 and array.dtype == np.uint16:
             array = array.view(dtype.numpy)
         if array.dtype.name != dtype.numpy.name or array.shape != declared.dims:
@@ -192,29 +195,53 @@ class _Walk:
             return operands
         if unset := _stand_in(operation):
             self._unset.add(operation.results[0].id)
+            unset = packed_type(unset)
             return [zeros([max(size, 0) for size in unset.dims], dtype_of(unset.dtype))]
         if operation.name in (IF, WHILE):
             return self._translate_control(operation, operands)
         name = _table_name(operation)
-        entry, gradient = paddle_op.entries.get(name), paddle_op.gradients.get(name)
-        if entry is None and gradient is None:
-            raise UnsupportedOpError(REFUSED.get(name) or f"It has no translation.{_suggestion(name)}")
-        if any(operand is Refused for operand in operands):
-            raise Refused
-        attributes = {key: each for key, each in operation.attributes.items() if key not in _IMMATERIAL}
+        operand_types = [self._types.get(id) for id in operation.operands]
         types = [result.type for result in operation.results]
-        if entry is not None:
-            results = entry(operands, attributes | _stated(entry, operation))
-        elif gradient is not None:
-            results = gradient(operands, attributes, [declared is not None for declared in types])
+        if is_complex([operand_types, types]):
+            as_real = partial(_translate_real, operation)
+            results = translate_complex(name, operands, _settings(operation), (operand_types, types), as_real)
+        else:
+            results = _translate_real(operation, operands)
         for value, declared in zip(results, () if name in _MISTYPED else types):
             _check_type(value, declared)
         return results
 
 
+def _translate_real(operation: Operation, operands: Sequence[Any]) -> list[Any]:
+    name = _table_name(operation)
+    entry, gradient = paddle_op.entries.get(name), paddle_op.gradients.get(name)
+    if entry is None and gradient is None:
+        raise UnsupportedOpError(REFUSED.get(name) or f"It has no translation.{_suggestion(name)}")
+    if any(operand is Refused for operand in operands):
+        raise Refused
+    if entry is not None:
+        return entry(operands, _settings(operation) | _stated(entry, operation))
+    assert gradient is not None
+    return gradient(operands, _settings(operation), [result.type is not None for result in operation.results])
+
+
+def _settings(operation: Operation) -> dict[str, Any]:
+    return {key: each for key, each in operation.attributes.items() if key not in _IMMATERIAL}
+
+
 def _after_check(x: Any, holds: Value, failure: str) -> Any:
     """What sizes settle, such as a counter, stays as it is."""
     return checked(x, holds, failure) if isinstance(x, Value) and importer().peek(x) is None else x
+
+
+def _types(operations: Sequence[Operation]) -> dict[int, Any]:
+    """The stated type of each value. A loop's body takes what the loop gives."""
+    types: dict[int, Any] = {}
+    for operation in all_operations(operations):
+        types.update((result.id, result.type) for result in operation.results)
+        for block in operation.blocks:
+            types.update((id, result.type) for id, result in zip(block.arguments, operation.results))
+    return types
 
 
 def _storage(operations: Sequence[Operation]) -> dict[int, int]:
@@ -236,11 +263,11 @@ def _suggestion(name: str) -> str:
 
 def _stated(entry: Entry, operation: Operation) -> dict[str, Any]:
     """What the entry asks to be told of the op's results."""
-    offered = {"dtype": operation.attributes["dtype"]} if "dtype" in operation.attributes else {}
+    offered = {"dtype": part_type(operation.attributes["dtype"])} if "dtype" in operation.attributes else {}
     if operation.results and isinstance(first := operation.results[0].type, Declared):
         offered["result_rank"] = len(first.dims)
         if entry.declares("result"):
-            offered["result"] = dtype_of(first.dtype)
+            offered["result"] = dtype_of(part_type(first.dtype))
     return {name: each for name, each in offered.items() if entry.declares(name)}
 
 
@@ -268,6 +295,7 @@ def _check_type(value: Any, declared: Any) -> None:
         for pair in zip(value, declared):
             _check_type(*pair)
     elif isinstance(value, Value) and isinstance(declared, Declared):
+        declared = packed_type(declared)
         complaint = f"It gives {value.type}, but the program says {declared.dtype}{list(declared.dims)}."
         check(value.dtype is dtype_of(declared.dtype) and value.ndim == len(declared.dims), complaint)
         for size, stated in zip(value.shape, declared.dims):

@@ -18,6 +18,7 @@ from shape_infer import FormatError
 
 #: `VarType` codes. bf16, code 22, is held as its bits, as in a pickle.
 _DTYPES = {0: "?", 1: "<i2", 2: "<i4", 3: "<i8", 4: "<f2", 5: "<f4", 6: "<f8", 20: "u1", 21: "i1", 22: "<u2"}
+_DTYPES |= {23: "<c8", 24: "<c16"}
 #: The protobuf tags of a `TensorDesc`'s fields.
 _DTYPE_TAG, _DIM_TAG = 0x08, 0x10
 

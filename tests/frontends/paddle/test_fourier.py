@@ -58,16 +58,29 @@ def test_results_and_gradients_are_paddles(tmp_path, function):
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=2e-5 * np.abs(theirs).max(), strict=True)
 
 
-def test_complex_inputs_weights_and_outputs_have_a_last_axis_for_their_parts(tmp_path):
-    weight = np.array([1 + 2j, -3j], np.complex64)
-
+@pytest.mark.parametrize("combined", [True, False])
+def test_complex_inputs_weights_and_outputs_have_a_last_axis_for_their_parts(tmp_path, combined):
     def build():
-        stored = paddle.create_parameter([2], "complex64", default_initializer=paddle.nn.initializer.Constant(0))
+        weight = paddle.nn.initializer.Normal()
+        stored = paddle.nn.Layer().create_parameter([2], dtype="complex64", default_initializer=weight)
         return [paddle.static.data("z", [-1, 2], "complex64") * stored]
 
-    saved = save_program(tmp_path, build)
-    (result,) = decomp.compile(decomp.load(saved.path), "numpy")(z=np.array([[[0, 1], [2, 0]]], np.float32))
-    np.testing.assert_array_equal(result, [[[-2, 1], [0, -6]]])
+    saved = save_program(tmp_path, build, combined=combined)
+    graph, (expected,) = decomp.load(saved.path), saved.run({"z": np.array([[1j, 2]], np.complex64)})
+    (result,) = decomp.compile(graph, "numpy")(z=np.array([[[0, 1], [2, 0]]], np.float32))
+    np.testing.assert_array_equal(result, np.stack([expected.real, expected.imag], axis=-1))
+    report = decomp.verify(graph)
+    assert report.ok and "Paddle" in str(report), report
+
+
+def test_a_loop_carries_a_complex_tensor(tmp_path):
+    def build():
+        first = [paddle.zeros([], "int64"), paddle.static.data("z", [1], "complex64")]
+        count = paddle.static.data("count", [], "int64")
+        return paddle.static.nn.while_loop(lambda i, z: i < count, lambda i, z: [i + 1, z * z], first)[1:]
+
+    run = decomp.compile(decomp.load(save_program(tmp_path, build).path), "numpy")
+    assert [run(z=[[1, 1]], count=count)[0].tolist() for count in (1, 2)] == [[[0, 2]], [[-4, 0]]]
 
 
 def test_another_op_on_a_complex_tensor_is_refused_by_name(tmp_path):
