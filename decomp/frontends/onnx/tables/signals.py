@@ -71,6 +71,8 @@ def dft(x: Value, dft_length: Size | None = None, axis: Integer = -2, *, inverse
 def stft(
     signal: Value, frame_step: Size, window: Value | None = None, frame_length: Size | None = None, *, onesided: bool
 ) -> Value:
+    if signal.ndim == 2:  # as PyTorch writes a real signal, and ONNX Runtime takes it
+        signal = signal[..., None]
     check(signal.ndim == 3, f"The signal should be [batch, samples, parts], but is {signal.type}.")
     samples = signal.shape[1]
     size = frame_length if frame_length is not None else samples if window is None else window.size

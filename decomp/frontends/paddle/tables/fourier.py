@@ -58,7 +58,7 @@ def stft(x: Value, window: Value, *, n_fft: int, hop_length: int, normalized: bo
 
 @paddle_op("frame", means=ops.unfold, grad="x g")
 def frame(x: Value, *, frame_length: int, hop_length: int, axis: int) -> Value:
-    """`[..., samples]` gives `[..., frame_length, frames]`, and `[samples, ...]` gives `[frames, frame_length, ...]`."""
+    """`[..., samples]` gives `[..., frame_length, frames]`; `[samples, ...]` gives `[frames, frame_length, ...]`."""
     supported(axis in (0, -1), f"axis={axis}")
     frames = ops.unfold(x, axis=axis, size=frame_length, step=hop_length)
     return move_axis(frames, -1, 1) if axis == 0 else frames.mT
