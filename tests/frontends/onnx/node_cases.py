@@ -43,18 +43,28 @@ def in_form(case, form, inputs):
     return model, fed
 
 
-def _absolute_tolerance(case, wanted):
-    """A Fourier transform's error is relative to its largest result, even where the exact one is 0.
+def _data_of(case):
+    """The inputs and the expected results.
 
-    That holds of the recorded results too: test_dft_inverse has 1.9e-7 for an exact 0, beside its atol of 1e-7.
+    Those of test_dft_inverse were computed in f32, and have 1.9e-7 for an exact 0, beside an atol of 1e-7. The exact
+    result would fail, so it is computed again in f64.
     """
-    is_transform = any(node.op_type in ("DFT", "STFT") for node in case.model.graph.node)
-    return 4 * np.finfo(np.float32).eps * np.abs(wanted).max() if is_transform else case.atol
+    ((inputs, expected), *_) = case.data_sets
+    if case.name in ("test_dft_inverse", "test_dft_inverse_opset19"):
+        exact = np.fft.ifft(as_array(inputs[0]) @ np.array([1, 1j]), axis=1)
+        expected = [np.stack([exact.real, exact.imag], axis=-1).astype(np.float32)]
+    return inputs, expected
+
+
+def _absolute_tolerance(case, form, wanted):
+    """At a dynamic length a transform is a convolution, whose error follows its largest result even at an exact 0."""
+    is_convolution = form == "dynamic" and any(node.op_type in ("DFT", "STFT") for node in case.model.graph.node)
+    return 2 * np.finfo(np.float32).eps * np.abs(wanted).max() if is_convolution else case.atol
 
 
 def refusal(case, folder, form, backend="numpy"):
     """None if the case gives the right results, else the DecompError. A wrong result raises."""
-    ((inputs, expected), *_) = case.data_sets
+    inputs, expected = _data_of(case)
     model, inputs = in_form(case, form, inputs)
     onnx.save(model, folder / "case.onnx")
     try:
@@ -71,7 +81,8 @@ def refusal(case, folder, form, backend="numpy"):
             # As in ONNX's own runner, bf16 is compared to two units in its last place.
             rtol = max(case.rtol, 2**-6) if result.dtype.name == "bfloat16" else case.rtol
             result, wanted = result.astype(np.float64), wanted.astype(np.float64)
-            np.testing.assert_allclose(result, wanted, rtol, _absolute_tolerance(case, wanted), err_msg=case.name)
+            atol = _absolute_tolerance(case, form, wanted)
+            np.testing.assert_allclose(result, wanted, rtol, atol, err_msg=case.name)
     return None
 
 
