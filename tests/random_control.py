@@ -86,12 +86,14 @@ class ControlGenerator(Generator):
         may_differ = self.chance(0.4) and (on_sizes or "read_size" in self.forms)
 
         def side(is_true):
+            outer_sizes = self.sizes
             with self.nested():
                 results = self.steps_on(self.pick((0, 1, 2)))
                 if on_sizes and is_true:  # this needs the condition to hold
                     results.append(narrow(self.value(dtype, shape=(size,)), 0, 1, 1))
                 elif is_true:  # and this would be out of range without it
                     results.append(p.gather(p.constant([1], I64), (~condition).astype(I64).reshape(1), 0))
+                self.sizes = outer_sizes  # a result cannot have a size that its branch has read
                 chosen = self.value(dtype, shape=self.shape(x.ndim)) if may_differ else x
                 return [self.moved_by(chosen, results), x]
 
