@@ -3,4 +3,4 @@
 OPINFO_ENTRIES, OPINFO_RIGHT = 540, 480
 NODE_CASES = 1575
 #: For each way of giving a case's inputs. Most pass axes and shapes as data, where a real model stores them.
-NODE_CASES_RIGHT = {"as they come": 1004, "stored": 1229, "dynamic": 1152}
+NODE_CASES_RIGHT = {"as they come": 1245, "stored": 1269, "dynamic": 1224}
