@@ -263,7 +263,9 @@ def _suggestion(name: str) -> str:
 
 def _stated(entry: Entry, operation: Operation) -> dict[str, Any]:
     """What the entry asks to be told of the op's results."""
-    offered = {"dtype": part_type(operation.attributes["dtype"])} if "dtype" in operation.attributes else {}
+    offered: dict[str, Any] = {}
+    if "dtype" in operation.attributes:
+        offered["dtype"] = part_type(operation.attributes["dtype"])
     if operation.results and isinstance(first := operation.results[0].type, Declared):
         offered["result_rank"] = len(first.dims)
         if entry.declares("result"):

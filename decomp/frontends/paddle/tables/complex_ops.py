@@ -70,7 +70,7 @@ def divide(x: Number, y: Number, *, axis: int = -1) -> Complex:
 
 
 @complex_op("matmul", "bmm", grad="x y g")
-def matmul(x: Number, y: Number, **transposes: bool) -> Complex:
+def matmul(x: Number, y: Number, **transposes: Any) -> Complex:
     return product(x, y, partial(matrices.matmul, **transposes))
 
 
