@@ -99,7 +99,7 @@ def branch(
     shapes = [_chosen_shape(condition, indicator, inners, a, b) for a, b in zip(*results)]
     for inner, given in zip(inners, results):
         with inner:
-            given[:] = map(_resized, given, shapes)
+            given[:] = map(with_sizes, given, shapes)
     operands = list(dict.fromkeys(x for inner, given in zip(inners, results) for x in outer_values(inner, given)))
     graphs = [closed(inner, operands, given, inner.own_requirements) for inner, given in zip(inners, results)]
     return control.cond(condition, *operands, if_true=graphs[0], if_false=graphs[1], speculate=speculate)
@@ -129,8 +129,8 @@ def _chosen_shape(
     return list(map(chosen, a.shape, b.shape))
 
 
-def _resized(x: Value, shape: Sequence[Size]) -> Value:
-    """x with the sizes of `shape`, which are its own whenever its branch is taken."""
+def with_sizes(x: Value, shape: Sequence[Size]) -> Value:
+    """x, cut or padded to the sizes of `shape`, which are its own whenever its branch is taken."""
     amounts = [0 if same_size(new, old) else new - old for new, old in zip(shape, x.shape)]
     return reshape(pad(x, [0] * x.ndim, amounts), shape)  # what this branch alone knows to be equal is spelled alike
 

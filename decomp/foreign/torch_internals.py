@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch._decomp import decompositions
+from torch._higher_order_ops import utils as higher_order_utils
 from torch._library import custom_ops
 from torch.fx.experimental import sym_node
 from torch.nn.modules import transformer
@@ -98,6 +99,7 @@ make_wrapper_subclass = torch.Tensor._make_wrapper_subclass
 disabled_torch_function = torch._C._disabled_torch_function_impl
 is_alias_of = torch._C._is_alias_of  # type: ignore[attr-defined]
 suggest_memory_format = torch._prims_common.suggest_memory_format
+pad_packed_sequence = torch._pad_packed_sequence
 upsampled_size: Callable[..., Any] = decompositions.upsample_compute_output_size
 
 
@@ -234,6 +236,19 @@ def causal_masks_undetected() -> AbstractContextManager[None]:
         return is_causal is True
 
     return _replaced(transformer, "_detect_is_causal_mask", is_declared_causal)
+
+
+cond_op = torch.ops.higher_order.cond
+
+
+def cond_replaced(cond: Callable[..., Any]) -> AbstractContextManager[None]:
+    """`torch.cond` calls this with its arguments, once it has checked them, where it would compile them."""
+    compile_and_call = higher_order_utils._hop_compile_and_call
+
+    def call(function: Callable[..., Any], args: Any, kwargs: Any = None) -> Any:
+        return cond(*args) if function.__name__ == "_cond_op_wrapper" else compile_and_call(function, args, kwargs)
+
+    return _replaced(higher_order_utils, "_hop_compile_and_call", call)
 
 
 @contextmanager

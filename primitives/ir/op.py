@@ -125,17 +125,18 @@ class Op:
 class Scope:
     """What receives the calls of ops inside a `with` block."""
 
-    _entered: Token[Scope | None]
+    _entered: tuple[Token[Scope | None], ...] = ()
 
     def call(self, op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         raise NotImplementedError
 
     def __enter__(self) -> Self:
-        self._entered = _scope.set(self)
+        self._entered += (_scope.set(self),)
         return self
 
     def __exit__(self, *_: object) -> None:
-        _scope.reset(self._entered)
+        _scope.reset(self._entered[-1])
+        self._entered = self._entered[:-1]
 
 
 _scope: ContextVar[Scope | None] = ContextVar("scope", default=None)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from decomp.foreign.torch_internals import active_modes, modes_disabled, spare_key_off
-from decomp.frontends.torch.recorder import Recorder
+from decomp.foreign.torch_internals import modes_disabled, spare_key_off
+from decomp.frontends.torch.recorder import active_recorder
 from decomp.language.backpropagation import pull_back_function
 from primitives import Value
 
@@ -29,7 +29,8 @@ class Formula(NamedTuple):
 
     def untracked(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         """The call as it is made below autograd."""
-        recorder = next(mode for mode in active_modes() if isinstance(mode, Recorder))
+        recorder = active_recorder()
+        assert recorder is not None
         with modes_disabled(), spare_key_off():
             found = self.in_eager(*(recorder.adopt(x).example for x in tensors))
             return recorder.record(self.name, self.of_values, tensors, [each.detach() for each in found])

@@ -11,12 +11,13 @@ from torch import Tensor
 from torch.backends import opt_einsum
 from torch.overrides import TorchFunctionMode
 
-from decomp.foreign.torch_internals import check_sizes, is_in_func_transform, tree_leaves
+from decomp.foreign.torch_internals import check_sizes, is_in_func_transform, pad_packed_sequence, tree_leaves
 from decomp.frontends.torch.memory_calls import MEMORY_CALLS
 from decomp.frontends.torch.origins import direct_caller
 from decomp.frontends.torch.sizes.guards import Guards
 from decomp.frontends.torch.sizes.stand_ins import SizeRange
 from decomp.frontends.torch.sizes.symbolic import SYMBOLIC, at_example
+from decomp.frontends.torch.tables.packing import pad_packed
 from decomp.frontends.torch.tables.spectrograms import GIVEN_LENGTHS
 
 
@@ -181,5 +182,6 @@ _GIVEN_SIZES: dict[Any, Callable[..., Any]] = {
 _ALWAYS: dict[Any, Callable[..., Any]] = {
     **MEMORY_CALLS,
     torch.einsum: _einsum,
+    pad_packed_sequence: pad_packed,
     **{function: partial(_subscript, function) for function in (Tensor.__getitem__, Tensor.__setitem__)},
 }

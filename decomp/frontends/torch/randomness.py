@@ -27,6 +27,9 @@ class ReplayingBuilder(Builder):
         #: The streams that `seeded_by` puts in place of the graph's own.
         self.given_streams: Iterator[tuple[Value, int]] | None = None
 
+    def of_same_kind(self) -> "ReplayingBuilder":
+        return ReplayingBuilder()
+
     def start_random_op(self) -> None:
         self._state_before_op, self._draws_of_op = _generator_state(), itertools.count()
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -18,10 +18,12 @@ from decomp.foreign.torch_arrays import packed_type, part_dtype, to_array
 from decomp.foreign.torch_internals import (
     DispatchMode,
     OpOverload,
+    active_modes,
     is_forward_grad_enabled,
     running_autograd_node,
     running_autograd_node_name,
     schema,
+    tree_map_only,
 )
 from decomp.frontends.common.complex_numbers import Complex
 from decomp.frontends.torch import storage
@@ -41,6 +43,9 @@ from decomp.frontends.torch.translation import Call, keyword_defaults, positiona
 from primitives import Value
 from primitives.ir.node import Origin
 from shape_infer import DecompError, UnsupportedOpError
+
+if TYPE_CHECKING:
+    from decomp.frontends.torch.branches.side import Side
 
 aten = torch.ops.aten
 
@@ -104,6 +109,12 @@ class Step:
         # The example's layout is not the only one that the graph serves, so it does not get to refuse a view.
         return (aten.reshape.default if self.op is aten.view.default else self.op)(*args, **kwargs)
 
+    def run_without_elements(self) -> Any:
+        """Zeros like the results."""
+        arguments = map_arguments(_example, (self.args[: self._given], self.kwargs))
+        args, kwargs = tree_map_only(torch.Tensor, lambda x: x.to("meta"), arguments)
+        return tree_map_only(torch.Tensor, lambda x: torch.zeros_like(x, device="cpu"), self.op(*args, **kwargs))
+
 
 class Recorder(DispatchMode):
     supports_higher_order_operators = True
@@ -116,6 +127,8 @@ class Recorder(DispatchMode):
         self.adopted: dict[int, tuple[torch.Tensor, TracedTensor]] = {}
         #: The user's line that first reached each of those that is a constant.
         self.adopted_at: dict[int, str] = {}
+        #: The side of a branch that is running. `builder` is then that side's.
+        self.side: Side | None = None
         self._detaching = False
 
     def allocate(
@@ -135,7 +148,8 @@ class Recorder(DispatchMode):
             return argument
         if id(argument) not in self.adopted:
             example = _example(argument).detach().cpu().clone()
-            constant = self.allocate(example, self._constant(example), varies=False, differentiable=False)
+            with self.builder.root:
+                constant = self.allocate(example, self._constant(example), varies=False, differentiable=False)
             self.adopted[id(argument)] = argument, constant
             self.adopted_at[id(argument)] = calling_line()
         return self.adopted[id(argument)][1]
@@ -186,11 +200,11 @@ class Recorder(DispatchMode):
         values: Sequence[Value | None] = [None] * len(examples)
         with self.builder.at(Origin(name, self.places.current())), self._attempt():
             if not self.failures or all(x.value is not None for x in tensors):
-                is_cut = [not tracks and _is_differentiable(x) for x in tensors]
+                is_cut = [not tracks and is_differentiable(x) for x in tensors]
                 values = formula(
                     *(primitives.stop_gradient(x.value) if cut else x.value for x, cut in zip(tensors, is_cut))
                 )
-        differentiable = tracks and any(map(_is_differentiable, tensors))
+        differentiable = tracks and any(map(is_differentiable, tensors))
         pairs = zip(examples, values, strict=True)
         return tuple(self.allocate(*pair, varies=True, differentiable=differentiable) for pair in pairs)
 
@@ -242,6 +256,9 @@ class Recorder(DispatchMode):
         try:
             return step.run_example()
         except Exception as error:
+            if self.side is not None and not self.side.is_taken:  # the branch may be there to keep such data away
+                with suppress(Exception):
+                    return step.run_without_elements()
             error.add_note(self.builder.origin.describe("").strip(" ()"))
             raise
 
@@ -259,7 +276,7 @@ class Recorder(DispatchMode):
                 for position, new in zip(entries()[call.op].updates, values[len(examples) :]):
                     if new is not None and step.args[position] is not None:
                         self._store(step.args[position], new, varies=varies, differentiable=False)
-        differentiable = tracks and any(map(_is_differentiable, step.tensors))
+        differentiable = tracks and any(map(is_differentiable, step.tensors))
         results = [
             None if example is None else self.allocate(example, value, varies=varies, differentiable=differentiable)
             for example, value in zip(examples, values)
@@ -273,7 +290,7 @@ class Recorder(DispatchMode):
         if step.varies and not base.home.varies:  # a constant, cut or shaped by a dynamic size
             base.home.varies = True
         cuts = (self._detaching and running_autograd_node() is None) or not _tracks_gradients()
-        stops = [STOP_GRADIENT] if cuts and _is_differentiable(base) else []
+        stops = [STOP_GRADIENT] if cuts and is_differentiable(base) else []
         chains: list[list[View]] = [[] for _ in examples]
         values: list[Value | None] = [None] * len(examples)
         if base.value is not None and (step.op is aten.as_strided.default or self._can_translate(step)):
@@ -372,7 +389,7 @@ class Recorder(DispatchMode):
                 raise UnsupportedOpError("It is given a stride, which a graph does not keep.")
             if not isinstance(argument, TracedTensor):
                 return argument
-            cut = stop and argument.value is not None and _is_differentiable(argument)
+            cut = stop and argument.value is not None and is_differentiable(argument)
             value = primitives.stop_gradient(argument.value) if cut else argument.value  # type: ignore[arg-type]
             return Complex.unpacked(value) if value is not None and argument.is_complex() else value
 
@@ -400,6 +417,10 @@ class Recorder(DispatchMode):
             self.guards.give_up()
 
 
+def active_recorder() -> Recorder | None:
+    return next((mode for mode in active_modes() if isinstance(mode, Recorder)), None)
+
+
 def _as_list(returned: Any) -> list[Any]:
     if returned is None:
         return []
@@ -417,7 +438,7 @@ def _is_sized_by_data(op: OpOverload) -> bool:
     return torch.Tag.dynamic_output_shape in op.tags and op is not aten.index.Tensor
 
 
-def _is_differentiable(tensor: TracedTensor) -> bool:
+def is_differentiable(tensor: TracedTensor) -> bool:
     return tensor.home.differentiable and STOP_GRADIENT not in tensor.views
 
 

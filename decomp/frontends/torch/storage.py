@@ -54,6 +54,8 @@ class Storage:
     written_at: str = ""
     #: While its memory is still a parameter's own, the examples that lie in it.
     sharers: list[torch.Tensor] | None = None
+    #: Why nothing may write to it, if nothing may.
+    seal: str = ""
 
     def unshare(self) -> None:
         """Move the examples to a copy of their memory, before one of them is written to."""
@@ -90,6 +92,8 @@ def read(storage: Storage, views: Sequence[View]) -> Value | None:
 
 
 def write(storage: Storage, views: Sequence[View], new: Value | None) -> None:
+    if storage.seal:
+        raise UnsupportedOpError(storage.seal)
     storage.version += 1
     if storage.relatives is not None:
         storage.relatives.note_write([*storage.lineage, *views])

@@ -16,7 +16,6 @@ from torch import Tensor
 from decomp.foreign.torch_internals import (
     SPARE_KEY,
     OpOverload,
-    active_modes,
     is_alias_of,
     is_in_func_transform,
     is_mapped,
@@ -29,7 +28,7 @@ from decomp.foreign.torch_internals import (
 )
 from decomp.frontends.torch.aliasing import is_in_doubt, note_doubt
 from decomp.frontends.torch.placement import can_be_viewed_as
-from decomp.frontends.torch.recorder import Recorder
+from decomp.frontends.torch.recorder import Recorder, active_recorder
 from decomp.frontends.torch.sizes.symbolic import at_example, from_torch_size, has_dynamic_sizes, to_torch_size
 from decomp.frontends.torch.table import entries, overload_named
 from decomp.frontends.torch.tensor import TracedTensor
@@ -99,7 +98,7 @@ def _dispatch(name: str, op: OpOverload, keys: Any, /, *args: Any, **kwargs: Any
         with spare_key_off():
             return op(*args, **kwargs)
 
-    recorder = next((mode for mode in active_modes() if isinstance(mode, Recorder)), None)
+    recorder = active_recorder()
     original.__name__ = op.overloadpacket.__name__
     if recorder is not None and name in _BATCHING_RULES and _is_mapped_at_dynamic_sizes(args):
         return _BATCHING_RULES[name](op, *args, **kwargs)

@@ -24,6 +24,7 @@ from primitives import Value
 from shape_infer import Shape
 
 if TYPE_CHECKING:
+    from decomp.frontends.torch.branches.side import Side
     from decomp.frontends.torch.recorder import Recorder
 
 #: The size claimed for every storage, so that no view is out of bounds. Nothing is allocated.
@@ -36,6 +37,8 @@ class TracedTensor(torch.Tensor):
     __torch_function__ = disabled_torch_function  # type: ignore[assignment]
 
     recorder: Recorder
+    #: The side of a branch in which it was made.
+    side: Side | None
     example: torch.Tensor
     sizes: Shape
     home: Storage
@@ -56,7 +59,7 @@ class TracedTensor(torch.Tensor):
             copy_sign_bits(example, tensor)
             if not example.is_contiguous():
                 tensor.is_contiguous()  # PyTorch keeps the answer, and would otherwise branch on the sizes for it later
-        tensor.recorder, tensor.example, tensor.sizes = recorder, example, shape
+        tensor.recorder, tensor.side, tensor.example, tensor.sizes = recorder, recorder.side, example, shape
         tensor.home, tensor.views, tensor._cached = home, tuple(views), (home.version, value)
         if home.sharers is not None:
             home.sharers.append(example)

@@ -17,6 +17,8 @@ from torch import Tensor, nn
 
 from decomp.foreign import torch_internals
 from decomp.foreign.torch_arrays import packed_type
+from decomp.frontends.torch.branches.cond import cond
+from decomp.frontends.torch.branches.rewriting import Line, Rewrites, can_be_rewritten
 from decomp.frontends.torch.failures import TAKES_STATIC_SIZES
 from decomp.frontends.torch.layout import fills_its_memory
 from decomp.frontends.torch.origins import Places, definition_of, failing_function, failing_line, with_line
@@ -58,7 +60,7 @@ from shape_infer import (
 _MOST_PROBED = 3
 #: What PyTorch says when its C++ reads a symbolic size as a plain number.
 _NEEDS_STATIC_SIZES = ("symbolic sizes/strides", "to contain only concrete", "Expected IntList but got GenericList")
-#: What it says when `torch.cond` or its kin meet the dispatch key of our substitutes.
+#: What it says when `while_loop` or its kin meet the dispatch key of our substitutes.
 _NO_HIGHER_ORDER_KERNEL = re.compile(r"could not find kernel for HigherOrderOperator (\w+)")
 #: A run changes PyTorch's global settings and the user's module while it lasts.
 one_run_at_a_time = threading.RLock()
@@ -145,14 +147,16 @@ class _Attempt:
     follow_example: bool
     left_the_example: bool = False
     stand_ins: StandIns = field(default_factory=StandIns)
+    rewrites: Rewrites = field(default_factory=Rewrites)
 
     def trace(self, must_allow: Mapping[str, int]) -> Trace:
         trace = self._most_symbolic_run()
-        if trace.guards.data.refused:
-            raise trace.guards.data.refused.error()
+        assumed = list(self._branch_requirements(trace))
+        if (forked := self._with_both_sides(trace, assumed)) is not trace:
+            trace, assumed = forked, list(self._branch_requirements(forked))
         self._hold_to_guesses(trace)
         facts = trace.builder.facts
-        for requirement in self._branch_requirements(trace):
+        for requirement in assumed:
             facts.require(*requirement)
         for requirement in facts.requirements:
             if not _all_hold([requirement.condition], must_allow):
@@ -174,7 +178,36 @@ class _Attempt:
             except DecompError:  # the code does need plain numbers
                 self.stand_ins = fewer
                 break
+        if trace.guards.data.refused:
+            raise trace.guards.data.refused.error()
         return trace
+
+    def _with_both_sides(self, trace: Trace, assumed: Sequence[Requirement]) -> Trace:
+        """A trace in which the branches that assume these keep both sides, as far as they can."""
+        conditions = {each.condition for each in assumed}
+        tried = {line for line, own in trace.guards.branch_lines.items() if conditions.isdisjoint(own)}
+        while lines := [line for line in trace.guards.branch_lines if line not in tried]:
+            tried.update(lines)
+            lines = [line for line in lines if can_be_rewritten(line)]
+            if lines and (forked := self._forked_at(lines)):
+                trace = forked
+            elif len(lines) > 1:
+                for line in lines:
+                    trace = self._forked_at([line]) or trace
+        return trace
+
+    def _forked_at(self, lines: Sequence[Line]) -> Trace | None:
+        before = self.rewrites, self.stand_ins
+        self.rewrites = Rewrites([*self.rewrites.lines, *lines])
+        try:
+            return self._most_symbolic_run()
+        except DecompError:  # a side fails on the example, has an effect, or gives what cannot be merged
+            import os
+            import traceback
+
+            os.environ.get("DBG") and (print(lines), traceback.print_exc())
+            self.rewrites, self.stand_ins = before
+            return None
 
     def _hold_to_guesses(self, trace: Trace) -> None:
         """Require the example's answers, where others change the graph."""
@@ -245,7 +278,7 @@ class _Attempt:
             recorder = Recorder(builder, guards, places)
             try:
                 tensors = [_traced_input(recorder, each) for each in self.program.inputs]
-                with _capturing(guards), self.stand_ins.in_place(), recorder:
+                with _capturing(guards), self.stand_ins.in_place(), self.rewrites.in_place(), recorder:
                     results = self.program.run(tensors, recorder)
                 outputs = {name: _output(recorder, name, result) for name, result in results.items()}
                 outputs = {name: data.guarded(value) for name, value in outputs.items()}
@@ -302,6 +335,7 @@ def _capturing(guards: Guards) -> Iterator[None]:
         # oneDNN would take over recurrent layers with a fused kernel.
         undo.enter_context(torch_internals.onednn_disabled())
         undo.enter_context(substitutes_enabled())
+        undo.enter_context(torch_internals.cond_replaced(cond))
         undo.enter_context(sizes_act_as_numbers())
         undo.enter_context(KeepSizesSymbolic(guards))  # any such mode also turns off the fused path of nn.Transformer
         yield

@@ -94,8 +94,10 @@ def test_an_unsupported_version_of_pytorch_is_named(monkeypatch, version):
 
 
 def test_a_higher_order_op_is_refused_by_its_name_and_line():
-    def either(x):
-        return torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (x,))
+    def doubled(x):
+        return torch.while_loop(lambda y: y.sum() < 9, lambda y: (y * 2,), (x,))
 
-    with pytest.raises(decomp.UnsupportedOpError, match=r"test_refusals.py:\d+\s+The higher-order op cond has no"):
-        decomp.from_torch(either, [torch.ones(2)])
+    with pytest.raises(
+        decomp.UnsupportedOpError, match=r"test_refusals.py:\d+\s+The higher-order op while_loop has no"
+    ):
+        decomp.from_torch(doubled, [torch.ones(2)])

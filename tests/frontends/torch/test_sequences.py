@@ -161,3 +161,22 @@ def test_a_mixture_of_experts_trains_also_where_an_expert_gets_no_token(family):
     for args in batches[1:]:
         for ours, theirs in zip(run(graph, args), eager_step(module, args)):
             torch.testing.assert_close(torch.tensor(ours), theirs, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("is_sorted", [True, False])
+def test_packed_sequences_take_their_lengths_from_each_run(is_sorted):
+    lstm = nn.LSTM(2, 3, batch_first=True, bidirectional=True).double().requires_grad_(False)
+
+    def encoded(x, lengths):
+        packed, (last, _) = lstm(nn.utils.rnn.pack_padded_sequence(x, lengths, True, enforce_sorted=is_sorted))
+        padded, again = nn.utils.rnn.pad_packed_sequence(packed, True, 0.5, None if is_sorted else x.shape[1])
+        return padded * again[:, None, None] + last.sum()
+
+    def call(steps, *lengths):
+        return [randn(len(lengths), steps, 2), torch.tensor(sorted(lengths, reverse=True) if is_sorted else lengths)]
+
+    axes = [{0: "B", 1: "T"}, {0: "B"}]
+    graph = assert_matches_eager(with_gradients(encoded), call(3, 3, 2), axes, [call(6, 1, 4, 2), call(1, 1)])
+    for wrong in (call(3, 4, 2), call(3, 2, 0)):
+        with pytest.raises(decomp.DecompError, match=r"(?s)test_sequences.py:\d+.*between 1 and the number of steps"):
+            run(graph, wrong)

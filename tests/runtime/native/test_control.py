@@ -14,7 +14,7 @@ from decomp import DecompError, cond, ops, read_size, scan
 from decomp.codegen.c.graph_code import GraphCode
 from decomp.runtime.native.arena import arena_bytes
 from decomp.runtime.working_memory import working_memory
-from primitives.arrays import zeros
+from primitives.arrays import narrow, zeros
 from primitives.checks import require
 from primitives.flow import checked, loop
 from shape_infer import eq, gt

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from decomp.foreign.torch_internals import tree_leaves
+from decomp.foreign.torch_internals import cond_op, tree_leaves
+from decomp.frontends.torch.branches.cond import cond
 from decomp.frontends.torch.finishing import build_graph
 from decomp.frontends.torch.layout import memory_order
 from decomp.frontends.torch.prims import prims_expansion
@@ -60,6 +61,9 @@ class Replay(fx.Interpreter):
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if kwargs.get("device") is not None:
             kwargs = {**kwargs, "device": "cpu"}
+        if target is cond_op:
+            pred, *sides, operands = args
+            return cond(pred, *(Replay(side, self._recorder).run for side in sides), operands)
         function = prims_expansion(target) or _ON_SIZES.get(target, target)  # above autograd: prims have no gradients
         return function(*args, **kwargs)
 

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import shape_infer
 from decomp.frontends.torch.assertions import is_checking
-from decomp.frontends.torch.origins import calling_line, direct_caller, is_asked_by_a_model, is_the_users
+from decomp.frontends.torch.origins import calling_line, direct_caller, is_asked_by_a_model, is_model_code, is_the_users
 from decomp.frontends.torch.sizes.data import BRANCHES, NEEDS_A_NUMBER, Data, Datum, comes_from_data, is_read
 from decomp.frontends.torch.sizes.guesses import Guesses, Variation
-from primitives import DType, Value, constant
-from primitives.flow import truth_of
+from primitives import DType, Value, constant, dim
+from primitives.flow import indicator_of, truth_of
 from shape_infer import (
     Condition,
     Facts,
@@ -27,6 +27,7 @@ from shape_infer import (
     Sym,
     UnsupportedOpError,
     evaluate,
+    minimum,
     substitute,
     symbol,
     symbol_name,
@@ -119,6 +120,8 @@ class Guards:
         self.facts, self.data = facts, data
         self.example = dict(example)
         self.branches: dict[Condition, Requirement] = {}
+        #: For each file and line of a model that branched on sizes, what it assumes.
+        self.branch_lines: dict[tuple[str, int], set[Condition]] = {}
         #: The functions and lines that branched on a size or needed one as a number, and their globals.
         self.guard_sites: dict[tuple[CodeType, int], dict[str, Any]] = {}
         #: The functions that read a tensor's sizes, and their globals.
@@ -132,6 +135,7 @@ class Guards:
         self._evaluated: dict[Size, Size] = {}
         self._is_about_layout = False
         self._has_given_up = False
+        self._script: tuple[Iterator[bool], list[tuple[Question, bool]]] | None = None
 
     def at_example(self, size: Size) -> int:
         return evaluate(size, self.example, self._evaluated)
@@ -171,6 +175,32 @@ class Guards:
         finally:
             self._is_about_layout = before
 
+    @contextmanager
+    def nested(self, facts: Facts, data: Data) -> Iterator[None]:
+        """Inside one side of a branch, whose own branches become that side's requirements."""
+        outside = self.facts, self.data, self.branches
+        self.facts, self.data, self.branches = facts, data, {}
+        try:
+            yield
+            for requirement in self.branches.values():
+                facts.require(*requirement)
+        finally:
+            self.facts, self.data, self.branches = outside
+
+    @contextmanager
+    def answering(self, answers: Sequence[bool]) -> Iterator[list[tuple[Question, bool]]]:
+        """Give these answers to a model's next questions, and then the example's. They are listed, and not assumed."""
+        asked: list[tuple[Question, bool]] = []
+        before, self._script = self._script, (iter(answers), asked)
+        try:
+            yield asked
+        finally:
+            self._script = before
+
+    def truth(self, question: Question) -> Value:
+        """As a bool scalar, in which a branch can still see the sizes."""
+        return dim(functools.reduce(minimum, map(indicator_of, self._clauses(question)), 1)).astype(DType.BOOL)
+
     def decide(self, question: Question) -> bool | None:
         """The answer at every size that the graph accepts, if there is one."""
         if self._has_given_up:
@@ -202,10 +232,16 @@ class Guards:
             self._note_guard_site()
             if isinstance(question, Comparison):
                 self.refuse_if_a_stride(question.left, question.right)
+            if self._script is not None and not any(map(self.is_opaque, _sizes_in(question))):
+                answers, asked = self._script
+                asked.append((question, next(answers, answer)))
+                return asked[-1][1]
         asker = "PyTorch, called from" if source else "The code at"
         reason = f"{asker} {calling_line()} took a branch on a size when it was captured."
         for condition in self._clauses(question if answer else negation(question)):
             self.branches.setdefault(condition, Requirement(condition, reason))
+            if not source and is_model_code((frame := direct_caller()).f_code.co_filename):
+                self.branch_lines.setdefault((frame.f_code.co_filename, frame.f_lineno), set()).add(condition)
             if not self._pretend and _equates_two_sizes(condition):
                 self.facts.require(condition, reason)
         return answer

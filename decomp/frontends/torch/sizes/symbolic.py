@@ -27,10 +27,11 @@ from shape_infer import Size, Sym, ceil_divide, floor_scale, maximum, minimum, p
 FLOAT_OPERATIONS: dict[str, Callable[..., float]] = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv, "pow": operator.pow,
     "neg": operator.neg, "abs": abs, "minimum": min, "maximum": max, "sqrt": math.sqrt, "log": math.log,
-    "exp": math.exp, "sin": math.sin, "cos": math.cos,
+    "exp": math.exp, "sin": math.sin, "cos": math.cos, "choose": lambda which, a, b: a if which else b,
 }  # fmt: skip
 _ON_VALUES: dict[str, Callable[..., Any]] = FLOAT_OPERATIONS | {
     "minimum": smaller, "maximum": larger, "sqrt": p.sqrt, "log": p.log, "exp": p.exp, "sin": p.sin, "cos": p.cos,
+    "choose": lambda which, a, b: p.where(which != 0, a, b),
 }  # fmt: skip
 
 # Sums and products of sizes with multiples of 1 / _EXACT_DENOMINATOR are exact in float64.

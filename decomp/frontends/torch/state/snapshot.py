@@ -22,6 +22,8 @@ from torch import Tensor, nn
 
 from decomp.foreign.torch_internals import MODULE_TABLES, gradient_hooks
 from decomp.frontends.torch.origins import is_library_file
+from decomp.frontends.torch.sizes.symbolic import SYMBOLIC
+from decomp.frontends.torch.tensor import TracedTensor
 from decomp.frontends.torch.state import holders
 from decomp.frontends.torch.state.holders import BorrowedIterator, Holder, Kind, Slot
 
@@ -34,6 +36,8 @@ _DEEPEST_IN_LIBRARIES = 3
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device, torch.Size})
 _LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.Condition, threading.Event)
+#: Their attributes lead to the capture itself.
+_TRACED = (TracedTensor, *SYMBOLIC)
 _NO_ATTRIBUTES: dict[str, Any] = {}
 _CACHE = type(functools.cache(len))
 #: What each kind of wrapper keeps outside its `__dict__`.
@@ -187,7 +191,7 @@ class Snapshot:
                         self._follow(f"{name}.{key}", entry, 0)
         elif _is_library_class(kind):
             depth += 1
-            if depth > _DEEPEST_IN_LIBRARIES or _is_off_limits(item, attributes):
+            if depth > _DEEPEST_IN_LIBRARIES or issubclass(kind, _TRACED) or _is_off_limits(item, attributes):
                 return
         if attributes is not _NO_ATTRIBUTES:
             self._keep(holders.of_dict(name, attributes, Kind.ATTRIBUTES), depth)

@@ -1,5 +1,13 @@
 """Packed sequences: the rows of each time step, one step after another, with the longest sequences first."""
 
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from decomp.frontends.torch.formulas import Formula
+from decomp.frontends.torch.recorder import Recorder
+from decomp.frontends.torch.substitutes import substitute_for
 from decomp.ops.resampling import take_rows
 from decomp.ops.segments import bounds_passed
 from primitives import Value, cumsum, gather, iota, reduce_sum, where
@@ -33,3 +41,30 @@ class Packing:
         steps = bounds_passed(self._ends, self._rows)
         places = steps * self._batch + iota(self._rows) - gather(self._starts, steps, 0)
         return take_rows(padded.reshape(padded.shape[0] * self._batch, *padded.shape[2:]), places, 0)
+
+
+@substitute_for("_pack_padded_sequence")
+def _pack(recorder: Recorder, original: Any, x: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
+    padded = x.transpose(0, 1) if batch_first else x
+
+    def with_check(padded: Value, lengths: Value) -> list[Value]:
+        before = pad_axis(lengths - padded.shape[0], 0, 1, -1) + padded.shape[0]
+        failure = "The lengths should be sorted, longest first, and lie between 1 and the number of steps."
+        return [checked(lengths, (lengths <= before) & (lengths > 0), failure)]
+
+    def in_eager(padded: Tensor, lengths: Tensor) -> list[Tensor]:
+        original(padded, lengths, False)  # raises PyTorch's own errors
+        return [lengths]
+
+    (lengths,) = Formula("aten._pack_padded_sequence", with_check, in_eager).untracked(padded, lengths)
+    is_live = torch.arange(padded.shape[0])[:, None] < lengths
+    batch_sizes = is_live.sum(1)
+    return padded[is_live], batch_sizes[batch_sizes > 0]
+
+
+def pad_packed(data: Tensor, batch_sizes: Tensor, batch_first: bool, fill: Any, steps: Any) -> tuple[Tensor, Tensor]:
+    """PyTorch's own takes `steps` as a plain number."""
+    batch_sizes = torch.constant_pad_nd(batch_sizes, [0, torch.sym_max(steps - batch_sizes.shape[0], 0)])
+    is_live = torch.arange(batch_sizes[0].item()) < batch_sizes[:, None]
+    padded = data.new_full((*is_live.shape, *data.shape[1:]), fill).index_put((is_live,), data)
+    return padded.transpose(0, 1) if batch_first else padded, is_live.sum(0)

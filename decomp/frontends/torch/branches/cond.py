@@ -1,0 +1,37 @@
+"""`torch.cond`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from decomp.foreign.torch_internals import tree_flatten
+from decomp.frontends.torch.branches.choice import Choice
+from decomp.frontends.torch.origins import calling_line
+from decomp.frontends.torch.recorder import active_recorder
+from decomp.frontends.torch.sizes.symbolic import DataTruth
+from primitives.ir.types import BOOL
+from shape_infer import DecompError, UnsupportedOpError
+
+
+def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], operands: Sequence[Any] = ()) -> Any:
+    recorder = active_recorder()
+    if recorder is not None and isinstance(pred, Tensor):
+        pred = recorder.adopt(pred).bool().reshape(()).item()
+    if recorder is None or not isinstance(pred, torch.SymBool):
+        return (if_true if pred else if_false)(*operands)
+    guards, node = recorder.guards, pred.node
+    if (settled := guards.decide(node.question)) is not None:
+        return (if_true if settled else if_false)(*operands)
+    condition = node.value.astype(BOOL) if isinstance(node, DataTruth) else guards.truth(node.question)
+    try:
+        choice = Choice(recorder, condition, at_example=guards.holds_at_example(node.question), speculate=False)
+        returned = [side.run(function, *operands) for side, function in zip(choice.sides, (if_true, if_false))]
+        (firsts, outline), (seconds, other_outline) = map(tree_flatten, returned)
+        if outline != other_outline:
+            raise UnsupportedOpError("The branches should give like results, but their nesting differs.")
+        return outline.unflatten(choice.merge(list(zip(firsts, seconds))))
+    except DecompError as error:
+        error.where = error.where or f"torch.cond at {calling_line()}"
+        raise

@@ -1,0 +1,112 @@
+"""What an `if` on sizes does once `rewriting` has made functions of its test and its sides."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
+from types import CellType
+from typing import Any
+
+import torch
+
+from decomp.foreign.torch_internals import tree_flatten
+from decomp.frontends.torch.branches.choice import Choice, can_merge
+from decomp.frontends.torch.branches.side import Side
+from decomp.frontends.torch.recorder import active_recorder
+from decomp.frontends.torch.sizes.guards import Guards, Junction, Question, negation
+from decomp.frontends.torch.sizes.guesses import silenced
+from decomp.frontends.torch.sizes.symbolic import BoolNode
+from decomp.frontends.torch.state.snapshot import Snapshot
+from shape_infer import UnsupportedOpError
+
+_MOST_WAYS_THROUGH_A_TEST = 64
+#: The key of what a side returns, among the variables that it assigns.
+_RETURNED = "return"
+
+
+def truth(test: Callable[[], Any]) -> Any:
+    """The result of `test`, as a `SymBool` if sizes decide it."""
+    recorder = active_recorder()
+    if recorder is None:
+        return test()
+    question = _where_true(recorder.guards, test)
+    settled = recorder.guards.decide(question)
+    return torch.SymBool(BoolNode(recorder.guards, question)) if settled is None else settled
+
+
+def _where_true(guards: Guards, test: Callable[[], Any]) -> Question:
+    """Run `test` with each series of answers to the questions that it asks about sizes."""
+    ways: list[Question] = []
+    scripts: list[list[bool]] = [[]]
+    for count, script in enumerate(scripts):
+        if count == _MOST_WAYS_THROUGH_A_TEST:
+            raise UnsupportedOpError("The test asks too many questions about sizes.")
+        with guards.answering(script) as asked:
+            is_true = bool(test())
+        answers = [answer for _, answer in asked]
+        scripts += [[*answers[:at], not answers[at]] for at in range(len(script), len(asked))]
+        if is_true:
+            ways.append(Junction("all", tuple(each if answer else negation(each) for each, answer in asked)))
+    return Junction("any", tuple(ways))
+
+
+def fork(
+    test: Callable[[], Any], if_true: Any, if_false: Any, assigned: Sequence[str] = (), returns: bool = True
+) -> Any:
+    """Run both sides, and merge what they return, or else the variables that they assign.
+
+    A variable that cannot be merged is unbound afterwards, so code that goes on to read it fails.
+    """
+    recorder, pred = active_recorder(), truth(test)
+    if recorder is None or not isinstance(pred, torch.SymBool):
+        return if_true() if pred else if_false()
+    guards, question = recorder.guards, pred.node.question
+    choice = Choice(recorder, guards.truth(question), at_example=guards.holds_at_example(question), speculate=True)
+    closure = dict(zip(if_true.__code__.co_freevars, if_true.__closure__ or ()))
+    cells = {name: closure[name] for name in assigned}
+    first, second = (_outcome(side, function, cells) for side, function in zip(choice.sides, (if_true, if_false)))
+    wanted = [_RETURNED] if returns else [name for name in assigned if name in first and name in second]
+    merged = _merged(choice, {name: (first[name], second[name]) for name in wanted})
+    if returns and _RETURNED not in merged:
+        raise UnsupportedOpError("The sides of the branch return unlike things.")
+    _assign(cells, merged)
+    return merged.get(_RETURNED)
+
+
+def _outcome(side: Side, function: Callable[[], Any], cells: dict[str, CellType]) -> dict[str, Any]:
+    """What a side returns and assigns. It may change nothing else, since both run."""
+    snapshot, before = Snapshot([("the branch", function)]), _contents(cells)
+    with snapshot.restored_afterwards(), nullcontext() if side.is_taken else silenced():
+        outcome = {_RETURNED: side.run(function), **_contents(cells)}
+        _assign(cells, before)
+        if snapshot.changes():
+            raise UnsupportedOpError("A side of the branch changes Python's state.")
+    return outcome
+
+
+def _merged(choice: Choice, pairs: dict[str, tuple[Any, Any]]) -> dict[str, Any]:
+    """One thing for each pair that can be merged."""
+    same = {name: a for name, (a, b) in pairs.items() if a is b}
+    outlines, leaves = {}, []
+    for name in [name for name in pairs if name not in same]:
+        (firsts, outline), (seconds, other_outline) = map(tree_flatten, pairs[name])
+        if outline == other_outline and all(map(can_merge, firsts, seconds)):
+            outlines[name] = outline
+            leaves += zip(firsts, seconds)
+    supply = iter(choice.merge(leaves))
+    return same | {
+        name: each.unflatten([next(supply) for _ in range(each.num_leaves)]) for name, each in outlines.items()
+    }
+
+
+def _contents(cells: dict[str, CellType]) -> dict[str, Any]:
+    contents = {}
+    for name, cell in cells.items():
+        with suppress(ValueError):  # it is unbound
+            contents[name] = cell.cell_contents
+    return contents
+
+
+def _assign(cells: dict[str, CellType], contents: dict[str, Any]) -> None:
+    for name, cell in cells.items():
+        cell.cell_contents = contents.get(name)
+        if name not in contents:
+            del cell.cell_contents

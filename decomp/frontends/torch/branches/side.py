@@ -1,0 +1,99 @@
+"""One side of a branch, recorded as a nested graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from decomp.foreign.torch_internals import modes_disabled, spare_key_off, tree_leaves, tree_map_only
+from decomp.frontends.torch.recorder import Recorder, is_differentiable
+from decomp.frontends.torch.sizes.data import Data
+from decomp.frontends.torch.tensor import TracedTensor
+from shape_infer import UnsupportedOpError
+
+_WRITES_OUTSIDE = "A branch writes to a tensor from outside it. Return the new value."
+_UNSEEN_TENSOR = "A branch gives an autograd.Function a tensor from outside it. Pass that tensor as an operand."
+
+
+class Side(TorchFunctionMode):
+    """Its code gets a leaf in place of each outer tensor, so autograd can differentiate it apart from the rest.
+
+    It stays open: the backward pass enters it again, and reads the values that the forward pass recorded.
+    """
+
+    def __init__(self, recorder: Recorder, *, is_taken: bool) -> None:
+        super().__init__()
+        self._recorder, self._enclosing = recorder, recorder.side
+        #: Whether the example takes it.
+        self.is_taken: bool = is_taken
+        self.builder = recorder.builder.for_nested_graph()
+        outer_data = recorder.guards.data
+        self.data = Data(self.builder, recorder.places, checks=outer_data.checks)
+        self.data.refused = outer_data.refused
+        #: Each outer tensor and its leaf, by the id of the former.
+        self.leaves: dict[int, tuple[Tensor, TracedTensor]] = {}
+
+    def run(self, function: Callable[..., Any], *args: Any) -> Any:
+        with self._entered():
+            args = tree_map_only(Tensor, self._own, args)
+            with self:
+                results = function(*args)
+            return tree_map_only(Tensor, self._own, results)
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self._recorder.side is self and any(map(self._is_outer, tree_leaves((args, kwargs)))):
+            args, kwargs = tree_map_only(Tensor, self._own, (args, kwargs))
+        return function(*args, **(kwargs or {}))
+
+    def expect_closed(self, results: list[Tensor]) -> None:
+        """No mode sees the arguments of `Function.apply`, so a gradient could leave the side unnoticed."""
+        waiting, seen = [result.grad_fn for result in results], set()
+        while waiting:
+            if (node := waiting.pop()) is not None and node not in seen:
+                seen.add(node)
+                waiting += [following for following, _ in node.next_functions]
+                if self._is_outer(getattr(node, "variable", None)):
+                    raise UnsupportedOpError(_UNSEEN_TENSOR)
+
+    @contextmanager
+    def _entered(self) -> Iterator[None]:
+        recorder = self._recorder
+        outside = recorder.builder, recorder.side
+        recorder.builder, recorder.side = self.builder, self
+        # The side that is not taken leaves the generator as it was, so the example draws what it would in eager.
+        own_generator = torch.random.fork_rng(devices=[], enabled=not self.is_taken)
+        try:
+            with own_generator, self.builder, recorder.guards.nested(self.builder.facts, self.data):
+                yield
+        finally:
+            recorder.builder, recorder.side = outside
+
+    def _is_outer(self, item: Any) -> bool:
+        return isinstance(item, Tensor) and not (isinstance(item, TracedTensor) and item.side is self)
+
+    def _own(self, tensor: Tensor) -> Tensor:
+        if not self._is_outer(tensor):
+            return tensor
+        outer = tensor if self._enclosing is None else self._enclosing._own(tensor)
+        if id(outer) not in self.leaves:
+            self.leaves[id(outer)] = outer, self._leaf_for(outer)
+        return self.leaves[id(outer)][1]
+
+    def _leaf_for(self, outer: Tensor) -> TracedTensor:
+        assert self.builder.enclosing is not None
+        with self.builder.enclosing, modes_disabled(), spare_key_off():
+            traced = self._recorder.adopt(outer)
+            leaf = self._recorder.allocate(
+                traced.example.detach(),
+                traced.value,
+                varies=traced.home.varies,
+                differentiable=is_differentiable(traced),
+            )
+        leaf.side, leaf.home.sharers, leaf.home.seal = self, [leaf.example], _WRITES_OUTSIDE
+        leaf.requires_grad_(outer.requires_grad)
+        return leaf
