@@ -49,7 +49,6 @@ def cholesky_with_info(x: Value, *, upper: bool, check_errors: bool) -> tuple[Va
     return factor, cholesky_info(factor)
 
 
-aten("cholesky")(lambda x, upper: ops.cholesky(x, upper=upper))
 aten("cholesky_solve")(lambda b, factor, upper: cholesky_solve(factor, b, upper=upper))
 
 

@@ -20,7 +20,7 @@ from primitives import Value
 
 #: For each op, the results that have gradients.
 _DIFFERENTIABLE = {
-    "cholesky": [0], "linalg_cholesky_ex": [0], "linalg_solve_triangular": [0], "triangular_solve": [0, 1],
+    "linalg_cholesky_ex": [0], "linalg_solve_triangular": [0], "triangular_solve": [0, 1],
     "linalg_lu_factor_ex": [0], "linalg_lu": [1, 2], "lu_unpack": [1, 2], "linalg_lu_solve": [0],
     "_linalg_solve_ex": [0], "linalg_inv_ex": [0], "_linalg_det": [0], "_linalg_slogdet": [0, 1],
     "linalg_qr": [0, 1], "linalg_householder_product": [0], "ormqr": [0], "linalg_matrix_exp": [0],
@@ -61,3 +61,6 @@ def _with_our_gradient(name: str, recorder: Recorder, original: Any, *args: Any,
 
 for _name in _DIFFERENTIABLE:
     substitute_for(_name)(functools.partial(_with_our_gradient, _name))
+
+if hasattr(torch.ops.aten, "cholesky"):  # it ends with PyTorch 2.13
+    substitute_for("cholesky")(lambda recorder, original, x, upper=False: torch.linalg.cholesky(x, upper=upper))
