@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,19 +10,28 @@ import torch
 from torch import Tensor
 
 from decomp.foreign.torch_internals import modes_disabled, spare_key_off
+from decomp.frontends.torch.branches.chosen_sizes import ChosenSizes
 from decomp.frontends.torch.branches.side import Side
 from decomp.frontends.torch.layout import memory_order
 from decomp.frontends.torch.recorder import Recorder, is_differentiable
-from decomp.frontends.torch.sizes.data import is_read
-from decomp.frontends.torch.sizes.symbolic import SYMBOLIC, FloatNode, IntNode, from_torch_size, to_torch_size
+from decomp.frontends.torch.sizes.symbolic import (
+    SYMBOLIC,
+    BoolNode,
+    DataTruth,
+    FloatNode,
+    IntNode,
+    from_torch_size,
+    to_torch_size,
+)
 from decomp.frontends.torch.tables.transformed import is_transformed
 from decomp.frontends.torch.tensor import TracedTensor
-from primitives import Graph, Value
-from primitives.flow import branch, indicator_behind, with_sizes
+from primitives import Graph, Value, dim
+from primitives.flow import branch, with_sizes
 from primitives.ir.nesting import closed, outer_values
 from primitives.ir.node import Origin
+from primitives.ir.types import BOOL
 from primitives.replay import replay
-from shape_infer import Size, UnsupportedOpError, substitute, symbol, symbols_in
+from shape_infer import Size, UnsupportedOpError, substitute, symbols_in
 
 #: What the true side gives, and what the false side gives in its place.
 Pair = tuple[Any, Any]
@@ -45,24 +54,18 @@ def _kind_of_number(item: Any) -> type | None:
 
 
 class Choice:
-    """Between two sides, by a bool scalar. With `speculate`, sizes decide, and either side can run at any sizes."""
+    """Between two sides. With `speculate`, sizes decide, and either side can run in vain, at any sizes."""
 
-    def __init__(self, recorder: Recorder, condition: Value, *, at_example: bool, speculate: bool) -> None:
+    def __init__(self, recorder: Recorder, pred: BoolNode, *, speculate: bool) -> None:
         if is_transformed():
             raise UnsupportedOpError("A branch cannot be captured under torch.func or forward mode. Use torch.where.")
-        self._recorder, self._condition, self._at_example, self._speculate = recorder, condition, at_example, speculate
+        self._recorder, self._speculate = recorder, speculate
+        self._at_example = recorder.guards.holds_at_example(pred.question)
         self._origin = Origin("a branch", recorder.places.current())
-        self.sides = Side(recorder, is_taken=at_example), Side(recorder, is_taken=not at_example)
-
-    def _indicator(self) -> Size:
-        """1 where the condition holds, and 0 elsewhere."""
-        of_sizes = indicator_behind(self._condition)
-        return self._recorder.guards.integer(self._condition, self._at_example) if of_sizes is None else of_sizes
-
-    def _size(self, if_true: Size, if_false: Size) -> Size:
-        if self._recorder.guards.facts.same(if_true, if_false):
-            return if_true
-        return if_false + self._indicator() * (if_true - if_false)
+        self._sizes = ChosenSizes(recorder.guards, pred.question)
+        with recorder.builder.at(self._origin):
+            self._condition = (pred.value if isinstance(pred, DataTruth) else dim(self._sizes.indicator)).astype(BOOL)
+        self.sides = Side(recorder, is_taken=self._at_example), Side(recorder, is_taken=not self._at_example)
 
     def merge(self, pairs: Sequence[Pair]) -> list[Any]:
         """One tensor or number for each pair. The rest has to be the same on both sides."""
@@ -77,10 +80,10 @@ class Choice:
         if isinstance(a, torch.Size):
             return torch.Size(map(self._number, a, b))
         if _kind_of_number(a) is int:
-            return to_torch_size(self._recorder.guards, self._size(from_torch_size(a), from_torch_size(b)))
+            return to_torch_size(self._recorder.guards, self._sizes.either(from_torch_size(a), from_torch_size(b)))
         if _kind_of_number(a) is None or (type(a) is type(b) is float and a == b):
             return a
-        indicator = IntNode(self._recorder.guards, self._indicator()).sym_float()
+        indicator = IntNode(self._recorder.guards, self._sizes.indicator).sym_float()
         sides = (indicator.wrap_float(x) if type(x) is float else x.node for x in (a, b))
         return torch.SymFloat(FloatNode(self._recorder.guards, "choose", (indicator, *sides), None))
 
@@ -103,7 +106,7 @@ class Choice:
         read_inside = {name for side in self.sides for size in side.data.sizes.values() for name in symbols_in(size)}
         if any(read_inside & symbols_in(size) for size in (*a.sizes, *b.sizes)):
             raise UnsupportedOpError("A branch gives a size that it took from data. Pad that to a size from outside.")
-        return list(map(self._size, a.sizes, b.sizes))
+        return list(map(self._sizes.either, a.sizes, b.sizes))
 
     def _resized(self, x: TracedTensor, shape: Sequence[Size]) -> Tensor:
         """x with the sizes of `shape`, which are its own whenever its side is taken."""
@@ -155,24 +158,15 @@ class Choice:
         graph = closed(side.builder, operands, values, needs)
         if self._speculate and (graph.read_sizes or side.data.passed):
             raise UnsupportedOpError("A side that depends on data cannot run in vain.")
-        if not (self._speculate and needs):
+        if not self._speculate:
             return partial(replay, graph, operands, {})
-        is_taken = self._indicator() if side is self.sides[0] else 1 - self._indicator()
-        at_any_sizes = partial(self._at_safe_sizes, graph, operands, is_taken)
+        sizes = self._sizes.safe_for(graph.requirements, when=side is self.sides[0])
+        run = partial(_replay_at, sizes, graph, operands)
         with self._recorder.builder.for_nested_graph() as trial:
-            at_any_sizes()
-        for requirement in trial.own_requirements:
+            run()
+        for requirement in trial.own_requirements:  # a side that has none of its own can always run
             facts.require(*requirement)
-        return at_any_sizes
-
-    def _at_safe_sizes(self, graph: Graph, operands: Sequence[Value], is_taken: Size) -> list[Value]:
-        """A side that requires something of the sizes. Where it is not taken, it runs at those of the example."""
-        guards = self._recorder.guards
-        example = {name: size for name, size in guards.example.items() if not guards.is_opaque(symbol(name))}
-        sizes = {name: size + is_taken * (symbol(name) - size) for name, size in example.items() if not is_read(name)}
-        inputs = [with_sizes(x, [substitute(size, sizes) for size in x.shape]) for x in operands]
-        results = replay(graph, inputs, sizes)
-        return [with_sizes(result, output.shape) for result, output in zip(results, graph.outputs.values())]
+        return run
 
     def pull_back(self, results: Sequence[list[Tensor]], grads: Sequence[Any], inputs: Sequence[int]) -> list[Any]:
         """The gradient of each outer tensor whose id is among the `inputs`, or None where neither side has one."""
@@ -201,6 +195,12 @@ class Choice:
 
         joined = dict(zip(reached, self._tracked([side.run(completed, own) for side, own in zip(self.sides, found)])))
         return list(map(joined.get, inputs))
+
+
+def _replay_at(sizes: Mapping[str, Size], graph: Graph, operands: Sequence[Value]) -> list[Value]:
+    inputs = [with_sizes(x, [substitute(size, sizes) for size in x.shape]) for x in operands]
+    results = replay(graph, inputs, sizes)
+    return [with_sizes(result, output.shape) for result, output in zip(results, graph.outputs.values())]
 
 
 class _Joined(torch.autograd.Function):

@@ -10,8 +10,6 @@ from decomp.foreign.torch_internals import tree_flatten
 from decomp.frontends.torch.branches.choice import Choice
 from decomp.frontends.torch.origins import calling_line
 from decomp.frontends.torch.recorder import active_recorder
-from decomp.frontends.torch.sizes.symbolic import DataTruth
-from primitives.ir.types import BOOL
 from shape_infer import DecompError, UnsupportedOpError
 
 
@@ -21,12 +19,10 @@ def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], o
         pred = recorder.adopt(pred).bool().reshape(()).item()
     if recorder is None or not isinstance(pred, torch.SymBool):
         return (if_true if pred else if_false)(*operands)
-    guards, node = recorder.guards, pred.node
-    if (settled := guards.decide(node.question)) is not None:
+    if (settled := recorder.guards.decide(pred.node.question)) is not None:
         return (if_true if settled else if_false)(*operands)
-    condition = node.value.astype(BOOL) if isinstance(node, DataTruth) else guards.truth(node.question)
     try:
-        choice = Choice(recorder, condition, at_example=guards.holds_at_example(node.question), speculate=False)
+        choice = Choice(recorder, pred.node, speculate=False)
         returned = [side.run(function, *operands) for side, function in zip(choice.sides, (if_true, if_false))]
         (firsts, outline), (seconds, other_outline) = map(tree_flatten, returned)
         if outline != other_outline:

@@ -17,7 +17,8 @@ from decomp.frontends.torch.sizes.symbolic import BoolNode
 from decomp.frontends.torch.state.snapshot import Snapshot
 from shape_infer import UnsupportedOpError
 
-_MOST_WAYS_THROUGH_A_TEST = 64
+_MOST_QUESTIONS = 6
+_ALWAYS, _NEVER = Junction("all", ()), Junction("any", ())
 #: The key of what a side returns, among the variables that it assigns.
 _RETURNED = "return"
 
@@ -32,20 +33,22 @@ def truth(test: Callable[[], Any]) -> Any:
     return torch.SymBool(BoolNode(recorder.guards, question)) if settled is None else settled
 
 
-def _where_true(guards: Guards, test: Callable[[], Any]) -> Question:
-    """Run `test` with each series of answers to the questions that it asks about sizes."""
-    ways: list[Question] = []
-    scripts: list[list[bool]] = [[]]
-    for count, script in enumerate(scripts):
-        if count == _MOST_WAYS_THROUGH_A_TEST:
-            raise UnsupportedOpError("The test asks too many questions about sizes.")
-        with guards.answering(script) as asked:
-            is_true = bool(test())
-        answers = [answer for _, answer in asked]
-        scripts += [[*answers[:at], not answers[at]] for at in range(len(script), len(asked))]
-        if is_true:
-            ways.append(Junction("all", tuple(each if answer else negation(each) for each, answer in asked)))
-    return Junction("any", tuple(ways))
+def _where_true(guards: Guards, test: Callable[[], Any], answers: Sequence[bool] = ()) -> Question:
+    """When `test` is true, given these answers to its first questions about sizes."""
+    with guards.answering(answers) as asked:
+        is_true = bool(test())
+    if len(asked) <= len(answers):
+        return _ALWAYS if is_true else _NEVER
+    if len(asked) > _MOST_QUESTIONS:
+        raise UnsupportedOpError("The test asks too many questions about sizes.")
+    question = asked[len(answers)]
+    if_yes, if_no = (_where_true(guards, test, [*answers, answer]) for answer in (True, False))
+    # Where one answer settles the test, as in `a or b`, the other need not be spelled out.
+    if if_yes is _ALWAYS:
+        return Junction("any", (question, if_no))
+    if if_no is _ALWAYS:
+        return Junction("any", (negation(question), if_yes))
+    return Junction("any", (Junction("all", (question, if_yes)), Junction("all", (negation(question), if_no))))
 
 
 def fork(
@@ -58,8 +61,7 @@ def fork(
     recorder, pred = active_recorder(), truth(test)
     if recorder is None or not isinstance(pred, torch.SymBool):
         return if_true() if pred else if_false()
-    guards, question = recorder.guards, pred.node.question
-    choice = Choice(recorder, guards.truth(question), at_example=guards.holds_at_example(question), speculate=True)
+    choice = Choice(recorder, pred.node, speculate=True)
     closure = dict(zip(if_true.__code__.co_freevars, if_true.__closure__ or ()))
     cells = {name: closure[name] for name in assigned}
     first, second = (_outcome(side, function, cells) for side, function in zip(choice.sides, (if_true, if_false)))

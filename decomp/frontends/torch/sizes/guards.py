@@ -16,8 +16,8 @@ from decomp.frontends.torch.assertions import is_checking
 from decomp.frontends.torch.origins import calling_line, direct_caller, is_asked_by_a_model, is_model_code, is_the_users
 from decomp.frontends.torch.sizes.data import BRANCHES, NEEDS_A_NUMBER, Data, Datum, comes_from_data, is_read
 from decomp.frontends.torch.sizes.guesses import Guesses, Variation
-from primitives import DType, Value, constant, dim
-from primitives.flow import indicator_of, truth_of
+from primitives import DType, Value, constant
+from primitives.flow import truth_of
 from shape_infer import (
     Condition,
     Facts,
@@ -27,7 +27,6 @@ from shape_infer import (
     Sym,
     UnsupportedOpError,
     evaluate,
-    minimum,
     substitute,
     symbol,
     symbol_name,
@@ -135,7 +134,7 @@ class Guards:
         self._evaluated: dict[Size, Size] = {}
         self._is_about_layout = False
         self._has_given_up = False
-        self._script: tuple[Iterator[bool], list[tuple[Question, bool]]] | None = None
+        self._script: tuple[Iterator[bool], list[Question]] | None = None
 
     def at_example(self, size: Size) -> int:
         return evaluate(size, self.example, self._evaluated)
@@ -188,18 +187,14 @@ class Guards:
             self.facts, self.data, self.branches = outside
 
     @contextmanager
-    def answering(self, answers: Sequence[bool]) -> Iterator[list[tuple[Question, bool]]]:
+    def answering(self, answers: Sequence[bool]) -> Iterator[list[Question]]:
         """Give these answers to a model's next questions, and then the example's. They are listed, and not assumed."""
-        asked: list[tuple[Question, bool]] = []
+        asked: list[Question] = []
         before, self._script = self._script, (iter(answers), asked)
         try:
             yield asked
         finally:
             self._script = before
-
-    def truth(self, question: Question) -> Value:
-        """As a bool scalar, in which a branch can still see the sizes."""
-        return dim(functools.reduce(minimum, map(indicator_of, self._clauses(question)), 1)).astype(DType.BOOL)
 
     def decide(self, question: Question) -> bool | None:
         """The answer at every size that the graph accepts, if there is one."""
@@ -234,11 +229,11 @@ class Guards:
                 self.refuse_if_a_stride(question.left, question.right)
             if self._script is not None and not any(map(self.is_opaque, _sizes_in(question))):
                 answers, asked = self._script
-                asked.append((question, next(answers, answer)))
-                return asked[-1][1]
+                asked.append(question)
+                return next(answers, answer)
         asker = "PyTorch, called from" if source else "The code at"
         reason = f"{asker} {calling_line()} took a branch on a size when it was captured."
-        for condition in self._clauses(question if answer else negation(question)):
+        for condition in self.clauses(question if answer else negation(question)):
             self.branches.setdefault(condition, Requirement(condition, reason))
             if not source and is_model_code((frame := direct_caller()).f_code.co_filename):
                 self.branch_lines.setdefault((frame.f_code.co_filename, frame.f_lineno), set()).add(condition)
@@ -251,7 +246,7 @@ class Guards:
         answer = self._holds(question, self.example)
         self._note_guard_site()
         reason = f"The code at {calling_line()} took a branch on data when it was captured."
-        for condition in self._clauses(question if answer else negation(question)):
+        for condition in self.clauses(question if answer else negation(question)):
             if (enough := self._whatever_is_read(condition)) is not None:
                 self.branches.setdefault(enough, Requirement(enough, reason))
                 continue
@@ -271,7 +266,7 @@ class Guards:
         return enough if self.facts.extended([Requirement(enough)]).decide(condition) else None
 
     def require(self, question: Question, reason: str) -> None:
-        for condition in self._clauses(question):
+        for condition in self.clauses(question):
             self._require(condition, reason)
 
     def holds_at_example(self, question: Question) -> bool:
@@ -366,13 +361,13 @@ class Guards:
             return _ANSWERS_OF_AN_ORDINARY_SIZE.get((relation, limit))
         return None
 
-    def _clauses(self, question: Question) -> list[Condition]:
+    def clauses(self, question: Question) -> list[Condition]:
         """Conditions that together say `question`, less those that are known or speak of strides."""
         if self.decide(question):
             return []
         if isinstance(question, Comparison):
             return [] if self.is_opaque(question.left) or self.is_opaque(question.right) else [question.condition]
-        parts = [self._clauses(part) for part in question.parts]
+        parts = [self.clauses(part) for part in question.parts]
         if question.relation == "all":
             return [clause for part in parts for clause in part]
         choices = itertools.product(*parts)

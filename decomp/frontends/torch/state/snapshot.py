@@ -23,9 +23,9 @@ from torch import Tensor, nn
 from decomp.foreign.torch_internals import MODULE_TABLES, gradient_hooks
 from decomp.frontends.torch.origins import is_library_file
 from decomp.frontends.torch.sizes.symbolic import SYMBOLIC
-from decomp.frontends.torch.tensor import TracedTensor
 from decomp.frontends.torch.state import holders
 from decomp.frontends.torch.state.holders import BorrowedIterator, Holder, Kind, Slot
+from decomp.frontends.torch.tensor import TracedTensor
 
 _MOST_OBJECTS = 200_000
 #: A larger container is data. Its entries are saved, but not followed.
