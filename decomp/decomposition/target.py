@@ -14,8 +14,9 @@ from decomp.lowerings.control import obstacle
 from decomp.rewrite.rules import Rule, as_rules
 from primitives import NAMES, Node
 from primitives.control import CONTROL, cond
+from primitives.ir.graph import nodes_within
 from primitives.ir.names import BUILT_IN, USER
-from primitives.ir.op import Op
+from primitives.ir.op import Op, Trait
 from shape_infer import DecompError
 from shape_infer.errors import did_you_mean
 
@@ -99,12 +100,18 @@ def _name_in_targets(op: Op) -> str:
 TargetLike: TypeAlias = Target | str | os.PathLike[str] | Iterable[str | Op] | None
 
 
-def keeps_branches(node: Node) -> bool:
-    """Whether a cond stays one in a target that has them."""
+def _has_to_branch(node: Node) -> bool:
     return not node.attrs["speculate"] or bool(obstacle(node))
 
 
-_DEFAULT = Target("primitives", [*NAMES, *CONTROL.values()], when={cond: keeps_branches})
+def keeps_branches(node: Node) -> bool:
+    """Whether a cond stays one where it is run or exported. A contraction costs too much to compute in vain."""
+    return _has_to_branch(node) or any(inner.op.has(Trait.CONTRACTION) for inner in nodes_within([node]))
+
+
+_DEFAULT = Target("primitives", [*NAMES, *CONTROL.values()], when={cond: _has_to_branch})
+#: What both executors take.
+RUNNABLE = Target("primitives", [*NAMES, *CONTROL.values()], when={cond: keeps_branches})
 #: Each exporter adds its format's.
 BUILT_IN_TARGETS = {"primitives": Target("primitives", NAMES)}
 

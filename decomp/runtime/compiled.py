@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from decomp.decomposition.decomposing import decompose
+from decomp.decomposition.target import RUNNABLE
 from decomp.language.tracing import expect_graph
 from decomp.runtime.calling import gather_inputs
 from decomp.runtime.interpreter import Interpreter
@@ -57,7 +58,7 @@ def prepare_to_run(graph: Graph, backend: str, threads: int | None, in_place: Co
         raise DecompError(f"backend should be one of {', '.join(BACKENDS)}, but is {backend!r}.")
     if threads is not None and (not isinstance(threads, Integral) or threads < 1):
         raise DecompError(f"threads should be a whole number, 1 or more, but is {threads!r}.")
-    graph = decompose(graph)
+    graph = decompose(graph, target=RUNNABLE)
     try:
         native = None if backend == "numpy" else Executable(graph, thread_count(threads), in_place)
     except CompilerError as error:

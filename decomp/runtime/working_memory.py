@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from decomp.codegen.c.graph_code import GraphCode
 from decomp.decomposition.decomposing import decompose
+from decomp.decomposition.target import RUNNABLE
 from decomp.language.steps import as_trainer_runs_it, carried_inputs
 from decomp.language.tracing import expect_graph
 from decomp.runtime.compiled import thread_count
@@ -22,7 +23,7 @@ def working_memory(graph: Graph, sizes: Mapping[str, int]) -> int:
 
 def each_working_memory(graph: Graph, sizes: Mapping[str, int]) -> Iterator[int]:
     """One figure for each way to run the graph. They take a while, so a caller may stop at one that is too large."""
-    graph, threads = decompose(graph), thread_count(None)
+    graph, threads = decompose(graph, target=RUNNABLE), thread_count(None)
     if readers := size_readers(graph):
         error = UnsupportedOpError(
             "The working memory follows a size from data, so it is not known before a run. Keep a size that the "

@@ -114,7 +114,7 @@ RECOGNISERS = {
     "Wav2Vec2ConformerForCTC": WAVES | dict(conv_depthwise_kernel_size=3),
 }
 CLASSIFIERS = {
-    "Swin": (images((3, 32, 32), (2, 50, 70)), WINDOWS),
+    "Swin": (images((3, 48, 48), (2, 50, 70)), WINDOWS),
     "Swinv2": (images((3, 32, 32), (2, 50, 70)), WINDOWS),
     "Dinov2": (images((3, 32, 32), (2, 48, 40)), PATCHES),
     "DeiT": (batches(3, 32, 32), PATCHES),
@@ -149,6 +149,12 @@ ENTRIES = {
         name: Entry(model(f"{name}ForImageClassification", num_labels=CLASSES, **settings), data, result_of("logits"))
         for name, (data, settings) in CLASSIFIERS.items()
     },
+    # Its last map fits in one window, so the first call changes the model's own settings.
+    "SmallSwin": Entry(
+        model("SwinForImageClassification", num_labels=CLASSES, **WINDOWS),
+        images((3, 32, 32), (2, 50, 70)),
+        result_of("logits"),
+    ),
     "FNetForMaskedLM": Entry(
         model("FNetForMaskedLM", **TOKENS, **LAYER), TEXT, lambda net, ids, _, labels: net(ids, labels=labels).loss
     ),

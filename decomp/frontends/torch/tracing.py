@@ -202,10 +202,6 @@ class _Attempt:
         try:
             return self._most_symbolic_run()
         except DecompError:  # a side fails on the example, has an effect, or gives what cannot be merged
-            import os
-            import traceback
-
-            os.environ.get("DBG") and (print(lines), traceback.print_exc())
             self.rewrites, self.stand_ins = before
             return None
 

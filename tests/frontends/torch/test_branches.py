@@ -76,13 +76,17 @@ def root_of_a_difference(x):
     return x * (x.abs() * (x.shape[0] - 4)).sqrt() if x.shape[0] > 4 else x * 3
 
 
+def looked_up(x):
+    return x[torch.tensor([3, 0])].exp() if x.shape[0] > 3 else x
+
+
 def recomputed(x):
     return checkpoint(pad_if_odd, x, use_reentrant=False)
 
 
 ON_SIZES = [
     pad_if_odd, pad_to_a_multiple, flagged, early_return, chain, in_a_loop, unequal_shapes, root_of_a_difference,
-    recomputed,
+    looked_up, recomputed,
 ]  # fmt: skip
 
 
@@ -118,6 +122,7 @@ def test_each_side_trains_its_own_parameters(choose):
     for rows in (2, 6):
         expected = eager_step(copy.deepcopy(model), [randn(rows, 2)])
         assert_close(run(step, [randn(rows, 2)], "native"), [torch.as_tensor(expected[name]) for name in step.outputs])
+    assert "cond" in decomp.compile(step, "numpy").graph.op_counts()  # no layer runs in vain
 
 
 def pops(x):
