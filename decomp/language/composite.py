@@ -11,6 +11,7 @@ from weakref import WeakSet
 
 from decomp.language.annotations import Expectations
 from decomp.language.templates import Signature, Template, signature_of, trace_template
+from decomp.support.callers import callers_line
 from primitives import DType, Node, Value
 from primitives.arrays import computed_in
 from primitives.control import CONTROL
@@ -83,7 +84,10 @@ class Composite(Op, Generic[P, R]):
         except DecompError as error:
             error.call = self._spell_call(inputs, given)
             raise
-        outputs = builder.emit(self, inputs, attrs, template.types, builder.origin)
+        origin = builder.origin
+        if template.checks_data and not (origin.op or origin.place):
+            origin = origin._replace(place=callers_line())
+        outputs = builder.emit(self, inputs, attrs, template.types, origin)
         return outputs if template.is_tuple else outputs[0]
 
     def _in_line(self, inputs: Sequence[Value | None], attrs: Attributes) -> Any:

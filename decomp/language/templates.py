@@ -26,6 +26,8 @@ class Template(NamedTuple):
     is_tuple: bool
     #: Such a graph cannot be spliced in, since each call needs sizes of its own.
     reads_sizes: bool
+    #: A run may then fail, and should name the user's line.
+    checks_data: bool
 
 
 def trace_template(name: str, function: Callable[..., Any], signature: Signature) -> Template:
@@ -48,7 +50,9 @@ def trace_template(name: str, function: Callable[..., Any], signature: Signature
     graph = builder.finish({str(at): result for at, result in enumerate(results) if result is not None})
     types = tuple(None if result is None else result.type for result in results)
     reads_sizes = any(node.op.has(Trait.DEFINING) for node in all_nodes(graph))
-    return Template(graph, types, isinstance(returned, tuple | list), reads_sizes)
+    # Within a body, a node has a place only if its own op checks data.
+    checks_data = any(node.origin.failure or node.origin.place for node in all_nodes(graph))
+    return Template(graph, types, isinstance(returned, tuple | list), reads_sizes, checks_data)
 
 
 def signature_of(inputs: Sequence[Value | None], facts: Facts) -> Signature:

@@ -20,7 +20,7 @@ from decomp.ops.matrix_parts import (
     expect_square,
     failure_code,
     first_true,
-    identity,
+    identity_like,
     in_one_batch,
     on_diagonal,
     rows_at,
@@ -204,7 +204,7 @@ def solve_grad(
 def inv(x: Value, *, check_errors: bool = True) -> Value:
     """The inverse of each matrix."""
     expect_square(x)
-    return solve(x, identity(x.shape[-1], x.shape[-1], x.dtype), check_errors=check_errors)
+    return solve(x, identity_like(x), check_errors=check_errors)
 
 
 @gradient_of(inv)

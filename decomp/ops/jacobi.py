@@ -4,12 +4,13 @@ In round r, row i is paired with row `(r - i) % n`, and all of those pairs are r
 rounds meets every pair once. The matrices should be scaled so that their largest magnitude is near 1.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from decomp.ops.formulas import isfinite
-from decomp.ops.matrix_parts import columns_at, diagonal_of, elements_at, identity, on_diagonal, rows_at
+from decomp.ops.matrix_parts import columns_at, diagonal_of, elements_at, identity_like, on_diagonal, rows_at
 from primitives import Value, broadcast, constant, flow, gather, iota, reduce_sum, sqrt, where
 from primitives.arrays import smaller
 from primitives.ops.operands import lift
@@ -45,11 +46,16 @@ def _swept(rotate: Callable[..., Sequence[Value]], side: Size, *start: Value) ->
 
 
 def _tangents(own: Value, coupling: Value, partners: Value, is_rotated: Value) -> Value:
-    """For each row, the tangent of the smaller angle that makes `[[own, coupling], [coupling, partner's]]` diagonal."""
-    gap = (own - elements_at(own, partners)) / 2
+    """For each row, the tangent of the smaller angle that makes `[[own, coupling], [coupling, partner's]]` diagonal.
+
+    A pair that needs no rotation still gets a tiny one, which has a derivative if the loop is differentiated.
+    """
+    gap, eps = (own - elements_at(own, partners)) / 2, float(np.finfo(own.dtype.numpy).eps)
+    turns = is_rotated | (abs(coupling) + eps * eps < math.sqrt(eps) * abs(gap))
+    gap = where(turns, gap, 1)
     radius = sqrt(gap * gap + coupling * coupling)
     is_larger = (gap > 0) | ((gap == 0) & (iota(partners.shape[0]) < partners))
-    return where(is_rotated, coupling / (gap + where(is_larger, radius, -radius)), 0)
+    return where(turns, coupling / (gap + where(is_larger, radius, -radius)), 0)
 
 
 def _rotated(x: Value, other: Value, tangent: Value) -> Value:
@@ -63,7 +69,7 @@ def _rotated_rows(x: Value, partners: Value, tangents: Value) -> Value:
 
 
 def _identities(x: Value) -> Value:
-    return broadcast(identity(x.shape[-1], x.shape[-1], x.dtype), x.shape)
+    return broadcast(identity_like(x), x.shape)
 
 
 def diagonalized(x: Value) -> tuple[Value, Value]:

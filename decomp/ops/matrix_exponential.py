@@ -8,7 +8,7 @@ from decomp.language.gradients import gradient_of
 from decomp.language.spec import checked
 from decomp.ops.formulas import expect_like, isfinite
 from decomp.ops.matrix_parts import binary_scale, corner, draw_regular, expect_square, on_diagonal
-from primitives import DType, Value, concat, floor, flow, iota, log, reduce_max, reduce_sum, where
+from primitives import DType, Value, concat, floor, flow, iota, log, reduce_max, reduce_sum, stop_gradient, where
 from primitives.arrays import full, larger, narrow, zeros_like
 
 MAX_SQUARINGS = 64
@@ -46,8 +46,8 @@ def matrix_exp(x: Value) -> Value:
     expect_square(x)
     is_diagonal = on_diagonal(*x.shape[-2:])
     is_finite = ~reduce_sum(~isfinite(x), (-2, -1))[..., None, None]
-    norm = larger(reduce_max(reduce_sum(abs(x), -2), -1), 0.5)[..., None, None]
-    squarings = where(is_finite, floor(log(norm) / math.log(2)) + 1, 0)
+    norm = reduce_max(reduce_sum(abs(stop_gradient(x)), -2), -1)[..., None, None]
+    squarings = where(is_finite & (norm > 1), floor(log(norm) / math.log(2)) + 1, 0)
 
     # The power is held as `diag(ones) + rest`. A diagonal element keeps its 1 apart until it falls below a half, so
     # that a large element elsewhere, which calls for many squarings, does not round the small ones away.

@@ -42,6 +42,11 @@ def identity(rows: Size, columns: Size, dtype: DType) -> Value:
     return on_diagonal(rows, columns).astype(dtype)
 
 
+def identity_like(x: Value) -> Value:
+    """One matrix, whatever x's batch."""
+    return identity(x.shape[-2], x.shape[-1], x.dtype)
+
+
 def diagonal_of(x: Value) -> Value:
     return diagonal(x, axes=(-2, -1))
 

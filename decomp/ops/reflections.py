@@ -1,5 +1,7 @@
 """Householder reflections, and the QR factorisation, with LAPACK's signs."""
 
+from typing import Any
+
 from decomp.language.composite import op
 from decomp.language.gradients import gradient_of
 from decomp.language.spec import checked
@@ -53,17 +55,16 @@ def householder(x: Value) -> tuple[Value, Value]:
     return packed, move_axis(taus, 0, -1)
 
 
+def _reflect_in_torch(torch: Any, vectors: Any, tau: Any, b: Any, transposed: bool) -> Any:
+    square = torch.nn.functional.pad(vectors, (0, vectors.shape[-2] - vectors.shape[-1]))
+    q = torch.linalg.householder_product(square, tau)
+    return (q.mT if transposed else q) @ b
+
+
 @checked(
     dict(vectors="f32[5, 3]", tau="f32[3]", b="f32[5, K]"),
     dict(vectors="f32[B, 4, 3]", tau="f32[B, 2]", b="f32[B, 4, K]", transposed=True),
-    reference=lambda torch, vectors, tau, b, transposed: (
-        (
-            (q := torch.linalg.householder_product(torch.nn.functional.pad(vectors, (0, b.shape[-2] - 3)), tau)).mT
-            if transposed
-            else q
-        )
-        @ b
-    ),
+    reference=_reflect_in_torch,
     draw=dict(
         vectors=lambda rng, vectors: rng.uniform(-0.5, 0.5, vectors.shape),
         tau=lambda rng, tau: rng.uniform(1.2, 1.8, tau.shape),

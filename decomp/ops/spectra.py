@@ -65,7 +65,7 @@ def _eigh_in_torch(torch: Any, x: Any, upper: bool) -> Any:
     dict(x="f32[B, 3, 3]", upper=True),
     reference=_eigh_in_torch,
     draw=dict(x=lambda rng, x: draw_definite(rng, x.shape)),
-    surrogate=lambda: True,
+    symmetric=["x"],
     conventions=f"One triangle is read, but the gradient is symmetric. Each vector {_SIGNS}. A repeated eigenvalue "
     f"gets some orthonormal basis, and then the vectors have no finite gradient. {_NOT_FINITE}",
 )
@@ -219,10 +219,15 @@ def are_significant(values: Value, x: Value, atol: Value | None, rtol: Value | N
     return values > broadcast(threshold, values.shape[:-1])[..., None]
 
 
+def _pinv_in_torch(torch: Any, x: Any, atol: Any, rtol: Any) -> Any:
+    atol, rtol = (None if each is None else each.detach() for each in (atol, rtol))
+    return torch.linalg.pinv(x, atol=atol, rtol=rtol)
+
+
 @checked(
     dict(x="f32[N, M]"),
     dict(x="f32[B, 3, 2]", atol="f32[]", rtol="f32[B]"),
-    reference=lambda torch, x, atol, rtol: torch.linalg.pinv(x, atol=atol, rtol=rtol),
+    reference=_pinv_in_torch,
     draw=_REGULAR | dict(atol=lambda rng: rng.uniform(0, 0.5), rtol=lambda rng, rtol: rng.uniform(0, 0.2, rtol.shape)),
     conventions="By default `rtol` is the dtype's epsilon times the longer side, or 0 where `atol` is positive. "
     f"The gradient is that among matrices of the same rank. {_NOT_FINITE}",

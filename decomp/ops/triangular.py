@@ -132,7 +132,7 @@ def cholesky_info(factor: Value) -> Value:
     dict(x="f32[B, N, N]", upper=True),
     reference=lambda torch, x, upper: torch.linalg.cholesky(x, upper=upper),
     draw=dict(x=lambda rng, x: draw_definite(rng, x.shape)),
-    surrogate=lambda: True,
+    symmetric=["x"],
     conventions="Only the factor's triangle of x is read, but the gradient is symmetric. A matrix that is not positive "
     "definite is an error; without `check_errors`, its factor has a diagonal element that is not positive.",
 )

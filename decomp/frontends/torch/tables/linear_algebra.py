@@ -26,10 +26,6 @@ def _nothing(like: Value) -> Value:
     return zeros([0], like.dtype)
 
 
-def _identity_like(x: Value) -> Value:
-    return parts.identity(*x.shape[-2:], dtype=x.dtype)
-
-
 @aten("linalg_solve_triangular", means=ops.solve_triangular)
 def solve_triangular(a: Value, b: Value, *, upper: bool, left: bool, unitriangular: bool) -> Value:
     if left:
@@ -54,7 +50,7 @@ aten("cholesky_solve")(lambda b, factor, upper: cholesky_solve(factor, b, upper=
 
 @aten("cholesky_inverse")
 def cholesky_inverse(factor: Value, upper: bool) -> Value:
-    inverse = cholesky_solve(factor, _identity_like(factor), upper=upper)
+    inverse = cholesky_solve(factor, parts.identity_like(factor), upper=upper)
     return flow.checked(inverse, parts.diagonal_of(factor) != 0, "The factor is singular: its diagonal has a 0.")
 
 
@@ -130,7 +126,7 @@ def qr(x: Value, mode: str) -> tuple[Value, Value]:
 @aten("linalg_householder_product")
 def householder_product(vectors: Value, tau: Value) -> Value:
     require(le(vectors.shape[-1], vectors.shape[-2]), f"{vectors.type} should have no more columns than rows.")
-    return ops.reflect(vectors, tau, _identity_like(vectors))
+    return ops.reflect(vectors, tau, parts.identity_like(vectors))
 
 
 @aten("ormqr", means=ops.reflect)
