@@ -20,6 +20,7 @@ from tests.frontends.onnx.models import saved
 from tests.frontends.onnx.node_cases import in_form, node_cases
 from tests.frontends.paddle.programs import paddle
 from tests.frontends.paddle.test_control import SELECTIONS
+from tests.frontends.paddle.test_linear_algebra import CASES as LINEAR_ALGEBRA
 from tests.frontends.paddle.test_ops import CASES, F, case, classes, saved_case, single
 from tests.frontends.torch.opinfo import BEYOND_US, ENTRIES, Program, samples_of
 
@@ -175,7 +176,7 @@ def test_each_onnx_op_records_the_ops_that_it_means(recorded, tmp_path):
 
 
 def test_each_paddle_op_records_the_ops_that_it_means(recorded, tmp_path_factory):
-    for each in [*CASES, *SELECTIONS, *MORE_PADDLE_CASES]:
+    for each in [*CASES, *SELECTIONS, *LINEAR_ALGEBRA, *MORE_PADDLE_CASES]:
         program, _ = saved_case(tmp_path_factory.mktemp("program"), *each.values)
         decomp.load(program.path)
     translate_paddles_gpu_ops()

@@ -48,7 +48,10 @@ _IMMATERIAL = frozenset({
 })  # fmt: skip
 _OPTIMIZERS = ("sgd", "momentum", "adam", "adamw")
 #: Ops whose kernels give other types than the program states.
-_MISTYPED = ("bincount", "unique", "unique_consecutive")
+_MISTYPED = (
+    "bincount", "matrix_rank", "matrix_rank_atol_rtol", "matrix_rank_tol", "multi_dot_grad", "slogdet", "unique",
+    "unique_consecutive",
+)  # fmt: skip
 #: A few static trips may change shapes as they go. More are better off as a scan.
 _MOST_UNROLLED = 16
 _OUTPUT_MARKS = {FETCH: "name", "builtin.shadow_output": "output_name"}
@@ -73,6 +76,8 @@ class _Walk:
         self._outputs = _outputs(program.operations)
         #: The variables that a branch or a loop is the first to assign.
         self._unset: set[int] = set()
+        #: The values whose stated types Paddle has inferred from a wrong one.
+        self._mistyped: set[int] = set()
 
     @cached_property
     def _needed(self) -> set[int]:
@@ -207,8 +212,11 @@ class _Walk:
             results = translate_complex(name, operands, _settings(operation), (operand_types, types), as_real)
         else:
             results = _translate_real(operation, operands)
-        for value, declared in zip(results, () if name in _MISTYPED else types):
-            _check_type(value, declared)
+        if name in _MISTYPED or self._mistyped.intersection(operation.operands):
+            self._mistyped.update(result.id for result in operation.results)
+        else:
+            for value, declared in zip(results, types):
+                _check_type(value, declared)
         return results
 
 
