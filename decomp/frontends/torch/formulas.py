@@ -77,8 +77,9 @@ class _Tracked(torch.autograd.Function):
         wanted = list(compress(range(len(inputs)), ctx.needs_input_grad[1:]))
         seeds = {at: grad for at, grad in enumerate(grads) if grad is not None}
         results = ctx.formula.pulled_back(wanted, list(seeds), undefined)(*inputs, *seeds.values()) if seeds else ()
-        # PyTorch leaves out some gradients of empty tensors. We follow it only for one that is empty at every size.
-        found = {at: grad for at, grad in zip(wanted, results) if not (at in undefined and _is_empty(inputs[at]))}
+        # PyTorch leaves out some gradients if a tensor is empty. We follow it only where one is empty at every size.
+        left_out = undefined if any(map(_is_empty, inputs)) else ()
+        found = {at: grad for at, grad in zip(wanted, results) if at not in left_out}
         return None, *map(found.get, range(len(inputs)))
 
 

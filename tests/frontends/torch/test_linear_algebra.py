@@ -175,3 +175,7 @@ def test_a_result_that_depends_on_the_signs_of_vectors_is_warned_of():
 def test_a_factorisation_is_captured_under_vmap(name):
     step = with_gradients(torch.vmap(OF_SQUARES[name]))
     assert_matches_eager(step, (regular(2, 3, 3),), [{0: "B"}], [(regular(4, 3, 3),)])
+
+
+def test_a_product_of_no_reflections_has_no_gradient_as_in_pytorch():
+    assert_matches_eager(with_gradients(linalg.householder_product), (regular(3, 3), randn(0)))
