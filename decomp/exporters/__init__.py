@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from decomp.decomposition.decomposing import decompose
-from decomp.decomposition.target import Target, TargetLike
+from decomp.decomposition.target import RUNNABLE, Target, TargetLike
 from decomp.exporters import onnx, stablehlo
 from decomp.exporters.onnx.composites import KEPT
 from decomp.exporters.onnx.openvino import WORKAROUNDS
@@ -31,7 +31,7 @@ format_target("openvino", KEPT | CONTROL_FORMS, WORKAROUNDS)
 
 STATES, STYLES = ("stored", "external"), ("fast", "plain")
 #: The ops that each format has. A picture shows any.
-_FORMATS = {".onnx": onnx.TARGET, ".mlir": stablehlo.TARGET, ".c": Target.of(None), ".svg": None, ".dot": None}
+_FORMATS = {".onnx": onnx.TARGET, ".mlir": stablehlo.TARGET, ".c": RUNNABLE, ".svg": None, ".dot": None}
 
 
 def export(
@@ -124,4 +124,4 @@ def to_torch(graph: Graph) -> torch.fx.GraphModule:
     import_extra("torch", "to_torch")
     from decomp.exporters.fx.module import build_module
 
-    return build_module(decompose(graph))
+    return build_module(decompose(graph, target=RUNNABLE))

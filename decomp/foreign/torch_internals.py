@@ -243,7 +243,7 @@ cond_op = torch.ops.higher_order.cond
 
 def cond_replaced(cond: Callable[..., Any]) -> AbstractContextManager[None]:
     """`torch.cond` calls this with its arguments, once it has checked them, where it would compile them."""
-    compile_and_call = higher_order_utils._hop_compile_and_call
+    compile_and_call: Callable[..., Any] = higher_order_utils._hop_compile_and_call
 
     def call(function: Callable[..., Any], args: Any, kwargs: Any = None) -> Any:
         return cond(*args) if function.__name__ == "_cond_op_wrapper" else compile_and_call(function, args, kwargs)

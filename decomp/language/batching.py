@@ -67,7 +67,7 @@ class Batcher:
         elif op is p.convolve:
             result = None if operands[1] in self.mapped else _convolve_all(*operands, **attrs)
         elif op is p.gather and first not in self.mapped:
-            result = _gather_from_one(*operands, **attrs)
+            result = _gather_from_one(first, operands[1], **attrs)
         elif op in _UNARY_RULES:
             result = _UNARY_RULES[op](first, **attrs)
         elif op.traits and "axis" in attrs:

@@ -119,9 +119,8 @@ def _by_factors(z: Value, length: int, wanted: int, parts: int) -> Value:
     """
     columns, remaining, done = z.shape[2], length, 1
     for radix in _radices(length):
-        rest, given_parts = remaining // radix, z.shape[0]
-        assert isinstance(given_parts, int) and isinstance(z.shape[1], int)
-        taken = math.ceil(z.shape[1] / rest)
+        rest, given_parts = remaining // radix, int(z.shape[0])
+        taken = math.ceil(int(z.shape[1]) / rest)
         operand = resized(z, 1, taken * rest).reshape(given_parts * taken, rest * done * columns)
         if rest == 1:
             break

@@ -103,6 +103,12 @@ def truth_by_comparison(x: Value) -> Value:
     return x != 0
 
 
+@lowering(p.gather, when=lambda x: x.dtype is not BOOL and made_by(p.slice, x) is not None)
+def gather_apart(x: Value, index: Value, axis: int) -> Value:
+    """OpenVINO drops a slice before a gather, and then refuses the shapes. A maximum that changes nothing keeps it."""
+    return p.gather(ops.maximum(x, x), index, axis)
+
+
 def _has_many_axes(node: Node) -> bool:
     """For dynamic sizes, OpenVINO reuses an elementwise kernel at any rank, though it was built for six axes."""
     return any(x.ndim > _MOST_AXES and not is_static(*x.shape) for x in (node.output, *node.operands))
@@ -131,5 +137,6 @@ WORKAROUNDS = [
     convolve_by_copy,
     maximum_of_finite,
     truth_by_comparison,
+    gather_apart,
     *widening([BOOL], I32, [p.scatter_add, p.fold]),  # it adds bools up to more than 1
 ]

@@ -103,12 +103,12 @@ class ComplexCall(Call):
         args = self.plain_arguments()
         for position in entry.promoted:
             args[position] = promote_complex(args[position], common.compute)
-        result = entry.function(*args, **self._keywords(entry, self.dtype))
+        result = entry.function(*args, **self.keywords_for(entry, self.dtype))
         expected = _like_a_part(self.expected[0])
         if not is_any_complex(self.expected):
-            return self._conform(result, expected, entry)
+            return self.conformed(result, expected, entry)
         pair = Complex.of(result)
-        real, imag = (self._conform(part, expected, entry) for part in (pair.real, pair.imag))
+        real, imag = (self.conformed(part, expected, entry) for part in (pair.real, pair.imag))
         assert real is not None and imag is not None
         return Complex(real, imag).packed()
 

@@ -140,12 +140,13 @@ def _batch_norm(
     x: Tensor, mean: Any, variance: Any, weight: Any = None, bias: Any = None, training: bool = False, **options: Any
 ) -> Any:
     """With no `momentum` of its own, a layer passes one over its count of batches."""
-    momentum = options.get("momentum")
-    if not isinstance(momentum, torch.SymFloat):
+    if not isinstance(options.get("momentum"), torch.SymFloat):
         return NotImplemented
+    momentum = options.pop("momentum")
     running = [each for each in (mean, variance) if each is not None and training]
     own = [torch.zeros_like(each) for each in running]
-    result = F.batch_norm(x, *(own or (mean, variance)), weight, bias, training, **options | {"momentum": 1.0})
+    own_mean, own_variance = own or (mean, variance)
+    result = F.batch_norm(x, own_mean, own_variance, weight, bias, training, 1.0, **options)
     with torch.no_grad():
         for average, statistic in zip(running, own):
             average.data.copy_(average * (1 - momentum) + statistic * momentum)

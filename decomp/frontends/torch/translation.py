@@ -47,7 +47,7 @@ class Call:
     def unchecked(self, first: Value) -> Any:
         """What the entry of a view returns for another first argument, of any dtype."""
         entry = entries()[self.op]
-        return entry.function(first, *self.plain_arguments()[1:], **self._keywords(entry, first.dtype))
+        return entry.function(first, *self.plain_arguments()[1:], **self.keywords_for(entry, first.dtype))
 
     def translate(self) -> list[Value | None]:
         """A value for each expected result, then one for each argument that the entry updates."""
@@ -57,16 +57,16 @@ class Call:
             args[position] = promote(args[position], common.compute if entry.widen and dtype is common else common)
         if entry.at_least_1d:
             args = [x.reshape(1) if isinstance(x, Value) and x.ndim == 0 else x for x in args]
-        returned = entry.function(*args, **self._keywords(entry, dtype))
+        returned = entry.function(*args, **self.keywords_for(entry, dtype))
         if not isinstance(returned, tuple | list):
             returned = [returned] if self.expected else []
         results = list(returned)
         if len(results) != len(self.expected) + len(entry.updates):
             raise UnsupportedOpError(f"It gives {len(results)} results here, and {len(self.expected)} in PyTorch.")
-        checked = [self._conform(result, expected, entry) for result, expected in zip(results, self.expected)]
+        checked = [self.conformed(result, expected, entry) for result, expected in zip(results, self.expected)]
         return checked + results[len(checked) :]
 
-    def _keywords(self, entry: Entry, dtype: DType) -> dict[str, Any]:
+    def keywords_for(self, entry: Entry, dtype: DType) -> dict[str, Any]:
         offered: dict[str, Any] = {
             "result_dtype": dtype,
             "at_example": self.guards.at_example,
@@ -96,7 +96,7 @@ class Call:
             return argument.node.value if isinstance(argument.node, DataTruth) else bool(argument)
         return our_dtype(argument) if isinstance(argument, torch.dtype) else argument
 
-    def _conform(self, result: Value | None, expected: torch.Tensor | None, entry: Entry) -> Value | None:
+    def conformed(self, result: Value | None, expected: torch.Tensor | None, entry: Entry) -> Value | None:
         if result is None or expected is None:
             return None
         if entry.at_least_1d and expected.dim() == 0 and result.shape == (1,):

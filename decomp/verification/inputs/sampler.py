@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice, repeat
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -150,7 +150,7 @@ class Sampler:
         sizes = next(plan(self.space, rng)).sizes if any(node.op is not cond for node in self.guards.deciders) else None
         if sizes is None:
             return
-        styles = [(style, {}) for style in (Style.ORDINARY, Style.ZEROS, Style.CONSTANT)]
+        styles: list[tuple[Style, Any]] = [(style, {}) for style in (Style.ORDINARY, Style.ZEROS, Style.CONSTANT)]
         shifted = zip(repeat(Style.SHIFTED), self._explorer.ranges(self._deciding, rng)) if self._deciding else ()
         tries = islice(chain(styles, shifted), self._tries(sizes, effort) // 3)
         drawn = ((style, self._arrays(sizes, style, self._palettes(sizes, ranges), rng)) for style, ranges in tries)
@@ -231,7 +231,7 @@ class Sampler:
         rng, explorer = np.random.default_rng([self.seed, 4]), self._explorer
         allowing = explorer.sizes_for(self.untaken, first.sizes)
         allowing = list({str(sizes): sizes for sizes in (first.sizes, *allowing)}.values())
-        resized = zip([*allowing, *explorer.sizes_at_thresholds(first.sizes)], repeat({}))
+        resized: Iterable[Any] = zip([*allowing, *explorer.sizes_at_thresholds(first.sizes)], repeat({}))
         shifted = ((sizes, ranges) for ranges in explorer.ranges(self._deciding, rng) for sizes in allowing)
         tries = self._tries(first.sizes, effort)
         for sizes, ranges in chain(islice(resized, tries), islice(shifted, tries)):

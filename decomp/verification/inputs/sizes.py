@@ -54,7 +54,7 @@ class SizeSpace:
         self._reads = sorted(reads, key=lambda node: reading_order(node.attrs["name"]))
         steps = [step for form in lowered for step in _steps(form, ())]
         self._runs = Counter(trips for trips, _ in steps)
-        self._shapes = Counter(((), value.shape) for value in graph.inputs.values())
+        self._shapes = Counter[tuple[Shape, Shape]](((), value.shape) for value in graph.inputs.values())
         self._shapes.update((trips, value.shape) for trips, node in steps for value in node.results)
         self._products = Counter((trips, _products_in(n)) for trips, n in steps if n.op.has(Trait.CONTRACTION))
 

@@ -33,7 +33,7 @@ class ChosenSizes:
         """`growth` times the indicator. After `if n % m: n += m - n % m`, that leaves a plain multiple of m."""
         operation, operands = outermost(self.indicator)
         if operation == "minimum" and 1 in operands:
-            remainder = operands[1] if operands[0] == 1 else operands[0]
+            remainder: Size = operands[1] if operands[0] == 1 else operands[0]
             modulus = growth + remainder
             if isinstance(modulus, int) and Facts().bounds(remainder) == (0, modulus - 1):
                 return modulus * ceil_divide(remainder, modulus) - remainder

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from decomp.foreign.torch_internals import tree_flatten
-from decomp.frontends.torch.branches.choice import Choice, can_merge
+from decomp.frontends.torch.branches.choice import Choice, Pair, can_merge
 from decomp.frontends.torch.branches.side import Side
 from decomp.frontends.torch.recorder import active_recorder
 from decomp.frontends.torch.sizes.guards import Guards, Junction, Question, negation
@@ -87,7 +87,7 @@ def _outcome(side: Side, function: Callable[[], Any], cells: dict[str, CellType]
 def _merged(choice: Choice, pairs: dict[str, tuple[Any, Any]]) -> dict[str, Any]:
     """One thing for each pair that can be merged."""
     same = {name: a for name, (a, b) in pairs.items() if a is b}
-    outlines, leaves = {}, []
+    outlines, leaves = {}, list[Pair]()
     for name in [name for name in pairs if name not in same]:
         (firsts, outline), (seconds, other_outline) = map(tree_flatten, pairs[name])
         if outline == other_outline and all(map(can_merge, firsts, seconds)):

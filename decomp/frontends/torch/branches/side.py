@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from decomp.foreign.torch_internals import modes_disabled, spare_key_off, tree_leaves, tree_map_only
+from decomp.frontends.torch.randomness import ReplayingBuilder
 from decomp.frontends.torch.recorder import Recorder, is_differentiable
 from decomp.frontends.torch.sizes.data import Data
 from decomp.frontends.torch.tensor import TracedTensor
@@ -31,7 +32,7 @@ class Side(TorchFunctionMode):
         self._recorder, self._enclosing = recorder, recorder.side
         #: Whether the example takes it.
         self.is_taken: bool = is_taken
-        self.builder = recorder.builder.for_nested_graph()
+        self.builder = cast(ReplayingBuilder, recorder.builder.for_nested_graph())
         outer_data = recorder.guards.data
         self.data = Data(self.builder, recorder.places, checks=outer_data.checks)
         self.data.refused = outer_data.refused

@@ -62,8 +62,8 @@ class Replay(fx.Interpreter):
         if kwargs.get("device") is not None:
             kwargs = {**kwargs, "device": "cpu"}
         if target is cond_op:
-            pred, *sides, operands = args
-            return cond(pred, *(Replay(side, self._recorder).run for side in sides), operands)
+            pred, if_true, if_false, operands = args
+            return cond(pred, Replay(if_true, self._recorder).run, Replay(if_false, self._recorder).run, operands)
         function = prims_expansion(target) or _ON_SIZES.get(target, target)  # above autograd: prims have no gradients
         return function(*args, **kwargs)
 

@@ -53,7 +53,8 @@ def _resized(x: Tensor, axis: int, size: Any) -> Tensor:
 def _multiplicity(spectrum: Tensor, axis: int, length: Any) -> Tensor:
     """How many of a real signal's frequencies each of the first half stands for, laid along `axis`."""
     frequencies = torch.arange(length // 2 + 1).reshape(-1, *[1] * (spectrum.dim() - 1 - axis % spectrum.dim()))
-    return 2 - ((frequencies == 0) | (2 * frequencies == length)).to(spectrum.dtype.to_real())
+    is_its_own_mirror: Tensor = (frequencies == 0) | (2 * frequencies == length)
+    return 2 - is_its_own_mirror.to(spectrum.dtype.to_real())
 
 
 class _HalfSpectrum(torch.autograd.Function):
