@@ -6,11 +6,13 @@ from functools import reduce
 from decomp.frontends.torch.sizes.data import is_read
 from decomp.frontends.torch.sizes.guards import Guards, Question, negation
 from primitives.flow import indicator_of
-from shape_infer import Condition, Facts, Requirement, Size, ceil_divide, maximum, minimum, symbol
+from shape_infer import Condition, Facts, Requirement, Size, UnsupportedOpError, ceil_divide, maximum, minimum, symbol
 from shape_infer.algebra import outermost
 
 #: How far beyond the example's a size is varied, to find one at which a side could not run.
 _REACH = 32
+#: In characters. Each branch on such a size multiplies the length, and the time that it takes to reason about it.
+_LONGEST_FORMULA = 1000
 
 
 class ChosenSizes:
@@ -27,7 +29,10 @@ class ChosenSizes:
         for size in (if_true, if_false, minimum(if_true, if_false), maximum(if_true, if_false)):
             if self._if_true.same(size, if_true) and self._if_false.same(size, if_false):
                 return size
-        return if_false + self._where_true(if_true - if_false)
+        size = if_false + self._where_true(if_true - if_false)
+        if len(str(size)) > _LONGEST_FORMULA:
+            raise UnsupportedOpError("The size that the branches choose takes too long a formula. Give both one size.")
+        return size
 
     def _where_true(self, growth: Size) -> Size:
         """`growth` times the indicator. After `if n % m: n += m - n % m`, that leaves a plain multiple of m."""

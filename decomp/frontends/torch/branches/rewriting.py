@@ -196,8 +196,8 @@ def _holds(nodes: Sequence[ast.AST], kinds: Any) -> bool:
 def _is_harmless(node: ast.AST) -> bool:
     if isinstance(node, ast.stmt):
         return isinstance(node, _HARMLESS)
-    sets_an_attribute = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
-    return not (sets_an_attribute or isinstance(node, _BOUND_TO_THE_FUNCTION))
+    changes_an_object = isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store)
+    return not (changes_an_object or isinstance(node, _BOUND_TO_THE_FUNCTION))
 
 
 def _assigned(node: ast.AST) -> Iterator[str]:
