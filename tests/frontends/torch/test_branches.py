@@ -154,13 +154,18 @@ def leaves_a_flag(x):
     return x if extra is None else x * 2
 
 
+def reads_a_size(x):
+    count = int((x > 0).sum()) if x.shape[0] > 4 else 1
+    return torch.ones(count)
+
+
 def prints(x):
     if x.shape[0] > 4:
         print("long")
     return x * 2
 
 
-@pytest.mark.parametrize("fn", [pops, writes_through, writes_inside, leaves_a_flag, prints])
+@pytest.mark.parametrize("fn", [pops, writes_through, writes_inside, leaves_a_flag, reads_a_size, prints])
 def test_a_branch_whose_sides_cannot_both_run_is_required(fn, capsys):
     code = fn.__code__
     graph = assert_matches_eager(fn, [randn(3)], ROWS, [[randn(4)]])

@@ -31,7 +31,7 @@ from primitives.ir.nesting import closed, outer_values
 from primitives.ir.node import Origin
 from primitives.ir.types import BOOL
 from primitives.replay import replay
-from shape_infer import Size, UnsupportedOpError, substitute, symbols_in
+from shape_infer import Size, Sym, UnsupportedOpError, substitute, symbols_in
 
 #: What the true side gives, and what the false side gives in its place.
 Pair = tuple[Any, Any]
@@ -80,18 +80,19 @@ class Choice:
         if isinstance(a, torch.Size):
             return torch.Size(map(self._number, a, b))
         if _kind_of_number(a) is int:
-            return to_torch_size(self._recorder.guards, self._sizes.either(from_torch_size(a), from_torch_size(b)))
+            return to_torch_size(self._recorder.guards, self._size(from_torch_size(a), from_torch_size(b)))
         if _kind_of_number(a) is None or (type(a) is type(b) is float and a == b):
             return a
         indicator = IntNode(self._recorder.guards, self._sizes.indicator).sym_float()
-        sides = (indicator.wrap_float(x) if type(x) is float else x.node for x in (a, b))
+        sides = [indicator.wrap_float(x) if type(x) is float else x.node for x in (a, b)]
+        self._expect_outer(*(number for side in sides for number in side.numbers()))
         return torch.SymFloat(FloatNode(self._recorder.guards, "choose", (indicator, *sides), None))
 
     def _join(self, pairs: Sequence[Pair]) -> tuple[Tensor, ...]:
         if not pairs:
             return ()
         given = [side.run(list, [pair[at] for pair in pairs]) for at, side in enumerate(self.sides)]
-        shapes = list(map(self._shape, *given))
+        shapes = [list(map(self._size, a.sizes, b.sizes)) for a, b in zip(*given)]
         with torch.enable_grad():  # a side may hand on an outer tensor, which keeps its gradient under `no_grad`
             resized = [
                 side.run(lambda tensors: list(map(self._resized, tensors, shapes)), own)
@@ -102,11 +103,14 @@ class Choice:
             self._seal_shared(side, own, joined)
         return joined
 
-    def _shape(self, a: TracedTensor, b: TracedTensor) -> list[Size]:
+    def _size(self, a: Size, b: Size) -> Size:
+        self._expect_outer(a, b)
+        return self._sizes.either(a, b)
+
+    def _expect_outer(self, *numbers: Any) -> None:
         read_inside = {name for side in self.sides for size in side.data.sizes.values() for name in symbols_in(size)}
-        if any(read_inside & symbols_in(size) for size in (*a.sizes, *b.sizes)):
+        if any(isinstance(number, Sym) and read_inside & symbols_in(number) for number in numbers):
             raise UnsupportedOpError("A branch gives a size that it took from data. Pad that to a size from outside.")
-        return list(map(self._sizes.either, a.sizes, b.sizes))
 
     def _resized(self, x: TracedTensor, shape: Sequence[Size]) -> Tensor:
         """x with the sizes of `shape`, which are its own whenever its side is taken."""

@@ -345,16 +345,16 @@ class FloatNode(Node):
         result: Value = self.evaluate(lambda x: x.value if isinstance(x, Datum) else lift(x, DType.F64), _ON_VALUES)
         return result
 
-    def _numbers(self) -> list[Any]:
+    def numbers(self) -> list[Any]:
         if self.operation == "number":
             return list(self.operands)
-        return [number for node in self.operands for number in node._numbers()]
+        return [number for node in self.operands for number in node.numbers()]
 
     def is_symbolic(self) -> bool:
-        return any(isinstance(number, Sym | Datum) for number in self._numbers())
+        return any(isinstance(number, Sym | Datum) for number in self.numbers())
 
     def comes_from_data(self) -> bool:
-        return any(map(comes_from_data, self._numbers()))
+        return any(map(comes_from_data, self.numbers()))
 
     def guard_float(self, source: str, line: int) -> float:
         return self.float_()
