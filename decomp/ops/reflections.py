@@ -28,8 +28,8 @@ from shape_infer import le, minimum
 _REGULAR = dict(x=lambda rng, x: draw_regular(rng, x.shape))
 
 
-def householder(x: Value) -> tuple[Value, Value]:
-    """LAPACK's `geqrf`: R with the reflectors below its diagonal, and their factors.
+def _reflections(x: Value) -> tuple[Value, Value]:
+    """R with the reflectors below its diagonal, and their factors.
 
     Step j reflects column j onto the diagonal, with `I - tau * v @ v.mT`. v is 0 above the diagonal and 1 on it.
     """
@@ -42,17 +42,32 @@ def householder(x: Value) -> tuple[Value, Value]:
         scale = binary_scale(column)
         column = column / scale
         head = rows_at(column, at[None])
-        has_tail = reduce_sum((rows > at) & (column != 0), (-2, -1))[..., None, None]
-        length = sqrt(where(has_tail, reduce_sum(column * column, (-2, -1))[..., None, None], 1))
+        has_length = reduce_sum(column != 0, (-2, -1))[..., None, None]
+        length = sqrt(where(has_length, reduce_sum(column * column, (-2, -1))[..., None, None], 1))
         image = where(head < 0, length, -length)  # far from the head, so that nothing cancels
-        tau = where(has_tail, (image - head) / image, 0)
+        tau = where(has_length, (image - head) / image, 0)
         vector = where(rows == at, 1, column / (head - image))
         reflected = rest - vector * (tau * (vector.mT @ rest))
-        packed = where(rows == at, where(has_tail, image, head) * scale, vector)
+        packed = where(rows == at, where(has_length, image, 0) * scale, vector)
         return where((rows < at) | (columns < at), rest, where(columns == at, packed, reflected)), tau[..., 0, 0]
 
     packed, taus = flow.loop(reflect_column, steps, [x], [iota(steps)])
     return packed, move_axis(taus, 0, -1)
+
+
+def _is_mere_flip(packed: Value, tau: Value) -> Value:
+    """The steps whose column was 0 below the diagonal. LAPACK skips them, but then a loop has no derivative there."""
+    tails = tril(corner(packed, packed.shape[-2], tau.shape[-1]), offset=-1)
+    return (tau != 0) & ~reduce_sum(tails != 0, -2)
+
+
+def householder(x: Value) -> tuple[Value, Value]:
+    """The reflections as LAPACK's `geqrf` gives them."""
+    packed, tau = _reflections(x)
+    is_flip = _is_mere_flip(packed, tau)
+    is_flipped_row = corner(is_flip[..., None], x.shape[-2], 1)
+    is_in_r = iota(x.shape[-2])[:, None] <= iota(x.shape[-1])
+    return where(is_flipped_row & is_in_r, -packed, packed), where(is_flip, 0, tau)
 
 
 def _reflect_in_torch(torch: Any, vectors: Any, tau: Any, b: Any, transposed: bool) -> Any:
@@ -99,9 +114,11 @@ def reflect(vectors: Value, tau: Value, b: Value, *, transposed: bool = False) -
 @op(outputs=("q", "r"))
 def qr(x: Value) -> tuple[Value, Value]:
     """Q with K orthonormal columns and the upper triangular R whose product is x. K is the shorter side of x."""
-    packed, tau = householder(x)
+    packed, tau = _reflections(x)
     (rows, columns), steps = x.shape[-2:], tau.shape[-1]
-    return reflect(packed, tau, identity(rows, steps, x.dtype)), triu(corner(packed, steps, columns))
+    q, r = reflect(packed, tau, identity(rows, steps, x.dtype)), corner(packed, steps, columns)
+    is_flip = _is_mere_flip(packed, tau)
+    return where(is_flip[..., None, :], -q, q), triu(where(is_flip[..., None], -r, r))
 
 
 @gradient_of(qr)
@@ -130,6 +147,6 @@ def completed(vectors: Value, source: Value | None = None) -> Value:
     rows, columns = vectors.shape[-2:]
     if same_size(rows, columns):
         return vectors
-    reflections = householder(stop_gradient(vectors if source is None else source))
+    reflections = _reflections(stop_gradient(vectors if source is None else source))
     whole = reflect(*reflections, identity(rows, rows, vectors.dtype))
     return where(iota(rows) < columns, corner(vectors, rows, rows), whole)

@@ -143,8 +143,8 @@ def _svd_in_torch(torch: Any, x: Any) -> Any:
 
 
 @checked(
-    dict(x="f32[N, M]"),
-    dict(x="f32[B, 2, 3]"),
+    dict(x="f32[B, N, M]"),
+    dict(x="f32[2, 3]"),
     reference=_svd_in_torch,
     draw=_REGULAR,
     conventions=f"Each column of u {_SIGNS}. A repeated or zero value gets some orthonormal basis, and then the "
@@ -225,7 +225,7 @@ def _pinv_in_torch(torch: Any, x: Any, atol: Any, rtol: Any) -> Any:
 
 
 @checked(
-    dict(x="f32[N, M]"),
+    dict(x="f32[B, N, M]"),
     dict(x="f32[B, 3, 2]", atol="f32[]", rtol="f32[B]"),
     reference=_pinv_in_torch,
     draw=_REGULAR | dict(atol=lambda rng: rng.uniform(0, 0.5), rtol=lambda rng, rtol: rng.uniform(0, 0.2, rtol.shape)),

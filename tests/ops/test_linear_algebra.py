@@ -44,7 +44,7 @@ def mixed(op, function):
         results = as_results(function(**tensors))
         floats = results[:1] if op is ops.lu_factor else results
         total = reduce_sum if isinstance(results[0], decomp.Value) else torch.sum
-        return floats[0] * floats[0] + sum(total(y * y * y) for y in floats), *results
+        return floats[0] * floats[0] + sum(total((y + 1) ** 3) for y in floats), *results
 
     return call
 
@@ -165,10 +165,12 @@ def test_repeated_values_have_a_gradient_if_their_vectors_are_not_used():
     assert_equal_arrays(gradient(lambda x: reduce_sum(ops.svd(x)[1] ** 2), x), 2 * x)
 
 
-def test_a_diagonal_matrix_has_a_gradient_of_its_vectors_even_after_decomposing():
-    x, function = np.diag([3.0, 1, 2]), lambda x: ops.eigh(symmetric(x))[1]
-    derivatives = Derivatives(function, dict(x="f64[3, 3]"), order=1)
-    derivatives.assert_match(lambda x: reference_of(ops.eigh)(x=symmetric(x))[1], x=x)
+@pytest.mark.parametrize(
+    "op", [ops.qr, *(pytest.param(op, marks=pytest.mark.sweep) for op in (ops.eigh, ops.svd, ops.pinv))], ids=repr
+)
+def test_a_matrix_that_is_diagonal_already_has_the_same_gradient_after_decomposing(op):
+    derivatives = Derivatives(mixed(op, op), dict(x="f64[3, 3]"), order=1)
+    derivatives.assert_match(mixed(op, reference_of(op)), x=np.diag([3.0, -1, 2]))
 
 
 def test_the_gradient_of_a_singular_determinant_is_its_cofactors():

@@ -179,3 +179,11 @@ def test_a_factorisation_is_captured_under_vmap(name):
 
 def test_a_product_of_no_reflections_has_no_gradient_as_in_pytorch():
     assert_matches_eager(with_gradients(linalg.householder_product), (regular(3, 3), randn(0)))
+
+
+def test_a_column_that_needs_no_reflection_has_lapacks_signs():
+    def factors(x):
+        return *torch.geqrf(x), *linalg.qr(x)
+
+    others = [regular(2, 4, 3).triu(), regular(1, 2, 4).triu(), regular(1, 3, 3).triu(1), regular(1, 3, 3)]
+    assert_matches_eager(factors, (regular(2, 4, 3),), [TALL], [(x,) for x in others])
