@@ -99,7 +99,12 @@ def in_eager(function, feed):
     return [each.numpy() for each in (*results, *gradients)]
 
 
-@pytest.mark.parametrize(("function", "inputs"), CASES)
+QUICK = {"cholesky", "solve-vector", "slogdet", "lu_unpack-tall", "qr", "eigh", "matrix_rank"}
+
+
+@pytest.mark.parametrize(
+    ("function", "inputs"), [each if each.id in QUICK else each._replace(marks=[pytest.mark.sweep]) for each in CASES]
+)
 def test_results_and_gradients_are_paddles(tmp_path, function, inputs):
     saved, feeds = saved_case(tmp_path, function, inputs)
     run = decomp.compile(decomp.load(saved.path), "numpy")

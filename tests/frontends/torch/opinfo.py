@@ -38,14 +38,9 @@ ENTRIES = {
     for entry in op_db
     if entry.supports_autograd and torch.float64 in entry.supported_backward_dtypes("cpu")
 }
-#: The entries that may be refused: those that factorise a matrix, need sparse tensors, take the
-#: number of their results from a tensor, or read memory outside their input.
-BEYOND_US = re.compile(
-    r"linalg\.(?!cross|diagonal|multi_dot|vander|vecdot|vector_norm).*|cholesky.*|lu.*|.*svd.*|ormqr|qr|pca_lowrank"
-    r"|triangular_solve|pinverse|logdet|matrix_exp|norm\.nuc"
-    r"|.*sparse.*"
-    r"|tensor_split|as_strided\.partial_views"
-)
+#: The entries that may be refused: those that need sparse tensors or a general matrix's eigenvalues, take the number of
+#: their results from a tensor, or read memory outside their input; and `cov`, with weights of another dtype.
+BEYOND_US = re.compile(r".*sparse.*|linalg\.eig(vals)?|tensor_split|as_strided\.partial_views|cov")
 #: These return eigenvectors or singular vectors. LAPACK's get our documented signs, and are then compared in full.
 WITH_VECTORS = {"linalg.eigh", "linalg.svd", "svd", "svd_lowrank", "pca_lowrank"}
 #: Repeated rows would leave their matrices all but singular, and the results mostly rounding error.
