@@ -46,7 +46,7 @@ def scan(fn: Callable[[Any, Any], Any], init: Any, xs: Any, *, reverse: bool = F
 
 
 def cond(
-    condition: Value | Condition | bool, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any
+    condition: Value | Condition, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any
 ) -> Any:
     """`if_true(*operands)` or `if_false(*operands)`, by a scalar, or by a condition on sizes such as `gt(N, 4)`.
 
@@ -88,6 +88,8 @@ def _as_call_of(name: str) -> Iterator[None]:
 def _as_truth(condition: Any) -> Value:
     if isinstance(condition, Condition):
         return truth_of(condition)
+    advice = "Between sizes, == and != compare the formulas: write eq(a, b) or ne(a, b). For a fixed flag, use if."
+    check(not isinstance(condition, bool), f"The condition is Python's {condition}. {advice}")
     value = lift(np.asarray(condition) if isinstance(condition, np.generic) else condition)
     check(value.size == 1, f"The condition should be a scalar, but is {value.type}. For each element, use where.")
     return value.reshape().astype(BOOL)

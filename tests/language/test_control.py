@@ -284,6 +284,7 @@ def nest(x, depth):
         (lambda x: scan(lambda c, row: (c, None), 0.0, ops.sum(x)), "an axis to run along"),
         (lambda x: scan(lambda c, row: (c, prefix(x, row.astype("i64"))), 0.0, x), "a size that it read itself"),
         (lambda x: cond(ops.sum(x) > 0, lambda: x, lambda: prefix(x, x[0].astype("i64"))), "that it read itself"),
+        (lambda x: cond(x.shape[0] == 3, lambda: x, lambda: -x), r"write eq\(a, b\)"),
         (lambda x: cond(x > 0, lambda: x, lambda: -x), "use where"),
         (lambda x: cond(ops.sum(x) > 0, lambda: x, lambda: (x, x)), "like results"),
         (lambda x: cond(ops.sum(x) > 0, lambda: x, lambda: x > 0), "like dtypes and ranks"),
