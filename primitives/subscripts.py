@@ -45,7 +45,7 @@ def slice_range(start: Size | None, stop: Size | None, step: int, extent: Size) 
 def subscript(x: Value, index: Any) -> Value:
     items = list(index) if isinstance(index, tuple) else [index]
     if any(isinstance(item, Value) and item.dtype is DType.BOOL for item in items):
-        raise UnsupportedOpError("The size of what a mask selects depends on data. Use where, which keeps the size.")
+        raise UnsupportedOpError("The size of what a mask selects depends on data. Use ops.masked_select, or where.")
     has_tensor = any(isinstance(item, Value | np.ndarray | list) for item in items)
     check(not has_tensor, "Index with a tensor through gather, not [].")
     spare = x.ndim - sum(item is not None and item is not ... for item in items)

@@ -102,7 +102,7 @@ class Rewriter:
         if is_to_be_vectorized(node):
             signature = signature_of(node.inputs, facts)
             graph = self._once((op, signature, node.attrs.key), "vmap", partial(vectorized, node, signature))
-            return [Expansion("vmap", graph, node.inputs)]
+            return [Expansion("", graph, node.inputs)]  # with no name of its own, so an error names the mapped op
         if book.keeps(op):
             return []
         expands = isinstance(op, Composite) and op not in self._held and not book.target.accepts(node)

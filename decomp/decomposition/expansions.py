@@ -33,7 +33,7 @@ class Expansion(NamedTuple):
         def copy_with_origin(step: Node, values: ValueMap) -> Slots:
             own = step.origin
             if own not in origins:
-                rules = (*origin.rules, self.name, *own.rules)
+                rules = tuple(filter(None, (*origin.rules, self.name, *own.rules)))
                 origins[own] = origin._replace(rules=rules, failure=own.failure or origin.failure)
             return copy(step, values, origins[own])
 

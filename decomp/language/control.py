@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from decomp.language import control_gradients as control_gradients
-from decomp.support.callers import callers_line
+from decomp.support.callers import at_callers_line
 from primitives import Value
 from primitives.checks import as_size, check, expect_shape
 from primitives.flow import branch, loop, size_from, truth_of
@@ -68,8 +68,7 @@ def cond(
 
 def read_size(value: Value, *, at_most: Size | None = None) -> Size:
     """A new size, from an integer scalar. A run raises if it is negative, or above `at_most`."""
-    builder = current_builder()
-    with builder.at(builder.origin._replace(place=builder.origin.place or callers_line())), _as_call_of("read_size"):
+    with at_callers_line(), _as_call_of("read_size"):
         value = lift(value)
         check(value.dtype.is_integer and value.size == 1, f"value should be an integer scalar, but is {value.type}.")
         return size_from(value.reshape(), None if at_most is None else as_size(at_most, "at_most"))

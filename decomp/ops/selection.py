@@ -12,6 +12,7 @@ from decomp.language.spec import checked
 from decomp.ops.formulas import expect_index
 from decomp.ops.resampling import count_at, sum_into_rows, take_rows
 from decomp.ops.segments import bounds_passed
+from decomp.support.callers import at_callers_line
 from primitives import Value, argsort, broadcast, concat, cumsum, flow, gather, iota, reduce_max, reduce_sum, where
 from primitives.arrays import full, larger, move_axis, pad_axis, smaller, zeros
 from primitives.checks import as_shape, as_size, check, expect_dtype, expect_shape
@@ -23,6 +24,7 @@ from shape_infer import Size, maximum, normalize_axis, product
 
 def count_true(mask: Value) -> Size:
     """A new size: how many elements of `mask` are not zero."""
+    mask = lift(mask)
     return read_size(reduce_sum(mask.astype(BOOL).astype(I64)), at_most=mask.size)
 
 
@@ -117,7 +119,7 @@ def _sorted_by_column(order: Value, column: Value) -> list[Value]:
 
 def unique(x: Value, *, axis: int | None = None, consecutive: bool = False) -> Unique:
     """The distinct elements, or slices along `axis`, in rising order. With `consecutive`, the first of each run."""
-    size = count_true(_runs(x, axis, consecutive)[1])
+    size = count_true(_runs(lift(x), axis, consecutive)[1])
     return Unique(*unique_static(x, size=size, axis=axis, consecutive=consecutive))
 
 
@@ -158,9 +160,11 @@ def unique_static(
 
 def bincount(x: Value, weights: Value | None = None, *, minlength: Size = 0) -> Value:
     """How often each of 0, 1, ..., max(x) is in x, or the sum of its `weights`, in at least `minlength` bins."""
+    x = lift(x)
     check(x.dtype.is_integer, f"x should hold integers, but is {x.type}.")
     largest = larger(reduce_max(x.astype(I64)), -1)
-    return bincount_static(x, weights, size=read_size(larger(largest + 1, as_size(minlength, "minlength"))))
+    with at_callers_line():
+        return bincount_static(x, weights, size=read_size(larger(largest + 1, as_size(minlength, "minlength"))))
 
 
 @checked(
@@ -193,8 +197,9 @@ def _repeats_for(x: Value, repeats: Value, axis: int) -> Value:
 
 def repeat_interleave(x: Value, repeats: Value, *, axis: int = 0) -> Value:
     """Each slice of x along `axis`, as many times in a row as its entry of `repeats` says."""
-    repeats = lift(repeats)
-    return repeat_interleave_static(x, repeats, size=read_size(reduce_sum(_repeats_for(x, repeats, axis))), axis=axis)
+    with at_callers_line():
+        size = read_size(reduce_sum(_repeats_for(lift(x), lift(repeats), axis)))
+    return repeat_interleave_static(x, lift(repeats), size=size, axis=axis)
 
 
 @checked(

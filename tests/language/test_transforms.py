@@ -163,3 +163,9 @@ def test_samples_share_random_numbers_unless_the_seed_is_mapped():
 def test_misuse_of_vmap_names_its_cause(arguments, cause):
     with pytest.raises(DecompError, match=cause):
         decomp.vmap(NETWORK, *arguments)
+
+
+def test_a_sample_that_fails_a_check_names_the_op_and_the_line():
+    step = decomp.grad(decomp.trace(lambda x: ops.sum(ops.inv(x)), x="f32[1, 1]"))
+    with pytest.raises(DecompError, match=r"inv \(test_transforms.py:\d+\)\n  The matrix is singular"):
+        run(decomp.vmap(step, "x"), [[[1]], [[0]]])

@@ -43,6 +43,15 @@ def test_unique_matches_numpy(shape, axis):
         np.testing.assert_array_equal(result, expected, strict=True)
 
 
+def test_an_array_may_stand_for_a_tensor():
+    def selected(x):
+        fixed = np.array([2, 0, 2])
+        return ops.masked_select(x, fixed > 0), ops.nonzero(fixed), ops.unique(fixed).values, ops.bincount(fixed)
+
+    results = compiled(selected, x="f32[3]")([5, 6, 7])
+    assert [each.tolist() for each in results] == [[5, 7], [[0], [2]], [0, 2], [1, 0, 2]]
+
+
 def test_runs_are_counted_and_each_nan_is_its_own():
     run = compiled(lambda x: ops.unique(x, consecutive=True)[:3], x="f64[N]")
     values, inverse, counts = run(np.array([0, 0, np.nan, np.nan, 2, 0]))
@@ -71,5 +80,5 @@ def test_repeats_may_be_zero(repeats):
     ("function", "message"), [(ops.bincount, "Index -1"), (lambda x: ops.repeat_interleave(x, x), "cannot be negative")]
 )
 def test_a_negative_count_is_an_error(function, message):
-    with pytest.raises(decomp.DecompError, match=message):
+    with pytest.raises(decomp.DecompError, match=rf"(?s)test_selection.py:\d+.*{message}"):
         compiled(function, x="i64[N]")(np.array([3, -1]))
