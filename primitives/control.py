@@ -12,11 +12,11 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 from primitives.checks import as_shape, as_size, check, expect_shape, require
 from primitives.ir.attributes import Attributes
 from primitives.ir.builder import current_builder, record
-from primitives.ir.graph import Graph
+from primitives.ir.graph import Graph, has_read_size
 from primitives.ir.node import Node, Value
 from primitives.ir.op import Op, Trait, current_scope
 from primitives.ir.types import BOOL, I64, MAX_RANK, TensorType
-from shape_infer import Size, le, symbol, symbols_in
+from shape_infer import Size, le, symbol
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -159,11 +159,8 @@ def _check_nested(graph: Graph, count: int, name: str) -> None:
     check(len(graph.inputs) == count, f"{name} should take {count} inputs, but takes {len(graph.inputs)}.")
     check(graph.depth < MAX_DEPTH, f"Loops and branches are nested more than {MAX_DEPTH} deep.")
     for value in graph.outputs.values():
-        is_local = any(symbols_in(size).intersection(graph.read_sizes) for size in value.shape)
-        check(
-            not is_local,
-            f"{name} gives {value.type}, with a size that it read itself. Pad that to a size from outside.",
-        )
+        complaint = f"{name} gives {value.type}, with a size that it read itself. Pad that to a size from outside."
+        check(not has_read_size(value, graph), complaint)
 
 
 def _record(op: Op, operands: Sequence[Value], types: Sequence[TensorType], **attrs: Any) -> tuple[Value, ...]:

@@ -5,9 +5,7 @@ used to conclude anything about a size with a lower number, which may be in use 
 """
 
 from primitives import Graph
-from primitives.control import read_size
-from primitives.ir.graph import graphs_in
-from primitives.ir.mapping import all_nodes
+from primitives.ir.graph import graphs_in, size_readers
 from shape_infer import symbols_in
 from shape_infer.size import reading_order
 
@@ -21,8 +19,8 @@ def reading_mistake(graph: Graph, *, is_outermost: bool) -> tuple[str, str] | No
         return None
     given = [name for value in graph.inputs.values() for size in value.shape for name in symbols_in(size)]
     last = max(given if is_outermost else (), key=reading_order, default="")
-    nested = (inner for node in graph.nodes for held in graphs_in(node) for inner in all_nodes(held))
-    read_inside = {node.attrs["name"] for node in nested if node.op is read_size}
+    nested = (inner for node in graph.nodes for inner in graphs_in(node))
+    read_inside = {node.attrs["name"] for inner in nested for node in size_readers(inner)}
     for name in graph.read_sizes:
         if reading_order(name) <= reading_order(last):
             return name, f"{name} is read after {last} is known. Number the sizes in the order that they are read."

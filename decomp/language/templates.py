@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from primitives import Graph, TensorType, Value
 from primitives.ir.attributes import resized
 from primitives.ir.builder import Builder, ValueMap
+from primitives.ir.graph import size_readers
 from primitives.ir.mapping import Change, all_nodes, map_nodes
-from primitives.ir.op import Trait
 from primitives.ir.results import as_results
 from shape_infer import DecompError, Facts
 
@@ -49,7 +49,7 @@ def trace_template(name: str, function: Callable[..., Any], signature: Signature
         raise DecompError(f"{name} cannot add an input to the graph. Pass it the seed and stream that it needs.")
     graph = builder.finish({str(at): result for at, result in enumerate(results) if result is not None})
     types = tuple(None if result is None else result.type for result in results)
-    reads_sizes = any(node.op.has(Trait.DEFINING) for node in all_nodes(graph))
+    reads_sizes = bool(size_readers(graph))
     # Within a body, a node has a place only if its own op checks data.
     checks_data = any(node.origin.failure or node.origin.place for node in all_nodes(graph))
     return Template(graph, types, isinstance(returned, tuple | list), reads_sizes, checks_data)

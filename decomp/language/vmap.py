@@ -7,6 +7,7 @@ from decomp.language.tracing import expect_graph, named_inputs
 from primitives import Graph, TensorType, Value
 from primitives.flow import loop
 from primitives.ir.builder import Builder, ValueMap
+from primitives.ir.graph import has_read_size
 from primitives.ir.mapping import map_nodes
 from primitives.ir.op import Trait
 from primitives.replay import replay
@@ -63,7 +64,7 @@ def _samples_read_sizes(graph: Graph, mapped: Sequence[Value]) -> bool:
 
 def _one_by_one(graph: Graph, values: ValueMap, mapped: Sequence[Value], count: Size) -> list[Value]:
     for name, value in graph.outputs.items():
-        if any(symbols_in(size).intersection(graph.read_sizes) for size in value.shape):
+        if has_read_size(value, graph):
             raise DecompError(f"vmap cannot stack the output {name}: {value.type} has a size from data. Pad it first.")
 
     def step(*rows: Value) -> list[Value]:

@@ -9,8 +9,8 @@ from primitives.arrays import expand_dims, narrow, pad_axis, squeeze, zeros
 from primitives.checks import simplified
 from primitives.control import cond, read_size, scan, scan_parts
 from primitives.ir.builder import ValueMap, current_builder
-from primitives.ir.graph import graphs_in
-from primitives.ir.mapping import Change, all_nodes, copy_node
+from primitives.ir.graph import graphs_in, size_readers
+from primitives.ir.mapping import Change, copy_node
 from primitives.ir.op import Trait
 from primitives.ir.primitive import Primitive
 from shape_infer import maximum
@@ -23,7 +23,7 @@ def obstacle(node: Node, *, last_resort: bool = False) -> str:
 
     As a `last_resort`, a cond that may speculate gives the graph the requirements of both its branches.
     """
-    if node.op is read_size or any(inner.op is read_size for graph in graphs_in(node) for inner in all_nodes(graph)):
+    if node.op is read_size or any(map(size_readers, graphs_in(node))):
         return "a size comes from data. Keep a size that the inputs give, and mask what is beyond the count"
     if node.op is cond:
         may_require = last_resort and node.attrs["speculate"]

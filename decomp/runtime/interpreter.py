@@ -9,7 +9,7 @@ import numpy as np
 from decomp.runtime.machine import expect_memory
 from decomp.runtime.stepping import Stepper
 from primitives import DType, Graph, Node
-from primitives.ir.mapping import all_nodes
+from primitives.ir.graph import size_readers
 from primitives.ir.op import Trait
 from primitives.ir.primitive import IndexOutOfRange, Primitive
 from primitives.ir.types import Array
@@ -23,7 +23,7 @@ class Interpreter:
         self.graph = graph
         self._stepper = Stepper(graph)
         computed = (node.output for node in graph.nodes if not node.op.has(Trait.VIEW))
-        self._reads_sizes = any(node.op.has(Trait.DEFINING) for node in all_nodes(graph))
+        self._reads_sizes = bool(size_readers(graph))
         #: What is known to need memory before the run begins.
         self._dense_types = set() if self._reads_sizes else {x.type for x in (*computed, *graph.outputs.values())}
 

@@ -16,9 +16,10 @@ from decomp.verification.reproducer import element_assertion
 from decomp.verification.rounding import MARGIN, MASKED_ROW, NAN_AT_A_BRANCH, NONFINITE_PRODUCT, TIES_IN_A_SORT, UNIT
 from decomp.verification.subject import Subject
 from primitives import DType
+from primitives.ir.graph import has_read_size
 from primitives.ir.primitive import IndexOutOfRange
 from primitives.ir.types import Array
-from shape_infer import DecompError, ShapeError, symbols_in
+from shape_infer import DecompError, ShapeError
 
 #: The first cases, which are small and mostly ordinary, show how large each output typically is.
 _CALIBRATING_CASES = 2
@@ -175,7 +176,7 @@ class Comparison:
 
     def _nan_may_decide_a_size(self, case: Case, name: str) -> bool:
         trusted = self._subject.trusted
-        is_read = any(symbols_in(size).intersection(trusted.read_sizes) for size in trusted.outputs[name].shape)
+        is_read = has_read_size(trusted.outputs[name], trusted)
         is_asked = is_read and not (self._oracle.is_executor or self._has_finite_inputs(case))
         return is_asked and NAN_AT_A_BRANCH in self._subject.analysis(case, self._coarsest).conventions
 

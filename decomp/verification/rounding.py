@@ -19,7 +19,6 @@ import numpy as np
 
 import primitives as p
 from decomp.runtime.stepping import Stepper
-from decomp.verification.inputs.guards import is_check
 from decomp.verification.inputs.sampler import Case
 from decomp.verification.inputs.values import GENERIC
 from decomp.verification.widened import Widened, wide_stack
@@ -139,7 +138,7 @@ class _Run:
         return int(scalar.array.item())
 
     def _step(self, node: Node, given: Sequence[_Inexact], attrs: Mapping[str, Any]) -> tuple[_Inexact]:
-        if is_check(node) and given[1].variance is not None:
+        if node.is_check and given[1].variance is not None:
             self._is_unstable = True
         operands = self._widened.operands_of(node, [each.array for each in given])
         result = self._widened.evaluate(node, operands, attrs)

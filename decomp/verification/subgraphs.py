@@ -10,10 +10,9 @@ from decomp.verification.nesting import Site, sites
 from primitives import DType, Graph, Node, TensorType, Value
 from primitives.ir.attributes import map_sizes, resized
 from primitives.ir.builder import Builder, ValueMap
-from primitives.ir.graph import graphs_in, live_nodes
+from primitives.ir.graph import graphs_in, live_nodes, size_readers
 from primitives.ir.mapping import all_nodes, copy_node, map_nodes, rebuild
 from primitives.ir.node import Slots
-from primitives.ir.op import Trait
 from primitives.replay import replay
 from shape_infer import Facts, Requirement, ShapeError, Sym, substitute, symbol, symbols_in
 
@@ -100,7 +99,7 @@ def standalone(graph: Graph, inherited: Iterable[Requirement] = ()) -> Graph:
     for node in all_nodes(graph):
         node.attrs.map_sizes(note)
         used.update(*(each.condition.symbols for inner in graphs_in(node) for each in inner.requirements))
-    read = {node.attrs["name"] for node in all_nodes(graph) if node.op.has(Trait.DEFINING)}
+    read = {node.attrs["name"] for node in size_readers(graph)}
     requirements = [*graph.requirements, *(each for each in inherited if each.condition.symbols <= used - read)]
     used = used.union(*(each.condition.symbols for each in requirements)) - read
     inputs = dict(graph.inputs)

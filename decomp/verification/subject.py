@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 from decomp.decomposition.decomposing import decompose
 from decomp.runtime.interpreter import Interpreter
-from decomp.verification.inputs.guards import decides, is_check
+from decomp.verification.inputs.guards import decides
 from decomp.verification.inputs.sampler import Case
 from decomp.verification.oracles import Oracle
 from decomp.verification.rounding import analyse
@@ -50,7 +50,7 @@ class Subject:
     def can_raise(self) -> bool:
         """False if a check was lowered for a target that has no gather, where it gives NaN instead."""
         nodes = list(all_nodes(decompose(self.graph)))
-        return {node.origin.failure for node in nodes} <= {"", *(x.origin.failure for x in nodes if is_check(x))}
+        return {node.origin.failure for node in nodes} <= {"", *(x.origin.failure for x in nodes if x.is_check)}
 
     def is_unstable(self, case: Case, coarsest: DType) -> bool:
         """Whether rounding may decide a branch, a size or a check. An overflow may too, which float64 does not show."""

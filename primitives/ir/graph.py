@@ -17,7 +17,7 @@ from primitives.ir.methods import METHODS
 from primitives.ir.node import Node, Value
 from primitives.ir.op import Trait
 from primitives.ir.results import Results
-from shape_infer import Binder, DecompError, Requirement
+from shape_infer import Binder, DecompError, Requirement, symbols_in
 from shape_infer.errors import did_you_mean
 
 
@@ -186,6 +186,11 @@ def nodes_within(nodes: Iterable[Node]) -> Iterator[Node]:
 def size_readers(graph: Graph) -> list[Node]:
     """The nodes that read a size from data, at any depth."""
     return [node for node in nodes_within(graph.nodes) if Trait.DEFINING in node.op.traits]
+
+
+def has_read_size(value: Value, graph: Graph) -> bool:
+    """Whether the value's shape has a size that the graph's own nodes read."""
+    return any(not symbols_in(size).isdisjoint(graph.read_sizes) for size in value.shape)
 
 
 def live_nodes(nodes: Sequence[Node], results: Iterable[Value]) -> list[Node]:

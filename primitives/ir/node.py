@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from primitives.ir.attributes import Attributes
-from primitives.ir.op import Op
+from primitives.ir.op import Op, Trait
 from primitives.ir.operators import Operators
 from primitives.ir.types import BOOL, DType, TensorType
 from shape_infer import DecompError, Shape, ShapeError, Size, Sym
@@ -68,6 +68,11 @@ class Node:
         if self.op.variadic:
             named[self.op.variadic] = self.inputs[len(self.op.input_names) :]
         return named | self.attrs
+
+    @property
+    def is_check(self) -> bool:
+        """Whether it checks data, and says in `origin.failure` what it means that its index is out of range."""
+        return bool(self.origin.failure) and self.op.has(Trait.INDEXING)
 
     def describe(self) -> str:
         return self.origin.describe(self.op.name)

@@ -20,10 +20,11 @@ from decomp.codegen.loops.grouping import Kernel
 from decomp.codegen.loops.in_place import schedule
 from decomp.codegen.loops.stages import LibraryCall
 from decomp.codegen.loops.staging import Nesting, Staging
-from primitives import DType, Graph, Node, Value
+from primitives import DType, Graph, Node
 from primitives.control import scan
 from primitives.flow import indicator_of
-from shape_infer import Requirement, Size, product, symbols_in
+from primitives.ir.graph import has_read_size
+from shape_infer import Requirement, Size, product
 
 
 class Temporary(NamedTuple):
@@ -80,10 +81,6 @@ class Catalogue:
 
     def number_site(self, node: Node) -> int:
         return self.sites.setdefault(node, len(self.sites))
-
-
-def has_read_size(value: Value, graph: Graph) -> bool:
-    return any(not symbols_in(size).isdisjoint(graph.read_sizes) for size in value.shape)
 
 
 class Program:

@@ -15,7 +15,7 @@ from primitives import Graph, Node, Value
 from primitives.arrays import larger, narrow, pad_axis, smaller
 from primitives.control import read_size
 from primitives.ir.builder import ValueMap, current_builder
-from primitives.ir.graph import graphs_in
+from primitives.ir.graph import graphs_in, size_readers
 from primitives.ir.mapping import all_nodes, copy_node, rebuild
 from primitives.ir.node import Slots
 from primitives.ir.types import I64
@@ -36,7 +36,7 @@ def with_products_trimmed(graph: Graph) -> Graph:
     innermost = {node for inner in nested if not inner.depth and not inner.read_sizes for node in inner.nodes}
     if not any(node.op is p.matmul for node in innermost):
         return graph
-    taken = [node.attrs["name"] for node in all_nodes(graph) if node.op is read_size] + [*graph.size_names]
+    taken = [node.attrs["name"] for node in size_readers(graph)] + [*graph.size_names]
     names = map(read_symbol_name, count(max(map(reading_order, taken), default=-1) + 1))
 
     def change(node: Node, values: ValueMap) -> Slots:

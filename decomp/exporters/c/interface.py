@@ -8,12 +8,12 @@ from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
-from decomp.codegen.c.programs import has_read_size
 from decomp.codegen.c.text import ELEMENTS, comment
 from decomp.exporters.c.literals import string
 from decomp.exporters.c.names import argument_names, in_ascii, library_name
 from decomp.runtime.calling import as_input
 from primitives import Graph, TensorType, Value
+from primitives.ir.graph import has_read_size
 from primitives.ir.types import Array
 from shape_infer import FormatError, ShapeError, UnsupportedOpError
 

@@ -51,7 +51,7 @@ def _write_nodes(w: Writer, graph: Graph) -> None:
                 w.check(condition, message)
             w.nodes[node.output] = w.nodes[node.operands[0]]
         else:
-            if node.origin.failure and node.op.has(Trait.INDEXING):
+            if node.is_check:
                 _check_index(w, node)
             w.nodes[node.output] = SPELLINGS.write(w, node)
 

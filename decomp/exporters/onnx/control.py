@@ -10,7 +10,6 @@ from decomp.exporters.onnx.writer import Scope, Subgraph, Writer
 from decomp.exporters.sizes import Check, checks_after, checks_of
 from primitives import Graph, Node, TensorType
 from primitives.control import cond, read_size, scan, scan_parts
-from primitives.ir.op import Trait
 from primitives.ir.types import BOOL, I64
 from shape_infer import symbol
 
@@ -30,7 +29,7 @@ def write_graph(w: Writer, graph: Graph, entry_checks: Iterable[Check] = ()) -> 
             results = write_layer(w, node)
         else:
             results = [SPELLINGS.write(w, node)]
-            if node.origin.failure and node.op.has(Trait.INDEXING):
+            if node.is_check:
                 w.nodes[-1].failure = f"{node.describe()}: {node.origin.failure}"
         w.names.update(zip(node.results, results))
         if not w.unchecked.isdisjoint(node.inputs):

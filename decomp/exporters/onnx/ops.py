@@ -231,7 +231,7 @@ def _(w: Writer, out: Value, x: Value, index: Value, axis: int) -> str:
 
 @SPELLINGS.of(i.take)
 def _(w: Writer, out: Value, x: Value, index: Value, axis: int) -> str:
-    is_check = x.ndim == 1 and out.node is not None and out.node.origin.failure
+    is_check = x.ndim == 1 and out.node is not None and out.node.is_check
     return w.op(RAISING_GATHER if is_check else "Gather", x, _strict(w, index), axis=axis)
 
 

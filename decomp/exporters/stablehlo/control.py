@@ -19,7 +19,6 @@ from decomp.support.size_search import solve
 from primitives import Graph, Node, TensorType
 from primitives.control import cond, read_size, scan, scan_parts
 from primitives.flow import indicator_behind
-from primitives.ir.op import Trait
 from primitives.ir.types import BOOL, I64
 from shape_infer import Condition, Shape, Size, UnsupportedOpError, le, maximum, symbol
 from shape_infer.size import is_static
@@ -70,7 +69,7 @@ class _Block:
                 results = operands
             else:
                 results = [SPELLINGS.write(w, node)]
-                if node.origin.failure and node.op.has(Trait.INDEXING):
+                if node.is_check:
                     self._check_index(node)
             w.tensors.update(zip(node.results, results))
         return list(map(w.tensor, graph.outputs.values()))

@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from decomp.codegen.c.programs import has_read_size
 from decomp.language.steps import NEW
 from decomp.runtime.interpreter import index_error
 from decomp.runtime.native.libraries import Libraries
@@ -17,7 +16,7 @@ from decomp.runtime.native.outputs import OutputMemory
 from decomp.runtime.native.sessions import Fault, Plan, Session, SessionFields, tolerated_bytes
 from decomp.runtime.stepping import define_size, expect_requirements
 from primitives import Graph, Node
-from primitives.ir.graph import size_readers
+from primitives.ir.graph import has_read_size, size_readers
 from primitives.ir.op import Trait
 from primitives.ir.types import Array
 from shape_infer import DecompError, Shape, Size, evaluate, symbols_in

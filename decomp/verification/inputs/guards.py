@@ -33,17 +33,13 @@ class Course(NamedTuple):
     is_refused: bool
 
 
-def is_check(node: Node) -> bool:
-    return bool(node.origin.failure) and node.op.has(Trait.INDEXING)
-
-
 def decides(node: Node) -> bool:
     """Whether the node's data can change what runs after it."""
-    return node.op is cond or node.op is read_size or is_check(node)
+    return node.op is cond or node.op is read_size or node.is_check
 
 
 def deciding_value(node: Node) -> Value:
-    return node.operands[1 if is_check(node) else 0]
+    return node.operands[1 if node.is_check else 0]
 
 
 class Guards:
@@ -62,7 +58,7 @@ class Guards:
 
         guarded = [node for node in lowered.nodes if any(map(may_refuse, nodes_within([node])))]
         #: For these the index is enough, which spares computing what they index.
-        self._indexing = [node for node in guarded if node.op.has(Trait.INDEXING) and not is_check(node)]
+        self._indexing = [node for node in guarded if node.op.has(Trait.INDEXING) and not node.is_check]
         needed = [
             *(node.operands[1] for node in self._indexing),
             *(n.output for n in guarded if n not in self._indexing),
@@ -108,4 +104,4 @@ def _step(node: Node, operands: Sequence[Array], attrs: Mapping[str, Any]) -> tu
     try:
         return (node.op.evaluate(operands, attrs, node.output.dtype),)
     except IndexOutOfRange:
-        raise (ShapeError(node.origin.failure) if is_check(node) else _Unusable) from None
+        raise (ShapeError(node.origin.failure) if node.is_check else _Unusable) from None

@@ -10,8 +10,7 @@ import primitives as p
 from decomp.support.size_search import solve
 from primitives import Graph, Node
 from primitives.control import scan
-from primitives.ir.graph import graphs_in
-from primitives.ir.mapping import all_nodes
+from primitives.ir.graph import graphs_in, size_readers
 from primitives.ir.op import Trait
 from shape_infer import Condition, Shape, Size, eq, evaluate, ge, symbols_in
 from shape_infer.size import reading_order
@@ -50,7 +49,7 @@ class SizeSpace:
         values = [*graph.inputs.values(), *(value for node in graph.nodes for value in node.results)]
         lengths = [node.attrs["length"] for node in graph.nodes if node.op is scan]
         self._extents = list(dict.fromkeys([*(size for value in values for size in value.shape), *lengths]))
-        reads = [node for form in (graph, *lowered) for node in all_nodes(form) if node.op.has(Trait.DEFINING)]
+        reads = [node for form in (graph, *lowered) for node in size_readers(form)]
         self._reads = sorted(reads, key=lambda node: reading_order(node.attrs["name"]))
         steps = [step for form in lowered for step in _steps(form, ())]
         self._runs = Counter(trips for trips, _ in steps)
