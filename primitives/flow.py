@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from primitives import control
+from primitives.arrays import expand_dims, narrow, squeeze
 from primitives.checks import check, expect_shape, same_size
 from primitives.ir.builder import Builder, current_builder
 from primitives.ir.nesting import closed, outer_values
@@ -11,7 +12,7 @@ from primitives.ir.node import Value
 from primitives.ir.types import BOOL, I64, TensorType
 from primitives.ops.elementwise import cast, where
 from primitives.ops.indexing import gather
-from primitives.ops.movement import pad, reshape
+from primitives.ops.movement import concat, pad, reshape
 from primitives.ops.operands import lift
 from primitives.ops.reductions import reduce_sum
 from primitives.ops.sources import constant, dim, iota
@@ -65,6 +66,17 @@ def loop(
         reverse=reverse,
         vectorize=vectorize,
     )
+
+
+def unrolled(
+    step: Callable[..., Sequence[Value]], length: int, init: Sequence[Value], xs: Sequence[Value], *, reverse: bool
+) -> list[Value]:
+    """As `loop`, with each trip written out. There has to be at least one."""
+    carries, rows = init, {}
+    for trip in reversed(range(length)) if reverse else range(length):
+        results = step(*carries, *(squeeze(narrow(x, 0, trip, 1), 0) for x in xs))
+        carries, rows[trip] = results[: len(init)], [expand_dims(row, 0) for row in results[len(init) :]]
+    return [*carries, *(concat(*column, axis=0) for column in zip(*(rows[trip] for trip in range(length))))]
 
 
 def seed_of_trip(seed: Value, number: Value) -> Value:

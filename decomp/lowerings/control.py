@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import primitives as p
 from decomp.language.templates import splice
 from primitives import Graph, Node, Value
-from primitives.arrays import expand_dims, narrow, pad_axis, squeeze, zeros
+from primitives.arrays import pad_axis, zeros
 from primitives.checks import simplified
 from primitives.control import cond, read_size, scan, scan_parts
+from primitives.flow import unrolled
 from primitives.ir.builder import ValueMap, current_builder
 from primitives.ir.graph import graphs_in, size_readers
 from primitives.ir.mapping import Change, copy_node
@@ -27,9 +28,8 @@ def obstacle(node: Node, *, last_resort: bool = False) -> str:
         return "a size comes from data. Keep a size that the inputs give, and mask what is beyond the count"
     if node.op is cond:
         may_require = last_resort and node.attrs["speculate"]
-        return _branch_obstacle(node.attrs["if_true"], may_require) or _branch_obstacle(
-            node.attrs["if_false"], may_require
-        )
+        in_true, in_false = (_branch_obstacle(branch, may_require) for branch in graphs_in(node))
+        return in_true or in_false
     length, body = node.attrs["length"], node.attrs["body"]
     if not isinstance(length, int):
         return f"its length, {length}, is dynamic. Fix that size, and the loop is unrolled"
@@ -55,15 +55,11 @@ def written_out(node: Node, operands: Sequence[Value]) -> list[Value]:
 def _unrolled(node: Node, operands: Sequence[Value]) -> list[Value]:
     body, length, count = node.attrs["body"], node.attrs["length"], node.attrs["carries"]
     carries, sliced, whole = scan_parts(node, operands)
-    for requirement in body.requirements if length else ():
-        current_builder().facts.require(*requirement)
-    rows: dict[int, list[Value]] = {}
-    for trip in reversed(range(length)) if node.attrs["reverse"] else range(length):
-        results = _results(body, [*carries, *(squeeze(narrow(x, 0, trip, 1), 0) for x in sliced), *whole])
-        carries, rows[trip] = results[:count], [expand_dims(row, 0) for row in results[count:]]
     if not length:
         return [*carries, *(zeros(stack.shape, stack.dtype) for stack in node.results[count:])]
-    return [*carries, *(p.concat(*column, axis=0) for column in zip(*(rows[trip] for trip in range(length))))]
+    for requirement in body.requirements:
+        current_builder().facts.require(*requirement)
+    return unrolled(lambda *own: _results(body, [*own, *whole]), length, carries, sliced, reverse=node.attrs["reverse"])
 
 
 def _selected(node: Node, condition: Value, *operands: Value) -> list[Value]:

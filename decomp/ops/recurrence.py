@@ -11,8 +11,8 @@ from decomp.language.gradients import gradient_of
 from decomp.language.spec import checked
 from decomp.ops.formulas import expect_index, expect_like, expect_option, masked
 from decomp.ops.recurrent_cells import CELLS, Cell, State
-from primitives import Value, concat, flow, reduce_sum, where
-from primitives.arrays import expand_dims, narrow, positions, squeeze
+from primitives import Value, flow, reduce_sum, where
+from primitives.arrays import positions
 from primitives.checks import check, expect_dtype, expect_float, expect_shape
 
 
@@ -126,18 +126,8 @@ class _Layer:
 
         sliced = xs if is_live is None else [*xs, is_live]
         if self.unroll and steps != 0:
-            return _unrolled(trip, int(steps), first, sliced, reverse=reverse)
+            return flow.unrolled(trip, int(steps), first, sliced, reverse=reverse)
         return flow.loop(trip, steps, first, sliced, reverse=reverse)
-
-
-def _unrolled(
-    trip: Callable[..., list[Value]], steps: int, state: State, xs: Sequence[Value], *, reverse: bool
-) -> list[Value]:
-    rows = {}
-    for time in reversed(range(steps)) if reverse else range(steps):
-        results = trip(*state, *(squeeze(narrow(x, 0, time, 1), 0) for x in xs))
-        state, rows[time] = results[: len(state)], [expand_dims(row, 0) for row in results[len(state) :]]
-    return [*state, *(concat(*column, axis=0) for column in zip(*(rows[time] for time in range(steps))))]
 
 
 def _if_live(is_live: Value | None, x: Value, otherwise: Value | float) -> Value:
