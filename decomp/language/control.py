@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from decomp.language import control_gradients as control_gradients
-from decomp.support.callers import at_callers_line
+from decomp.support.callers import at_callers_line, caller_tests_equality
 from primitives import Value
 from primitives.checks import as_size, check, expect_shape
 from primitives.flow import branch, loop, size_from, truth_of
@@ -15,6 +15,7 @@ from primitives.ir.builder import current_builder
 from primitives.ir.types import BOOL
 from primitives.ops.operands import lift
 from shape_infer import Condition, DecompError, Size
+from shape_infer.size import is_static
 
 
 def scan(fn: Callable[[Any, Any], Any], init: Any, xs: Any, *, reverse: bool = False) -> tuple[Any, Any]:
@@ -87,8 +88,10 @@ def _as_call_of(name: str) -> Iterator[None]:
 def _as_truth(condition: Any) -> Value:
     if isinstance(condition, Condition):
         return truth_of(condition)
-    advice = "Between sizes, == and != compare the formulas: write eq(a, b) or ne(a, b). For a fixed flag, use if."
-    check(not isinstance(condition, bool), f"The condition is Python's {condition}. {advice}")
+    if isinstance(condition, bool) and caller_tests_equality():
+        is_static_trace = all(is_static(*x.shape) for x in current_builder().root.inputs.values())
+        advice = "Between sizes, == and != compare the formulas: write eq(a, b) or ne(a, b). For a fixed flag, use if."
+        check(is_static_trace, f"The condition is Python's {condition}. {advice}")
     value = lift(np.asarray(condition) if isinstance(condition, np.generic) else condition)
     check(value.size == 1, f"The condition should be a scalar, but is {value.type}. For each element, use where.")
     return value.reshape().astype(BOOL)

@@ -159,6 +159,12 @@ def test_branches_on_sizes_may_give_different_sizes(run):
         assert run(fixed, [1] * size)[0].tolist() == expected
 
 
+@pytest.mark.parametrize("type", ["f32[2]", "f32[N]"])
+def test_a_comparison_that_is_settled_while_tracing_chooses_its_branch(type, run):
+    graph = decomp.trace(lambda x: cond(x.shape[0] + 1 > 0, lambda: -x, lambda: x), x=type)
+    assert run(graph, [1, 2])[0].tolist() == [-1, -2]
+
+
 def test_a_branch_may_know_more_of_its_size_than_is_known_outside(run):
     def loss(x):
         (size,) = x.shape
