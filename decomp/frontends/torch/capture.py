@@ -137,6 +137,7 @@ class _CheckedTrace:
             is_set_up = not self._findings.written and are_settings(slot.get() for slot in changes)
         has_drawn_alike = torch.equal(generator_state, self._findings.generator_state)
         is_undrawn = torch.equal(generator_state, torch.Generator().manual_seed(SEED).get_state())
+        may_fix_the_noise = self._findings.example_draws and (is_reseeded or is_undrawn)
         if failure:
             yield f"{definition_of(self._call.fn)}: {failure}"
         if plain is None:
@@ -145,7 +146,7 @@ class _CheckedTrace:
             yield f"{definition_of(self._call.fn)}: {_FOLLOWS_SIGNS.format(name)}"
         if (changes or self._findings.written) and (alarm := self._later_steps(is_set_up=is_set_up).alarm()):
             yield alarm
-        elif (is_reseeded or is_undrawn) and is_random(self.trace) and self._ignores_the_seed(plain):
+        elif may_fix_the_noise and is_random(self.trace) and self._ignores_the_seed(plain):
             yield f"{self._runs.line_where(lambda: torch.initial_seed() != SEED, self._example)}: {_FIXED_NOISE}"
         elif has_drawn_alike or not is_random(self.trace) or self._ignores_the_seed(plain):
             yield from (f"{definition_of(self._call.fn)}: {each}" for each in self._differences(plain))

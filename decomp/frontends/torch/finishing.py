@@ -20,8 +20,10 @@ def build_graph(program: Program, *, is_training_step: bool = False) -> Graph:
 
 
 def is_random(trace: Trace) -> bool:
-    seed = trace.builder.inputs[SEED] if SEED in trace.builder.stored else None
-    return seed is not None and any(x is seed for node in trace.graph().nodes for x in node.inputs)
+    if SEED not in trace.builder.stored:
+        return False
+    graph = trace.graph()
+    return any(x is graph.inputs[SEED] for node in graph.nodes for x in node.inputs)
 
 
 def finish(trace: Trace, program: Program, *, is_training_step: bool, after_the_seed: Sequence[str] = ()) -> Graph:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -29,6 +29,12 @@ class ReplayingBuilder(Builder):
 
     def of_same_kind(self) -> "ReplayingBuilder":
         return ReplayingBuilder()
+
+    def for_a_side(self) -> "ReplayingBuilder":
+        """A branch that is recomputed draws what it drew before."""
+        inner = cast(ReplayingBuilder, self.for_nested_graph())
+        inner._by_draw = self._by_draw
+        return inner
 
     def start_random_op(self) -> None:
         self._state_before_op, self._draws_of_op = _generator_state(), itertools.count()

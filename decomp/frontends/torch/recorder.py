@@ -129,6 +129,8 @@ class Recorder(DispatchMode):
         self.adopted_at: dict[int, str] = {}
         #: The side of a branch that is running. `builder` is then that side's.
         self.side: Side | None = None
+        #: Whether a random op ran that eager runs too, and so not in a side that the example does not take.
+        self.example_draws = False
         self._detaching = False
 
     def allocate(
@@ -223,6 +225,7 @@ class Recorder(DispatchMode):
                 target.home.unshare()
             if torch.Tag.nondeterministic_seeded in op.tags:
                 self.builder.start_random_op()
+                self.example_draws |= self.side is None or self.side.is_taken
             if not schema(op).is_mutable or (op in entries() and entries()[op].updates):
                 return self._compute(step)
             targets = self._overwrite(step)

@@ -125,6 +125,23 @@ def test_each_side_trains_its_own_parameters(choose):
     assert "cond" in decomp.compile(step, "numpy").graph.op_counts()  # no layer runs in vain
 
 
+def noisy(x):
+    return x + torch.randn(x.shape, dtype=x.dtype) if x.shape[0] > 4 else x + 1
+
+
+@pytest.mark.filterwarnings("error::decomp.CaptureWarning")
+@pytest.mark.parametrize("rows", [3, 6])
+def test_a_side_draws_anew_in_each_call_and_the_same_when_it_is_recomputed(rows):
+    def step(x):
+        x = x.detach().requires_grad_()
+        square = checkpoint(lambda x: noisy(x) ** 2, x, use_reentrant=False)
+        return square, *torch.autograd.grad(square.sum(), x), noisy(x) - noisy(x)
+
+    square, slope, difference = run(decomp.from_torch(step, [randn(rows)], ROWS), [randn(9)])
+    assert slope**2 == pytest.approx(4 * square)
+    assert difference.all()
+
+
 def pops(x):
     scales = [2, 3]
     if x.shape[0] > 4:

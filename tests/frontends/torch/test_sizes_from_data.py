@@ -53,6 +53,11 @@ def test_two_uses_of_one_mask_share_one_size():
     assert len({value.shape for value in graph.outputs.values()}) == len(graph.read_sizes) == 1
 
 
+def test_a_graph_that_reads_an_element_keeps_its_seed():
+    graph = decomp.from_torch(lambda x: F.dropout(x, 0.5) * (x > 0).sum().item(), [torch.ones(4)], ROWS)
+    assert set(run(graph, [torch.ones(64)])[0]) == {0, 128}
+
+
 def test_a_constant_mask_reads_no_size():
     graph = assert_matches_eager(lambda x: x[:, torch.arange(3) != 1], [randn(2, 3)], ROWS, [[randn(1, 3)]])
     assert not graph.read_sizes

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any
 
-import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from decomp.foreign.torch_internals import modes_disabled, spare_key_off, tree_leaves, tree_map_only
-from decomp.frontends.torch.randomness import ReplayingBuilder
 from decomp.frontends.torch.recorder import Recorder, is_differentiable
 from decomp.frontends.torch.sizes.data import Data
 from decomp.frontends.torch.tensor import TracedTensor
@@ -30,9 +28,9 @@ class Side(TorchFunctionMode):
     def __init__(self, recorder: Recorder, *, is_taken: bool) -> None:
         super().__init__()
         self._recorder, self._enclosing = recorder, recorder.side
-        #: Whether the example takes it.
-        self.is_taken: bool = is_taken
-        self.builder = cast(ReplayingBuilder, recorder.builder.for_nested_graph())
+        #: Whether the example takes it, and the sides around it.
+        self.is_taken: bool = is_taken and (recorder.side is None or recorder.side.is_taken)
+        self.builder = recorder.builder.for_a_side()
         outer_data = recorder.guards.data
         self.data = Data(self.builder, recorder.places, checks=outer_data.checks)
         self.data.refused = outer_data.refused
@@ -66,10 +64,8 @@ class Side(TorchFunctionMode):
         recorder = self._recorder
         outside = recorder.builder, recorder.side
         recorder.builder, recorder.side = self.builder, self
-        # The side that is not taken leaves the generator as it was, so the example draws what it would in eager.
-        own_generator = torch.random.fork_rng(devices=[], enabled=not self.is_taken)
         try:
-            with own_generator, self.builder, recorder.guards.nested(self.builder.facts, self.data):
+            with self.builder, recorder.guards.nested(self.builder.facts, self.data):
                 yield
         finally:
             recorder.builder, recorder.side = outside

@@ -72,6 +72,7 @@ class Findings:
         #: The other tensors that were written, with their names.
         self.written: list[tuple[str, Tensor]] = []
         self.generator_state = torch.get_rng_state()
+        self.example_draws = recorder.example_draws
         self.digests: dict[str, Digest] = {
             name: digest(recorder.adopted[id(result)][1] if id(result) in recorder.adopted else result)
             for name, result in results.items()
