@@ -18,7 +18,7 @@ from torch._higher_order_ops import utils as higher_order_utils
 from torch._library import custom_ops
 from torch.fx.experimental import sym_node
 from torch.nn.modules import transformer
-from torch.utils import _device, _mode_utils, _python_dispatch, _pytree
+from torch.utils import _device, _mode_utils, _python_dispatch, _pytree, checkpoint
 
 # Ops
 
@@ -237,6 +237,9 @@ def causal_masks_undetected() -> AbstractContextManager[None]:
 
     return _replaced(transformer, "_detect_is_causal_mask", is_declared_causal)
 
+
+#: What `checkpoint` raises through the code that it recomputes, once it has all that it needs.
+StopRecomputation = checkpoint._StopRecomputationError
 
 cond_op = torch.ops.higher_order.cond
 

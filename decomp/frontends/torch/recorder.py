@@ -184,6 +184,8 @@ class Recorder(DispatchMode):
     def assign_data(self, target: TracedTensor, new: TracedTensor) -> None:
         if target.dtype != new.dtype:
             self.failures.add(Origin("Tensor.data", self.places.current()), "It is assigned another dtype.")
+        elif target.side is not self.side:
+            self.failures.add(Origin("Tensor.data", self.places.current()), "A branch assigns to an outer tensor.")
         else:
             target.become(new)
 

@@ -21,6 +21,7 @@ from decomp.frontends.torch.sizes.guards import Guards
 from decomp.frontends.torch.sizes.symbolic import to_torch_size
 from decomp.frontends.torch.storage import Storage, View, read
 from primitives import Value
+from primitives.ir.node import Origin
 from shape_infer import Shape
 
 if TYPE_CHECKING:
@@ -105,6 +106,12 @@ class TracedTensor(torch.Tensor):
             replacement = new.detach()
         if isinstance(replacement, TracedTensor):
             self.recorder.assign_data(self, replacement)
+
+    def register_hook(self, hook: Any) -> Any:
+        if self.home.seal or self.side is not self.recorder.side:
+            problem = "The tensor comes from outside a branch, or may on one side. Register the hook before the branch."
+            self.recorder.failures.add(Origin("Tensor.register_hook", self.recorder.places.current()), problem)
+        return super().register_hook(hook)  # type: ignore[no-untyped-call]
 
     def tolist(self) -> Any:
         if self.recorder in active_modes() and self.recorder.stays_symbolic(self):

@@ -184,8 +184,8 @@ class _Attempt:
 
     def _with_both_sides(self, trace: Trace, assumed: Sequence[Requirement]) -> Trace:
         """A trace in which the branches that assume these keep both sides, as far as they can."""
-        conditions = {each.condition for each in assumed}
-        tried = {line for line, own in trace.guards.branch_lines.items() if conditions.isdisjoint(own)}
+        cases = {case for each in assumed for case in each.condition.alternatives}
+        tried = {line for line, own in trace.guards.branch_lines.items() if cases.isdisjoint(own)}
         while lines := [line for line in trace.guards.branch_lines if line not in tried]:
             tried.update(lines)
             lines = [line for line in lines if can_be_rewritten(line)]

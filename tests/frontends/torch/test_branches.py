@@ -2,6 +2,7 @@
 
 import copy
 import importlib.util
+from contextlib import suppress
 
 import pytest
 import torch
@@ -182,13 +183,118 @@ def prints(x):
     return x * 2
 
 
-@pytest.mark.parametrize("fn", [pops, writes_through, writes_inside, leaves_a_flag, reads_a_size, prints])
+def pops_in_its_test(x):
+    limits = [2, 7, 4]
+    if x.shape[0] > limits.pop():
+        x = x.sin()
+    return x * limits[-1]
+
+
+def catches_a_failure(x):
+    with suppress(Exception):
+        x = x * x[4] if x.shape[0] > 4 else x * 2
+    return x
+
+
+def catches_a_read(x):
+    extra = None
+    if x.shape[0] > 4:
+        extra = x
+    with suppress(Exception):
+        x = x * 2 if extra is None else x * extra
+    return x
+
+
+def asks_which(x):
+    y = x.sin() if x.shape[0] > 4 else x
+    return x if y is x else x + y
+
+
+@with_gradients
+def hooks_a_shared_result(x):
+    y = x.sin()
+    z = y * 2 if x.shape[0] > 4 else y
+    z.register_hook(lambda grad: grad * 3)
+    return z + y.cos()
+
+
+@with_gradients
+def hooks_an_outer_tensor(x):
+    y = x.sin()
+    scale = 2 if x.shape[0] > 4 else bool(y.register_hook(lambda grad: grad * 3)) + 2
+    return y * scale
+
+
+def assigns_data(x):
+    y = x.sin()
+    scale = 2 if x.shape[0] > 4 else setattr(y, "data", x) or 3
+    return y * scale
+
+
+def differentiates_inside(x):
+    x = x.detach().requires_grad_()
+    y = x.sin()
+    return torch.autograd.grad((y * x).sum(), x)[0] if x.shape[0] <= 4 else y
+
+
+def ends_gradients(x):
+    mode = torch.set_grad_enabled(False).mode if x.shape[0] > 4 else False
+    scale = 2 + torch.is_grad_enabled() + mode
+    torch.set_grad_enabled(True)
+    return x * scale
+
+
+ONE_SIDED = [
+    pops, writes_through, writes_inside, leaves_a_flag, reads_a_size, prints, pops_in_its_test, catches_a_failure,
+    catches_a_read, asks_which, hooks_a_shared_result, hooks_an_outer_tensor, assigns_data, differentiates_inside,
+    ends_gradients,
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("fn", ONE_SIDED)
 def test_a_branch_whose_sides_cannot_both_run_is_required(fn, capsys):
     code = fn.__code__
     graph = assert_matches_eager(fn, [randn(3)], ROWS, [[randn(4)]])
     with pytest.raises(decomp.ShapeError, match=r"test_branches.py:\d+ took a branch on a size.*N <= 4"):
         run(graph, [randn(5)])
     assert (fn.__code__, capsys.readouterr().out) == (code, "")
+
+
+def counts_down(x):
+    left = 2 if x.shape[0] > 4 else 1
+    left -= 1
+    return x.sin() if left else x
+
+
+def has_its_own_cond(x, cond=lambda steps: steps * 2):
+    return x * cond(3 if x.shape[0] > 4 else 5)
+
+
+def limits_odd_sizes(x):
+    return x + torch.arange(100)[: x.shape[0]] if x.shape[0] % 2 else x
+
+
+def squeezes_in_a_side(x):
+    return x.sin() if x.shape[0] > 4 else x.squeeze().exp().reshape(-1)
+
+
+def is_alike_at_one(x):
+    return x.mean(0) if x.shape[0] < 2 or x.shape[0] % 2 else x.sum(0)
+
+
+@pytest.mark.parametrize("fn", [counts_down, has_its_own_cond, limits_odd_sizes, squeezes_in_a_side, is_alike_at_one])
+def test_keeping_both_sides_loses_no_size_and_no_number(fn):
+    assert_matches_eager(fn, [randn(4)], ROWS, [[randn(count)] for count in (1, 2, 3, 5, 200)])
+
+
+def test_an_except_does_not_hide_that_a_cond_was_refused():
+    def tolerant(x):
+        with suppress(Exception):
+            return torch.cond(x.sum() > 0, lambda: x[x > 0], x.sin)
+        return x
+
+    with pytest.raises(decomp.UnsupportedOpError, match="a size that it took from data"):
+        decomp.from_torch(tolerant, [randn(3)])
 
 
 def test_a_file_that_was_edited_since_its_import_is_not_believed(tmp_path):

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from decomp.foreign.torch_internals import modes_disabled, spare_key_off
+from decomp.foreign.torch_internals import StopRecomputation, modes_disabled, spare_key_off
 from decomp.frontends.torch.branches.chosen_sizes import ChosenSizes
 from decomp.frontends.torch.branches.side import Side
 from decomp.frontends.torch.layout import memory_order
+from decomp.frontends.torch.origins import calling_line
 from decomp.frontends.torch.recorder import Recorder, is_differentiable
+from decomp.frontends.torch.sizes.guards import negation
 from decomp.frontends.torch.sizes.symbolic import (
     SYMBOLIC,
     BoolNode,
@@ -37,6 +40,19 @@ from shape_infer import Size, Sym, UnsupportedOpError, substitute, symbols_in
 Pair = tuple[Any, Any]
 
 _MAY_BE_SHARED = "It writes to memory that a branch's result shares with another tensor on one side. Clone the result."
+
+
+@contextmanager
+def failing_the_capture(recorder: Recorder, name: str) -> Iterator[None]:
+    """What is raised inside might not be in eager, so the model's own `except` must not hide it."""
+    try:
+        yield
+    except StopRecomputation:
+        raise
+    except Exception as error:
+        if not recorder.failures:
+            recorder.failures.add(Origin(name, calling_line()), str(error), error)
+        raise
 
 
 def can_merge(a: Any, b: Any) -> bool:
@@ -65,7 +81,11 @@ class Choice:
         self._sizes = ChosenSizes(recorder.guards, pred.question)
         with recorder.builder.at(self._origin):
             self._condition = (pred.value if isinstance(pred, DataTruth) else dim(self._sizes.indicator)).astype(BOOL)
-        self.sides = Side(recorder, is_taken=self._at_example), Side(recorder, is_taken=not self._at_example)
+        if_true, if_false = (pred.question, negation(pred.question)) if speculate else (None, None)
+        self.sides = (
+            Side(recorder, if_true, is_taken=self._at_example),
+            Side(recorder, if_false, is_taken=not self._at_example),
+        )
 
     def merge(self, pairs: Sequence[Pair]) -> list[Any]:
         """One tensor or number for each pair. The rest has to be the same on both sides."""

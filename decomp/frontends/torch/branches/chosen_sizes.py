@@ -11,6 +11,8 @@ from shape_infer.algebra import outermost
 
 #: How far beyond the example's a size is varied, to find one at which a side could not run.
 _REACH = 32
+#: Beyond any table's length. It is tried too, with the sizes that follow it.
+_FAR = 1 << 20
 #: In characters. Each branch on such a size multiplies the length, and the time that it takes to reason about it.
 _LONGEST_FORMULA = 1000
 
@@ -64,7 +66,7 @@ class ChosenSizes:
         """A miss costs no wrong answer: the graph then requires the condition on both sides."""
         example, known = self._guards.example, self._guards.facts.requirements
         for name in condition.symbols & self._declared().keys():
-            for size in {*range(_REACH), *range(example[name], example[name] + _REACH)}:
+            for size in {start + step for start in (0, example[name], _FAR) for step in range(_REACH)}:
                 sizes = {**example, name: size}
                 if not condition.holds(sizes) and all(each.condition.holds(sizes) for each in known):
                     return True

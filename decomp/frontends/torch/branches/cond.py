@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from decomp.foreign.torch_internals import tree_flatten
-from decomp.frontends.torch.branches.choice import Choice
-from decomp.frontends.torch.origins import calling_line
+from decomp.frontends.torch.branches.choice import Choice, failing_the_capture
 from decomp.frontends.torch.recorder import active_recorder
-from shape_infer import DecompError, UnsupportedOpError
+from shape_infer import UnsupportedOpError
 
 
 def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], operands: Sequence[Any] = ()) -> Any:
@@ -21,13 +20,10 @@ def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], o
         return (if_true if pred else if_false)(*operands)
     if (settled := recorder.guards.decide(pred.node.question)) is not None:
         return (if_true if settled else if_false)(*operands)
-    try:
+    with failing_the_capture(recorder, "torch.cond"):
         choice = Choice(recorder, pred.node, speculate=False)
         returned = [side.run(function, *operands) for side, function in zip(choice.sides, (if_true, if_false))]
         (firsts, outline), (seconds, other_outline) = map(tree_flatten, returned)
         if outline != other_outline:
             raise UnsupportedOpError("The branches should give like results, but their nesting differs.")
         return outline.unflatten(choice.merge(list(zip(firsts, seconds))))
-    except DecompError as error:
-        error.where = error.where or f"torch.cond at {calling_line()}"
-        raise

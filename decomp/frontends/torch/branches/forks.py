@@ -1,14 +1,14 @@
 """What an `if` on sizes does once `rewriting` has made functions of its test and its sides."""
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from types import CellType
 from typing import Any
 
 import torch
 
 from decomp.foreign.torch_internals import tree_flatten
-from decomp.frontends.torch.branches.choice import Choice, Pair, can_merge
+from decomp.frontends.torch.branches.choice import Choice, Pair, can_merge, failing_the_capture
 from decomp.frontends.torch.branches.side import Side
 from decomp.frontends.torch.recorder import active_recorder
 from decomp.frontends.torch.sizes.guards import Guards, Junction, Question, negation
@@ -21,6 +21,7 @@ _MOST_QUESTIONS = 6
 _ALWAYS, _NEVER = Junction("all", ()), Junction("any", ())
 #: The key of what a side returns, among the variables that it assigns.
 _RETURNED = "return"
+_UNMERGED = object()
 
 
 def truth(test: Callable[[], Any]) -> Any:
@@ -28,14 +29,15 @@ def truth(test: Callable[[], Any]) -> Any:
     recorder = active_recorder()
     if recorder is None:
         return test()
-    question = _where_true(recorder.guards, test)
+    with failing_the_capture(recorder, "if"):
+        question = _where_true(recorder.guards, test)
     settled = recorder.guards.decide(question)
     return torch.SymBool(BoolNode(recorder.guards, question)) if settled is None else settled
 
 
 def _where_true(guards: Guards, test: Callable[[], Any], answers: Sequence[bool] = ()) -> Question:
     """When `test` is true, given these answers to its first questions about sizes."""
-    with guards.answering(answers) as asked:
+    with _without_effects(test), guards.answering(answers) as asked:
         is_true = bool(test())
     if len(asked) <= len(answers):
         return _ALWAYS if is_true else _NEVER
@@ -56,32 +58,49 @@ def fork(
 ) -> Any:
     """Run both sides, and merge what they return, or else the variables that they assign.
 
-    A variable that cannot be merged is unbound afterwards, so code that goes on to read it fails.
+    A variable that cannot be merged is of no harm, unless the code goes on to `read` it.
     """
     recorder, pred = active_recorder(), truth(test)
     if recorder is None or not isinstance(pred, torch.SymBool):
         return if_true() if pred else if_false()
-    choice = Choice(recorder, pred.node, speculate=True)
-    closure = dict(zip(if_true.__code__.co_freevars, if_true.__closure__ or ()))
-    cells = {name: closure[name] for name in assigned}
-    first, second = (_outcome(side, function, cells) for side, function in zip(choice.sides, (if_true, if_false)))
-    wanted = [_RETURNED] if returns else [name for name in assigned if name in first and name in second]
-    merged = _merged(choice, {name: (first[name], second[name]) for name in wanted})
-    if returns and _RETURNED not in merged:
-        raise UnsupportedOpError("The sides of the branch return unlike things.")
-    _assign(cells, merged)
+    with failing_the_capture(recorder, "if"):
+        choice = Choice(recorder, pred.node, speculate=True)
+        closure = dict(zip(if_true.__code__.co_freevars, if_true.__closure__ or ()))
+        cells = {name: closure[name] for name in assigned}
+        first, second = (_outcome(side, function, cells) for side, function in zip(choice.sides, (if_true, if_false)))
+        wanted = [_RETURNED] if returns else [name for name in assigned if name in first and name in second]
+        merged = _merged(choice, {name: (first[name], second[name]) for name in wanted})
+        if returns and _RETURNED not in merged:
+            raise UnsupportedOpError("The sides of the branch return unlike things.")
+    _assign(cells, dict.fromkeys(assigned, _UNMERGED) | merged)
     return merged.get(_RETURNED)
 
 
+def read(variable: Any) -> Any:
+    """Each read of a variable that a `fork` assigns goes through this."""
+    if variable is _UNMERGED and (recorder := active_recorder()) is not None:
+        with failing_the_capture(recorder, "if"):
+            raise UnsupportedOpError("The code reads a variable that the sides of a branch leave unlike.")
+    return variable
+
+
 def _outcome(side: Side, function: Callable[[], Any], cells: dict[str, CellType]) -> dict[str, Any]:
-    """What a side returns and assigns. It may change nothing else, since both run."""
-    snapshot, before = Snapshot([("the branch", function)]), _contents(cells)
-    with snapshot.restored_afterwards(), nullcontext() if side.is_taken else silenced():
+    """What a side returns and assigns."""
+    before = _contents(cells)
+    with _without_effects(function), nullcontext() if side.is_taken else silenced():
         outcome = {_RETURNED: side.run(function), **_contents(cells)}
         _assign(cells, before)
-        if snapshot.changes():
-            raise UnsupportedOpError("A side of the branch changes Python's state.")
     return outcome
+
+
+@contextmanager
+def _without_effects(function: Callable[[], Any]) -> Iterator[None]:
+    """For code that runs more often than it would in eager."""
+    snapshot, had_gradients = Snapshot([("the branch", function)]), torch.is_grad_enabled()
+    with snapshot.restored_afterwards():
+        yield
+        if snapshot.changes() or torch.is_grad_enabled() != had_gradients:
+            raise UnsupportedOpError("The branch changes Python's state.")
 
 
 def _merged(choice: Choice, pairs: dict[str, tuple[Any, Any]]) -> dict[str, Any]:

@@ -98,15 +98,18 @@ class _Forker(ast.NodeTransformer):
     def __init__(self, lines: set[int]) -> None:
         self._lines = lines
         self._flags: set[str] = set()
+        #: The variables that the forks so far assign.
+        self._merged: set[str] = set()
         self.has_changed = False
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         node.decorator_list = list(map(self.visit, node.decorator_list))
-        if not self._spans_a_line(node) or _holds(node.body, (ast.Global, ast.Nonlocal)):
+        if not self._spans_a_line(node) or _holds(node.body, (ast.Global, ast.Nonlocal)) or _compares_identities(node):
             return node
         outer_flags, self._flags = self._flags, _flags_of(node)
         node.body = self._block(node.body, ends_the_function=True)
         self._flags = outer_flags
+        node.body = list(map(_CheckedReads(self._merged).visit, node.body))
         return node
 
     def visit_If(self, node: ast.If) -> ast.AST | list[ast.stmt]:
@@ -158,6 +161,7 @@ class _Forker(ast.NodeTransformer):
 
     def _forked(self, node: ast.If, rest: Sequence[ast.stmt], *, returns: bool) -> list[ast.stmt]:
         names = sorted({name for statement in (*node.body, *node.orelse, *rest) for name in _assigned(statement)})
+        self._merged.update(names)
         # An assignment that never runs keeps each name a local of the function.
         statements = [_parsed(f"if False: {name} = None", node) for name in names]
         for name, own in (("__if_true__", node.body), ("__if_false__", node.orelse)):
@@ -170,9 +174,21 @@ class _Forker(ast.NodeTransformer):
 
     def _call(self, name: str, place: ast.expr, *args: ast.expr) -> ast.expr:
         self.has_changed = True
-        call: ast.Call = _parsed(f"{_FORKS}.{name}()", place).value
-        call.args += args
-        return call
+        return _call_of(name, place, *args)
+
+
+class _CheckedReads(ast.NodeTransformer):
+    def __init__(self, names: set[str]) -> None:
+        self._names = names
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return _call_of("read", node, node) if node.id in self._names and isinstance(node.ctx, ast.Load) else node
+
+
+def _call_of(name: str, place: ast.expr, *args: ast.expr) -> ast.expr:
+    call: ast.Call = _parsed(f"{_FORKS}.{name}()", place).value
+    call.args += args
+    return call
 
 
 def _parsed(text: str, place: ast.AST) -> Any:
@@ -208,9 +224,19 @@ def _assigned(node: ast.AST) -> Iterator[str]:
             yield from _assigned(child)
 
 
+def _compares_identities(function: ast.FunctionDef) -> bool:
+    """Whether it asks `a is b` of two of its variables. A merged tensor is new, even where a side hands one on."""
+    variables = {*_assigned(function), *(each.arg for each in ast.walk(function) if isinstance(each, ast.arg))}
+    return any(
+        all(isinstance(each, ast.Name) and each.id in variables for each in (node.left, *node.comparators))
+        for node in ast.walk(function)
+        if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Is | ast.IsNot)
+    )
+
+
 def _pred_of(node: ast.AST) -> ast.expr | None:
-    """The first argument of a call of `cond`."""
-    if isinstance(node, ast.Call) and node.args and ast.unparse(node.func) in ("cond", "torch.cond"):
+    """The first argument of a call of `torch.cond`."""
+    if isinstance(node, ast.Call) and node.args and ast.unparse(node.func) == "torch.cond":
         return node.args[0]
     return None
 
@@ -225,4 +251,5 @@ def _flags_of(function: ast.FunctionDef) -> set[str]:
         elif isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
             tests.append(test.operand)
     reads = [each for each in nodes if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load)]
+    reads += [each.target for each in nodes if isinstance(each, ast.AugAssign) and isinstance(each.target, ast.Name)]
     return {each.id for each in reads} - {each.id for each in reads if each not in tests}

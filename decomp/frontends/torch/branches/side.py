@@ -6,17 +6,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from decomp.foreign.torch_internals import modes_disabled, spare_key_off, tree_leaves, tree_map_only
 from decomp.frontends.torch.recorder import Recorder, is_differentiable
 from decomp.frontends.torch.sizes.data import Data
+from decomp.frontends.torch.sizes.guards import Question
 from decomp.frontends.torch.tensor import TracedTensor
 from shape_infer import UnsupportedOpError
 
 _WRITES_OUTSIDE = "A branch writes to a tensor from outside it. Return the new value."
 _UNSEEN_TENSOR = "A branch gives an autograd.Function a tensor from outside it. Pass that tensor as an operand."
+_DIFFERENTIATES_OUTSIDE = "A branch takes a gradient that may lead outside it. Take that gradient after the branch."
+_BACKWARD = (Tensor.backward, torch.autograd.backward)
 
 
 class Side(TorchFunctionMode):
@@ -25,9 +29,10 @@ class Side(TorchFunctionMode):
     It stays open: the backward pass enters it again, and reads the values that the forward pass recorded.
     """
 
-    def __init__(self, recorder: Recorder, *, is_taken: bool) -> None:
+    def __init__(self, recorder: Recorder, when: Question | None, *, is_taken: bool) -> None:
+        """`when` says at which sizes it is taken, unless data may decide."""
         super().__init__()
-        self._recorder, self._enclosing = recorder, recorder.side
+        self._recorder, self._enclosing, self._when = recorder, recorder.side, when
         #: Whether the example takes it, and the sides around it.
         self.is_taken: bool = is_taken and (recorder.side is None or recorder.side.is_taken)
         self.builder = recorder.builder.for_a_side()
@@ -45,8 +50,12 @@ class Side(TorchFunctionMode):
             return tree_map_only(Tensor, self._own, results)
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if self._recorder.side is self and any(map(self._is_outer, tree_leaves((args, kwargs)))):
-            args, kwargs = tree_map_only(Tensor, self._own, (args, kwargs))
+        if self._recorder.side is self:
+            reaches_outside = any(map(self._is_outer, tree_leaves((args, kwargs))))
+            if function in _BACKWARD or (function is torch.autograd.grad and reaches_outside):
+                raise UnsupportedOpError(_DIFFERENTIATES_OUTSIDE)
+            if reaches_outside:
+                args, kwargs = tree_map_only(Tensor, self._own, (args, kwargs))
         return function(*args, **(kwargs or {}))
 
     def expect_closed(self, results: list[Tensor]) -> None:
@@ -65,7 +74,7 @@ class Side(TorchFunctionMode):
         outside = recorder.builder, recorder.side
         recorder.builder, recorder.side = self.builder, self
         try:
-            with self.builder, recorder.guards.nested(self.builder.facts, self.data):
+            with self.builder, recorder.guards.nested(self.builder.facts, self.data, self._when):
                 yield
         finally:
             recorder.builder, recorder.side = outside

@@ -119,8 +119,8 @@ class Guards:
         self.facts, self.data = facts, data
         self.example = dict(example)
         self.branches: dict[Condition, Requirement] = {}
-        #: For each file and line of a model that branched on sizes, what it assumes.
-        self.branch_lines: dict[tuple[str, int], set[Condition]] = {}
+        #: For each file and line of a model that branched on sizes, the cases in which its assumptions hold.
+        self.branch_lines: dict[tuple[str, int], set[object]] = {}
         #: The functions and lines that branched on a size or needed one as a number, and their globals.
         self.guard_sites: dict[tuple[CodeType, int], dict[str, Any]] = {}
         #: The functions that read a tensor's sizes, and their globals.
@@ -175,16 +175,22 @@ class Guards:
             self._is_about_layout = before
 
     @contextmanager
-    def nested(self, facts: Facts, data: Data) -> Iterator[None]:
-        """Inside one side of a branch, whose own branches become that side's requirements."""
+    def nested(self, facts: Facts, data: Data, when: Question | None) -> Iterator[None]:
+        """Inside one side. Its own branches are assumed only `when` it is taken; with no `when`, it requires them."""
         outside = self.facts, self.data, self.branches
-        self.facts, self.data, self.branches = facts, data, {}
+        inner: dict[Condition, Requirement] = {}
+        self.facts, self.data, self.branches = facts, data, inner
         try:
             yield
-            for requirement in self.branches.values():
-                facts.require(*requirement)
         finally:
             self.facts, self.data, self.branches = outside
+        for condition, requirement in inner.items():
+            if when is None:
+                facts.require(*requirement)
+                continue
+            for not_taken in self.clauses(negation(when)):
+                either = Condition(tuple(dict.fromkeys((*condition.alternatives, *not_taken.alternatives))))
+                self.branches.setdefault(either, requirement._replace(condition=either))
 
     @contextmanager
     def answering(self, answers: Sequence[bool]) -> Iterator[list[Question]]:
@@ -236,7 +242,8 @@ class Guards:
         for condition in self.clauses(question if answer else negation(question)):
             self.branches.setdefault(condition, Requirement(condition, reason))
             if not source and is_model_code((frame := direct_caller()).f_code.co_filename):
-                self.branch_lines.setdefault((frame.f_code.co_filename, frame.f_lineno), set()).add(condition)
+                line = frame.f_code.co_filename, frame.f_lineno
+                self.branch_lines.setdefault(line, set()).update(condition.alternatives)
             if not self._pretend and _equates_two_sizes(condition):
                 self.facts.require(condition, reason)
         return answer
