@@ -73,12 +73,22 @@ def test_two_named_sizes_broadcast_when_the_graph_runs(op, example):
         run(graph, [randn(2, 2), randn(3, 2)])
 
 
+BRANCHES = {
+    "above a bound": lambda x: x * 2 if x.shape[0] > 4 else x,
+    "at 1": lambda x: x * 2 if x.shape[0] == 1 else x,
+    "parity": lambda x: x * 2 if x.shape[0] % 2 else x,
+}
+
+
+@pytest.mark.parametrize("example", [3, 6])
+@pytest.mark.parametrize("fn", BRANCHES.values(), ids=BRANCHES)
+def test_a_branch_on_a_size_sets_no_limit(fn, example):
+    assert_matches_eager(fn, [randn(example)], [{0: "N"}], [[randn(size)] for size in (1, 4, 5)])
+
+
 LIMITS = {
     "a table's length": (lambda x: x + TABLE[: x.shape[0], 0], 5, 8, 9),
-    "a branch": (lambda x: x * 2 if x.shape[0] > 4 else x, 6, 5, 4),
-    "the other branch": (lambda x: x * 2 if x.shape[0] > 4 else x, 3, 1, 5),
-    "a branch at 1": (lambda x: x * 2 if x.shape[0] == 1 else x, 3, 2, 1),
-    "parity": (lambda x: x * 2 if x.shape[0] % 2 else x, 3, 7, 4),
+    "a comparison as a number": (lambda x: x * [1, 2][bool(x.shape[0] > 4)], 6, 5, 4),
     "a whole number of rows": (lambda x: x.view(-1, 3).sum(1), 6, 9, 7),
     "a fixed number of parts": (lambda x: x.split(3)[-1], 5, 6, 7),
     "the rank after squeeze": (lambda x: x.squeeze(), 3, 2, 1),

@@ -153,7 +153,7 @@ def test_a_module_that_was_made_for_inference_is_captured():
     np.testing.assert_allclose(actual, expected, 1e-5)
 
 
-@pytest.mark.parametrize("read", [torch.Tensor.tolist, np.asarray, float])
+@pytest.mark.parametrize("read", [np.asarray, float])
 def test_reading_a_parameters_elements_in_python_is_refused(read):
     class Reading(nn.PReLU):
         def forward(self, x):
@@ -162,6 +162,15 @@ def test_reading_a_parameters_elements_in_python_is_refused(read):
 
     with pytest.raises(decomp.DecompError):
         decomp.from_torch(Reading().requires_grad_(False), [torch.ones(2)])
+
+
+def test_a_parameters_elements_in_a_list_follow_its_value():
+    class Listing(nn.PReLU):
+        def forward(self, x):
+            return x * self.weight.tolist()[0]
+
+    run = decomp.compile(decomp.from_torch(Listing().requires_grad_(False), [torch.ones(1)]), "numpy")
+    assert run([2], weight=[3])[0].tolist() == [6]
 
 
 def test_verify_fails_a_module_whose_second_step_differs():

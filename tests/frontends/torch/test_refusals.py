@@ -9,7 +9,7 @@ import decomp
 
 class Spectral(nn.Module):
     def forward(self, x):
-        return torch.linalg.eigvalsh(x)
+        return torch.linalg.eigvals(x).real
 
 
 def test_every_unsupported_op_is_reported_at_once_with_its_place():
@@ -19,12 +19,12 @@ def test_every_unsupported_op_is_reported_at_once_with_its_place():
             self.inner = nn.Sequential(nn.ReLU(), Spectral())
 
         def forward(self, x):
-            return torch.linalg.qr(x + self.inner(x))[0].nonzero()
+            return torch.special.airy_ai(x + self.inner(x)).nonzero()
 
     with pytest.raises(decomp.UnsupportedOpError) as caught:
         decomp.from_torch(Model(), [torch.eye(3)], [{0: "N", 1: "N"}])
-    assert caught.match(r"aten._linalg_eigh \(inner.1\)")
-    assert caught.match(r"aten.linalg_qr \(test_refusals.py:\d+\)")
+    assert caught.match(r"aten.linalg_eig \(inner.1\)")
+    assert caught.match(r"aten.special_airy_ai \(test_refusals.py:\d+\)")
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,14 @@ def test_a_recurrent_layer_has_a_dynamic_time_axis(kind, settings):
     assert_steps_match(layer_loss(kind, **settings), [randn(2, 3, 3)], [axes], [randn(5, 4, 3)], [randn(1, 1, 3)])
 
 
+def test_a_recurrent_step_does_not_grow_with_the_time_axis():
+    def node_count(length):
+        step = decomp.from_torch(layer_loss(nn.LSTM), [randn(length, 2, 3)], [TIME_FIRST], backward=True)
+        return len(list(all_nodes(decomp.decompose(step))))
+
+    assert node_count(3) == node_count(200)
+
+
 def test_unbatched_input_and_a_given_state_get_their_gradients():
     layer = nn.RNN(3, 4, num_layers=2).double()
     function = with_gradients(lambda x, state: layer(x, state)[0])
