@@ -40,9 +40,14 @@ def _log_of_sum(*logs: Value) -> Value:
     for each in logs[1:]:
         peak = larger(peak, each)
     is_never = peak == _NEVER
-    shift = stop_gradient(where(is_never, 0, peak))
+    shift = stop_gradient(where(is_never | (peak == math.inf), 0, peak))
     first, *others = (exp(each - shift) for each in logs)
     return where(is_never, _NEVER, log(where(is_never, 1, sum(others, first))) + shift)
+
+
+def _log_of_product(so_far: Value, emitted: Value) -> Value:
+    """A state that no path has reached does not read its frame."""
+    return where(so_far == _NEVER, _NEVER, so_far + emitted)
 
 
 def _shifted(logs: Value, by: int) -> Value:
@@ -81,7 +86,7 @@ class _Lattice:
 
         def step(before: Value, emitted: Value, is_live: Value) -> list[Value]:
             skipped = where(self._may_skip, _shifted(before, 2), _NEVER)
-            after = _log_of_sum(before, _shifted(before, 1), skipped) + emitted
+            after = _log_of_product(_log_of_sum(before, _shifted(before, 1), skipped), emitted)
             return [where(is_live, after, before), after]
 
         start = where(self._state == 0, self._certain, _NEVER)

@@ -104,7 +104,7 @@ class _Layer:
         projection_grad = None if given.projection is None else stacks.pop().T @ stacks.pop()
         drive_grad, recurred_grad = stacks[0], stacks[-1]
         return [
-            (drive_grad @ given.input_weight).reshape(given.x.shape),
+            _if_live(self.is_live, (drive_grad @ given.input_weight).reshape(given.x.shape), 0),
             first_grads[0],
             drive_grad.T @ self.inputs,
             recurred_grad.T @ _as_rows(run.states[0]),

@@ -10,6 +10,7 @@ import decomp
 import primitives as p
 from decomp import ops
 from decomp.decomposition.target import Target
+from primitives.control import CONTROL
 from shape_infer import floor_scale, le
 from tests.exporters.routes import ALL, DYNAMIC, exported, run
 
@@ -170,7 +171,9 @@ def test_a_strided_grouped_convolution_has_the_gradients_of_pytorch(route, dtype
 @pytest.mark.parametrize("dtype", ["f16", "f32", "f64"])
 def test_the_ops_that_a_target_keeps_equal_their_rules(route, dtype, tmp_path):
     target = Target.of("onnx" if route == "onnxruntime" else "stablehlo")
-    kept = [getattr(ops, name) for name in sorted(target.ops - p.NAMES) if "bitwise" not in name]
+    kept = [
+        getattr(ops, name) for name in sorted(target.ops - p.NAMES - {*CONTROL, "recurrent"}) if "bitwise" not in name
+    ]
     graph = decomp.trace(
         lambda x, y: {op.name: op(*[x, y][: len(op.input_names)]) for op in kept}, x=f"{dtype}[N, C]", y=f"{dtype}[C]"
     )

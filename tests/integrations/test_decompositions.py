@@ -122,7 +122,7 @@ def test_a_call_that_we_cannot_translate_stays_whole():
     assert op_names(traced) == {"aten.tanh_backward.default"}
 
 
-@pytest.mark.parametrize("op", [aten.linalg_qr, aten.native_dropout, aten.add_.Tensor, "add"])
+@pytest.mark.parametrize("op", [aten.linalg_eig, aten.native_dropout, aten.add_.Tensor, "add"])
 def test_an_op_that_cannot_be_in_the_table_is_refused(op):
     with pytest.raises(UnsupportedOpError):
         decomposition_table([op])

@@ -244,8 +244,8 @@ def test_pytorchs_own_rules_are_back_after_compiling():
 
 
 def test_an_op_that_we_lack_is_named():
-    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match=r"(?s)UnsupportedOpError.*linalg_qr"):
-        compiled(torch.linalg.qr)(torch.eye(3))
+    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match=r"(?s)UnsupportedOpError.*special_airy_ai"):
+        compiled(torch.special.airy_ai)(torch.eye(3))
 
 
 def test_an_unknown_option_is_named():

@@ -6,8 +6,6 @@ The rules give ordinary ops, which an export leaves as they are. So the graph ma
 import math
 from typing import Any
 
-import ml_dtypes
-
 import primitives as p
 from decomp import ops
 from decomp.exporters.onnx.composites import KEPT
@@ -93,7 +91,7 @@ def _may_be_minus_infinity(x: Value) -> bool:
 @lowering(p.reduce_max, when=_may_be_minus_infinity)
 def maximum_of_finite(x: Value, axes: tuple[int, ...]) -> Value:
     """Raise -inf to the lowest finite number, and put it back where there was nothing else."""
-    raised = ops.maximum(x, p.constant(ml_dtypes.finfo(x.dtype.numpy).min, x.dtype))
+    raised = ops.maximum(x, p.constant(x.dtype.finfo.min, x.dtype))
     return p.where(p.reduce_max(x != -math.inf, axes), p.reduce_max(raised, axes), -math.inf)
 
 

@@ -190,8 +190,7 @@ def test_a_mask_takes_one_value_for_each_place_that_it_picks():
         run(graph, (args[0], torch.tensor([True, False, False, False]), args[2]))
 
 
-def test_reading_by_a_mask_is_refused_unless_the_mask_is_constant():
+def test_reading_by_a_constant_mask_reads_no_size():
     mask = torch.tensor([True, False, True])
-    assert_matches_eager(with_gradients(lambda x: x[:, mask]), [randn(2, 3)], [{0: "N"}], [[randn(5, 3)]])
-    with pytest.raises(decomp.UnsupportedOpError, match="depends on data"):
-        decomp.from_torch(lambda x: x[x > 0], [randn(3)])
+    graph = assert_matches_eager(with_gradients(lambda x: x[:, mask]), [randn(2, 3)], [{0: "N"}], [[randn(5, 3)]])
+    assert "read_size" not in decomp.decompose(graph).op_counts()
