@@ -46,7 +46,9 @@ _BATCHING_RULES: dict[str, BatchingRule] = {}
 
 def _register(table: dict[str, Substitute], *names: str) -> Callable[[Substitute], Substitute]:
     def register(function: Substitute) -> Substitute:
-        table.update(dict.fromkeys(names, function))
+        for name in names:
+            assert name not in table, f"{name} has two replacements"
+            table[name] = function
         return function
 
     return register

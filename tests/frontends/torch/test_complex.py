@@ -67,6 +67,7 @@ PROGRAMS = {
     "products": lambda z, x: torch.einsum("ni,nj->ij", z, z.conj()) @ z.mH @ x.to(COMPLEX) + torch.vdot(z[0], z[0]),
     "linear": lambda z, x: nn.functional.linear(z, z[:1].expand(3, 3) * x[0], z[0]),
     "sums": lambda z, x: z.sum(0) + z.mean() + z.cumsum(1) + torch.linalg.vector_norm(z * x),
+    "covariance": lambda z, x: torch.cov((z * x).T),
     "moves": lambda z, x: torch.cat([z.flip(0), x, nn.functional.pad(z[:, 1:], (1, 0), value=2)]).roll(1, 1).t(),
     "choices": lambda z, x: torch.where(x > 0, z, z * x)[:, [2, 0, 2]].masked_fill((z == 0) | (x < -1), 1j),
     "casts": lambda z, x: x.to(COMPLEX) * z.bool() + torch.ones_like(z) * z.real.cdouble(),
@@ -125,6 +126,14 @@ TRANSFORMS = {
 def test_a_transform_is_right_at_every_length(fn):
     calls = [(randn(rows, length),) for rows, length in [(3, 6), (1, 1), (2, 2), (2, 8), (2, 263)]]
     assert_matches_eager(with_gradients(fn), [{0: "B", 1: "T"}], *calls)
+
+
+def test_a_list_of_frequencies_may_require_a_gradient():
+    def slope(x):
+        frequencies = torch.fft.fftfreq(x.shape[0], dtype=x.dtype, requires_grad=True)
+        return torch.autograd.grad((frequencies * frequencies * x).sum(), frequencies)
+
+    assert_matches_eager(slope, [{0: "N"}], (randn(4),), (randn(7),))
 
 
 def test_a_second_derivative_passes_through_the_real_transforms():

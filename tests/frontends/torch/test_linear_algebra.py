@@ -165,6 +165,26 @@ def test_a_matrix_of_lower_rank_has_pytorchs_rank_pseudo_inverse_and_least_squar
     assert_close(run(graph, [deficient]), eager(solutions, [deficient]))
 
 
+def test_residuals_are_refused_where_the_example_lacks_full_rank_and_so_has_none():
+    deficient = torch.ones(4, 2, dtype=torch.float64)
+    with pytest.raises(decomp.UnsupportedOpError, match="out0"):
+        decomp.from_torch(lambda x: linalg.lstsq(x, x.cos(), driver="gelsd").residuals, (deficient,))
+
+
+def test_the_condition_number_of_a_matrix_with_a_nan_is_infinite():
+    spoilt = torch.tensor([[1, torch.nan], [0, 1]], dtype=torch.float64)
+    assert_matches_eager(lambda x: linalg.cond(x, "fro"), (regular(3, 3),), [{0: "N", 1: "N"}], [(spoilt,)])
+
+
+def test_each_run_checks_the_weights_of_a_covariance():
+    x = randn(2, 3)
+    step = with_gradients(lambda x, weights: torch.cov(x, aweights=weights))
+    graph = assert_matches_eager(step, (x, randn(3).abs()), [{1: "N"}, {0: "M"}], [(randn(2, 5), randn(5).abs())])
+    for weights, cause in [([1, -2, 3], "negative"), ([0, 0, 0], "all 0"), ([2], "M == N")]:
+        with pytest.raises(decomp.DecompError, match=cause):
+            run(graph, [x, torch.tensor(weights, dtype=x.dtype)])
+
+
 def test_a_result_that_depends_on_the_signs_of_vectors_is_warned_of():
     with pytest.warns(decomp.CaptureWarning, match="depends on the signs"):
         decomp.from_torch(lambda x: linalg.eigh(x).eigenvectors.sum(), (definite(regular(3, 3)),))

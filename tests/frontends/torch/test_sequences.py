@@ -142,6 +142,15 @@ def test_a_histogram_has_pytorchs_bins_with_given_limits_or_the_datas():
     assert_matches_eager(histograms, [randn(3).float(), randn(4).float()], [{0: "N"}, {0: "M"}], others)
 
 
+def test_symbolic_limits_of_a_histogram_may_turn_out_equal_or_reversed():
+    def histogram(x):
+        return torch.histc(x, 4, 1, x.shape[0] - 1)
+
+    graph = assert_matches_eager(histogram, [randn(5) + 2], [{0: "N"}], [[randn(2)]])
+    with pytest.raises(decomp.DecompError, match="min no greater than max"):
+        run(graph, [randn(1)])
+
+
 def test_a_grouped_product_has_pytorchs_gradients():
     def batch(offsets):
         return [randn(offsets[-1], 4).float(), randn(3, 8, 4).float(), torch.tensor(offsets, dtype=torch.int32)]

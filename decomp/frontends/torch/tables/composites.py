@@ -12,7 +12,6 @@ from torch import Tensor
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.sizes.symbolic import at_example
 from decomp.frontends.torch.substitutes import substitute_for
-from primitives.flow import checked
 
 aten = torch.ops.aten
 #: Above this many points, `cdist` prefers a matrix product to differences.
@@ -45,24 +44,6 @@ def cdist(recorder: Recorder, original: Any, x: Tensor, y: Tensor, p: float = 2,
 @substitute_for("sgn")
 def sgn(recorder: Recorder, original: Any, x: Tensor) -> Any:
     return original(x) if x.is_complex() else x.sign()
-
-
-@substitute_for("cov")
-def cov(
-    recorder: Recorder, original: Any, x: Tensor, *, correction: int = 1, fweights: Any = None, aweights: Any = None
-) -> Any:
-    """PyTorch's own reads the weights' elements, to check them."""
-    given = [each for each in (fweights, aweights) if each is not None]
-    if not given or x.dim() > 2 or any(each.shape != torch.atleast_2d(x).shape[1:] for each in given):
-        return original(x, correction=correction, fweights=fweights, aweights=aweights)
-    rows, weights = torch.atleast_2d(x), functools.reduce(torch.mul, given)
-    total = weights.sum()
-    is_valid = functools.reduce(torch.logical_and, [(each >= 0).all() for each in given], total != 0)
-    failure = "The weights of cov cannot be negative, or all 0."
-    recorder.restate(total, "cov", functools.partial(checked, failure=failure), total, is_valid)
-    centered = rows - ((rows * weights).sum(1) / total)[:, None]
-    lost = correction if aweights is None else correction * (weights * aweights).sum() / total
-    return (centered @ (centered * weights).mH / (total - lost).clamp(min=0)).squeeze()
 
 
 @substitute_for("kron")

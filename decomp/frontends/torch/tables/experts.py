@@ -9,6 +9,7 @@ from torch import Tensor
 from decomp import ops
 from decomp.frontends.torch.formulas import Formula
 from decomp.frontends.torch.table import LIBRARY_EXPANSIONS, aten
+from decomp.frontends.torch.translation import promote
 from decomp.ops.formulas import isfinite
 from decomp.ops.resampling import count_at
 from primitives import Value, reduce_max, stop_gradient, transpose, where
@@ -20,12 +21,15 @@ from primitives.ops.operands import lift
 
 @aten("histc")
 def histogram(x: Value, bins: int, low: Any, high: Any) -> Value:
+    """Equal limits stand for those of the data. Whether symbolic ones are equal, only a run can tell."""
     x = stop_gradient(x).reshape(x.size).astype(x.dtype.compute)
-    start, end = lift(low, x.dtype), lift(high, x.dtype)
-    if low == high:
-        is_empty = lift(x.size) == 0
-        start, end = where(is_empty, start, -reduce_max(-x)), where(is_empty, end, reduce_max(x))
-        start = checked(start, isfinite(start) & isfinite(end), "The range of a histogram should be finite.")
+    start, end = (promote(limit, x.dtype) for limit in (low, high))
+    are_numbers = isinstance(low, int | float) and isinstance(high, int | float)
+    if not are_numbers or low == high:
+        is_from_data = (start == end) & (lift(x.size) > 0)
+        start, end = where(is_from_data, -reduce_max(-x), start), where(is_from_data, reduce_max(x), end)
+        is_valid = isfinite(start) & isfinite(end) & (start <= end)
+        start = checked(start, is_valid, "The range of a histogram should be finite, with min no greater than max.")
         start, end = where(start == end, start - 1, start), where(start == end, end + 1, end)
     is_inside = (x >= start) & (x <= end)
     place = where(is_inside, (x - start) * bins / (end - start), 0).astype(I64)

@@ -106,8 +106,8 @@ def _resized_first(
 ) -> Any:
     """PyTorch asks whether to pad or to crop. Given an input that fits already, it has no need to."""
     is_one_axis = name.endswith("fft")
-    if axes is None:
-        axes = -1 if is_one_axis else [-2, -1] if name.endswith("2") else None
+    if axes is None and not name.endswith("n"):
+        axes = -1 if is_one_axis else [-2, -1]
     if sizes is not None:
         lengths = [sizes] if is_one_axis else list(sizes)
         listed = [axes] if is_one_axis else list(range(-len(lengths), 0) if axes is None else axes)

@@ -170,13 +170,14 @@ def least_squares(
     driver = (driver or "gelsy").lower()
     is_vectors = _is_vectors(a, b, at_example)
     b = b[..., None] if is_vectors else b
-    rtol = lift(0, a.dtype) if driver == "gels" else None if rcond is None or rcond < 0 else lift(rcond, a.dtype)
+    rcond = 0 if driver == "gels" else rcond
+    rtol = None if rcond is None or rcond < 0 else lift(rcond, a.dtype)
     solution, values = ops.pinv(a, None, rtol) @ b, ops.svd(stop_gradient(a))[1]
     values = broadcast(values, (*solution.shape[:-2], values.shape[-1]))
     counts = are_significant(values, a, None, rtol)
     if driver == "gels":
         solution = flow.checked(solution, counts, "The driver gels needs a matrix of full rank. Use gelsd.")
-    residuals = _nothing(a)
+    residuals: Value | None = _nothing(a)
     if driver != "gelsy":
         rows, columns = a.shape[-2:]
         is_tall = at_example(rows) > at_example(columns)
@@ -184,6 +185,8 @@ def least_squares(
         if is_tall and tuple(result_shapes[1]) != (0,):
             failure = "The matrix lacks full rank, so PyTorch would give no residuals, as it did for the example."
             residuals = flow.checked(reduce_sum((a @ solution - b) ** 2, -2), counts, failure)
+        elif is_tall and at_example(a.size * b.size):
+            residuals = None  # the example lacks full rank, and an empty result could not check that other data does
     return (
         solution[..., 0] if is_vectors else solution,
         residuals,

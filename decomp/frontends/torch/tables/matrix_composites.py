@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from decomp.foreign.torch_internals import modes_disabled
+from decomp.foreign.torch_internals import check_sizes, modes_disabled
 from decomp.frontends.torch.recorder import Recorder, map_arguments
 from decomp.frontends.torch.sizes.symbolic import at_example, has_dynamic_sizes
 from decomp.frontends.torch.substitutes import substitute_for
 from decomp.frontends.torch.tables.transformed import is_transformed
 from decomp.frontends.torch.tensor import TracedTensor
+from primitives.flow import checked
 
 aten = torch.ops.aten
 
@@ -70,7 +72,8 @@ def condition_number(recorder: Recorder, original: Any, x: Tensor, order: str) -
         values = torch.linalg.svdvals(x)
         return values.sum(-1) * values.reciprocal().sum(-1)
     inverse, info = torch.linalg.inv_ex(x)
-    return torch.where(info > 0, math.inf, torch.linalg.matrix_norm(x) * torch.linalg.matrix_norm(inverse))
+    product = torch.linalg.matrix_norm(x) * torch.linalg.matrix_norm(inverse)
+    return torch.where((info > 0) | product.isnan(), math.inf, product)
 
 
 @substitute_for("linalg_slogdet")
@@ -107,7 +110,7 @@ def covariance(
     fweights: Tensor | None = None,
     aweights: Tensor | None = None,
 ) -> Any:
-    """As with an `assert`, the weights are checked on the example alone."""
+    """PyTorch's own reads the weights' elements, to check them."""
     if aweights is not None and aweights.dtype != x.dtype:  # PyTorch would sum them in their own dtype
         return original(x, correction=correction, fweights=fweights, aweights=aweights)
     _check_on_the_example(original, x, correction=correction, fweights=fweights, aweights=aweights)
@@ -115,6 +118,13 @@ def covariance(
     weights = torch.ones(rows.shape[1], dtype=torch.long) if fweights is None else fweights
     weights = weights if aweights is None else weights * aweights
     total = weights.sum()
+    if given := [each for each in (fweights, aweights) if each is not None]:
+        is_valid = total != 0
+        for each in given:
+            check_sizes(each.shape[0] == rows.shape[1])
+            is_valid = is_valid & (each >= 0).all()
+        failure = "The weights of cov cannot be negative, or all 0."
+        recorder.restate(total, "aten.cov", partial(checked, failure=failure), total, is_valid)
     lost = correction if aweights is None or not correction else correction * (weights * aweights).sum() / total
     centred = rows - (rows * weights).sum(1, keepdim=True) / total
-    return (centred @ (centred * weights).T / (total - lost).clamp(min=0)).squeeze()
+    return (centred @ (centred * weights).mH / (total - lost).clamp(min=0)).squeeze()

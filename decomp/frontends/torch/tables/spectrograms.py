@@ -107,12 +107,13 @@ def istft(
     return F.pad(added_up(frames * window) / envelope, [0, length - covered])
 
 
-def _frequencies(is_half: bool, n: Any, d: Any = 1.0, *, dtype: Any = None, out: Any = None, **placement: Any) -> Any:
+def _frequencies(is_half: bool, n: Any, d: Any = 1.0, *, dtype: Any = None, out: Any = None, **options: Any) -> Any:
     if out is not None:
         return NotImplemented
     steps = torch.arange(n // 2 + 1 if is_half else n)
     signed = steps if is_half else torch.where(2 * steps < n, steps, steps - n)
-    return (signed.double() / n / d).to(dtype or torch.get_default_dtype())
+    frequencies = (signed.double() / n / d).to(dtype or torch.get_default_dtype())
+    return frequencies.requires_grad_(options.get("requires_grad", False))
 
 
 #: Replacements for the functions whose ops take a length only as a plain number.
