@@ -69,6 +69,8 @@ def translate_complex(
         forward = _OnPackedOperands(gradient.forward, dict(zip(gradient.operand_names, operand_types)))
         wanted = [declared is not None for declared in result_types]
         return gradient._replace(forward=forward)(operands, attributes, wanted)
+    if not is_complex(operand_types):  # as in a sum that is given a complex dtype
+        return [_as_declared(*each) for each in zip(as_real(operands), result_types)]
     pairs = _unpacked(list(operands), operand_types)
     real, imag = (as_real(_part(pairs, part)) for part in ("real", "imag"))
     return [_joined(*each) for each in zip(real, imag, result_types)]
@@ -104,7 +106,7 @@ def _joined(real: Any, imag: Any, declared: Any) -> Any:
         return [_joined(*each) for each in zip(real, imag, declared, strict=True)]
     if real is None or declared is None:
         return None
-    return Complex(real, imag).packed() if is_complex(declared) else real
+    return _as_declared(Complex(real, imag), declared)
 
 
 def _as_declared(result: Any, declared: Any) -> Any:

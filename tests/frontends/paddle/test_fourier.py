@@ -83,6 +83,15 @@ def test_a_loop_carries_a_complex_tensor(tmp_path):
     assert [run(z=[[1, 1]], count=count)[0].tolist() for count in (1, 2)] == [[[0, 2]], [[-4, 0]]]
 
 
+def test_a_sum_may_change_to_or_from_a_complex_dtype(tmp_path):
+    def build():
+        counts, z = paddle.static.data("counts", [2], "int64"), paddle.static.data("z", [2], "complex64")
+        return [counts.sum(dtype="complex64"), z.sum(dtype="bool")]
+
+    run = decomp.compile(decomp.load(save_program(tmp_path, build).path), "numpy")
+    assert [each.tolist() for each in run(counts=[1, 2], z=[[0, 1], [0, 0]])] == [[3, 0], True]
+
+
 def test_another_op_on_a_complex_tensor_is_refused_by_name(tmp_path):
     saved = save_program(tmp_path, lambda: [paddle.tanh(paddle.static.data("z", [2], "complex64"))])
     with pytest.raises(decomp.UnsupportedOpError, match=r"pd_op.tanh .*no translation for complex tensors"):
