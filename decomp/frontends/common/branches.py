@@ -26,12 +26,17 @@ from shape_infer import ShapeError, Size, Sym, UnsupportedOpError, eq, evaluate,
 _ORDINARY_SIZE = 1000
 
 
+def truth_in(condition: Value) -> Value:
+    """The one element of a program's condition, as a bool scalar."""
+    check(condition.size == 1, f"The condition should have one element, but is {condition.type}.")
+    return condition.reshape().astype(BOOL)
+
+
 def either(
     condition: Value, if_true: Callable[[], list[Any]], if_false: Callable[[], list[Any]], *, speculate: bool = False
 ) -> list[Any]:
     """The results, tensors or lists of them, of the branch that is taken. With `speculate`, as for `cond`."""
-    check(condition.size == 1, f"The condition should have one element, but is {condition.type}.")
-    truth = condition.reshape().astype(BOOL)
+    truth = truth_in(condition)
     settled = importer().peek(truth)
     indicator = None if settled is None else settled.item()
     if isinstance(indicator, int):

@@ -24,9 +24,12 @@ class Stacked:
     #: Inside a loop, the blocks are only those of this trip. This is then the list that they are added to.
     earlier: "Stacked | None" = None
 
-    def whole(self) -> Value:
+    def all_blocks(self) -> tuple[Value, ...]:
         supported(self.earlier is None, "Reading a list inside the dynamic loop that carries it")
-        return concat(self.blocks)
+        return self.blocks
+
+    def whole(self) -> Value:
+        return concat(self.all_blocks())
 
 
 TensorList: TypeAlias = list[Value] | Stacked
@@ -72,8 +75,7 @@ def joined(items: TensorList, axis: int, *, new_axis: bool) -> Value:
         return stack(tensors(items), axis) if new_axis else concat(tensors(items), axis=axis)
     if new_axis:
         return move_axis(items.whole(), 0, axis)
-    supported(items.earlier is None, "Reading a list inside the dynamic loop that carries it")
-    return concat([_merged(block, normalize_axis(axis, block.ndim - 1)) for block in items.blocks], axis=axis)
+    return concat([_merged(block, normalize_axis(axis, block.ndim - 1)) for block in items.all_blocks()], axis=axis)
 
 
 def _merged(block: Value, axis: int) -> Value:

@@ -6,18 +6,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from decomp.frontends.common.branches import truth_in
 from decomp.frontends.common.drafts import Draft, Finish, shapes_from_outside, with_shapes
 from decomp.frontends.common.importer import importer
 from decomp.frontends.common.limits import MAX_OPS, MAX_REPEATS, within
 from decomp.frontends.common.lists import Stacked, extended
-from decomp.frontends.common.shapes import stack, static_count, unstack
+from decomp.frontends.common.shapes import stack, static_count
 from decomp.frontends.common.table import Integer, supported
 from decomp.frontends.common.trip_counts import count_trips
-from primitives import TensorType, Value, concat, constant, iota, where
+from primitives import TensorType, Value, concat, constant, flow, iota, where
 from primitives.arrays import larger, narrow, zeros
-from primitives.checks import check, known, simplified
+from primitives.checks import known, simplified
 from primitives.flow import branch, loop, seed_of_trip, size_from
-from primitives.ir.types import BOOL, I64
+from primitives.ir.types import I64
 from primitives.ops.operands import lift
 from shape_infer import Size, UnsupportedOpError, maximum, minimum, ne
 
@@ -43,17 +44,16 @@ def repeated(
     Trips are unrolled for as long as it is known that they run. The rest are a scan.
     """
     supported(limit is not None or going is not None, "A loop without end")
-    is_static = going is None and isinstance(limit, int)
-    if going is None and isinstance(limit, int):
-        static_count(limit, "steps")
+    static_trips = static_count(limit, "steps") if going is None and isinstance(limit, int) else 0
+    going = constant(True) if going is None else truth_in(going)
+    ops_before = importer().steps
     unrolled: list[list[Value]] = []
-    going, start = constant(True) if going is None else _truth(going), importer().steps
     while (goes_on := _goes_on(going, limit)) and len(unrolled) < most_unrolled:
         following, state, row = trip(constant(len(unrolled), I64), state)
         unrolled.append(row)
-        if is_static and isinstance(limit, int) and len(unrolled) == 1:  # this tells how many ops the rest will be
-            within(MAX_OPS, (importer().steps - start) * limit, "ops")
-        going, limit = _truth(following), None if limit is None else limit - 1
+        if len(unrolled) == 1:  # this tells how many ops the rest will be
+            within(MAX_OPS, (importer().steps - ops_before) * static_trips, "ops")
+        going, limit = truth_in(following), None if limit is None else limit - 1
     stacks = list(map(stack, zip(*unrolled)))
     if goes_on is False and (unrolled or not has_rows):
         return state, stacks
@@ -71,22 +71,12 @@ def _goes_on(going: Value, limit: Integer | None) -> bool | None:
     return None if settled is None or settled.dtype == object else bool(settled)
 
 
-def scanned(step: Callable[..., list[Value]], init: Sequence[Value], xs: Sequence[Value]) -> list[Value]:
+def over_rows(step: Callable[..., list[Value]], init: Sequence[Value], xs: Sequence[Value]) -> list[Value]:
     """The last carries and the stacked rows that `step(*carries, *rows)` gives, on each row of the `xs`."""
-    length, split = simplified(xs[0].shape[0]), len(init)
+    length = simplified(xs[0].shape[0])
     if isinstance(length, int) and 0 < length <= MAX_REPEATS:
-        carries, stacks = init, []
-        for rows in zip(*(unstack(x, 0, "steps") for x in xs)):
-            results = step(*carries, *rows)
-            carries = results[:split]
-            stacks.append(results[split:])
-        return [*carries, *map(stack, zip(*stacks))]
+        return flow.unrolled(step, length, init, xs, reverse=False)
     return _DynamicLoop(lambda _, *values: [constant(True), *step(*values)], init, length, constant(True), xs).record()
-
-
-def _truth(condition: Value) -> Value:
-    check(condition.size == 1, f"The condition should have one element, but is {condition.type}.")
-    return condition.reshape().astype(BOOL)
 
 
 def _as_scan(trip: Trip, state: Sequence[Any], limit: Integer | None, going: Value) -> tuple[list[Any], list[Value]]:
@@ -103,14 +93,16 @@ def _as_scan(trip: Trip, state: Sequence[Any], limit: Integer | None, going: Val
             is_kept = isinstance(each, Value) if at in carried else each is state[at] and at not in lists
             supported(is_kept or is_appended_to, "In a dynamic loop, state other than tensors and lists that only grow")
         growing.extend(at for at in lists if after[at].blocks)
-        return [_truth(following), *(after[at] for at in carried), *(concat(after[at].blocks) for at in growing), *rows]
+        gained = [concat(after[at].blocks) for at in growing]
+        return [truth_in(following), *(after[at] for at in carried), *gained, *rows]
 
     results = iter(_DynamicLoop(on_tensors, [state[at] for at in carried], limit, going).record())
     last = list(state)
     for at in carried:
         last[at] = next(results)
     for at in growing:
-        trips, each_trip, *shape = (blocks := next(results)).shape
+        blocks = next(results)
+        trips, each_trip, *shape = blocks.shape
         last[at] = extended(state[at], blocks.reshape(trips * each_trip, *shape))
     return last, list(results)
 

@@ -45,7 +45,7 @@ def count_trips(body: Draft, going: Value, init: Sequence[Value]) -> Trips:
     bounds, unexplained = [], set(first.sizes)
     for margin in later.sizes:
         slope, rest = solve_linear(margin, str(trip)) or (0, 0)
-        if slope >= 0:
+        if slope >= 0 or body.has_read(rest):  # a size that each trip reads anew sets no bound
             continue
         if rest - slope in first.sizes:  # the same comparison lets the loop start
             unexplained.discard(rest - slope)

@@ -4,12 +4,11 @@ from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
-from decomp.frontends.common.branches import either
+from decomp.frontends.common.branches import either, truth_in
 from decomp.frontends.common.importer import Refused, import_program, importer, is_installed
 from decomp.frontends.common.loops import repeated
 from decomp.frontends.common.table import Entry, read_as, supported
@@ -34,10 +33,10 @@ from decomp.frontends.paddle.table import REFUSED, dtype_of, paddle_op
 from primitives import DType, Graph, Value, constant
 from primitives.arrays import zeros
 from primitives.checks import check, require
-from primitives.flow import checked
+from primitives.flow import checked, size_from
 from primitives.ir.node import Origin
 from primitives.ir.types import I64, Array
-from shape_infer import FormatError, UnsupportedOpError, eq
+from shape_infer import FormatError, UnsupportedOpError, eq, ne
 from shape_infer.errors import nearest
 
 #: Attributes that say where or how a kernel runs, or only repeat the dtype of its result.
@@ -145,8 +144,9 @@ class _Walk:
         return either(condition, if_true, if_false)
 
     def _if_needed(self, ids: Sequence[int], values: Sequence[Any]) -> list[Any]:
-        """The values, with None in the place of each of the `ids` that nothing needs."""
-        return [x if id is None or id in self._needed else None for id, x in zip_longest(ids, values)]
+        """The values, with None in the place of each of the `ids` that nothing needs. Further ones stay."""
+        kept = [x if id in self._needed else None for id, x in zip(ids, values)]
+        return [*kept, *values[len(ids) :]]
 
     def _loop(self, operation: Operation, going: Value, state: list[Any], overwritten: list[int]) -> list[Any]:
         (body,) = operation.blocks
@@ -159,10 +159,8 @@ class _Walk:
 
         state = self._if_needed(body.arguments, state)
         if any(id in self._unset and x is not None for id, x in zip(operation.operands[1:], state)):
-            starts = going  # only the first trip tells the sizes of what it is the first to assign
+            _require_a_trip(going)  # only the first trip tells the sizes of what it is the first to assign
             going, state, _ = trip(constant(0, I64), state)
-            failure = "The loop has to run at least once, as it is the first to assign a variable."
-            state = [_after_check(x, starts, failure) for x in state]
         return repeated(trip, state, None, going, most_unrolled=_MOST_UNROLLED)[0]
 
     def _step(self, operation: Operation, translate: Any) -> Any:
@@ -237,9 +235,16 @@ def _settings(operation: Operation) -> dict[str, Any]:
     return {key: each for key, each in operation.attributes.items() if key not in _IMMATERIAL}
 
 
-def _after_check(x: Any, holds: Value, failure: str) -> Any:
-    """What sizes settle, such as a counter, stays as it is."""
-    return checked(x, holds, failure) if isinstance(x, Value) and importer().peek(x) is None else x
+def _require_a_trip(condition: Value) -> None:
+    """Fail every run in which a loop does not start, whichever of its results that run uses."""
+    failure = "The loop has to run at least once, as it is the first to assign a variable."
+    starts = truth_in(condition)
+    indicator = starts.astype(I64)
+    settled = importer().peek(indicator)
+    if settled is None:
+        size_from(checked(indicator, starts, failure))  # unlike a check, reading a size is never dead code
+    else:
+        require(ne(settled.item(), 0), failure)
 
 
 def _types(operations: Sequence[Operation]) -> dict[int, Any]:

@@ -131,6 +131,13 @@ LOOPS = {
         0,
     ),
     "counter that overshoots": (loop('"", yes, h', "j = Mul(i, two) on = LessOrEqual(j, t) u = Sin(v)"), 0),
+    "counter against a size that each trip reads": (
+        loop(
+            '"", yes, h',
+            "u = Add(v, v) m = Less(u, much) at = NonZero(m) s = Shape(at) k = Gather(s, one) on = Less(i, k)",
+        ),
+        3,
+    ),
     "slices as rows": (with_rows("t, yes, h", f"on = Identity(go) u = Sin(v) {WINDOW} r = Slice(x, a, e, first)"), 5),
     "nested": (
         loop(

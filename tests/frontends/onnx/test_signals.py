@@ -66,5 +66,5 @@ def test_the_axis_and_the_length_of_a_transform_may_come_from_data(tmp_path):
     for length, axis in [(4, 1), (9, -2), (5, 0)]:
         (y,) = run(graph, x, length, axis)
         np.testing.assert_allclose(y @ [1, 1j], np.fft.fft(x, length, axis)[..., 0], atol=1e-5)
-    with pytest.raises(decomp.DecompError, match="not its last"):
+    with pytest.raises(decomp.DecompError, match=r"(?s)onnx\.DFT.*suit the operands"):
         run(graph, x, 4, 2)

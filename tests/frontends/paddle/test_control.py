@@ -162,6 +162,25 @@ def test_results_and_gradients_are_eager_paddles(function, tmp_path):
         np.testing.assert_allclose(results["x.grad"], x.grad.numpy(), rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "count", [lambda x: paddle.shape(x)[0] - 1, lambda x: (x[:, 0] > 0).astype("int64").sum()], ids=["size", "data"]
+)
+def test_a_loop_that_is_the_first_to_assign_a_constant_has_to_run(count, tmp_path):
+    def shifted(x):
+        trips, wanted = paddle.zeros([], "int64"), count(x)
+        while trips < wanted:
+            shift = paddle.ones([3])
+            trips += 1
+        if trips > 0:
+            x = x + shift
+        return x
+
+    run = decomp.compile(decomp.load(saved(shifted, tmp_path)), "numpy")
+    assert run([[1, 2, 3], [4, 5, 6]])[0].tolist() == [[2, 3, 4], [5, 6, 7]]
+    with pytest.raises(decomp.DecompError, match="has to run at least once"):
+        run([[-1, 2, 3]])
+
+
 def test_an_op_in_a_block_has_its_line_and_column(tmp_path):
     path = saved(guarded_root, tmp_path)
     text = json.dumps(json.loads(path.read_text()), indent=1).replace("1.sqrt", "1.unheard_of")

@@ -5,7 +5,7 @@ from typing import Any
 from decomp.frontends.common import lists
 from decomp.frontends.common.branches import either
 from decomp.frontends.common.lists import Stacked, TensorList
-from decomp.frontends.common.loops import repeated, scanned
+from decomp.frontends.common.loops import over_rows, repeated
 from decomp.frontends.common.shapes import split, static_count, unstack
 from decomp.frontends.common.table import Integer, Ints, Sizes, read_as, supported
 from decomp.frontends.onnx.table import Subgraph, onnx_op
@@ -58,7 +58,7 @@ def scan(
     ]
     for x in xs:
         expect_shape(x, (xs[0].shape[0], *x.shape[1:]), "Each input that is scanned", "as long as the first")
-    results = scanned(body, init, xs)
+    results = over_rows(body, init, xs)
     stacks = (
         move_axis(flip(rows, [0] if _nth(scan_output_directions, at) else []), 0, _nth(scan_output_axes, at))
         for at, rows in enumerate(results[len(init) :])

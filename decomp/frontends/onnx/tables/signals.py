@@ -3,24 +3,20 @@
 The window functions are read from their function bodies.
 """
 
-from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
-
 import primitives as p
 from decomp import ops
+from decomp.frontends.common.branches import on_axes
 from decomp.frontends.common.complex_numbers import Complex
-from decomp.frontends.common.table import Integer, read_as
+from decomp.frontends.common.table import Integer
 from decomp.frontends.onnx.table import dtype_of, onnx_op
 from decomp.ops.butterflies import resized
 from decomp.ops.resampling import take_rows
 from primitives import Value, where
 from primitives.arrays import larger
 from primitives.checks import check, expect_shape, known, require
-from primitives.flow import branch, checked
 from primitives.ir.types import F64
 from primitives.ops.operands import lift
-from shape_infer import ShapeError, Size, eq, ge, le
+from shape_infer import Size, eq, ge, le
 
 _MEL_CORNER_HERTZ = 700
 
@@ -48,23 +44,9 @@ def _along(x: Value, axis: int, length: Size | None, inverse: bool, onesided: bo
     return Complex(*transform(*parts, axes=axis, sizes=length, inverse=inverse)).packed()
 
 
-def _along_chosen(x: Value, axis: Value, transform: Callable[[int], Value]) -> Value:
-    """The transform along an axis that only the run can tell: a branch for each axis that it could be."""
-    result, is_done = x, p.constant(False)
-    for candidate in range(x.ndim - 1):
-        is_chosen = (axis == candidate) | (axis == candidate - x.ndim)
-        with suppress(ShapeError):
-            (result,) = branch(is_chosen, lambda: [transform(candidate)], lambda: [result])  # noqa: B023
-            is_done |= is_chosen
-    if result is x:
-        return transform(-2)  # raises what is wrong at every axis
-    return checked(result, is_done, "axis should name an axis of the signal that is long enough, and not its last.")
-
-
 @onnx_op("DFT", means=[ops.fft, ops.rfft, ops.irfft])
 def dft(x: Value, dft_length: Size | None = None, axis: Integer = -2, *, inverse: bool, onesided: bool) -> Value:
-    transform = partial(_along, x, length=dft_length, inverse=inverse, onesided=onesided)
-    return _along_chosen(x, axis, transform) if isinstance(axis, Value) else transform(read_as(int, axis, "axis"))
+    return on_axes([axis], x.ndim, lambda axes: _along(x, axes[0], dft_length, inverse, onesided))
 
 
 @onnx_op("STFT")
@@ -75,7 +57,8 @@ def stft(
         signal = signal[..., None]
     check(signal.ndim == 3, f"The signal should be [batch, samples, parts], but is {signal.type}.")
     samples = signal.shape[1]
-    size = frame_length if frame_length is not None else samples if window is None else window.size
+    default_size = samples if window is None else window.size
+    size = default_size if frame_length is None else frame_length
     parts = _parts(signal, is_real=onesided)
     if onesided and isinstance(frame_step, int):
         return Complex(*ops.stft(parts[0], window, size=size, hop=frame_step)).packed()

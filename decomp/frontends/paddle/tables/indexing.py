@@ -168,7 +168,9 @@ def index_put(x: Value, indices: list[Value], updates: Value, *, accumulate: boo
     for index in indices:
         if index.dtype is DType.BOOL:
             expect_shape(index, x.shape[len(positions) : len(positions) + index.ndim], "A mask")
-        positions += coordinates(ops.nonzero(index)) if index.dtype is DType.BOOL else [index]
+            positions += coordinates(ops.nonzero(index))
+        else:
+            positions.append(index)
     return ops.index_put(x, updates, *positions, accumulate=accumulate)
 
 
