@@ -188,4 +188,6 @@ def checked(x: Value, ok: Value, failure: str) -> Value:
     with builder.at(builder.origin._replace(failure=failure)):
         has_failed = reduce_sum(~ok)
         passed = gather(constant([True]), has_failed.astype(I64).reshape(1), 0).reshape()
-    return where(passed & ~has_failed, x, lift(math.nan if x.dtype.is_float else 0, x.dtype))
+    is_fine = passed & ~has_failed
+    # A constant 0 in place of the cast would let the `where` fold, and the check with it, if x is 0 too.
+    return where(is_fine, x, lift(math.nan, x.dtype) if x.dtype.is_float else is_fine.astype(x.dtype))

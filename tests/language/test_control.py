@@ -245,6 +245,14 @@ def test_a_check_on_data_gives_its_reason(run, forget_new_ops):
         run(step, [4, -1])
 
 
+@pytest.mark.parametrize("zero", [0, False])
+def test_a_check_on_a_constant_zero_is_kept(zero, run):
+    graph = decomp.trace(lambda x: checked(p.constant(zero), x >= 0, "x is negative."), x="f32[N]")
+    assert run(graph, [4])[0] == 0
+    with pytest.raises(DecompError, match="x is negative"):
+        run(graph, [4, -1])
+
+
 @pytest.mark.parametrize("length", [0, 3])
 def test_a_static_loop_unrolls_for_a_target_that_lacks_scan(length, run):
     step = decomp.grad(decomp.trace(lambda h, xs, w: recurrence(h, xs, w, True), **RECURRENCE_TYPES))
