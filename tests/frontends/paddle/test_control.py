@@ -1,7 +1,10 @@
 """Branches, loops and sizes from data, against the same Python in eager Paddle."""
 
+import functools
 import json
+import multiprocessing
 import warnings
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
 import numpy as np
 import pytest
@@ -135,11 +138,27 @@ PROGRAMS = {
 }
 
 
-def saved(function, folder):
+def convert(function, folder):
     spec = paddle.static.InputSpec([None, 3], "float32", "x")
     with warnings.catch_warnings(action="ignore"):
         paddle.jit.save(paddle.jit.to_static(function, input_spec=[spec], full_graph=True), str(folder / "model"))
     return folder / "model.json"
+
+
+@functools.cache
+def converter():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def saved(function, folder, retries=3):
+    """In a process of its own: Paddle 3.3's converter now and then crashes on a loop that brings a new variable."""
+    try:
+        return converter().submit(convert, function, folder).result()
+    except BrokenProcessPool:
+        converter.cache_clear()
+        if not retries:
+            raise
+        return saved(function, folder, retries - 1)
 
 
 @pytest.mark.parametrize("function", PROGRAMS)
@@ -162,20 +181,27 @@ def test_results_and_gradients_are_eager_paddles(function, tmp_path):
         np.testing.assert_allclose(results["x.grad"], x.grad.numpy(), rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    "count", [lambda x: paddle.shape(x)[0] - 1, lambda x: (x[:, 0] > 0).astype("int64").sum()], ids=["size", "data"]
-)
-def test_a_loop_that_is_the_first_to_assign_a_constant_has_to_run(count, tmp_path):
-    def shifted(x):
-        trips, wanted = paddle.zeros([], "int64"), count(x)
-        while trips < wanted:
-            shift = paddle.ones([3])
-            trips += 1
-        if trips > 0:
-            x = x + shift
-        return x
+def shifted(x, wanted):
+    trips = paddle.zeros([], "int64")
+    while trips < wanted:
+        shift = paddle.ones([3])
+        trips += 1
+    if trips > 0:
+        x = x + shift
+    return x
 
-    run = decomp.compile(decomp.load(saved(shifted, tmp_path)), "numpy")
+
+def shifted_by_size(x):
+    return shifted(x, paddle.shape(x)[0] - 1)
+
+
+def shifted_by_data(x):
+    return shifted(x, (x[:, 0] > 0).astype("int64").sum())
+
+
+@pytest.mark.parametrize("function", [shifted_by_size, shifted_by_data])
+def test_a_loop_that_is_the_first_to_assign_a_constant_has_to_run(function, tmp_path):
+    run = decomp.compile(decomp.load(saved(function, tmp_path)), "numpy")
     assert run([[1, 2, 3], [4, 5, 6]])[0].tolist() == [[2, 3, 4], [5, 6, 7]]
     with pytest.raises(decomp.DecompError, match="has to run at least once"):
         run([[-1, 2, 3]])
