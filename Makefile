@@ -14,8 +14,11 @@ PORT ?= 8000
 demo: .venv-core/installed
 	$(CORE)/decomp demo
 
+# Many tests start Python anew, which compiles the source each time where it may not write bytecode.
+# The workers fill the cores, so a library's idle threads would only spin.
 test: .venv/installed
-	$(DEV)/python -m pytest -n auto --dist worksteal
+	$(DEV)/python -m compileall -q decomp primitives shape_infer
+	OMP_NUM_THREADS=1 $(DEV)/python -m pytest -n auto --dist worksteal
 
 # Every layer of the core, without large models, other runtimes or much compiling.
 QUICK = tests/shape_infer tests/primitives tests/support tests/language tests/rewrite tests/lowerings \

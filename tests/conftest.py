@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -9,6 +10,8 @@ from decomp.language.composite import USER_OPS
 
 # Both runtimes report their use to their makers by default.
 os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1")
+# With five frameworks loaded, a full collection takes a second.
+gc.set_threshold(100_000, 20, 100)
 
 
 @pytest.fixture(autouse=True)

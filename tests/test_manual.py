@@ -7,6 +7,7 @@ import pytest
 
 from decomp.cli.catalogue import ops_page
 from tests.frontends.figures import NODE_CASES, NODE_CASES_RIGHT, OPINFO_ENTRIES, OPINFO_RIGHT
+from tests.sweeps import sweep
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -31,7 +32,11 @@ def test_the_code_of_each_page_runs(page, tmp_path, in_python):
     in_python(program)
 
 
-@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda example: example.name)
+@pytest.mark.parametrize(
+    "example",
+    [sweep(each) if each.name == "fine_tune_onnx_model.py" else each for each in sorted(ROOT.glob("examples/*.py"))],
+    ids=lambda example: example.name,
+)
 def test_each_example_runs(example, in_python):
     in_python(example)
 

@@ -12,7 +12,7 @@ from decomp.codegen.loops.staging import Staging
 from decomp.demo import training_step
 from decomp.language.steps import carried_inputs
 from primitives.arrays import flip
-from tests.runtime.native.support import seeds
+from tests.sweeps import seeds
 
 N = 192
 #: Each is exact on small whole numbers.

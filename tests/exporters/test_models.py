@@ -13,7 +13,7 @@ from tests.models.zoo import ZOO, eager_step
 
 FIRST = ["resnet", "gpt2", "unet3d"]
 #: Always run. The others are in the sweep.
-SAMPLE = {"onnxruntime": FIRST, "fx": FIRST, "xla": ["gpt2", "unet3d"], "iree": ["gpt2"]}
+SAMPLE = {"onnxruntime": FIRST, "fx": FIRST, "xla": ["unet3d"], "iree": ["gpt2"]}
 CASES = [(name, route) for name in ZOO for route in ALL]
 
 

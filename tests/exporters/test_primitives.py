@@ -7,13 +7,10 @@ import primitives
 from primitives.flow import branch, loop
 from tests.exporters.routes import ALL, DYNAMIC, exported
 from tests.random_graphs import assert_same, primitive_graph, random_arrays, random_graph, random_sizes
+from tests.sweeps import seeds, sweep
 
 #: XLA compiles for each set of sizes, and IREE takes a second to, so they get fewer.
 SIZES_TRIED = {"onnxruntime": 5, "fx": 5, "xla": 1, "iree": 1}
-
-
-def sweep(*values):
-    return pytest.param(*values, marks=pytest.mark.sweep)
 
 
 def check(graph, route, folder, seed, fixed=False):
@@ -33,7 +30,7 @@ def test_each_primitive_is_right_in_every_dtype(route, name, seed, tmp_path):
     check(primitive_graph(name, seed), route, tmp_path, seed)
 
 
-@pytest.mark.parametrize("seed", [*range(8), *map(sweep, range(8, 150))])
+@pytest.mark.parametrize("seed", seeds(3, 150))
 @pytest.mark.parametrize("route", ALL)
 def test_random_graphs_are_right(route, seed, tmp_path):
     check(random_graph(seed, steps=20), route, tmp_path, seed)

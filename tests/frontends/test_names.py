@@ -153,6 +153,7 @@ MORE_PADDLE_CASES = [
 ]
 
 
+@pytest.mark.sweep
 def test_each_aten_op_records_the_ops_that_it_means(recorded):
     with warnings.catch_warnings(action="ignore"):
         for name, entry in ENTRIES.items():
@@ -175,6 +176,7 @@ def test_each_onnx_op_records_the_ops_that_it_means(recorded, tmp_path):
     assert unfounded(onnx_op.foreign_names(), recorded) == []
 
 
+@pytest.mark.sweep
 def test_each_paddle_op_records_the_ops_that_it_means(recorded, tmp_path_factory):
     for each in [*CASES, *SELECTIONS, *LINEAR_ALGEBRA, *MORE_PADDLE_CASES]:
         program, _ = saved_case(tmp_path_factory.mktemp("program"), *each.values)

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from decomp.integrations.kernels import Kernel
 from tests.models.zoo import ZOO, eager_step
+from tests.sweeps import sweep
 
 
 @pytest.fixture(autouse=True)
@@ -49,9 +50,9 @@ def test_no_pytorch_kernel_does_the_arithmetic():
 #: A model, the executor, and which of its other sizes to try. PyTorch compiles again for a size of 1.
 MODELS = [
     ("resnet", "numpy", 2),
-    ("gpt2", "numpy", 2),
+    sweep("gpt2", "numpy", 2),
     ("unet3d", "native", 2),
-    *(pytest.param(name, "native", -1, marks=pytest.mark.sweep) for name in ZOO),
+    *(sweep(name, "native", -1) for name in ZOO),
 ]
 
 

@@ -12,7 +12,7 @@ from decomp.foreign.runtimes import load_exported
 from primitives.replay import fix_sizes
 from tests.random_control import control_graph, smooth_program
 from tests.random_graphs import assert_same, random_arrays, random_sizes
-from tests.runtime.native.support import seeds
+from tests.sweeps import seeds
 
 
 def natively(graph, folder):

@@ -11,16 +11,13 @@ import primitives
 from decomp.foreign.runtimes import load_exported
 from tests.models.architectures import ARCHITECTURES
 from tests.models.zoo import ZOO, eager_step
+from tests.sweeps import some_as_sweeps
 
 #: These further architectures are in every test run, and the rest in `make sweep`.
 TRIED = (
     "LSTM", "transformer", "unet", "gan", "graph_attention", "vector_quantizer", "diffusion", "detector", "Swin",
     "MistralForCausalLM", "llama_without_a_mask",
 )  # fmt: skip
-
-
-def some_as_sweeps(names, always):
-    return [pytest.param(name, marks=() if name in always else pytest.mark.sweep) for name in names]
 
 
 def capture(model, module, dtype=torch.float32, sizes=None):
@@ -51,7 +48,7 @@ def test_only_primitives_are_left_and_they_give_eagers_step(name):
     assert_steps_match(ZOO[name], module, decomp.compile(graph, "numpy"), torch.float32, 1e-4)
 
 
-@pytest.mark.parametrize("name", ZOO)
+@pytest.mark.parametrize("name", some_as_sweeps(ZOO, ("resnet", "gpt2", "unet3d", "llama")))
 def test_native_code_gives_eagers_step(name):
     module, graph = decomposed_step(name)
     assert_steps_match(ZOO[name], module, decomp.compile(graph, "native"), torch.float32, 1e-4)

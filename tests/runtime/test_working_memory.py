@@ -11,7 +11,7 @@ from decomp.runtime.native.libraries import Libraries
 from decomp.runtime.working_memory import working_memory
 from tests.random_graphs import random_graph, random_sizes
 from tests.runtime.native.arenas import bytes_of_each_runner, planned_bytes, workspace_bytes
-from tests.runtime.native.support import seeds
+from tests.sweeps import seeds
 
 
 def classifier_step():

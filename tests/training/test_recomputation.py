@@ -16,7 +16,7 @@ from decomp.runtime.working_memory import working_memory
 from tests.models.zoo import ZOO, eager_step
 from tests.random_graphs import assert_same, random_arrays, random_graph, random_sizes
 from tests.runtime.native.arenas import bytes_of_each_runner, workspace_bytes
-from tests.runtime.native.support import seeds, sweep
+from tests.sweeps import seeds, sweep
 
 #: So large that the threads' scratch is a small part of the memory, on any machine. Nothing is run at this size.
 HUGE = {"B": 2**24}

@@ -13,7 +13,8 @@ from tests.exporters.c.support import COMPILERS, STRICT
 from tests.random_graphs import assert_same, random_arrays, random_graph
 from tests.runtime.native import control_graphs
 from tests.runtime.native.control_graphs import check_against_numpy, in_a_loop_in_a_branch, randn
-from tests.runtime.native.support import fused_graph, run, seeds, sweep, trial_sizes
+from tests.runtime.native.support import fused_graph, run, trial_sizes
+from tests.sweeps import seeds, sweep
 
 _FLAGS = {"plain": STRICT, "fast": ("-std=c11", "-Wall", "-Wextra", "-pedantic", "-Werror")}
 

@@ -6,7 +6,7 @@ import pytest
 import decomp
 from decomp.foreign.runtimes import load_exported
 from tests.models.zoo import ZOO, eager_step
-from tests.runtime.native.support import sweep
+from tests.sweeps import sweep
 
 
 @pytest.mark.parametrize("name", [name if name == "gpt2" else sweep(name) for name in ZOO])

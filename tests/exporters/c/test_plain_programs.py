@@ -17,7 +17,8 @@ from decomp import ops
 from decomp.foreign.runtimes import load_exported
 from tests.exporters.c.support import COMPILERS, CORTEX_M4, STRICT
 from tests.random_graphs import assert_same, every_primitive_graph, random_arrays, random_graph, random_sizes
-from tests.runtime.native.support import ROOT, contracting_graph, fused_graph, run, seeds, sweep
+from tests.runtime.native.support import ROOT, contracting_graph, fused_graph, run
+from tests.sweeps import seeds, sweep
 
 needs_arm = pytest.mark.skipif(CORTEX_M4 not in COMPILERS, reason="arm-none-eabi-gcc is not installed")
 needs_qemu = pytest.mark.skipif(not shutil.which("qemu-system-arm"), reason="qemu-system-arm is not installed")

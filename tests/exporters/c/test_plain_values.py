@@ -31,10 +31,9 @@ from tests.runtime.native.support import (
     contracting_graph,
     fused_graph,
     run,
-    seeds,
     strangely_named_graph,
-    sweep,
 )
+from tests.sweeps import seeds, sweep
 
 
 def plain(graph, folder, sizes=None):

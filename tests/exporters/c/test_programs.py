@@ -16,7 +16,8 @@ from decomp.demo import training_step
 from primitives.ir.builder import Builder
 from shape_infer import le
 from tests.random_graphs import every_primitive_graph, random_graph
-from tests.runtime.native.support import ROOT, run, strangely_named_graph, sweep
+from tests.runtime.native.support import ROOT, run, strangely_named_graph
+from tests.sweeps import sweep
 
 WARNINGS = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
 SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]

@@ -12,7 +12,8 @@ from decomp.foreign.runtimes import load_exported
 from primitives import DType, TensorType
 from primitives.ir.builder import Builder
 from tests.random_graphs import every_primitive_graph, random_graph
-from tests.runtime.native.support import STRANGE_NAMES, check_against_reference, seeds, strangely_named_graph
+from tests.runtime.native.support import STRANGE_NAMES, check_against_reference, strangely_named_graph
+from tests.sweeps import seeds
 
 
 def exported(graph, folder, sizes=None):

@@ -11,9 +11,10 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 import decomp
 from tests.frontends.onnx.exported import export_module
 from tests.frontends.onnx.models import assert_matches_onnx_runtime, run
-from tests.frontends.onnx.test_training import reloaded, sweep
+from tests.frontends.onnx.test_training import reloaded
 from tests.random_control import control_graph, smooth_program
 from tests.random_graphs import assert_same, random_arrays, random_sizes
+from tests.sweeps import sweep
 
 
 class Recurrent(nn.Module):

@@ -14,10 +14,7 @@ from tests.frontends.onnx.exported import export_module
 from tests.frontends.onnx.models import run, saved
 from tests.models.zoo import ZOO, eager_step
 from tests.random_graphs import assert_same, random_arrays, random_graph, random_sizes
-
-
-def sweep(*values):
-    return pytest.param(*values, marks=pytest.mark.sweep)
+from tests.sweeps import sweep
 
 
 def weight_in(graph, parameter):
@@ -34,9 +31,8 @@ def weight_in(graph, parameter):
     ("name", "exporter"),
     [
         *((name, "torchscript") for name in ZOO),
-        ("unet3d", "dynamo"),
         ("llama", "dynamo"),
-        *(sweep(name, "dynamo") for name in ("gpt2", "vit", "bert", "convnext")),
+        *(sweep(name, "dynamo") for name in ("unet3d", "gpt2", "vit", "bert", "convnext")),
     ],
 )
 def test_a_model_from_pytorch_has_its_loss_and_gradients_at_other_sizes(name, exporter, tmp_path):

@@ -4,8 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 import decomp
 from primitives.ir.builder import Builder
 from primitives.ir.node import Origin
@@ -25,14 +23,6 @@ STRANGE_NAMES = (
     *("*/ x /*", "a\nb", 'a"b\\', "??/", "%s %n", "${name}", "a\0b", "重み", "偏り", "\u202e", "x" * 300),
     *("a.b", "a_b", "a b", "a_b_2", "A.B"),
 )
-
-
-def sweep(*values):
-    return pytest.param(*values, marks=pytest.mark.sweep)
-
-
-def seeds(default, in_a_sweep):
-    return [*range(default), *map(sweep, range(default, in_a_sweep))]
 
 
 def run(*command, **options):

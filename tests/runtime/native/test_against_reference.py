@@ -6,7 +6,8 @@ import pytest
 import decomp
 import primitives
 from tests.random_graphs import assert_same, primitive_graph, random_graph
-from tests.runtime.native.support import check_against_reference, contracting_graph, fused_graph, seeds
+from tests.runtime.native.support import check_against_reference, contracting_graph, fused_graph
+from tests.sweeps import seeds
 
 
 @pytest.mark.parametrize("seed", seeds(1, 6))

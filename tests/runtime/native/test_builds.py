@@ -10,8 +10,9 @@ from decomp.runtime.machine import processor_identity
 from decomp.runtime.native.libraries import translation_units
 from decomp.runtime.native.toolchain import INCLUDE
 from tests.random_graphs import every_primitive_graph
-from tests.runtime.native.support import check_against_reference, fused_graph, run, run_python, sweep
+from tests.runtime.native.support import check_against_reference, fused_graph, run, run_python
 from tests.runtime.native.test_maths import check_accuracy, check_narrow_floats
+from tests.sweeps import sweep
 
 FLAGS = {
     "native": "",

@@ -22,8 +22,9 @@ from tests.random_graphs import assert_same, random_arrays, random_graph
 from tests.runtime.native import control_graphs
 from tests.runtime.native.arenas import planned_bytes
 from tests.runtime.native.control_graphs import check_against_numpy, in_a_loop_in_a_branch, randn
-from tests.runtime.native.support import contracting_graph, fused_graph, run, run_python, seeds, sweep, trial_sizes
+from tests.runtime.native.support import contracting_graph, fused_graph, run, run_python, trial_sizes
 from tests.runtime.native.test_signals import alarm as alarm
+from tests.sweeps import seeds, sweep
 
 
 def native(function, threads=2, **types):
