@@ -3,4 +3,4 @@
 OPINFO_ENTRIES, OPINFO_RIGHT = 540, 532
 NODE_CASES = 1575
 #: For each way of giving a case's inputs. Most pass axes and shapes as data, where a real model stores them.
-NODE_CASES_RIGHT = {"as they come": 1245, "stored": 1269, "dynamic": 1224}
+NODE_CASES_RIGHT = {"as they come": 1247, "stored": 1271, "dynamic": 1226}
