@@ -6,7 +6,7 @@ import warnings
 import torch
 
 
-def export_module(module, example, dynamic, path, exporter, opset=18):
+def export_module(module, example, dynamic, path, exporter, opset=18, **options):
     """`dynamic` has an `{axis: name}` for each input. Weights keep their names, as nothing is folded into them."""
     names = [f"input{at}" for at in range(len(example))]
     if exporter == "dynamo":
@@ -18,5 +18,5 @@ def export_module(module, example, dynamic, path, exporter, opset=18):
         settings = dict(dynamo=False, do_constant_folding=False, dynamic_axes=dict(zip(names, dynamic)))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        torch.onnx.export(module, example, path, input_names=names, opset_version=opset, **settings)
+        torch.onnx.export(module, example, path, input_names=names, opset_version=opset, **settings, **options)
     return path

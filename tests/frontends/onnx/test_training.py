@@ -41,7 +41,9 @@ def test_a_model_from_pytorch_has_its_loss_and_gradients_at_other_sizes(name, ex
         torch.manual_seed(0)
         for parameter in module.parameters():  # exporters merge weights that are equal, and drop those that are zero
             parameter += 0.02 * torch.randn_like(parameter)
-    path = export_module(module, model.inputs(**model.traced), model.dynamic, tmp_path / "model.onnx", exporter)
+    # The optimiser would fold ViT's table of positions into two slices, and `weight_in` could not find it.
+    example, optimize = model.inputs(**model.traced), name != "vit"
+    path = export_module(module, example, model.dynamic, tmp_path / "model.onnx", exporter, optimize=optimize)
     graph = decomp.grad(decomp.load(path))
     step = decomp.compile(graph, backend="numpy")
     for sizes in model.others[1:3]:
