@@ -1,5 +1,6 @@
 """Every primitive, alone and in random graphs, gives the NumPy executor's results in each real runtime."""
 
+import numpy as np
 import pytest
 
 import decomp
@@ -40,6 +41,12 @@ def test_random_graphs_are_right(route, seed, tmp_path):
 @pytest.mark.parametrize("route", ["onnxruntime", "xla"])
 def test_random_graphs_are_right_with_their_sizes_fixed(route, seed, tmp_path):
     check(random_graph(1000 + seed, steps=20), route, tmp_path, seed, fixed=True)
+
+
+def test_a_broadcast_to_a_fixed_size_of_0_is_empty_in_onnx_runtime(tmp_path):
+    graph = decomp.trace(lambda x: primitives.broadcast(x, (0, 2)), x="bf16[1, 2]")
+    (result,) = exported(graph, "onnxruntime", tmp_path)({"x": np.ones((1, 2), primitives.DType.BF16.numpy)})
+    assert result.shape == (0, 2)
 
 
 def in_branch_and_loop(graph):

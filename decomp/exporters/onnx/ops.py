@@ -118,9 +118,13 @@ def _(w: Writer, out: Value, x: Value, axes: Sequence[int]) -> str:
 
 @SPELLINGS.of(p.broadcast)
 def _(w: Writer, out: Value, x: Value, shape: Shape) -> str:
-    if x.dtype is BF16:
-        return w.cast(w.op("Expand", w.cast(x, F32), w.vector(shape)), BF16)
-    return w.op("Expand", x, w.vector(shape))
+    source = w.cast(x, F32) if x.dtype is BF16 else w.names[x]
+    # ONNX Runtime's optimiser drops an Expand that only takes an axis from 1 to a constant 0.
+    if emptied := [axis for axis in range(-x.ndim, 0) if shape[axis] == 0 and x.shape[axis] == 1]:
+        zeros = w.vector([0] * len(emptied))
+        source = w.op("Slice", source, zeros, zeros, w.vector(emptied))
+    expanded = w.op("Expand", source, w.vector(shape))
+    return w.cast(expanded, BF16) if x.dtype is BF16 else expanded
 
 
 @SPELLINGS.of(p.slice)
