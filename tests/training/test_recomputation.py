@@ -49,6 +49,8 @@ def batch(rows):
 
 
 def least_memory(graph, sizes):
+    if working_memory(graph, sizes) == 0:
+        return 0
     with pytest.raises(DecompError, match="least working memory") as caught:
         decomp.fit_memory(graph, 0, sizes=sizes)
     return int(re.search(r"(\d+) bytes", str(caught.value))[1])

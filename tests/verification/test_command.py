@@ -84,6 +84,6 @@ def test_a_mistake_gets_a_message(verify, line, status, complaint):
 
 
 @pytest.mark.sweep
-def test_everything_passes_on_both_executors():
-    result = CliRunner().invoke(main, ["verify", "--all", "--backend", "native"])
-    assert result.exit_code == 0, result.output
+def test_everything_passes_on_both_executors(in_python):
+    """In a process of its own, which lacks the ops that other tests define."""
+    assert " passed, 0 failed" in in_python("-m", "decomp", "verify", "--all", "--backend", "native").stdout
