@@ -70,7 +70,7 @@ def test_a_reference_model_gives_eagers_loss_gradients_and_buffers(name, executo
         results = {f"{key}.grad": x.grad for key, x in module.named_parameters() if x.grad is not None}
         results |= {"loss": loss, **{f"{key}.new": buffer for key, buffer in module.named_buffers()}}
         results = {key: results.get(key, torch.zeros_like(each)) for key, each in expected.items()}
-        assert_close(results, expected, equal_nan=True)  # one token leaves a language model nothing to predict
+        assert_close(results, expected, equal_nan=sizes.get("S") == 1)  # one token leaves nothing to predict
     assert len(kernels) >= 2
 
 
