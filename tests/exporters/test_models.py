@@ -10,6 +10,7 @@ import torch
 import decomp
 from tests.exporters.routes import ALL, exported
 from tests.models.zoo import ZOO, eager_step
+from tests.sweeps import some_as_sweeps
 
 FIRST = ["resnet", "gpt2", "unet3d"]
 #: Always run. The others are in the sweep.
@@ -45,9 +46,7 @@ def test_a_training_step_matches_eager_pytorch(name, route, tmp_path):
         assert_close(dict(zip(graph.outputs, results)), expected)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=() if name == "gpt2" else pytest.mark.sweep) for name in ZOO]
-)
+@pytest.mark.parametrize("name", some_as_sweeps(ZOO, ["gpt2"]))
 def test_dropout_draws_the_masks_of_our_own_executor_in_onnx_runtime(name, tmp_path):
     model, (_, graph) = ZOO[name], captured(name, dropout=0.1)
     ours, theirs = decomp.compile(graph, "numpy"), exported(graph, "onnxruntime", tmp_path)

@@ -13,6 +13,7 @@ from decomp.verification.round_trips import round_trip_of_example
 from decomp.verification.subgraphs import restricted
 from primitives import DType
 from tests.exporters.routes import ALL, exported
+from tests.sweeps import some_as_sweeps
 
 NAMES = sorted(name for name in ops.__all__ if COMPOSITES[name].forward is None)
 FOUNDING = ["amax", "prelu", "conv", "interpolate", "activation"]
@@ -53,9 +54,7 @@ def test_an_op_and_its_gradient_are_right(name, route, tmp_path):
 
 
 @pytest.mark.parametrize("dtype", [DType.F16, DType.BF16, DType.F64], ids=str)
-@pytest.mark.parametrize(
-    "name", [name if name in FOUNDING else pytest.param(name, marks=pytest.mark.sweep) for name in NAMES]
-)
+@pytest.mark.parametrize("name", some_as_sweeps(NAMES, FOUNDING))
 def test_they_are_right_in_the_other_floats(name, dtype, tmp_path):
     for trial in trials(name, dtype):
         check(trial, "onnxruntime", tmp_path)

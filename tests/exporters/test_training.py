@@ -14,6 +14,7 @@ from decomp import optim
 from decomp.foreign.runtimes import load_exported
 from tests.exporters.routes import in_openvino
 from tests.models.zoo import ZOO
+from tests.sweeps import sweep
 
 RUNTIMES = ["onnxruntime", "openvino", "xla"]
 
@@ -88,7 +89,7 @@ OPTIMIZERS = {
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
-@pytest.mark.parametrize("runtime", ["onnxruntime", pytest.param("openvino", marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("runtime", ["onnxruntime", sweep("openvino")])
 def test_each_optimizer_does(name, runtime, tmp_path):
     optimizer, options = OPTIMIZERS[name]
     train = decomp.with_optimizer(classifier_step(), optimizer, **options)

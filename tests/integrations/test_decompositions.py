@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 from decomp import UnsupportedOpError
 from decomp.integrations import decomposition_table
+from tests.sweeps import sweep
 
 aten = torch.ops.aten
 
@@ -29,7 +30,7 @@ def network(x, weight, slope):
     return F.gelu(F.max_pool2d(F.prelu(F.conv2d(x, weight, stride=2, padding=1), slope), 2, 1)).softmax(1)
 
 
-@pytest.mark.parametrize("mode", ["real", "fake", pytest.param("symbolic", marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("mode", ["real", "fake", sweep("symbolic")])
 def test_make_fx_leaves_no_backward_op(mode):
     step, examples = with_gradients(network), draw((3, 2, 11, 13), (4, 2, 5, 5), (4,))
     assert sum("backward" in name for name in op_names(make_fx(step)(*examples))) == 5

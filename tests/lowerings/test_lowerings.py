@@ -9,6 +9,7 @@ import decomp
 import primitives as p
 from decomp.lowerings import LOWERINGS
 from tests.random_graphs import assert_same, primitive_graph, random_arrays, random_graph, random_sizes
+from tests.sweeps import seeds
 
 #: The primitives that no rule leads away from, with one of each pair that lower to each other.
 CORE = {
@@ -47,7 +48,7 @@ def test_a_lowering_agrees_with_its_primitive_in_every_dtype(rule):
     assert rule.name in used or rule.name == "drop_stop_gradient"
 
 
-@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.sweep) for seed in range(6, 150))])
+@pytest.mark.parametrize("seed", seeds(6, 150))
 def test_random_graphs_lower_to_a_core_of_twenty_one(seed):
     graph = random_graph(seed, ops=sorted(p.NAMES - INEXACT))
     lowered = decomp.decompose(graph, target=CORE | {"pow"})

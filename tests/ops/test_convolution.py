@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import decomp
 from decomp import ShapeError, ops
+from tests.sweeps import seeds
 
 
 def compiled(backend, rank, groups=1, transposed=False, output_mask=(True, True, True), **settings):
@@ -37,7 +38,7 @@ def assert_matches(step, function, x_shape, weight_shape, filters, output_mask=(
         assert_allclose(result, wanted.detach().numpy(), atol=1e-11, strict=True)
 
 
-@pytest.mark.parametrize("seed", [*range(12), *(pytest.param(n, marks=pytest.mark.sweep) for n in range(12, 200))])
+@pytest.mark.parametrize("seed", seeds(12, 200))
 def test_matches_pytorch_over_random_attributes_and_sizes(backend, seed):
     rng, rank, transposed = random.Random(seed), seed % 3 + 1, seed % 2 == 1
     groups = rng.randint(1, 3)

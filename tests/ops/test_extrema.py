@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 import decomp
 from decomp import ShapeError, ops
+from tests.sweeps import seeds
 
 NAMES = ["amax", "amin"]
 
@@ -21,7 +22,7 @@ def compiled(name, backend, x, g, **settings):
     return decomp.compile(decomp.trace(both, x=x, g=g), backend=backend)
 
 
-@pytest.mark.parametrize("seed", [*range(10), *(pytest.param(n, marks=pytest.mark.sweep) for n in range(10, 100))])
+@pytest.mark.parametrize("seed", seeds(10, 100))
 def test_matches_pytorch_over_random_axes_and_sizes(backend, seed):
     rng, name, rank = random.Random(seed), NAMES[seed % 2], seed % 5
     axes = rng.sample(range(rank), rng.randint(min(rank, 1), rank))

@@ -15,6 +15,7 @@ from tests.ops.batches import BF16, noise
 from tests.ops.calls import SIZES, at_sizes, draw
 from tests.ops.comparing import assert_equal_arrays
 from tests.ops.derivatives import Derivatives, reference_of
+from tests.sweeps import sweep
 
 OPS = (
     ops.solve_triangular, ops.cholesky, ops.lu_factor, ops.lu_solve, ops.solve, ops.inv, ops.det, ops.slogdet,
@@ -27,8 +28,8 @@ EXAMPLES = [
     for number, example in enumerate(op.spec.examples)
     for name in [f"{op.name}-{number}"]
 ]
-EXECUTORS = pytest.mark.parametrize("executor", ["numpy", pytest.param("native", marks=pytest.mark.sweep)])
-DTYPES = pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.sweep)])
+EXECUTORS = pytest.mark.parametrize("executor", ["numpy", sweep("native")])
+DTYPES = pytest.mark.parametrize("dtype", [np.float32, sweep(np.float64)])
 
 
 def symmetric(x):
@@ -165,9 +166,7 @@ def test_repeated_values_have_a_gradient_if_their_vectors_are_not_used():
     assert_equal_arrays(gradient(lambda x: reduce_sum(ops.svd(x)[1] ** 2), x), 2 * x)
 
 
-@pytest.mark.parametrize(
-    "op", [ops.qr, *(pytest.param(op, marks=pytest.mark.sweep) for op in (ops.eigh, ops.svd, ops.pinv))], ids=repr
-)
+@pytest.mark.parametrize("op", [ops.qr, *(sweep(op) for op in (ops.eigh, ops.svd, ops.pinv))], ids=repr)
 def test_a_matrix_that_is_diagonal_already_has_the_same_gradient_after_decomposing(op):
     derivatives = Derivatives(mixed(op, op), dict(x="f64[3, 3]"), order=1)
     derivatives.assert_match(mixed(op, reference_of(op)), x=np.diag([3.0, -1, 2]))

@@ -12,6 +12,7 @@ from decomp import ShapeError, decompose, ops, trace
 from decomp.rewrite.algebra import MAX_FOLDED_ELEMENTS
 from decomp.runtime.interpreter import Interpreter
 from tests.random_graphs import assert_same, random_arrays, random_graph, random_sizes
+from tests.sweeps import seeds
 
 EDGES = [-np.inf, -1e300, -1.5, -0.0, 0.0, 1e-300, 1, 3, np.inf, np.nan]
 
@@ -73,7 +74,7 @@ def test_no_rewrite_changes_a_nan_an_infinity_or_the_sign_of_a_zero(function):
     assert list(map(repr, simplified.tolist())) == list(map(repr, expected.tolist()))
 
 
-@pytest.mark.parametrize("seed", [*range(30), *(pytest.param(n, marks=pytest.mark.sweep) for n in range(30, 1000))])
+@pytest.mark.parametrize("seed", seeds(30, 1000))
 def test_simplifying_a_random_graph_keeps_its_results(seed):
     graph = random_graph(seed, steps=16)
     sizes = random_sizes(graph, seed)

@@ -11,6 +11,7 @@ import primitives as p
 from decomp import demo, ops
 from primitives.ir.builder import Builder
 from tests.models.zoo import ZOO
+from tests.sweeps import some_as_sweeps
 
 
 @functools.cache
@@ -31,9 +32,7 @@ def test_the_demo_step_is_checked_as_a_whole_and_at_each_gradient_op():
     )
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=() if name == "gpt2" else pytest.mark.sweep) for name in ZOO]
-)
+@pytest.mark.parametrize("name", some_as_sweeps(ZOO, ["gpt2"]))
 def test_a_captured_model_agrees_with_pytorch_and_with_differences(name):
     report = decomp.verify(decomp.decompose(captured(name)), backend="numpy")
     assert report.ok, str(report)

@@ -7,6 +7,7 @@ import pytest
 
 import decomp
 from tests.frontends.onnx.models import assert_matches_onnx_runtime, run, saved
+from tests.sweeps import seeds
 
 SHAPES = [(2, 4, 6, 7), (1, 4, 9, 4), (3, 4, 5, 5), (2, 4, 13, 10)]
 HEAD = """(float[N, 4, H, W] x) => (y)
@@ -88,7 +89,7 @@ def random_image_op(kind, chance):
     return f"y = {kind}<{windows}, ceil_mode={chance.randrange(2) if 'pads' in windows else 0}{extra}>(x)"
 
 
-@pytest.mark.parametrize("seed", [*range(12), *(pytest.param(each, marks=pytest.mark.sweep) for each in range(12, 80))])
+@pytest.mark.parametrize("seed", seeds(12, 80))
 @pytest.mark.parametrize("kind", ["Conv", "ConvTranspose", "MaxPool", "AveragePool", "Resize"])
 def test_image_ops_with_random_attributes_are_onnx_runtimes(kind, seed, tmp_path):
     assert_matches_onnx_runtime(typed(tmp_path, random_image_op(kind, random.Random(seed)), opset=19), feeds(), 1e-4)

@@ -5,6 +5,7 @@ import pytest
 
 import decomp
 from tests.frontends.paddle.programs import assert_matches_paddle, grad, paddle, save_program, static_mode
+from tests.sweeps import some_as_sweeps
 
 F = paddle.nn.functional
 models = paddle.vision.models
@@ -70,9 +71,7 @@ def test_a_training_program_gives_paddles_loss_and_gradients_at_two_sizes(tmp_pa
     assert_matches_paddle(save_program(tmp_path, build), feeds, tolerance_of(name))
 
 
-@pytest.mark.parametrize(
-    "name", [name if name == "lenet" else pytest.param(name, marks=pytest.mark.sweep) for name in PROGRAMS]
-)
+@pytest.mark.parametrize("name", some_as_sweeps(PROGRAMS, ["lenet"]))
 def test_a_training_program_runs_natively(tmp_path, name):
     build, feeds = PROGRAMS[name]
     assert_matches_paddle(save_program(tmp_path, build, combined=False), feeds, tolerance_of(name), backend="native")

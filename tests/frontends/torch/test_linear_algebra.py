@@ -8,6 +8,7 @@ from torch import linalg
 import decomp
 from decomp.ops.matrix_parts import draw_regular
 from tests.frontends.torch.compare import assert_close, assert_matches_eager, eager, randn, run, with_gradients
+from tests.sweeps import sweep
 
 SQUARE = {0: "B", 1: "N", 2: "N"}
 TALL = {0: "B", 1: "N", 2: "M"}
@@ -103,8 +104,8 @@ def gaussian_process(points, targets, scale):
     return -torch.distributions.MultivariateNormal(mean, kernel, validate_args=False).log_prob(targets)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, pytest.param(torch.float64, marks=pytest.mark.sweep)])
-@pytest.mark.parametrize("executor", ["numpy", pytest.param("native", marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("dtype", [torch.float32, sweep(torch.float64)])
+@pytest.mark.parametrize("executor", ["numpy", sweep("native")])
 def test_a_gaussian_process_matches_float64_at_other_sizes(executor, dtype):
     def data(count):
         return randn(count, 2, dtype=dtype), randn(count, dtype=dtype), torch.tensor(0.8, dtype=dtype)
@@ -124,7 +125,7 @@ FAILURES = {
 }
 
 
-@pytest.mark.parametrize("executor", ["numpy", pytest.param("native", marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("executor", ["numpy", sweep("native")])
 @pytest.mark.parametrize("name", FAILURES)
 def test_a_matrix_that_pytorch_refuses_is_an_error_that_names_the_op_and_the_line(name, executor):
     function, cause = FAILURES[name]

@@ -12,6 +12,7 @@ import primitives
 from primitives.ir.mapping import all_nodes
 from tests.frontends.torch.compare import assert_close, assert_matches_eager, randn, run, with_gradients
 from tests.models.architectures import Loss
+from tests.sweeps import sweep
 
 TIME_FIRST, BATCH_FIRST = {0: "T", 1: "B"}, {0: "B", 1: "T"}
 
@@ -159,7 +160,7 @@ def test_a_grouped_product_has_pytorchs_gradients():
     assert_matches_eager(function, batch([1, 2, 4]), [{0: "N"}, None, None], [batch([7, 7, 9])])
 
 
-@pytest.mark.parametrize("family", ["Mixtral", *(pytest.param(f"Qwen{n}Moe", marks=pytest.mark.sweep) for n in (2, 3))])
+@pytest.mark.parametrize("family", ["Mixtral", *(sweep(f"Qwen{n}Moe") for n in (2, 3))])
 def test_a_mixture_of_experts_trains_also_where_an_expert_gets_no_token(family):
     import transformers
 

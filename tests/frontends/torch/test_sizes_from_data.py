@@ -9,6 +9,7 @@ from torch import nn
 
 import decomp
 from tests.frontends.torch.compare import assert_close, assert_matches_eager, eager, randn, run, with_gradients
+from tests.sweeps import sweep
 
 ROWS = [{0: "N"}]
 
@@ -41,7 +42,7 @@ BY_A_MASK = {
 }
 
 
-@pytest.mark.parametrize("count", [0, 1, pytest.param(3, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("count", [0, 1, sweep(3)])
 @pytest.mark.parametrize("name", BY_A_MASK)
 def test_a_mask_may_select_any_number_whatever_the_examples_did(name, count):
     others = [with_positive_rows(*each) for each in ((0, 3), (1, 5), (2, 2), (5, 7))]

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 import decomp
 import primitives as p
+from tests.sweeps import sweep
 
 #: The most that each may be off, in units of the last place.
 ALLOWED = {"exp": 2, "log": 2, "tanh": 4, "erf": 4, "sin": 2, "cos": 2, "atan": 2, "sqrt": 0.5, "floor": 0}
@@ -55,7 +56,7 @@ def check_narrow_floats():
         assert_array_equal(np.signbit(got[wanted == 0]), np.signbit(wanted[wanted == 0]))
 
 
-@pytest.mark.parametrize("step", [4099, pytest.param(251, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("step", [4099, sweep(251)])
 def test_each_function_is_within_a_few_last_places_over_the_whole_range(step):
     check_accuracy(step)
 
