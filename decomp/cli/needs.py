@@ -41,7 +41,8 @@ def needs(graph: Graph, target: TargetLike, keep: Sequence[str], rules: Sequence
     if as_json:
         print_json({"target": book.target.name, "needs": list(map(_as_json, found))})
     elif found:
-        console().print(f"{book.target.name} lacks {len(found)} op{'s' * (len(found) > 1)} for this graph.\n")
+        count = len({need.op for need in found})
+        console().print(f"{book.target.name} lacks {count} op{'s' * (count > 1)} for this graph.\n")
         console().print(table(["op", ">nodes", "dtypes", "reached by", "or implement"], map(_as_row, found)))
         for need in found:
             for remedy in need.remedies:
@@ -59,5 +60,5 @@ def _as_row(need: Need) -> list[Any]:
     if len(paths) > _MAX_PATHS:
         paths[_MAX_PATHS - 1 :] = [f"and {len(paths) - _MAX_PATHS + 1} more paths"]
     alternatives = [f"{', '.join(ops)} (by {rule})" for rule, ops in need.alternatives.items()]
-    name = f"{need.op} (in this form)" if need.is_narrowed else need.op
+    name = "\n".join([need.op + " (in this form)" * need.is_narrowed, *(f"breaks {limit}" for limit in need.limits)])
     return [name, need.nodes, " ".join(need.dtypes), "\n".join(paths), "\n".join(alternatives)]

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from decomp.decomposition.decomposing import expect_legal
 from decomp.decomposition.lowering import Lowerer
+from decomp.decomposition.refusals import Refusal, expect_legal
 from decomp.decomposition.rulebook import Rulebook
 from decomp.decomposition.target import Target
 from decomp.rewrite.rules import Rule
@@ -30,5 +30,5 @@ class Backend(Target):
         book = Rulebook(self, frozenset(), (), with_plugins=False)
         lowerer = Lowerer(book, keeps_origins=True)
         lowered = lowerer.lower(graph)
-        expect_legal(lowerer.refused, self)
+        expect_legal(list(map(Refusal, lowerer.refused)), self)
         return lowered

@@ -1,23 +1,27 @@
 """The public call that decomposes a graph."""
 
 import gc
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
 from decomp.decomposition.engine import Rewriter
+from decomp.decomposition.limits.folding import folded
+from decomp.decomposition.limits.indices import with_i32_indices
+from decomp.decomposition.limits.judging import Judge
+from decomp.decomposition.limits.layout import with_channels_last
+from decomp.decomposition.limits.precision import with_mixed_precision
 from decomp.decomposition.lowering import Lowerer
+from decomp.decomposition.refusals import expect_legal, refusals
 from decomp.decomposition.registry import find_ops
 from decomp.decomposition.rulebook import Observer, Rulebook, ignore
 from decomp.decomposition.target import Target, TargetLike
 from decomp.language.tracing import expect_graph
-from decomp.lowerings.control import obstacle
 from decomp.rewrite.pruning import pruned
 from decomp.rewrite.rules import Rule, as_rules
-from primitives import Graph, Node
-from primitives.control import Control
+from primitives import Graph
 from primitives.ir.mapping import all_nodes
-from shape_infer import UnsupportedOpError
+from primitives.ir.types import I32
 
 
 def decompose(
@@ -38,6 +42,7 @@ def decompose(
         composite=graph.provenance.composite or graph,
         lower=lambda part: _decomposed(part if earlier is None else earlier(part), book),
         rules=(*graph.provenance.rules, *given),
+        compute_dtype=book.target.compute_dtype or graph.provenance.compute_dtype,
     )
     return result
 
@@ -47,30 +52,28 @@ def rulebook(keep: Iterable[str] = (), target: TargetLike = None, rules: Iterabl
 
 
 def rewrite(graph: Graph, book: Rulebook, observe: Observer = ignore) -> Graph:
-    """The graph with all rules applied. A node that none can make legal stays."""
+    """The graph with all rules applied, but with its indices still in i64. A node that none can make legal stays."""
+    limits, judge = book.target.limits, Judge(book.target)
     with _without_garbage_collection():
-        graph = pruned(Rewriter(book, observe).rewrite(graph))
-        return graph if all(map(book.is_legal, all_nodes(graph))) else Lowerer(book, observe).lower(graph)
+        stage = book.judging_by(judge.before_precision)
+        graph = pruned(Rewriter(stage, observe).rewrite(graph))
+        if limits.compute_dtype is not None:
+            graph = with_mixed_precision(graph, limits.compute_dtype, stage.is_legal)
+        if limits.layout is not None:
+            stage = book.judging_by(judge.before_layout)
+            graph = with_channels_last(_lowered(graph, stage, observe), stage.is_legal)
+        graph = _lowered(graph, book.judging_by(judge.before_ranks), observe)
+        return folded(graph) if book.target.wants_tables else graph
+
+
+def _lowered(graph: Graph, book: Rulebook, observe: Observer) -> Graph:
+    return graph if all(map(book.is_legal, all_nodes(graph))) else Lowerer(book, observe).lower(graph)
 
 
 def _decomposed(graph: Graph, book: Rulebook) -> Graph:
     result = rewrite(graph, book)
-    expect_legal([node for node in all_nodes(result) if not book.is_legal(node)], book.target)
-    return result
-
-
-def expect_legal(refused: Sequence[Node], target: Target) -> None:
-    """Raise if any node is refused, and list the first of each op."""
-    first_of_each = {node.op.spelling: node for node in reversed(refused)}
-    if first_of_each:
-        listed = "".join(f"\n  {_locate(node)}" for _, node in sorted(first_of_each.items()))
-        raise UnsupportedOpError(f"No rule leads from these ops to ones that {target.name} accepts:{listed}")
-
-
-def _locate(node: Node) -> str:
-    place = node.describe()
-    located = f"{node.op.spelling} of {node.output.type}" + ("" if place == node.op.name else f", in {place}")
-    return f"{located}: {why}." if isinstance(node.op, Control) and (why := obstacle(node)) else located
+    expect_legal(refusals(result, book), book.target)
+    return with_i32_indices(result) if book.target.index_dtype is I32 else result
 
 
 @contextmanager

@@ -105,7 +105,7 @@ class Rewriter:
             return [Expansion("", graph, node.inputs)]  # with no name of its own, so an error names the mapped op
         if book.keeps(op):
             return []
-        expands = isinstance(op, Composite) and op not in self._held and not book.target.accepts(node)
+        expands = isinstance(op, Composite) and op not in self._held and not book.accepts(node)
         singles: dict[int, Expansion] = {}
         for rules in (book.eager.get(op, ()), book.fallbacks.get(op, ()) if expands else ()):
             for rule in rules:

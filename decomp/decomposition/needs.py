@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from decomp.decomposition.decomposing import rewrite
+from decomp.decomposition.refusals import Refusal, refusals
 from decomp.decomposition.rulebook import Attempt, Rulebook
 from decomp.lowerings.control import obstacle
 from primitives import Graph, Node
 from primitives.control import Control
-from primitives.ir.mapping import all_nodes
 
 
 class Need(NamedTuple):
@@ -26,6 +26,10 @@ class Need(NamedTuple):
     alternatives: dict[str, tuple[str, ...]]
     #: For a control form, why it cannot be written out with other ops, and what to do.
     remedies: tuple[str, ...] = ()
+    #: The target's limits that these nodes break. An op has a need for each set of those.
+    limits: tuple[str, ...] = ()
+    #: Each node: its type, where it is from, and why it is refused.
+    refusals: tuple[str, ...] = ()
 
 
 def needs(graph: Graph, book: Rulebook) -> list[Need]:
@@ -36,12 +40,13 @@ def needs(graph: Graph, book: Rulebook) -> list[Need]:
         if attempt.rule is not None and attempt.lacking and attempt.node.op.spelling not in attempt.lacking:
             instead[attempt.node.op.spelling][attempt.rule.name] |= attempt.lacking
 
-    refused: dict[str, list[Node]] = defaultdict(list)
-    for node in all_nodes(rewrite(graph, book, observe)):
-        if not book.is_legal(node):
-            refused[node.op.spelling].append(node)
-    found = [
-        Need(
+    groups: dict[tuple[str, tuple[str, ...]], list[Refusal]] = defaultdict(list)
+    for refusal in refusals(rewrite(graph, book, observe), book):
+        groups[refusal.node.op.spelling, refusal.limits].append(refusal)
+    found = []
+    for (name, limits), group in groups.items():
+        nodes = [refusal.node for refusal in group]
+        need = Need(
             name,
             len(nodes),
             tuple(sorted({str(value.dtype) for node in nodes for value in (*node.operands, *node.results)})),
@@ -49,9 +54,10 @@ def needs(graph: Graph, book: Rulebook) -> list[Need]:
             dict(Counter(map(_path, nodes)).most_common()),
             {rule: tuple(sorted(ops)) for rule, ops in instead[name].items()},
             remedies_for(nodes),
+            limits,
+            tuple(map(str, group)),
         )
-        for name, nodes in refused.items()
-    ]
+        found.append(need)
     return sorted(found, key=lambda need: (-need.nodes, need.op))
 
 

@@ -1,15 +1,23 @@
 """Which rules are tried on an op, and in what order."""
 
+import copy
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Self
 
+from decomp.decomposition.limits.precision import contractions_in
 from decomp.decomposition.plugins import installed_rules
 from decomp.decomposition.target import Target
 from decomp.lowerings import LOWERINGS, TO_COMPOSITES
+from decomp.lowerings.contractions import sum_by_matmul
+from decomp.lowerings.pooling import INSTEAD_OF
+from decomp.lowerings.randomness import uniform_by_hash, uniform_in_i32
+from decomp.lowerings.ranks import within_rank
+from decomp.lowerings.weight_gradients import conv_grad_channels_last
 from decomp.rewrite.rules import BUILT_IN_RULES, Rule
 from primitives import Graph, Node
 from primitives.ir.op import Op
+from primitives.ir.types import I32
 
 
 class Attempt(NamedTuple):
@@ -55,9 +63,37 @@ class Rulebook:
                 self._add(rule, source, eager=rule.spans_nodes)
         self._overridden = {rule.root for rule in self.sources}
         self._ours = frozenset(BUILT_IN_RULES) - self.sources.keys()
-        to_composites = [rule for op, rule in TO_COMPOSITES.items() if target.has(op) or self.keeps(op)]
-        for rule in (*BUILT_IN_RULES, *to_composites, *LOWERINGS):
+        for rule in (*BUILT_IN_RULES, *self._lowerings()):
             self._add(rule, "built in", eager=False)
+        #: Whether the target takes a node.
+        self.accepts: Callable[[Node], bool] = target.accepts
+
+    def _lowerings(self) -> Iterator[Rule]:
+        """Ours, in the order that they are tried."""
+
+        def has(op: Op) -> bool:
+            return self.target.has(op) or self.keeps(op)
+
+        max_rank, index_dtype, layout, compute_dtype = self.target.limits
+        if compute_dtype is not None:
+            yield from contractions_in(compute_dtype)
+        if max_rank is not None:
+            yield from (rule for rule in within_rank(max_rank) if has(rule.root))
+        if layout is not None:
+            yield conv_grad_channels_last
+        if index_dtype is I32:
+            yield uniform_in_i32
+        yield from (rule for op, rule in TO_COMPOSITES.items() if has(op))
+        yield from (rule for op, rules in INSTEAD_OF.items() if not has(op) for rule in rules)
+        # A sum would lose its precision in a contraction, and the hash its bits in i32.
+        unfit = [sum_by_matmul] * (compute_dtype is not None) + [uniform_by_hash] * (index_dtype is I32)
+        yield from (rule for rule in LOWERINGS if rule not in unfit)
+
+    def judging_by(self, accepts: Callable[[Node], bool]) -> Self:
+        """The same rules, for a pass that leaves some of the target's limits to later ones."""
+        book = copy.copy(self)
+        book.accepts = accepts
+        return book
 
     def _add(self, rule: Rule, source: str, *, eager: bool) -> None:
         if rule not in self.sources:
@@ -73,7 +109,7 @@ class Rulebook:
         return op.qualified_name in self._keep
 
     def is_legal(self, node: Node) -> bool:
-        return self.keeps(node.op) or self.target.accepts(node)
+        return self.keeps(node.op) or self.accepts(node)
 
     def protected(self, rule: Rule, nodes: Sequence[Node]) -> str:
         """Why `rule` may not replace the nodes that it has matched; empty if it may."""

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from decomp.decomposition import plugins
+from decomp.decomposition.limits.limits import NO_LIMITS, Limits
 from decomp.decomposition.registry import QUALIFIED_PRIMITIVES, find_op, find_ops
-from decomp.decomposition.target_files import Test, read_target
+from decomp.decomposition.target_files import OpLimits, Test, read_target
 from decomp.language.composite import defined_op
 from decomp.lowerings.control import obstacle
 from decomp.rewrite.rules import Rule, as_rules
-from primitives import NAMES, Node
+from primitives import NAMES, DType, Node, constant, gather, iota
 from primitives.control import CONTROL, cond
 from primitives.ir.graph import nodes_within
 from primitives.ir.names import BUILT_IN, USER
@@ -27,16 +28,32 @@ class Target:
     `when` narrows an op to the nodes that a function approves. Of the `rules`, one for a single op is tried on the
     nodes that are refused, and a pattern of several nodes everywhere. Where a user's op and a built-in one share a
     name, it means the user's, unless the other is a primitive; `builtin.relu` and `user.exp` leave no doubt.
+
+    The other arguments limit every node: no tensor has more than `max_rank` axes; with `index_dtype="i32"` none is an
+    i64; with `layout="channels_last"` convolutions take their channels last; and contractions, with the cheap steps
+    between them, are in `compute_dtype`.
     """
 
     def __init__(
-        self, name: str, ops: Iterable[str | Op], *, when: Mapping[Any, Test] | None = None, rules: Iterable[Rule] = ()
+        self,
+        name: str,
+        ops: Iterable[str | Op],
+        *,
+        when: Mapping[Any, Test] | None = None,
+        rules: Iterable[Rule] = (),
+        max_rank: int | None = None,
+        index_dtype: DType | str = "i64",
+        layout: str | None = None,
+        compute_dtype: DType | str | None = None,
     ) -> None:
         if not isinstance(name, str) or not isinstance(when, Mapping | None):
             raise DecompError('A target takes a name, its ops and a dict: Target("npu", ["add"], when={"add": test}).')
         self.name = name
         self.ops = ops
         self.rules = as_rules(rules)
+        self.limits = NO_LIMITS
+        for limit, given in zip(Limits._fields, (max_rank, index_dtype, layout, compute_dtype), strict=True):
+            self.limits = self.limits.with_setting(limit, given)
         self.when: dict[str, Test] = {}
         for narrowed, test in (when or {}).items():
             op = find_op(narrowed, among=self.members)
@@ -56,6 +73,16 @@ class Target:
         #: The ops, by their qualified names.
         self.members = find_ops(given, among=QUALIFIED_PRIMITIVES)
 
+    max_rank = property(lambda self: self.limits.max_rank)
+    index_dtype = property(lambda self: self.limits.index_dtype)
+    layout = property(lambda self: self.limits.layout)
+    compute_dtype = property(lambda self: self.limits.compute_dtype)
+
+    @property
+    def wants_tables(self) -> bool:
+        """Whether static index arithmetic should become constants, as it should for a chip that is poor at it."""
+        return self.has(constant) and (self.limits != NO_LIMITS or not (self.has(iota) and self.has(gather)))
+
     def __repr__(self) -> str:
         return f"<Target {self.name}: {len(self.ops)} ops>"
 
@@ -64,10 +91,15 @@ class Target:
         return op.qualified_name in self.members
 
     def accepts(self, node: Node) -> bool:
-        if not self.has(node.op):
-            return False
+        return self.has(node.op) and not self.objections(node, self.limits)
+
+    def objections(self, node: Node, limits: Limits) -> list[str]:
+        """Each of `limits`, and each condition on its op, that the node breaks."""
+        broken = limits.broken_by(node)
         test = self.when.get(self._key(node.op)) if self.when else None
-        return test is None or test(node)
+        if test is not None and not test(node):
+            broken += test.broken_by(node) if isinstance(test, OpLimits) else [f"when.{node.op.name}"]
+        return broken
 
     def _key(self, op: Op) -> str:
         """What `when` calls the op: its bare name, unless the target has both ops of that name."""
@@ -83,7 +115,8 @@ class Target:
             return _DEFAULT
         if isinstance(target, os.PathLike) or (isinstance(target, str) and target.lower().endswith(".toml")):
             described = read_target(target, named_target)
-            return Target(described.name, described.ops, when=described.when, rules=described.rules)
+            limits = described.limits._asdict()
+            return Target(described.name, described.ops, when=described.when, rules=described.rules, **limits)
         if isinstance(target, str):
             return named_target(target)
         return Target("the target", target)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
+from decomp.decomposition.limits.limits import NO_LIMITS, Limits
 from decomp.decomposition.registry import QUALIFIED_PRIMITIVES, find_op, find_ops
 from decomp.decomposition.toml import TomlFile
 from decomp.rewrite.matching import has_attribute
@@ -16,7 +17,7 @@ from primitives.ir.op import Op
 from shape_infer import DecompError
 from shape_infer.errors import did_you_mean
 
-_KEYS = ("name", "extends", "ops", "without", "dtypes", "when")
+_KEYS = ("name", "extends", "ops", "without", "dtypes", "when", *Limits._fields)
 _LIMITS = ("dtypes", "ranks", "static")
 
 
@@ -30,6 +31,7 @@ class Description(NamedTuple):
     ops: Sequence[Op]
     when: Mapping[Op, Test]
     rules: tuple[Rule, ...]
+    limits: Limits
 
 
 def read_target(path: PathLike, find_base: Callable[[str], Any]) -> Description:
@@ -38,7 +40,7 @@ def read_target(path: PathLike, find_base: Callable[[str], Any]) -> Description:
 
 
 @dataclass(frozen=True)
-class _Limits:
+class OpLimits:
     """What a node of an op has to satisfy. None allows anything."""
 
     inherited: Test | None
@@ -48,17 +50,22 @@ class _Limits:
     attributes: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
     def __call__(self, node: Node) -> bool:
+        return not self.broken_by(node)
+
+    def broken_by(self, node: Node) -> list[str]:
+        """The settings that the node breaks, by their names in the file."""
         tensors = (*node.operands, *node.results)
         # Only floats are limited where only floats are listed: masks and indices are needed by any backend.
         lists_only_floats = all(dtype.is_float for dtype in self.dtypes or ())
         limited = [x for x in tensors if x.dtype.is_float or not lists_only_floats]
-        return (
-            (self.inherited is None or self.inherited(node))
-            and (self.dtypes is None or all(x.dtype in self.dtypes for x in limited))
-            and (self.ranks is None or tensors[0].ndim in self.ranks)
-            and (not self.static or all(isinstance(size, int) for x in tensors for size in x.shape))
-            and all(_is_among(node, name, choices) for name, choices in self.attributes.items())
-        )
+        is_met = {
+            "extends": self.inherited is None or self.inherited(node),
+            "dtypes": self.dtypes is None or all(x.dtype in self.dtypes for x in limited),
+            "ranks": self.ranks is None or tensors[0].ndim in self.ranks,
+            "static": not self.static or all(isinstance(size, int) for x in tensors for size in x.shape),
+            **{name: _is_among(node, name, choices) for name, choices in self.attributes.items()},
+        }
+        return [f"when.{node.op.name}.{name}" for name, met in is_met.items() if not met]
 
 
 def _is_among(node: Node, name: str, choices: Sequence[Any]) -> bool:
@@ -82,31 +89,36 @@ class _Reader:
         name = self._one(table.get("name", self._file.path.stem), str, "name")
         if "extends" in table:
             base = self._look_up(find_base, self._one(table["extends"], str, "extends"), "extends")
-            ops, rules = dict(base.members), base.rules
+            ops, rules, limits = dict(base.members), base.rules, base.limits
             inherited = {find_op(op, ops).qualified_name: test for op, test in base.when.items()}
         elif "ops" in table:
-            ops, rules, inherited = {}, (), {}
+            ops, rules, limits, inherited = {}, (), NO_LIMITS, {}
         else:
             self._fail('A target needs ops = ["add", ...], or extends = "primitives".')
+        for setting in table.keys() & Limits._fields:
+            try:
+                limits = limits.with_setting(setting, table[setting])
+            except DecompError as error:
+                self._fail(str(error), setting)
         ops |= self._ops(table, "ops", among=QUALIFIED_PRIMITIVES)
         removed = self._ops(table, "without", among=ops)
         ops = {key: op for key, op in ops.items() if key not in removed}
         dtypes = self._dtypes(table)
         when = {op: inherited[key] for key, op in ops.items() if key in inherited}
         if dtypes is not None:
-            when |= {op: _Limits(inherited.get(key), dtypes) for key, op in ops.items() if op is not cast}
-        for written, limits in self._one(table.get("when", {}), dict, "when").items():
+            when |= {op: OpLimits(inherited.get(key), dtypes) for key, op in ops.items() if op is not cast}
+        for written, given in self._one(table.get("when", {}), dict, "when").items():
             key = self._look_up(partial(find_op, among=ops), written, "when").qualified_name
             if key not in ops:
                 self._fail(f"{written} is not among the target's ops. Add it to ops.", "when", written)
-            when[ops[key]] = self._limits(ops[key], limits, inherited.get(key), dtypes, "when", written)
-        return Description(name, list(ops.values()), when, rules)
+            when[ops[key]] = self._limits(ops[key], given, inherited.get(key), dtypes, "when", written)
+        return Description(name, list(ops.values()), when, rules, limits)
 
-    def _limits(self, op: Op, given: Any, inherited: Test | None, dtypes: list[DType] | None, *path: str) -> _Limits:
+    def _limits(self, op: Op, given: Any, inherited: Test | None, dtypes: list[DType] | None, *path: str) -> OpLimits:
         table = self._one(given, dict, *path)
         attribute_names = () if op is constant else op.attribute_names
         self._check_keys(table, [*_LIMITS, *attribute_names], *path)
-        return _Limits(
+        return OpLimits(
             inherited,
             self._dtypes(table, *path) if "dtypes" in table else dtypes,
             self._several(table["ranks"], int, *path, "ranks") if "ranks" in table else None,

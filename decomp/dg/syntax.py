@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from decomp.dg.op_names import op_called
 from decomp.dg.scanner import MAX_NESTING, Scanner, Source
+from decomp.language.variants import variant_with
 from primitives import constant
 from primitives.control import MAX_DEPTH, cond, read_size, scan
 from primitives.ir.node import Origin
@@ -327,7 +328,8 @@ class _Parser:
         current = self._open[-1]
         call = NodeStatement(results, op, name.place, [], {}, current.origin, {})
         scanner.items(")", lambda: _add_argument(scanner, call))
-        current.statements.calls.append(call._replace(origin=current.origin._replace(rules=_rules(scanner))))
+        origin = current.origin._replace(rules=_rules(scanner))
+        current.statements.calls.append(call._replace(op=variant_with(op, call.keywords), origin=origin))
         if op is read_size:
             size = _size_read_by(scanner, call)
             current.sizes_read.add(size)

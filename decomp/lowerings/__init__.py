@@ -1,6 +1,17 @@
 """Rules that spell a primitive with others. Targets, the exporters and the native backend all choose among them."""
 
-from decomp.lowerings import arithmetic, contractions, convolution, movement, precision, randomness, sequences, windows
+from decomp.lowerings import (
+    arithmetic,
+    contractions,
+    convolution,
+    movement,
+    one_hot,
+    precision,
+    randomness,
+    sequences,
+    weight_gradients,
+    windows,
+)
 from decomp.ops import conv
 
 #: What any target gets for a node that it refuses. An op's rules are tried in this order.
@@ -11,7 +22,10 @@ LOWERINGS = (
     *windows.RULES,
     *sequences.RULES,
     *randomness.RULES,
-    *convolution.RULES,
+    *one_hot.RULES,
+    convolution.convolve_after_padding,
+    weight_gradients.weight_gradient_by_matmul,
+    convolution.convolve_by_matmul,
     *contractions.RULES,
 )
 #: For a composite op, the rule that is tried first where a target has that op.

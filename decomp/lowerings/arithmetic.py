@@ -54,8 +54,8 @@ def sub_by_add(x: Value, y: Value) -> Value:
 
 @rule(p.floor, when=_is_f32_or_f64)
 def floor_by_cast(x: Value) -> Value:
-    """Truncate, and step down where that went up. From 2**52 on, every float is whole."""
-    small = _magnitude(x) < 2.0**52
+    """Truncate, and step down where that went up. From 2**23 on every f32 is whole, and from 2**52 every f64."""
+    small = _magnitude(x) < 2.0**x.dtype.finfo.nmant
     truncated = where(small, x, 0).astype(DType.I64).astype(x.dtype)
     return where(small, where(truncated == x, x, where(x < truncated, truncated - 1, truncated)), x)
 

@@ -68,9 +68,6 @@ def convolve_by_matmul(
     return p.reshape(weight.reshape(groups, filters // groups, depth) @ columns, shape)
 
 
-RULES = (convolve_after_padding, convolve_by_matmul)
-
-
 def convolve_by_kernel(dtypes: Collection[DType], max_rank: float = math.inf) -> Lowering:
     """A format's own convolution, for a fixed filter of its dtypes and spatial ranks."""
 

@@ -12,19 +12,19 @@ from primitives.ops.movement import with_size
 from shape_infer import product
 
 
-def _is_one_vector(index: Value, axis: int) -> bool:
+def is_one_vector(index: Value, axis: int) -> bool:
     """Whether `index` repeats one vector along the other axes."""
     source = unbroadcast(index)
     aligned = (1,) * (index.ndim - source.ndim) + source.shape
     return same_shape(aligned, with_size((1,) * index.ndim, axis, index.shape[axis]))
 
 
-@lowering(p.gather, when=_is_one_vector)
+@lowering(p.gather, when=is_one_vector)
 def gather_whole_rows(x: Value, index: Value, axis: int) -> Value:
     return take(x, unbroadcast(index).reshape(index.shape[axis]), axis)
 
 
-@lowering(p.scatter_add, when=_is_one_vector)
+@lowering(p.scatter_add, when=is_one_vector)
 def scatter_whole_rows(x: Value, index: Value, updates: Value, axis: int) -> Value:
     return add_at(x, unbroadcast(index).reshape(index.shape[axis]), updates, axis)
 

@@ -51,8 +51,8 @@ class _Limbs:
         return _Limbs(*limbs)
 
     def __floordiv__(self, divisor: int) -> _Limbs:
-        assert divisor == _LIMB**2
-        return _Limbs(*self._rest)
+        assert divisor == _LIMB
+        return _Limbs(self.high, *self._rest)
 
     def __add__(self, other: _Limbs) -> _Limbs:
         low = self.low + other.low

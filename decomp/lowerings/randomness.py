@@ -1,8 +1,11 @@
 """`uniform` as integer arithmetic, with the same bits."""
 
+import numpy as np
+
 import primitives as p
+from decomp import ops
 from decomp.lowerings.instructions import bit_xor, shift_right
-from decomp.rewrite.rules import lowering
+from decomp.rewrite.rules import lowering, rule
 from primitives import Value
 from primitives.ir.types import F32, I32, I64
 from primitives.ops.operands import broadcast_together
@@ -24,6 +27,26 @@ def _xor_bit_by_bit(a: Value, b: Value) -> Value:
 def uniform_by_hash(seed: Value, shape: Shape, stream: int) -> Value:
     """The documented hash in i64, with each exclusive or taken bit by bit."""
     return _uniform(Words(_xor_bit_by_bit, lambda x, bits: x // 2**bits, lambda x: x % 2**32), seed, shape, stream)
+
+
+def _xor_in_i32(a: Value, b: Value) -> Value:
+    return ops.bitwise_xor(*broadcast_together(a, b))
+
+
+def _shift_right_in_i32(x: Value, bits: int) -> Value:
+    return x // (1 << bits) % (1 << (32 - bits))
+
+
+def _word_in_i32(x: Value | int) -> Value:
+    return p.constant(np.uint32(x % 2**32).view(np.int32)) if isinstance(x, int) else x.astype(I32)
+
+
+@rule(p.uniform)
+def uniform_in_i32(seed: Value, shape: Shape, stream: int) -> Value:
+    """The hash in i32, with no constant that i32 lacks."""
+    words = Words(_xor_in_i32, _shift_right_in_i32, _word_in_i32)
+    bits: Value = random_bits(words, seed, stream, p.iota(product(shape)))
+    return p.reshape(bits.astype(F32) * 2.0**-24, shape)
 
 
 @lowering(p.uniform)

@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 import primitives as p
 from decomp.lowerings.precision import is_narrow
 from decomp.rewrite.rules import lowering, rule
@@ -17,13 +15,6 @@ from primitives.ir.builder import current_builder
 from shape_infer import Size, le, minimum
 
 _LONGEST_SCAN = 2**32
-_MAX_TABULATED = 2**16
-
-
-@lowering(p.iota, when=lambda size: isinstance(size, int) and size <= _MAX_TABULATED)
-def iota_by_constant(size: int) -> Value:
-    """A table."""
-    return p.constant(np.arange(size), DType.I64)
 
 
 @lowering(p.iota)
@@ -99,7 +90,6 @@ def argsort_by_counting(x: Value, axis: int) -> Value:
 
 
 RULES = (
-    iota_by_constant,
     iota_by_cumsum,
     cumsum_by_doubling,
     cumprod_by_scan,

@@ -1,16 +1,19 @@
 """The `convolve` that gives a weight's gradient: its filter is as large as an image, which no kernel expects."""
 
 import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import primitives as p
 from decomp.lowerings.convolution import spaced_and_padded
 from decomp.lowerings.windows import Sliding, can_unroll, gather_taps, slice_taps, unfolded
-from decomp.rewrite.rules import lowering
+from decomp.ops.convolution import conv_grad, plain_attributes
+from decomp.rewrite.rules import lowering, rule
 from primitives import Node, Value
-from primitives.arrays import move_axis
-from primitives.checks import known
+from primitives.arrays import move_axis, narrow
+from primitives.checks import known, simplified
 from primitives.ops.windows import Steps
-from shape_infer import le, product
+from shape_infer import Shape, le, product, window_span
 
 #: A filter with more taps than this, and than its result has positions, is taken for the gradient of an image.
 LARGEST_USUAL_FILTER = 49
@@ -70,3 +73,40 @@ def weight_gradient_by_positions(node: Node, weight: Value, stride: Steps, dilat
         patch = p.slice(image, [0, 0, 0, *start], [groups, batch, *weight.shape[1:]], [1, 1, 1, *dilation])
         products.append(_row_products(rows, patch.reshape(groups, batch, depth))[..., None])
     return move_axis(p.concat(products, axis=-1).reshape(filters, batch, *counts), 1, 0)
+
+
+@rule(conv_grad, when=lambda weight, output_mask: output_mask[1] and can_unroll(weight.shape[2:]))
+def conv_grad_channels_last(
+    x: Value, weight: Value, out_grad: Value, output_mask: Sequence[bool], **settings: Any
+) -> tuple[Value | None, Value, Value | None]:
+    """The weight's gradient as a product of matrices. As a `convolve`, it would have the batch for its channels."""
+    x_grad, _, bias_grad = conv_grad(
+        x, weight, out_grad, output_mask=(output_mask[0], False, output_mask[2]), **settings
+    )
+    attrs = plain_attributes(x, weight, **settings)
+    image, gradient = (out_grad, x) if settings["transposed"] else (x, out_grad)
+    columns = _patches(move_axis(image, 1, -1), weight.shape[2:], gradient.shape[2:], attrs)
+    count, groups = gradient.shape[0] * product(gradient.shape[2:]), attrs["groups"]
+    taps, channels, filters = product(weight.shape[2:]), weight.shape[1], weight.shape[0] // groups
+    columns, rows = columns.reshape(count, taps, groups, channels), move_axis(gradient, 1, -1)
+    if groups == 1:
+        sums = rows.reshape(count, filters).T @ columns.reshape(count, taps * channels)
+    elif channels == 1:  # depthwise
+        columns, rows = (each.astype(x.dtype.compute) for each in (columns, rows))
+        sums = move_axis(p.reduce_sum(columns * rows.reshape(count, 1, groups, filters), 0), 0, -1).astype(x.dtype)
+    else:
+        columns = move_axis(columns, 2, 0).reshape(groups, count, taps * channels)
+        sums = move_axis(rows.reshape(count, groups, filters), 0, -1) @ columns
+    return x_grad, move_axis(sums.reshape(weight.shape[0], *weight.shape[2:], channels), -1, 1), bias_grad
+
+
+def _patches(image: Value, taps: Shape, counts: Shape, attrs: Mapping[str, Any]) -> Value:
+    """From `[N, ..., C]` to `[N, *counts, taps * C]`, with no axis more on the way."""
+    spans = map(window_span, counts, taps, attrs["stride"], attrs["dilation"])
+    low = [before for before, _ in attrs["padding"]]
+    high = [simplified(span - before - size) for span, before, size in zip(spans, low, image.shape[1:])]
+    image = p.pad(image, [0, *low, 0], [0, *high, 0])
+    for axis in reversed(range(len(taps))):
+        starts = range(0, int(taps[axis]) * attrs["dilation"][axis], attrs["dilation"][axis])
+        image = p.concat([narrow(image, axis + 1, at, counts[axis], attrs["stride"][axis]) for at in starts], axis=-1)
+    return image

@@ -132,3 +132,8 @@ def conv_grad(
     bias_grad = reduce_sum(out_grad, (0, *range(2, x.ndim)))
     wants_x, wants_weight, wants_bias = output_mask
     return x_grad if wants_x else None, weight_grad if wants_weight else None, bias_grad if wants_bias else None
+
+
+def plain_attributes(x: Value, weight: Value, *, output_padding: PerAxis, **settings: Any) -> dict[str, Any]:
+    """From the attributes of `conv`, those of the `convolve` that it is, or is the adjoint of."""
+    return _geometry(x, weight, extra=output_padding, **settings).attrs

@@ -10,6 +10,7 @@ from decomp.frontends.torch.alarms import SecondStepDiffers
 from decomp.verification.examination import Fault, Unsettled, Verdict
 from decomp.verification.inputs.sampler import Case
 from decomp.verification.inputs.values import GENERIC, Style
+from decomp.verification.narrowing import TooWide
 from decomp.verification.oracles import Oracle, consult
 from decomp.verification.pairing import MismatchedOutputs
 from decomp.verification.reproducer import element_assertion
@@ -26,6 +27,7 @@ _CALIBRATING_CASES = 2
 #: Inputs beyond the first cost a right formula digits, as in `exp(x - logsumexp(x))`; up to the second.
 _ORDINARY_MAGNITUDE, _LARGEST_MAGNITUDE = 4, 400
 _SAME_VALUE = 1e-3
+_LARGE = (Style.TAILS, Style.OFFSET, Style.SPECIAL, Style.EXTREME)
 _EMPTY = "a tensor is empty"
 _UNSTABLE = Unsettled("Cases in which rounding may decide a branch, a size or a check were left out.")
 
@@ -47,6 +49,8 @@ class Comparison:
         self.wrong_outputs: list[str] = []
 
     def __call__(self, case: Case) -> Verdict:
+        if self._may_overflow(case):
+            return Unsettled("Values that may leave the range of the target's f16 were left out.")
         known_wrong = self.wrong_outputs
         verdict = self._compare(case)
         if isinstance(verdict, Fault) and self._subject.is_unstable(case, self._coarsest):
@@ -54,9 +58,16 @@ class Comparison:
             return _UNSTABLE
         return verdict
 
+    def _may_overflow(self, case: Case) -> bool:
+        """Whether a target computes in f16 on inputs that were drawn for a wider dtype."""
+        is_narrowed = self._coarsest is DType.F16 and all(x.dtype != "f16" for x in self._subject.graph.inputs.values())
+        return is_narrowed and case.style in _LARGE
+
     def _compare(self, case: Case) -> Verdict:
         try:
             ours = self._run(case)
+        except TooWide:
+            return Unsettled("Cases with integers beyond i32 were left out.")
         except DecompError as error:
             return Fault(f"The graph raises {_describe(error)}") if self._is_valid(case, error) else Unsettled()
         if case.is_refused and not self._subject.can_raise:

@@ -13,6 +13,7 @@ from decomp.verification.examples import in_every_dtype
 from decomp.verification.executors import Trial, check_executor
 from decomp.verification.form_examples import form_examples
 from decomp.verification.inputs.sampler import BRIEF, Effort, expect_seed
+from decomp.verification.narrowing import as_if_wide
 from decomp.verification.report import Check, Report, merged
 from primitives import NAMES, DType, Graph, Node, argsort, cast
 from primitives.control import CONTROL
@@ -126,4 +127,4 @@ def _check_graph(name: str, graph: Graph, compiler: Compiler, target: Target, se
         return results
 
     trial = Trial.of(graph, seed, effort, rewritten=decompose(lowered), unrestricted=True)
-    return check_executor(trial, name, "the backend", run)
+    return check_executor(trial, name, "the backend", as_if_wide(run, lowered, graph), target.compute_dtype)

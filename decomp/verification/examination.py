@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from decomp.verification.inputs.sampler import Case, Sampler
+from decomp.verification.narrowing import narrowed_inputs
 from decomp.verification.report import Check, Culprit, Failure
 from decomp.verification.reproducer import write_reproducer
 from decomp.verification.shrinking import shrink
@@ -72,6 +73,6 @@ def _failure(graph: Graph, sampler: Sampler, judge: Judge, case: Case, fault: Fa
         return isinstance(verdict, Fault)
 
     smallest = shrink(case, sampler, fails)
-    inputs = smallest.inputs_of(graph)
+    inputs = narrowed_inputs(smallest.inputs_of(graph), graph, graph.provenance.composite or graph)
     reproducer = partial(write_reproducer, graph, inputs, faults[-1].message, faults[-1].assertion)
     return Failure(faults[-1].message, str(smallest), inputs, judge.locate(smallest), reproducer)

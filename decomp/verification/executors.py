@@ -38,11 +38,14 @@ class Trial(NamedTuple):
         return Trial(subject, sampler, list(sampler.cases(effort)))
 
 
-def check_executor(trial: Trial, check_name: str, executor_name: str, run: Run) -> Check:
+def check_executor(
+    trial: Trial, check_name: str, executor_name: str, run: Run, compute_dtype: DType | None = None
+) -> Check:
     subject, sampler, cases = trial
     if truncated_floats(subject.trusted):  # which integer a NaN becomes is left open
         cases = [case for case in cases if case.style not in NONFINITE]
-    comparison = Comparison(subject, subject.trusted_outputs, Oracle(executor_name, run, is_executor=True), DType.F64)
+    oracle = Oracle(executor_name, run, is_executor=True)
+    comparison = Comparison(subject, subject.trusted_outputs, oracle, compute_dtype or DType.F64)
     return examine(subject.graph, sampler, cases, [Judge(check_name, comparison)])[0]
 
 

@@ -15,6 +15,7 @@ from decomp.verification.gradient_checks import check_gradient_nodes, whole_grap
 from decomp.verification.inputs.sampler import Case, Effort, Sampler
 from decomp.verification.inputs.weights import Perturber, perturbable
 from decomp.verification.location import first_unmatched_node, sole_node
+from decomp.verification.narrowing import as_if_wide
 from decomp.verification.oracles import Oracle, framework_oracle
 from decomp.verification.report import Check, Culprit, Report, merged
 from decomp.verification.rule_checks import BUILT_IN_RULES, check_rewritten_nodes, is_rewritten
@@ -29,6 +30,7 @@ def verify_graph(graph: Graph, against: Any, seed: int, backend: str) -> Report:
     if against is None:
         return Report(merged(_default_checks(subject, seed, backend)), seed)
     oracle = oracle_for(against, graph)
+    oracle = replace(oracle, run=as_if_wide(oracle.run, graph, subject.composite))
     judge = _judge(subject, Comparison(subject, subject.runner(compile(graph, backend)), oracle), oracle)
     checks = _examine_whole(subject, seed, [judge], oracle.perturbed, oracle.conditions)
     if checks[0].failure:  # see whether either side can be shown to be the wrong one

@@ -6,6 +6,7 @@ decomposed as usual is cut out and given hard values of its own. That also finds
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 from itertools import chain
 
 from decomp.decomposition.decomposing import decompose, rewrite, rulebook
@@ -89,7 +90,7 @@ def is_rewritten(graph: Graph, trusted: Graph) -> bool:
     """Whether anything but the built-in rules shaped `graph`. Ops that were only kept whole do not count."""
     if graph.provenance.composite is None or fingerprint(graph) == fingerprint(trusted):
         return False
-    if graph.provenance.rules:
+    if graph.provenance.rules or graph.provenance.compute_dtype:
         return True
     lowered = decompose(graph)
     is_written_out = _count_nesting(lowered) != _count_nesting(trusted)
@@ -121,7 +122,9 @@ def _rewritten_places(subject: Subject) -> Iterator[tuple[Site, Graph, Graph]]:
         for _ in range(_DEEPEST_PATTERN if node in changed[site.graph] and not is_explained_inside else 0):
             part = cut_out(nodes, site.requirements)
             lowered = lower(part)
-            lowered.provenance = decompose(part).provenance
+            lowered.provenance = replace(
+                decompose(part).provenance, compute_dtype=subject.graph.provenance.compute_dtype
+            )
             if _is_rewritten_part(lowered, part, subject.graph):
                 explained.add(node)
                 if (kinds := tuple(map(kind_of, nodes))) not in seen:

@@ -8,6 +8,7 @@ from decomp.decomposition.decomposing import decompose
 from decomp.runtime.interpreter import Interpreter
 from decomp.verification.inputs.guards import decides
 from decomp.verification.inputs.sampler import Case
+from decomp.verification.narrowing import as_if_wide
 from decomp.verification.oracles import Oracle
 from decomp.verification.rounding import analyse
 from decomp.verification.widened import Widened
@@ -25,6 +26,7 @@ class Subject:
         #: The composite graph as primitives, with none of the caller's rules.
         self.trusted = trusted or decompose(self.composite)
         floats = [value.dtype for value in graph.inputs.values() if value.dtype.is_float]
+        floats += filter(None, [graph.provenance.compute_dtype])
         #: Another implementation may round every step to this.
         self.coarsest = min(floats, key=(DType.BF16, DType.F16, DType.F32, DType.F64).index, default=DType.F64)
         # Judges take each case in turn, and share the work on it.
@@ -85,7 +87,8 @@ class Subject:
 
     def runner(self, compiled: Callable[..., Sequence[Array]]) -> Callable[[Case], Sequence[Array]]:
         """Runs cases on the compiled graph."""
-        return lru_cache(maxsize=1)(lambda case: compiled(**case.inputs_of(self.graph)))
+        run = as_if_wide(lambda arrays: compiled(**arrays), self.graph, self.composite)
+        return lru_cache(maxsize=1)(lambda case: run(case.inputs_of(self.graph)))
 
     def reference(self, name: str) -> Oracle:
         """The built-in rules on the NumPy executor."""

@@ -17,6 +17,7 @@ from primitives.ir.methods import METHODS
 from primitives.ir.node import Node, Value
 from primitives.ir.op import Trait
 from primitives.ir.results import Results
+from primitives.ir.types import DType
 from shape_infer import Binder, DecompError, Requirement, symbols_in
 from shape_infer.errors import did_you_mean
 
@@ -39,6 +40,8 @@ class Provenance:
     lower: Callable[[Graph], Graph] | None = None
     #: The rules that the caller gave for that.
     rules: tuple[Any, ...] = ()
+    #: The dtype that a target has rounded steps to, whatever `composite` says.
+    compute_dtype: DType | None = None
     #: Runs the source program, from an array for every input by name, to the outputs in order.
     framework: Callable[[Mapping[str, NDArray[Any]]], Sequence[NDArray[Any]]] | None = None
     framework_name: str = ""

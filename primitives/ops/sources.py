@@ -88,7 +88,7 @@ def random_bits(words: Words, seed: Any, stream: Any, positions: Any) -> Any:
         x = wrap(xor(x, shift_right(x, 15)) * _MIX_MULTIPLIERS[1])
         return xor(x, shift_right(x, 15))
 
-    low, high = wrap(seed), wrap(seed // 2**32)
+    low, high = wrap(seed), wrap(seed // 2**16 // 2**16)  # in two steps, for a seed in i32
     first = mix(xor(mix(xor(mix(wrap(stream + _STREAM_OFFSET)), low)), high))
     second = mix(wrap(first + low))
     return shift_right(mix(wrap(mix(xor(wrap(positions), first)) + second)), 8)

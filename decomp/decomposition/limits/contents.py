@@ -1,0 +1,48 @@
+"""What kind of work a node does, even if it is a composite op that a target takes whole."""
+
+from weakref import WeakKeyDictionary
+
+import primitives as p
+from decomp.language.composite import Composite
+from primitives import Graph, Node
+from primitives.ir.mapping import all_nodes
+from primitives.ir.op import Op, Trait
+from shape_infer import Facts
+
+_IN_BODY: WeakKeyDictionary[Graph, frozenset[Op]] = WeakKeyDictionary()
+
+
+def primitives_in(node: Node) -> frozenset[Op]:
+    """The node's own op, or those that its body comes to."""
+    if not isinstance(node.op, Composite):
+        return frozenset([node.op])
+    body = node.op.template_of(node, Facts()).graph
+    if body not in _IN_BODY:
+        _IN_BODY[body] = frozenset().union(*map(primitives_in, all_nodes(body)))
+    return _IN_BODY[body]
+
+
+def is_contraction(node: Node) -> bool:
+    """Whether it multiplies matrices of floats, or convolves."""
+    has_floats = any(x.dtype.is_float for x in node.operands)
+    return has_floats and any(op.has(Trait.CONTRACTION) for op in primitives_in(node))
+
+
+def slides_over_images(node: Node) -> bool:
+    """Whether it is a convolution, or a composite op that pools."""
+    sliding = (p.convolve, p.window, p.fold) if isinstance(node.op, Composite) else (p.convolve,)
+    return any(x.ndim > 2 for x in node.operands) and not primitives_in(node).isdisjoint(sliding)
+
+
+def is_elementwise(node: Node) -> bool:
+    """Whether each element of its results comes from scalars, and from the operands' elements at the same place."""
+    if not isinstance(node.op, Composite):
+        return node.op.has(Trait.ELEMENTWISE)
+    body = node.op.template_of(node, Facts()).graph
+    shapes = {x.shape for x in (*node.operands, *node.results)}
+    return len(shapes - {()}) == 1 and all(map(_is_elementwise_or_scalar, body.nodes))
+
+
+def _is_elementwise_or_scalar(node: Node) -> bool:
+    tensors = node.operands if node.op is p.broadcast else (*node.operands, *node.results)
+    return all(x.ndim == 0 for x in tensors) or is_elementwise(node)
