@@ -1,5 +1,6 @@
 """Convolution, plain and transposed, in any number of spatial dimensions."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from decomp.language.composite import op
@@ -19,13 +20,38 @@ from primitives.checks import (
 )
 from primitives.gradients import convolve_input_grad, convolve_weight_grad
 from primitives.ops.windows import PerAxis
-from shape_infer import Shape, eq, ge, lt, window_count, window_span
+from shape_infer import Shape, Size, ceil_divide, eq, ge, lt, maximum, window_count, window_span
 
 
 class _Geometry(NamedTuple):
     #: The attributes of the plain convolution. A transposed one is its gradient for the input.
     attrs: dict[str, Any]
     out_shape: Shape
+
+
+def same_padding(
+    extents: Sequence[Size], taps: Sequence[Size], stride: Sequence[int], dilation: Sequence[int]
+) -> list[tuple[Size, Size]]:
+    """The (low, high) padding that gives `ceil(extent / stride)` windows. An odd one out goes high."""
+    spans = map(window_span, map(ceil_divide, extents, stride), taps, stride, dilation)
+    totals = [maximum(span - extent, 0) for span, extent in zip(spans, extents)]
+    return [(total // 2, total - total // 2) for total in totals]
+
+
+def _pairs(
+    padding: Any, x: Value, weight: Value, stride: Sequence[int], dilation: Sequence[int], transposed: bool
+) -> tuple[tuple[Size, Size], ...]:
+    if not isinstance(padding, str):
+        return padding_pairs(padding, len(stride))
+    check(padding in ("same", "valid"), f'padding should be "same", "valid" or amounts, but is {padding!r}.')
+    if padding == "valid":
+        return padding_pairs(0, len(stride))
+    if not transposed:
+        return tuple(same_padding(x.shape[2:], weight.shape[2:], stride, dilation))
+    # The result is `stride` times as long. Where the kernel is shorter than the stride, that adds zeros at the end.
+    totals = [(taps - 1) * gap + 1 - step for taps, step, gap in zip(weight.shape[2:], stride, dilation)]
+    lows = [maximum(total, 0) // 2 for total in totals]
+    return tuple((low, total - low) for low, total in zip(lows, totals))
 
 
 def _geometry(
@@ -36,7 +62,8 @@ def _geometry(
     expect_dtype(weight, x.dtype, "weight")
     rank = x.ndim - 2
     strides, dilations = positive_per_axis(stride, rank, "stride"), positive_per_axis(dilation, rank, "dilation")
-    pairs, extras = padding_pairs(padding, rank), per_axis(extra, rank, "output_padding")
+    pairs, extras = _pairs(padding, x, weight, strides, dilations, transposed), per_axis(extra, rank, "output_padding")
+    check(padding != "same" or set(extras) == {0}, 'padding="same" leaves no room for output_padding.')
     (groups,) = positive_per_axis(groups, 1, "groups")
     grouped = groups * weight.shape[1]
     channels, filters = (weight.shape[0], grouped) if transposed else (grouped, weight.shape[0])
@@ -90,7 +117,11 @@ def conv(
     transposed: bool = False,
     output_padding: PerAxis = 0,
 ) -> Value:
-    """Convolve `[N, C, ...]` images. `padding` is one amount, or an amount or a (low, high) pair for each axis."""
+    """Convolve `[N, C, ...]` images. `padding` is one amount, or an amount or a (low, high) pair for each axis.
+
+    It may also be "valid", for none, or "same", for a result of `ceil(size / stride)` along each axis, or of
+    `size * stride` if transposed. An odd one out goes at the end.
+    """
     attrs, shape = _geometry(x, weight, stride, padding, dilation, groups, transposed, output_padding)
     out = convolve_input_grad(x, weight, shape[2:], **attrs) if transposed else convolve(x, weight, **attrs)
     if bias is None:

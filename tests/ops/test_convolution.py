@@ -118,3 +118,47 @@ def test_sizes_that_disagree_are_refused_when_the_graph_runs(taps, out, complain
 def test_a_wrong_attribute_is_named(settings, complaint):
     with pytest.raises(ShapeError, match=complaint):
         compiled("numpy", 2, **settings)
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("padding", ["same", "valid"])
+def test_named_padding_is_pytorchs_with_even_kernels_and_dilation(backend, padding):
+    settings = dict(padding=padding, dilation=(3, 1), groups=2)
+    step = compiled(backend, 2, **settings)
+    for size, taps in [((5, 6), (2, 4)), ((7, 3), (3, 1)), ((10, 5), (4, 5))]:
+        assert_matches(step, lambda *inputs: F.conv2d(*inputs, **settings), (2, 4, *size), (6, 2, *taps), 6)
+
+
+@pytest.mark.parametrize(("stride", "dilation"), [(2, 1), (3, 2)])
+def test_same_padding_with_a_stride_is_tensorflows(backend, stride, dilation):
+    def expected(x, weight, bias):
+        span = (weight.shape[2] - 1) * dilation + 1
+        total = max(span - (x.shape[2] % stride or stride), 0)
+        out = F.conv1d(F.pad(x, (total // 2, total - total // 2)), weight, bias, stride, 0, dilation)
+        assert out.shape[2] == -(-x.shape[2] // stride)
+        return out
+
+    step = compiled(backend, 1, padding="same", stride=stride, dilation=dilation)
+    for length, taps in itertools.product(range(1, 8), range(1, 5)):
+        assert_matches(step, expected, (2, 2, length), (3, 2, taps), 3)
+
+
+def test_same_padding_makes_a_transposed_result_stride_times_as_long(backend):
+    def expected(x, weight, bias):
+        """The gradient of the plain convolution, which pads by what the kernel has beyond the stride."""
+        total = max(weight.shape[2] - 2, 0)
+        whole = F.pad(F.conv_transpose1d(x, weight, None, 2), (0, 1))
+        return whole[..., total // 2 :][..., : 2 * x.shape[2]] + bias[:, None]
+
+    step = compiled(backend, 1, transposed=True, padding="same", stride=2)
+    for length, taps in itertools.product((1, 4), range(1, 6)):
+        assert_matches(step, expected, (2, 2, length), (2, 3, taps), 3)
+
+
+def test_same_padding_keeps_the_sizes_plain():
+    graph = decomp.trace(
+        lambda x, w: ops.conv(x, w, padding="same", stride=(1, 2)), x="f32[N, 2, H, W]", w="f32[3, 2, 4, 3]"
+    )
+    assert str(graph.outputs["out0"].type) == "f32[N, 3, H, (W + 1)//2]"
+    with pytest.raises(ShapeError, match='should be "same", "valid" or amounts'):
+        decomp.trace(lambda x: ops.conv(x, x, padding="full"), x="f32[2, 2, 3]")

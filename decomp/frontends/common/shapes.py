@@ -22,13 +22,11 @@ from primitives.ops.operands import lift
 from primitives.subscripts import slice_range
 from shape_infer import (
     Size,
-    ceil_divide,
     eq,
     gt,
     maximum,
     normalize_axis,
     product,
-    window_span,
 )
 from shape_infer.shapes import missing_extent
 
@@ -115,13 +113,6 @@ def slice_axes(x: Value, axes: Ints, starts: Integers, ends: Integers, steps: In
             first, length = _bounds_from_data(start, end, step, extent)
             x = ops.index_select(x, first + iota(length) * step, axis=axis)
     return x
-
-
-def same_padding(extents: Sizes, taps: Sizes, stride: Ints, dilation: Ints) -> list[tuple[Size, Size]]:
-    """The (low, high) padding that gives `ceil(extent / stride)` windows. An odd one out goes high."""
-    spans = map(window_span, map(ceil_divide, extents, stride), taps, stride, dilation)
-    totals = [maximum(span - extent, 0) for span, extent in zip(spans, extents)]
-    return [(total // 2, total - total // 2) for total in totals]
 
 
 def scaled_size(size: Size, scale: float) -> Size:

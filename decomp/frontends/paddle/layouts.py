@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from decomp.frontends.common.shapes import same_padding
 from decomp.frontends.common.table import Ints, Sizes, supported
+from decomp.ops.convolution import same_padding
 from primitives import Value
 from primitives.arrays import move_axis
 from primitives.checks import check

@@ -3,9 +3,9 @@
 import primitives
 from decomp import ops
 from decomp.frontends.common.einsum import einsum
-from decomp.frontends.common.shapes import same_padding
 from decomp.frontends.common.table import Ints, Sizes, supported
 from decomp.frontends.onnx.table import onnx_op
+from decomp.ops.convolution import same_padding
 from primitives import Value, broadcast
 from primitives.arrays import move_axis
 from primitives.checks import check, expect_shape, same_shape
@@ -23,15 +23,15 @@ def matmul(a: Value, b: Value) -> Value:
 @onnx_op("Gemm", means=primitives.matmul)
 def gemm(a: Value, b: Value, c: Value | None, *, alpha: float, beta: float, transA: bool, transB: bool) -> Value:
     check(b.ndim == 2, f"B, {b.type}, should be a matrix.")
-    out = _scaled((a.mT if transA and a.ndim > 1 else a) @ (b.T if transB else b), alpha)
+    out = scaled((a.mT if transA and a.ndim > 1 else a) @ (b.T if transB else b), alpha)
     if c is not None and beta != 0:
-        scaled = _scaled(c, beta)
-        dtype = F64 if F64 in (out.dtype, scaled.dtype) else out.dtype
-        out = out.astype(dtype) + broadcast(scaled.astype(dtype), out.shape)
+        addend = scaled(c, beta)
+        dtype = F64 if F64 in (out.dtype, addend.dtype) else out.dtype
+        out = out.astype(dtype) + broadcast(addend.astype(dtype), out.shape)
     return out.astype(a.dtype)
 
 
-def _scaled(x: Value, factor: float) -> Value:
+def scaled(x: Value, factor: float) -> Value:
     if factor == 1:
         return x
     return x * factor if x.dtype.is_float or factor.is_integer() else x.astype(F64) * factor
@@ -61,9 +61,19 @@ def attention(
     if query.ndim == 4:
         return ops.attention(query, key, value, mask, causal=is_causal, scale=scale)
     counts = zip((query, key, value), (q_num_heads, kv_num_heads, kv_num_heads))
-    query, key, value = (move_axis(x.reshape(*x.shape[:2], count, x.shape[2] // count), 2, 1) for x, count in counts)
-    out = move_axis(ops.attention(query, key, value, mask, causal=is_causal, scale=scale), 1, 2)
-    return out.reshape(*out.shape[:2], out.shape[2] * out.shape[3])
+    query, key, value = (split_heads(x, count) for x, count in counts)
+    return join_heads(ops.attention(query, key, value, mask, causal=is_causal, scale=scale))
+
+
+def split_heads(x: Value, count: Size) -> Value:
+    """From `[batch, length, heads * width]` to `[batch, heads, length, width]`."""
+    check(x.ndim == 3, f"{x.type} should have the axes [batch, length, features].")
+    return move_axis(x.reshape(*x.shape[:2], count, x.shape[2] // count), 2, 1)
+
+
+def join_heads(x: Value) -> Value:
+    batch, heads, length, width = x.shape
+    return move_axis(x, 1, 2).reshape(batch, length, heads * width)
 
 
 def window_padding(x: Value, taps: Sizes, auto_pad: str, pads: Sizes, strides: Ints, dilations: Ints) -> Pairs:
