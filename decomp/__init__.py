@@ -5,7 +5,7 @@ from decomp.decomposition.decomposing import decompose
 from decomp.decomposition.target import Target
 from decomp.dg.files import save
 from decomp.exporters import export, to_torch
-from decomp.frontends.torch import CaptureWarning, from_torch
+from decomp.frontends.torch import CaptureWarning, from_torch, translation
 from decomp.language.composite import op
 from decomp.language.control import cond, read_size, scan
 from decomp.language.grad import grad, jvp, vjp
@@ -55,6 +55,7 @@ __all__ = [
     "to_networkx",
     "to_torch",
     "trace",
+    "translation",
     "verify",
     "vjp",
     "vmap",

@@ -44,6 +44,26 @@ def custom_op_body(op: OpOverload) -> Callable[..., Any]:
     return body
 
 
+def overloads_of(op: object) -> list[OpOverload]:
+    """Those of what `torch.library.custom_op` returns, of a packet, or of an overload. Anything else has none."""
+    if isinstance(op, custom_ops.CustomOpDef):
+        return [op._opoverload]
+    if isinstance(op, OpOverloadPacket):
+        return [getattr(op, name) for name in op.overloads()]
+    return [op] if isinstance(op, OpOverload) else []
+
+
+def is_dispatched(op: OpOverload) -> bool:
+    """Whether a call of `op` goes through the dispatcher. TorchScript's own overloads do not."""
+    return bool(torch._C._dispatch_has_kernel(op.name()))
+
+
+def writing_to_copies(op: object) -> Callable[..., Any] | None:
+    """If `op` is what functionalization wraps an op that writes in: its meaning, which calls that op on copies."""
+    is_wrapper = isinstance(op, torch._ops.HigherOrderOperator) and op.name().startswith("auto_functionalized")
+    return op.py_kernels[DispatchKey.CompositeExplicitAutograd] if is_wrapper else None  # type: ignore[attr-defined]
+
+
 @contextmanager
 def python_kernels(op: OpOverload, changes: Mapping[DispatchKey, Callable[..., Any] | None]) -> Iterator[None]:
     """Replace the kernels that PyTorch runs for `op` while it traces. None removes one."""

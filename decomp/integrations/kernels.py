@@ -8,13 +8,15 @@ import torch
 from torch import Tensor, fx
 
 from decomp.foreign.torch_arrays import share_as_tensor, to_array
+from decomp.foreign.torch_internals import OpOverload, modes_disabled
 from decomp.frontends.torch import from_fx
 from decomp.frontends.torch.complex_calls import is_any_complex
 from decomp.frontends.torch.programs.fx import layout_of
+from decomp.frontends.torch.table import custom_entry
 from decomp.integrations.preparing import zero_by_products
 from decomp.integrations.recomputing import save_keys_for_states
 from decomp.integrations.scalars import take_only_sizes
-from decomp.runtime.compiled import compile
+from decomp.runtime.compiled import Compiled, compile
 from primitives import Graph, TensorType, transpose
 from primitives.ir.builder import SEED, Builder
 from primitives.ir.mapping import map_nodes
@@ -35,15 +37,30 @@ class Kernel:
         self._input_orders = [_order(node) for node in module.graph.find_nodes(op="placeholder")]
         self._output_orders = [_order(node) for node in module.graph.output_node().all_input_nodes]
         self._are_complex = [is_any_complex([node.meta["val"]]) for node in module.graph.output_node().all_input_nodes]
-        graph = from_fx(module)
-        self._is_random = SEED in graph.stored
-        self._compiled = compile(_in_memory_order(graph, self._input_orders, self._output_orders), **options)
+        self._module, self._options = module, options
+        # A user's translation is compared with its op, which takes real elements, and so waits for the first call.
+        self._compiled = None if _has_custom_translations(module) else self._compile(None)
+
+    def _compile(self, examples: Sequence[Any] | None) -> Compiled:
+        with modes_disabled(), torch.autocast("cpu", enabled=False):  # a capture runs on real tensors
+            graph = from_fx(self._module, examples)
+        return compile(_in_memory_order(graph, self._input_orders, self._output_orders), **self._options)
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        seed = {SEED: torch.randint(2**62, (), device="cpu").numpy()} if self._is_random else {}
         parts = [part for convert, given in zip(self._conversions, inputs) for part in convert(given)]
+        if self._compiled is None:
+            self._compiled = self._compile([part.detach() if isinstance(part, Tensor) else part for part in parts])
+        is_random = SEED in self._compiled.graph.stored
+        seed = {SEED: torch.randint(2**62, (), device="cpu").numpy()} if is_random else {}
         results = self._compiled(*map(_to_array, parts, self._input_orders), **seed)
         return [_from_array(*each) for each in zip(results, self._output_orders, self._are_complex, strict=True)]
+
+
+def _has_custom_translations(module: fx.GraphModule) -> bool:
+    """An op that writes is the first argument of a wrapper."""
+    graphs = [each.graph for each in module.modules() if isinstance(each, fx.GraphModule)]
+    called = (each for graph in graphs for node in graph.nodes for each in (node.target, *node.args[:1]))
+    return any(isinstance(each, OpOverload) and custom_entry(each) for each in called)
 
 
 def _order(node: fx.Node) -> Order:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from os import PathLike
-from typing import Any
+from typing import Any, TypeVar
 
 from decomp.frontends.torch.alarms import CaptureWarning
 from decomp.support.extras import import_extra
@@ -15,7 +15,9 @@ from shape_infer import DecompError
 #: The first release that works, and the first that is not known to. Capture leans on PyTorch's private interfaces.
 SUPPORTED_VERSIONS = (2, 13), (2, 15)
 
-__all__ = ["CaptureWarning", "foreign_names", "from_fx", "from_torch", "load_pt2"]
+__all__ = ["CaptureWarning", "foreign_names", "from_fx", "from_torch", "load_pt2", "translation"]
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def require_torch() -> Any:
@@ -66,12 +68,26 @@ def from_torch(
     return exported.from_exported(fn, *arguments.by_position(fn, args, kwargs, dynamic), backward)
 
 
+def translation(torch_op: Any, *, tolerance: float | None = None) -> Callable[[F], F]:
+    """A decorator that gives a `torch.library` or ATen op a translation, in place of any that it has.
+
+    The function takes the op's arguments, tensors as symbolic values. It returns the op's results, and then the new
+    value of each argument that the op writes to. Capture compares it with the op at each call, and refuses it if they
+    differ by more than rounding does, or than `tolerance` times the result's largest element.
+    """
+    require_torch()
+    from decomp.frontends.torch.custom import registration
+
+    return registration.decorator_for(torch_op, tolerance)
+
+
 def from_fx(module: Any, examples: Sequence[Any] | None = None) -> Graph:
     """Translate a `torch.fx.GraphModule` of ATen ops, with the symbolic sizes of its placeholders' `meta["val"]`.
 
     The graph has an input for each placeholder, in order. A `SymInt` placeholder of value `n` is an empty `u8[0, n]`
     array, since a graph reads its sizes off shapes. Outputs are `out<position>`, with a `SymInt` as `i64[]`; a position
-    that holds None is left out. `examples` stand in for missing `meta["val"]`s.
+    that holds None is left out. `examples` stand in for missing `meta["val"]`s, and give the sizes and elements
+    that the graph is run on.
     """
     require_torch()
     from decomp.frontends.torch.programs import fx

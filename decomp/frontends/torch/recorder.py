@@ -30,6 +30,9 @@ from decomp.frontends.torch import storage
 from decomp.frontends.torch.aliasing import forget_unsure_order
 from decomp.frontends.torch.assertions import is_checking
 from decomp.frontends.torch.complex_calls import ComplexCall, is_any_complex, takes_complex
+from decomp.frontends.torch.custom.agreement import expect_agreement
+from decomp.frontends.torch.custom.calls import CustomCall
+from decomp.frontends.torch.custom.registration import obstacle
 from decomp.frontends.torch.failures import TAKES_STATIC_SIZES, Failures
 from decomp.frontends.torch.layout import fills_its_memory, memory_order
 from decomp.frontends.torch.origins import Places, calling_line, direct_caller, running_function
@@ -37,7 +40,7 @@ from decomp.frontends.torch.randomness import ReplayingBuilder
 from decomp.frontends.torch.sizes.guards import Guards
 from decomp.frontends.torch.sizes.symbolic import SYMBOLIC, at_example, element, from_torch_size
 from decomp.frontends.torch.storage import STOP_GRADIENT, Storage, View
-from decomp.frontends.torch.table import entries, expansion_of, op_name, plain_form, written_arguments
+from decomp.frontends.torch.table import custom_entry, entries, expansion_of, op_name, plain_form, written_arguments
 from decomp.frontends.torch.tensor import TracedTensor
 from decomp.frontends.torch.translation import Call, keyword_defaults, positional_defaults
 from primitives import Value
@@ -243,6 +246,9 @@ class Recorder(DispatchMode):
 
     def _compute(self, step: Step) -> Any:
         """Run an op that returns new tensors or views."""
+        if (entry := custom_entry(step.op)) is not None and not is_any_complex(step.leaves):
+            with self._attempt():  # first, since the op may write to the example
+                expect_agreement(step.op, entry, *map_arguments(_example, (step.args, step.kwargs)))
         returned = self._run_example(step)
         examples = _as_list(returned)
         if step.op is _ITEM and self.stays_symbolic(step.args[0]):
@@ -382,7 +388,7 @@ class Recorder(DispatchMode):
 
     def _can_translate(self, step: Step) -> bool:
         if plain_form(step.op) not in entries():
-            problem = "It has no translation."
+            problem = f"It has no translation. {obstacle(step.op) or 'Give it one with decomp.translation.'}"
             self.failures.add(self.builder.origin._replace(op=str(step.op).removesuffix(".default")), problem)
             return False
         return not self.failures or all(tensor.value is not None for tensor in step.tensors)
@@ -406,7 +412,7 @@ class Recorder(DispatchMode):
         if torch.Tag.pointwise in op.tags:
             self.guards.equate_like_sizes([tensor.sizes for tensor in step.tensors])
         args, kwargs = map_arguments(operand, (step.args, step.kwargs))
-        kind = ComplexCall if is_any_complex([*step.leaves, *examples]) else Call
+        kind = ComplexCall if is_any_complex([*step.leaves, *examples]) else CustomCall if custom_entry(op) else Call
         return kind(op, args, kwargs, examples, compared_as, self.guards)
 
     @contextmanager
@@ -460,4 +466,5 @@ def _tracks_gradients() -> bool:
 
 @functools.cache
 def _output_mask_position(op: OpOverload) -> int | None:
-    return next((i for i, each in enumerate(schema(op).arguments) if each.name == "output_mask"), None)
+    arguments = schema(op).arguments if op.namespace == "aten" else ()
+    return next((i for i, each in enumerate(arguments) if each.name == "output_mask"), None)

@@ -52,6 +52,13 @@ class Entry:
         return frozenset(each.name for each in parameters if each.kind is each.KEYWORD_ONLY)
 
 
+@dataclass(frozen=True)
+class CustomEntry(Entry):
+    """One that a user gave, with `decomp.translation`."""
+
+    tolerance: float | None
+
+
 _ENTRIES: dict[OpOverload, Entry] = {}
 _EXPANSIONS: dict[OpOverload, Callable[..., Any]] = {}
 #: Likewise for other libraries' ops, by their qualified names, since they may not be defined yet.
@@ -114,6 +121,18 @@ def entries() -> Mapping[OpOverload, Entry]:
     return _ENTRIES
 
 
+def replace_entry(op: OpOverload, entry: CustomEntry) -> None:
+    entries()  # ours come first, or they would find their ops taken
+    _ENTRIES[op] = entry
+    plain_form.cache_clear()
+    expansion_of.cache_clear()
+
+
+def custom_entry(op: OpOverload) -> CustomEntry | None:
+    entry = entries().get(plain_form(op))
+    return entry if isinstance(entry, CustomEntry) else None
+
+
 def op_name(op: OpOverload) -> str:
     """`aten.sum`, without the overload."""
     return str(op.overloadpacket)
@@ -150,6 +169,8 @@ def plain_form(op: OpOverload) -> OpOverload:
 @functools.cache
 def expansion_of(op: OpOverload) -> Callable[..., Any] | None:
     """An op's spelling in other ops: ours, or else PyTorch's, for those that get here under `inference_mode`."""
+    if custom_entry(op) is not None:
+        return None
     if op not in entries() and op in _EXPANSIONS:
         return _EXPANSIONS[op]
     if op.name() in LIBRARY_EXPANSIONS:

@@ -19,7 +19,7 @@ from primitives.ops.operands import lift
 from shape_infer import Sym, UnsupportedOpError
 
 #: Keywords that say where or how a result is stored, or whose whole effect is the dtype that PyTorch reports.
-_IMMATERIAL = frozenset({"device", "dtype", "generator", "layout", "memory_format", "non_blocking", "pin_memory"})
+IMMATERIAL = frozenset({"device", "dtype", "generator", "layout", "memory_format", "non_blocking", "pin_memory"})
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Call:
         return next((our_dtype(result.dtype) for result in self.expected if result is not None), DType.F64)
 
     def plain_arguments(self) -> list[Any]:
-        return [self._plain(argument, self.dtype) for argument in self.args]
+        return [self.plain(argument, self.dtype) for argument in self.args]
 
     def unchecked(self, first: Value) -> Any:
         """What the entry of a view returns for another first argument, of any dtype."""
@@ -79,14 +79,14 @@ class Call:
         for name, default in keyword_defaults(self.op).items():
             given = self.kwargs.get(name, default)
             if name in entry.keywords:
-                keywords[name] = self._plain(given, dtype)
-            elif name not in _IMMATERIAL and given is not default and (isinstance(given, Value) or given != default):
+                keywords[name] = self.plain(given, dtype)
+            elif name not in IMMATERIAL and given is not default and (isinstance(given, Value) or given != default):
                 raise UnsupportedOpError(f"Its argument {name}={given} has no translation.")
         return keywords
 
-    def _plain(self, argument: Any, dtype: DType) -> Any:
+    def plain(self, argument: Any, dtype: DType) -> Any:
         if isinstance(argument, list | tuple):
-            return tuple([self._plain(each, dtype) for each in argument])
+            return tuple([self.plain(each, dtype) for each in argument])
         if isinstance(argument, torch.SymInt):
             return from_torch_size(argument)
         if isinstance(argument, torch.SymFloat):

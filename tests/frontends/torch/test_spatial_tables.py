@@ -194,3 +194,11 @@ def test_reading_by_a_constant_mask_reads_no_size():
     mask = torch.tensor([True, False, True])
     graph = assert_matches_eager(with_gradients(lambda x: x[:, mask]), [randn(2, 3)], [{0: "N"}], [[randn(5, 3)]])
     assert "read_size" not in decomp.decompose(graph).op_counts()
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("mode", ["zeros", "reflect"])
+def test_same_padding_with_an_even_kernel_is_right_at_other_sizes(mode):
+    conv = torch.nn.Conv2d(2, 4, (2, 3), dilation=(3, 2), padding="same", padding_mode=mode)
+    step = with_gradients(conv.double().requires_grad_(False))
+    assert_matches_eager(step, [randn(2, 2, 7, 8)], [{2: "H", 3: "W"}], [[randn(2, 2, 4, 5)]])

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from decomp.foreign.torch_internals import cond_op, tree_leaves
+from decomp.foreign.torch_internals import cond_op, tree_leaves, writing_to_copies
 from decomp.frontends.torch.branches.cond import cond
 from decomp.frontends.torch.finishing import build_graph
 from decomp.frontends.torch.layout import memory_order
@@ -64,6 +64,8 @@ class Replay(fx.Interpreter):
         if target is cond_op:
             pred, if_true, if_false, operands = args
             return cond(pred, Replay(if_true, self._recorder).run, Replay(if_false, self._recorder).run, operands)
+        if (on_copies := writing_to_copies(target)) is not None:
+            return on_copies(*args, **kwargs)
         function = prims_expansion(target) or _ON_SIZES.get(target, target)  # above autograd: prims have no gradients
         return function(*args, **kwargs)
 
@@ -85,8 +87,8 @@ def from_fx(module: fx.GraphModule, examples: Sequence[Any] | None) -> Graph:
         raise DecompError(f"The placeholders {', '.join(missing)} have no meta['val'], so they need examples.")
     shapes = readable_shapes([each.shape if isinstance(each, Tensor) else (0, _as_size(each)) for each in described])
     inputs = [
-        Input(node.name, stand_in(each) if isinstance(each, Tensor) else _carrier(each), shape)
-        for node, each, shape in zip(placeholders, described, shapes)
+        Input(node.name, _example(each, example), shape)
+        for node, each, example, shape in zip(placeholders, described, given, shapes)
     ]
 
     def run(tensors: list[Tensor], recorder: Recorder | None) -> dict[str, Any]:
@@ -103,8 +105,12 @@ def _as_size(number: Any) -> Any:
     return number
 
 
-def _carrier(size: Any) -> Tensor:
-    return torch.empty(0, hint(size), dtype=torch.uint8)
+def _example(described: Any, given: Any) -> Tensor:
+    """A size is carried by an empty tensor."""
+    if type(given) is Tensor and not given.is_meta:
+        return given.detach().cpu()
+    like = described if given is None else given
+    return stand_in(like) if isinstance(like, Tensor) else torch.empty(0, hint(like), dtype=torch.uint8)
 
 
 def stand_in(described: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""The translations that users give to ops, with `decomp.translation`."""
