@@ -11,21 +11,27 @@ from decomp.foreign.onnx_types import ELEMENT_TYPES
 from decomp.frontends.common.table import supported
 from decomp.frontends.onnx.model import domain_of
 from primitives import Value
-from shape_infer import FormatError, UnsupportedOpError
+from shape_infer import FormatError
 
-#: Before the first, ops broadcast by attribute. An op that changed after the second may mean something new.
-OLDEST_OPSET, NEWEST_OPSET = 7, 29
+#: Before this opset, ops broadcast by attribute, and say whether they are training.
+_FIRST_MODERN_OPSET = 7
+#: An op that changed after this one may mean something new.
+NEWEST_OPSET = 29
 
 
 def schema_of(node: NodeProto, opsets: Mapping[str, int]) -> Any:
+    """None for an op that the standard does not have, in these opsets."""
     domain = domain_of(node.domain)
     schema = _find(node.op_type, opsets.get(domain, 0), domain)
-    if schema is None:
-        raise UnsupportedOpError("It has no translation.")
-    current = _find(node.op_type, max(opsets[domain], OLDEST_OPSET), domain)
-    in_range = current.since_version == schema.since_version <= NEWEST_OPSET
-    supported(in_range, f"Its form in opset {opsets[domain]}")
+    if schema is not None:
+        supported(schema.since_version <= NEWEST_OPSET, f"Its form in opset {opsets[domain]}")
     return schema
+
+
+def is_early(schema: Any) -> bool:
+    """Whether this form of a standard op had been replaced by opset 7."""
+    modern = _find(schema.name, _FIRST_MODERN_OPSET, schema.domain)
+    return modern is not None and schema.since_version < modern.since_version
 
 
 @functools.lru_cache(maxsize=4096)

@@ -19,6 +19,11 @@ from primitives import DType, Value, constant
 from primitives.ir.types import Array
 
 onnx_op = Table(f"{__package__}.tables")
+#: The forms before opset 7 that the entries of `onnx_op` do not read.
+early_op = Table(f"{__package__}.early")
+#: The ops that ONNX Runtime adds to the standard, as `<domain>.<name>`. They have no schema here: an entry's signature
+#: says what it takes, with ONNX Runtime's defaults.
+contrib_op = Table(f"{__package__}.contrib")
 
 #: A graph attribute, such as a branch: a function from its inputs to its outputs.
 Subgraph: TypeAlias = Callable[..., list[Any]]
@@ -27,6 +32,12 @@ Subgraph: TypeAlias = Callable[..., list[Any]]
 REFUSED = {
     "Bernoulli": "The standard's text draws 1 with the given chance, and its function body draws 0. Use RandomUniform.",
 }
+#: Domains whose ops have their tensors laid out for one processor.
+PROCESSOR_DOMAINS = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
+FOR_ONE_PROCESSOR = (
+    "ONNX Runtime laid it out for one processor. Save the model with graph_optimization_level set to "
+    "ORT_ENABLE_EXTENDED, or load the original."
+)
 _DTYPES = {number: dtype for dtype, number in ELEMENT_TYPES.items()}
 
 

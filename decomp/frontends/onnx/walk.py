@@ -18,7 +18,17 @@ from decomp.frontends.common.table import Entry, supported
 from decomp.frontends.onnx import schemas
 from decomp.frontends.onnx.model import Model, domain_of, in_running_order, opsets_of, subgraphs
 from decomp.frontends.onnx.reference import InOnnxRuntime
-from decomp.frontends.onnx.table import REFUSED, Unsigned32, constant_of, dtype_of, onnx_op
+from decomp.frontends.onnx.table import (
+    FOR_ONE_PROCESSOR,
+    PROCESSOR_DOMAINS,
+    REFUSED,
+    Unsigned32,
+    constant_of,
+    contrib_op,
+    dtype_of,
+    early_op,
+    onnx_op,
+)
 from primitives import Graph, Value
 from primitives.checks import check
 from primitives.ir.node import Origin
@@ -142,8 +152,10 @@ class Frame:
         attributes = self._attributes_of(node)
         if (function := self.model.function_of(node)) is not None:
             results = inner._call(function, operands, attributes)
+        elif (schema := schemas.schema_of(node, self.opsets)) is not None:
+            results = inner._translate_standard(schema, node, operands, attributes)
         else:
-            results = inner._translate_standard(node, operands, attributes)
+            results = inner._translate_contrib(node, operands, attributes)
         wanted = [at for at, name in enumerate(node.output) if name]
         supported(all(at < len(results) for at in wanted), f"A form with {len(node.output)} outputs")
         return results
@@ -154,12 +166,26 @@ class Frame:
         }
         return {name: attribute for name, attribute in given.items() if attribute is not None}
 
-    def _translate_standard(self, node: NodeProto, operands: list[Any], given: dict[str, AttributeProto]) -> list[Any]:
-        schema = schemas.schema_of(node, self.opsets)
+    def _translate_contrib(self, node: NodeProto, operands: list[Any], given: dict[str, AttributeProto]) -> list[Any]:
+        domain = domain_of(node.domain)
+        entry = contrib_op.entries.get(f"{domain or 'onnx'}.{node.op_type}")
+        if entry is None:
+            raise UnsupportedOpError(FOR_ONE_PROCESSOR if domain in PROCESSOR_DOMAINS else "It has no translation.")
+        supported(not domain or self.opsets.get(domain, 1) == 1, f"Its form in opset {self.opsets.get(domain)}")
+        if any(operand is Refused for operand in operands):
+            raise Refused
+        return entry(operands, {name: self._plain(each) for name, each in given.items()})
+
+    def _translate_standard(
+        self, schema: Any, node: NodeProto, operands: list[Any], given: dict[str, AttributeProto]
+    ) -> list[Any]:
         entry = None if schema.domain else onnx_op.entries.get(schema.name)
+        if schemas.is_early(schema):
+            entry = early_op.entries.get(schema.name, entry)
         if entry is None and (schema.name in REFUSED or not schemas.has_body(schema)):
             raise UnsupportedOpError(REFUSED.get(schema.name, "It has no translation."))
         schemas.check_node(schema, node, given)
+        given.pop("consumed_inputs", None)  # before opset 6, which operands' memory a runtime may reuse
         if any(operand is Refused for operand in operands):
             for graph in subgraphs(node):  # for what else is refused in there
                 with suppress(Refused):

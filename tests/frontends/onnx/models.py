@@ -22,10 +22,12 @@ def run(graph, *args, **kwargs):
     return decomp.compile(graph, backend="numpy")(*args, **kwargs)
 
 
-def assert_matches_onnx_runtime(path, feeds, tolerance=1e-5):
+def assert_matches_onnx_runtime(path, feeds, tolerance=1e-5, reference=None):
+    """ONNX Runtime runs the same file, or else `reference`."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
-    session, ours = onnxruntime.InferenceSession(path, options), decomp.compile(decomp.load(path), backend="numpy")
+    session = onnxruntime.InferenceSession(reference or path, options)
+    ours = decomp.compile(decomp.load(path), backend="numpy")
     for feed in feeds:
         for result, expected in zip(ours(**feed), session.run(None, feed), strict=True):
             assert (result.dtype, result.shape) == (expected.dtype, expected.shape)

@@ -92,7 +92,7 @@ def gru(
     lengths: Value | None,
     start: Value | None,
     *,
-    linear_before_reset: bool,
+    linear_before_reset: bool = False,
     **settings: Any,
 ) -> tuple[Value, ...]:
     operands = x, weight, recurrent, bias, lengths

@@ -138,7 +138,7 @@ def instance_norm(x: Value, weight: Value, bias: Value, *, epsilon: float) -> Va
     return ops.instance_norm(x, weight, bias, eps=epsilon)[0]
 
 
-def _normalized(norm: Callable[..., Any], x: Value, factors: list[Value], axis: int, epsilon: float) -> list[Value]:
+def normalized(norm: Callable[..., Any], x: Value, factors: list[Value], axis: int, epsilon: float) -> list[Value]:
     """The results of `norm` over the axes from `axis` on. `factors`, a scale and perhaps a bias, broadcast to x."""
     axes = range(normalize_axis(axis, x.ndim), x.ndim)
     row = x.shape[axes.start :]
@@ -155,13 +155,13 @@ def layer_norm(
     x: Value, weight: Value, bias: Value | None, *, axis: int, epsilon: float, stash_type: int
 ) -> tuple[Value, ...]:
     factors = [weight] if bias is None else [weight, bias]
-    out, mean, rstd = _normalized(ops.layer_norm, x, factors, axis, epsilon)
+    out, mean, rstd = normalized(ops.layer_norm, x, factors, axis, epsilon)
     return out, mean.astype(dtype_of(stash_type)), rstd.astype(dtype_of(stash_type))
 
 
 @onnx_op("RMSNormalization", means=ops.rms_norm)
 def rms_norm(x: Value, weight: Value, *, axis: int, epsilon: float, stash_type: int) -> Value:
-    return _normalized(ops.rms_norm, x, [weight], axis, epsilon)[0].astype(weight.dtype)
+    return normalized(ops.rms_norm, x, [weight], axis, epsilon)[0].astype(weight.dtype)
 
 
 @onnx_op("NegativeLogLikelihoodLoss", means=ops.nll_loss)
