@@ -17,7 +17,7 @@ from primitives.ir.op import Op
 from shape_infer import DecompError
 from shape_infer.errors import did_you_mean
 
-_KEYS = ("name", "extends", "ops", "without", "dtypes", "when", *Limits._fields)
+_KEYS = ("name", "extends", "ops", "without", "dtypes", "static", "when", *Limits._fields)
 _LIMITS = ("dtypes", "ranks", "static")
 
 
@@ -105,24 +105,30 @@ class _Reader:
         ops = {key: op for key, op in ops.items() if key not in removed}
         dtypes = self._dtypes(table)
         when = {op: inherited[key] for key, op in ops.items() if key in inherited}
-        if dtypes is not None:
-            when |= {op: OpLimits(inherited.get(key), dtypes) for key, op in ops.items() if op is not cast}
+        static = self._one(table.get("static", False), bool, "static")
+        if dtypes is not None or static:
+            when |= {
+                op: OpLimits(inherited.get(key), None if op is cast else dtypes, static=static)
+                for key, op in ops.items()
+            }
         for written, given in self._one(table.get("when", {}), dict, "when").items():
             key = self._look_up(partial(find_op, among=ops), written, "when").qualified_name
             if key not in ops:
                 self._fail(f"{written} is not among the target's ops. Add it to ops.", "when", written)
-            when[ops[key]] = self._limits(ops[key], given, inherited.get(key), dtypes, "when", written)
+            when[ops[key]] = self._limits(
+                ops[key], given, OpLimits(inherited.get(key), dtypes, static=static), "when", written
+            )
         return Description(name, list(ops.values()), when, rules, limits)
 
-    def _limits(self, op: Op, given: Any, inherited: Test | None, dtypes: list[DType] | None, *path: str) -> OpLimits:
+    def _limits(self, op: Op, given: Any, general: OpLimits, *path: str) -> OpLimits:
         table = self._one(given, dict, *path)
         attribute_names = () if op is constant else op.attribute_names
         self._check_keys(table, [*_LIMITS, *attribute_names], *path)
         return OpLimits(
-            inherited,
-            self._dtypes(table, *path) if "dtypes" in table else dtypes,
+            general.inherited,
+            self._dtypes(table, *path) if "dtypes" in table else general.dtypes,
             self._several(table["ranks"], int, *path, "ranks") if "ranks" in table else None,
-            self._one(table.get("static", False), bool, *path, "static"),
+            self._one(table.get("static", general.static), bool, *path, "static"),
             {name: self._choices(table[name], *path, name) for name in attribute_names if name in table},
         )
 

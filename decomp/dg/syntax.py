@@ -366,7 +366,7 @@ def _add_argument(scanner: Scanner, call: NodeStatement) -> None:
             scanner.fail(f"{keyword.text} is given twice.", keyword.place)
         if keyword.text in _GRAPHS.get(op, ()):
             scanner.fail(f"Write {keyword.text} under the call, as `graph {keyword.text}(...)`.", keyword.place)
-        if keyword.text not in known:
+        if keyword.text not in known and variant_with(op, [keyword.text]) is op:
             advice = did_you_mean(keyword.text, known)
             scanner.fail(f"{op.name}({op.parameter_list()}) has no parameter {keyword.text}.{advice}", keyword.place)
         scanner.expect("=")

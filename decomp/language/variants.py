@@ -12,9 +12,10 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from decomp.language.composite import Composite
-from primitives import Value
+from primitives import Value, constant
 from primitives.arrays import move_axis
 from primitives.checks import check
+from primitives.control import Control
 from primitives.ir.op import Op
 from primitives.ir.types import I32, I64
 
@@ -72,6 +73,8 @@ def variant(op: Op, conversion: Conversion) -> Variant:
 
 def variant_with(op: Op, attributes: Iterable[str]) -> Op:
     """The op, or that variant of it, which takes these attributes."""
+    if op is constant or isinstance(op, Control):
+        return op
     extra = set(attributes) - op.signature.parameters.keys()
     for conversion in (CHANNELS_LAST, INDICES_IN_I32):
         if conversion.attribute in extra:

@@ -14,10 +14,16 @@ from tests.sweeps import seeds
 #: The primitives that no rule leads away from, with one of each pair that lower to each other.
 CORE = {
     "constant", "dim", "iota", "exp", "log", "sin", "cast", "add", "mul", "div", "less", "equal", "where", "reshape",
-    "transpose", "broadcast", "concat", "reduce_sum", "reduce_max", "gather", "scatter_add",
+    "transpose", "broadcast", "concat", "reduce_sum", "reduce_max", "slice",
 }  # fmt: skip
 INEXACT = {"pow", "cos", "tanh", "atan", "erf"}
-EXACT_RULES = [rule for rule in LOWERINGS if "f32" not in rule.name and rule.root.name not in INEXACT]
+#: No random node has the form that these ask for, so each has a test of its own.
+PARTICULAR = {"weight_gradient_by_matmul", "gather_by_matmul", "scatter_by_matmul"}
+EXACT_RULES = [
+    rule
+    for rule in LOWERINGS
+    if "f32" not in rule.name and rule.root.name not in INEXACT and rule.name not in PARTICULAR
+]
 
 
 def run(graph, *arrays, **named):
@@ -49,7 +55,7 @@ def test_a_lowering_agrees_with_its_primitive_in_every_dtype(rule):
 
 
 @pytest.mark.parametrize("seed", seeds(6, 150))
-def test_random_graphs_lower_to_a_core_of_twenty_one(seed):
+def test_random_graphs_lower_to_a_core_of_twenty(seed):
     graph = random_graph(seed, ops=sorted(p.NAMES - INEXACT))
     lowered = decomp.decompose(graph, target=CORE | {"pow"})
     assert_agrees(graph, lowered, range(3))
@@ -59,6 +65,32 @@ def test_a_running_product_by_doubling_is_zero_from_a_zero_on():
     graph = decomp.decompose(decomp.trace(lambda x: p.cumprod(x, 0), x="f32[N]"), target=CORE)
     assert run(graph, [0] + [10] * 64)[0].tolist() == [0] * 65
     assert str(run(graph, [1e-30, 1e30, 1e30, -0.0, -3, np.inf])[0][3:].tolist()) == "[-0.0, 0.0, nan]"
+
+
+@pytest.mark.parametrize("shape, axis", [((6, 3), 0), ((3, 6), 1), ((2, 6, 3), 1)])
+def test_one_hot_products_keep_each_infinity_nan_and_minus_zero_in_its_own_row(shape, axis):
+    def both(x, index):
+        rows = decomp.ops.index_select(x, index, axis=axis)
+        return rows, decomp.ops.index_add(x, index, rows, axis=axis)
+
+    graph = decomp.trace(both, x=f"f32{list(shape)}", index="i64[M]")
+    lowered = decomp.decompose(graph, target=p.NAMES - {"gather", "scatter_add"})
+    assert {"gather_by_matmul", "scatter_by_matmul"} <= rules_used(lowered)
+    special = [np.inf, -np.inf, np.nan, -0.0, 0.0, -1e-45, 1.5, -2]
+    x, index = np.random.default_rng(0).choice(special, shape).astype("f4"), np.array([5, 0, 0, 3, 2])
+    rows, sums = run(lowered, x, index)
+    assert repr(rows.tolist()) == repr(x.take(index, axis).tolist())
+    assert_array_equal(sums, torch.tensor(x).index_add(axis, torch.tensor(index), torch.tensor(rows)))
+    for outside in (6, -7):
+        rows, sums = run(lowered, np.ones(shape, "f4"), np.array([1, outside]))
+        assert np.isnan(rows.take(1, axis)).all() and (rows.take(0, axis) == 1).all() and np.isnan(sums).all()
+
+
+def test_an_index_out_of_range_gives_nan_or_the_lowest_integer_where_nothing_can_raise():
+    graph = decomp.trace(lambda x, k, i: (p.gather(x, i, 0), p.gather(k, i, 0)), x="f32[N]", k="i32[N]", i="i64[M]")
+    floats, integers = run(decomp.decompose(graph, target=p.NAMES - {"gather"}), [7.0, 8.0], [7, 8], [1, 2, -1])
+    assert_array_equal(floats, [8, np.nan, np.nan])
+    assert integers.tolist() == [8, -(2**31), -(2**31)]
 
 
 def spread_out(dtype):
@@ -114,7 +146,7 @@ def test_conv_grad_runs_on_a_backend_without_convolution(lacking):
         x="f64[N, 4, H, W]", w="f64[6, 2, 3, 3]", g="f64[N, 6, (H + 1)//2, (W + 1)//2]",
     )  # fmt: skip
     lowered = decomp.decompose(graph, target=p.NAMES - lacking)
-    assert lacking.isdisjoint(lowered.op_counts())
+    assert lacking.isdisjoint(lowered.op_counts()) and "weight_gradient_by_matmul" in rules_used(lowered)
     torch.manual_seed(0)
     for batch, height, width in [(2, 5, 4), (1, 1, 1), (0, 2, 3)]:
         x, w, b = (

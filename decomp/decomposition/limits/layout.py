@@ -11,7 +11,7 @@ from decomp.decomposition.limits.contents import is_elementwise, slides_over_ima
 from decomp.decomposition.limits.outlines import outline
 from decomp.language.composite import Composite
 from decomp.language.variants import CHANNELS_LAST, conversions_of
-from decomp.rewrite.algebra import operands_of
+from decomp.rewrite.algebra import made_by, unbroadcast
 from decomp.rewrite.simplifier import Simplifier
 from primitives import Graph, Node, TensorType, Value
 from primitives.checks import same_size
@@ -140,11 +140,11 @@ def _transposed(x: Value, order: Order) -> Value:
     """Before a broadcast, where there is less to move, and before a cast, where other users may share it."""
     if order == tuple(range(x.ndim)):
         return x
-    for source in operands_of(p.broadcast, x):
+    if (source := unbroadcast(x)) is not x:
         source = source.reshape(*[1] * (x.ndim - source.ndim), *source.shape)
         return p.broadcast(p.transpose(source, order), _permuted(x.shape, order))
-    for source in operands_of(p.cast, x):
-        return p.transpose(source, order).astype(x.dtype)
+    if cast := made_by(p.cast, x):
+        return p.transpose(cast.operands[0], order).astype(x.dtype)
     return p.transpose(x, order)
 
 

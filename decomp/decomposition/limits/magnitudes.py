@@ -3,8 +3,12 @@
 An integer that comes from data counts as 1: what the sizes and constants make of it has to fit even so.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import reduce
+from operator import or_
+from typing import TypeAlias
 
 import numpy as np
 
@@ -23,11 +27,30 @@ EXTREMES = (I64.lowest, I64.highest)
 #: An operand of these may wrap around, as long as the result fits.
 _MODULAR = (p.add, p.sub, p.mul)
 
+#: A sum of sizes, each with how often it counts. `a | b` is above both, and stays short where `max` would nest.
+_Bound: TypeAlias = Counter[Size]
+
+
+def _bound(size: Size) -> _Bound:
+    return Counter({1: abs(size)} if isinstance(size, int) else {size: 1})
+
+
+def _times(a: _Bound, b: _Bound) -> _Bound:
+    return sum((Counter({x * y: m * n}) for x, m in a.items() for y, n in b.items()), _Bound())
+
+
+def _as_size(bound: _Bound) -> Size:
+    return sum(size * count for size, count in bound.items())
+
+
+def _above_all(bounds: Iterable[_Bound]) -> _Bound:
+    return reduce(or_, (bound for bound in bounds if bound != _bound(1)), _Bound()) or _bound(1)
+
 
 class Magnitudes:
     def __init__(self, graph: Graph) -> None:
         self._facts = Facts(graph.requirements)
-        self._bounds: dict[Value, Size] = {}
+        self._bounds: dict[Value, _Bound] = {}
         #: For each node, the sizes that have to fit an integer for it to be right.
         self.demands: dict[Node, list[Size]] = {}
         self._walk(graph)
@@ -39,66 +62,58 @@ class Magnitudes:
                 self._walk(inner)
             indices = [x for x in node.results if x.dtype is I64]
             if indices:
-                self._bounds.update(dict.fromkeys(indices, self._bound(node)))
-            self.demands[node] = list(self._own_demands(node))
-            if not (indices and (node.op in _MODULAR or node.op.has(Trait.VIEW))):
+                self._bounds.update(dict.fromkeys(indices, self._of_results(node)))
+            self.demands[node] = [node.operands[0].shape[node.attrs["axis"]]] if node.op.has(Trait.INDEXING) else []
+            if node.op is p.constant:
+                self._demand(indices)
+            elif not (indices and (node.op in _MODULAR or node.op.has(Trait.VIEW))):
                 self._demand(node.operands)
         self._demand(list(graph.outputs.values()))
 
     def _demand(self, values: Sequence[Value]) -> None:
         for x in values:
             if x.node is not None and x.dtype is I64:
-                self.demands[x.node].append(self._of(x))
+                self.demands[x.node].append(_as_size(self._of(x)))
 
-    def _own_demands(self, node: Node) -> Iterator[Size]:
-        if node.op.has(Trait.INDEXING):
-            yield node.operands[0].shape[node.attrs["axis"]]
-        elif node.op is p.constant and node.output.dtype is I64:
-            yield self._of(node.output)
+    def _of(self, x: Value) -> _Bound:
+        return self._bounds.get(x, _bound(1)) if x.dtype is I64 else _bound(1)
 
-    def _of(self, x: Value) -> Size:
-        return self._bounds.get(x, 1) if x.dtype is I64 else 1
-
-    def _bound(self, node: Node) -> Size:
+    def _of_results(self, node: Node) -> _Bound:
         op, attrs, operands = node.op, node.attrs, node.operands
         bounds = list(map(self._of, operands))
-        if op is p.constant:
-            ordinary = attrs["value"][~np.isin(attrs["value"], EXTREMES)]
-            return int(abs(ordinary).max(initial=1))
-        if op in (p.iota, p.dim):
-            return self._absolute(attrs["size"])
-        if op is p.argsort:
-            return operands[0].shape[int(attrs["axis"])]
-        if op in (p.add, p.sub):
+        if op in (p.constant, p.pad):
+            numbers = np.asarray(attrs["value"])
+            bounds.append(_bound(int(abs(numbers[~np.isin(numbers, EXTREMES)]).max(initial=1))))
+        elif op in (p.iota, p.dim):
+            return _bound(self._absolute(attrs["size"]))
+        elif op is p.argsort:
+            return _bound(operands[0].shape[attrs["axis"]])
+        elif op in (p.add, p.sub):
             return bounds[0] + bounds[1]
-        if op is p.mul:
-            return bounds[0] * bounds[1]
-        if op is p.div and (divisor := _size_behind(operands[1])) is not None:
-            return bounds[0] // maximum(self._absolute(divisor), 1) + 1
-        if op is p.pow and (power := scalar_of(operands[1])) is not None:
-            return product([bounds[0]] * min(power, 64))
-        if op in (p.div, p.gather):
+        elif op in (p.mul, p.matmul):
+            bounds = [_times(*bounds)]
+        elif op is p.div:
+            return self._quotient(bounds[0], operands[1])
+        elif op is p.pow and (power := scalar_of(operands[1])) is not None:
+            return _bound(product([_as_size(bounds[0])] * min(power, 64)))
+        elif op is p.gather:
             return bounds[0]
-        if op is p.pad and attrs["value"] not in EXTREMES:
-            bounds.append(abs(attrs["value"]))
-        elif op is p.matmul:
-            bounds = [bounds[0] * bounds[1]]
         elif op is p.scatter_add:
-            return bounds[0] + bounds[2] * operands[2].shape[int(attrs["axis"])]
+            return bounds[0] + _times(bounds[2], _bound(operands[2].shape[attrs["axis"]]))
         elif isinstance(op, Composite):
-            bounds += [x.size for x in operands]  # it may give positions in any of them
+            bounds += [_bound(x.size) for x in operands]  # it may give positions in any of them
         bounds += [self._of(x) for inner in graphs_in(node) for x in inner.outputs.values()]
-        return self._largest([bound for bound in bounds if bound != 1] or [1]) * _terms(node)
+        return _times(_above_all(bounds), _bound(_terms(node)))
+
+    def _quotient(self, bound: _Bound, divisor: Value) -> _Bound:
+        if number := scalar_of(divisor):
+            return Counter({size: math.ceil(count / abs(number)) for size, count in bound.items()})
+        if source := made_by(p.dim, unbroadcast(divisor)):
+            return _bound(_as_size(bound) // maximum(self._absolute(source.attrs["size"]), 1) + 1)
+        return bound
 
     def _absolute(self, size: Size) -> Size:
-        return self._largest([size, -size])
-
-    def _largest(self, sizes: Sequence[Size]) -> Size:
-        def larger(a: Size, b: Size) -> Size:
-            is_first = self._facts.decide(ge(a, b))
-            return maximum(a, b) if is_first is None else a if is_first else b
-
-        return reduce(larger, sizes)
+        return size if self._facts.decide(ge(size, 0)) else maximum(size, -size)
 
 
 def _terms(node: Node) -> Size:
@@ -112,10 +127,3 @@ def _terms(node: Node) -> Size:
         rank = len(node.attrs["extent"])
         return product(shape[len(shape) - 2 * rank : len(shape) - rank])
     return shape[-1] if node.op is p.matmul else 1
-
-
-def _size_behind(x: Value) -> Size | None:
-    """The size or number that fills x, if one does."""
-    node = made_by(p.dim, unbroadcast(x))
-    size: Size | None = node.attrs["size"] if node else scalar_of(x)
-    return size

@@ -1,0 +1,106 @@
+"""With `index_dtype="i32"`, a size that is too large is refused, and never wraps around."""
+
+import numpy as np
+import pytest
+import torch
+
+import decomp
+import primitives as p
+from decomp import ShapeError, UnsupportedOpError, ops
+from primitives.ir.builder import Builder
+from tests.decomposition.limits.chips import npu, runner, tensors_in
+
+I32 = decomp.Target("i32", p.NAMES | {"scan", "cond", "read_size"}, index_dtype="i32")
+
+
+def lowered(function, target=I32, **types):
+    return decomp.decompose(decomp.trace(function, **types), target=target)
+
+
+def test_inputs_outputs_and_all_between_become_i32():
+    low = lowered(lambda x, i: (ops.argmax(x, axis=1) + i, p.argsort(x, 0)), x="f32[N, C]", i="i64[N]")
+    assert [str(x.dtype) for x in (low.inputs["i"], *low.outputs.values())] == ["i32"] * 3
+    assert all(x.dtype != "i64" for x in tensors_in(low))
+    sums, order = runner(low)([[1, 5], [0, -1]], [10, 20])
+    assert (sums.tolist(), order.tolist()) == ([11, 20], [[1, 1], [0, 0]])
+
+
+def test_a_product_of_sizes_that_would_wrap_is_a_requirement():
+    run = runner(lowered(lambda x: p.reduce_max(p.iota(x.shape[0]) * x.shape[1]), x="f32[N, M, 0]"))
+    assert run(np.empty((2**10, 2**20, 0)))[0] == 1023 * 2**20
+    with pytest.raises(ShapeError, match=r"(?s)indices in i32.*M\*N <= 2147483647"):
+        run(np.empty((2**12, 2**20, 0)))
+
+
+def test_a_remainder_requires_little_more_than_its_dividend():
+    low = lowered(lambda x: p.iota(x.size) % (x.shape[1] * x.shape[2]), x="f32[N, H, W]")
+    low.binder.bind({"x": (256, 1024, 1024)})
+    with pytest.raises(ShapeError, match="i32"):
+        low.binder.bind({"x": (2048, 1024, 1024)})
+
+
+def test_sizes_that_a_loop_multiplies_are_required_too():
+    def scaled(x):
+        return decomp.scan(lambda carry, at: (carry, at * x.shape[1]), 0.0, p.iota(x.shape[0]))[1]
+
+    low = lowered(scaled, x="f32[N, M]")
+    assert runner(low)(np.empty((3, 5)))[0].tolist() == [0, 5, 10]
+    with pytest.raises(ShapeError, match="i32"):
+        low.binder.bind({"x": (2**16, 2**16)})
+
+
+def test_a_long_search_is_bounded_quickly_and_tightly():
+    low = lowered(ops.searchsorted, **dict(zip(ops.searchsorted.input_names, ["f32[N]", "f32[M]"])))
+    low.binder.bind(dict(zip(low.inputs, [(10**6,), (10**6,)])))
+    assert runner(low)([1, 3, 5], [0, 3, 9])[0].tolist() == [0, 1, 3]
+
+
+def test_what_never_fits_is_refused_with_every_node_and_limit():
+    def function(x, i, volume):
+        return i * 2**40, p.iota(2**31 + 5), p.exp(volume), p.iota(decomp.read_size(i[0])), p.sin(x)
+
+    with pytest.raises(UnsupportedOpError) as caught:
+        target = npu(p.NAMES - {"sin"} | {"read_size"})
+        lowered(function, target, x="f32[N]", i="i64[3]", volume="f32[1, 2, 3, 4, 5]")
+    message = str(caught.value)
+    assert "constant of i64[]: it breaks index_dtype=i32; it may reach 1099511627776." in message
+    assert "iota of i64[2147483653]: it breaks index_dtype=i32" in message
+    assert "it breaks max_rank=4; the input volume has 5 axes" in message
+    assert "read_size of i64[]" in message and "sin of f32[N]" in message
+
+
+def test_a_stored_value_has_to_fit():
+    with Builder() as builder:
+        table = builder.input("table", "i64[2]", np.array([1, 2**33]))
+        graph = builder.finish({"out": table + 1})
+    with pytest.raises(ShapeError, match="table holds 8589934592"):
+        decomp.decompose(graph, target=I32)
+
+
+def test_an_op_that_is_kept_takes_and_gives_i32():
+    target = decomp.Target("whole", ["embedding", "argmax"], index_dtype="i32")
+    low = lowered(lambda w, i: ops.argmax(ops.embedding(w, i), axis=1), target, w="f32[3, 2]", i="i64[N]")
+    assert [(node.op.name, "index_dtype" in node.attrs) for node in low.nodes] == [
+        ("embedding", False),
+        ("argmax", True),
+    ]
+    assert runner(low)([[0, 1], [1, 0], [2, 3]], [1, 2])[0].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("ops_of_target", [p.NAMES, p.NAMES - {"uniform"}], ids=["whole", "hashed"])
+def test_random_bits_are_the_same_from_an_i32_seed(ops_of_target):
+    graph = decomp.trace(lambda seed: p.uniform(seed, [3, 5], stream=2**32 - 1), seed="i64[]")
+    low = decomp.decompose(graph, target=npu(ops_of_target))
+    for seed in (0, -7, 2**31 - 1, -(2**31)):
+        assert (runner(low)(seed)[0] == runner(graph)(seed)[0]).all()
+
+
+def test_static_index_arithmetic_becomes_constants():
+    def function(x):
+        return ops.tril(ops.interpolate(x, size=(50, 60), mode="linear"))
+
+    low = lowered(function, npu(), x="f32[1, 2, 20, 30]")
+    assert "iota" not in low.op_counts() and not any(x.dtype.is_integer for x in tensors_in(low))
+    x = torch.randn(1, 2, 20, 30)
+    expected = torch.nn.functional.interpolate(x.double(), (50, 60), mode="bilinear").tril()
+    np.testing.assert_allclose(runner(low)(x)[0], expected, atol=2e-5)
