@@ -3,6 +3,7 @@
 import math
 
 import primitives as p
+from decomp.rewrite.simplifier import Simplifier
 from primitives import Graph, Node, Value
 from primitives.ir.builder import ValueMap, current_builder
 from primitives.ir.mapping import copy_node, rebuild
@@ -64,4 +65,4 @@ def folded(graph: Graph) -> Graph:
         with current_builder().at(node.origin._replace(failure="")):
             return (p.constant(tables.of(node)),)
 
-    return rebuild(graph, fold)
+    return rebuild(graph, fold, Simplifier(lambda node: node.op is p.constant))

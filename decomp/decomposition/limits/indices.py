@@ -11,6 +11,7 @@ from decomp.decomposition.limits.outlines import outline
 from decomp.language.composite import Composite
 from decomp.language.templates import signature_of
 from decomp.language.variants import INDICES_IN_I32
+from decomp.rewrite.simplifier import Simplifier
 from primitives import Graph, Node, TensorType, Value
 from primitives.control import read_size
 from primitives.ir.attributes import Attributes
@@ -68,7 +69,12 @@ def overflows(graph: Graph) -> dict[Node, str]:
     }
 
 
-class _NarrowBuilder(Builder):
+class _NarrowBuilder(Simplifier):
+    """It shares the nodes that have become equal, and brings in no others."""
+
+    def __init__(self) -> None:
+        super().__init__(lambda node: False)
+
     def placeholder(self, type: TensorType) -> Value:
         return super().placeholder(_narrow_type(type))
 
