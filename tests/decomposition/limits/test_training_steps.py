@@ -114,9 +114,10 @@ def test_a_lowered_step_is_saved_pickled_lowered_again_and_verified(tmp_path):
 @pytest.mark.parametrize("file", ["tosa.py", "webnn.toml"])
 def test_a_training_step_meets_each_example_target(file, name):
     target = runpy.run_path(TARGETS / file)["TOSA"] if file == "tosa.py" else decomp.Target.of(TARGETS / file)
-    module, step = captured(name, is_dynamic=False)
+    _, step = captured(name, is_dynamic=False)
     low = decomp.decompose(step, target=target)
     assert all(map(target.accepts, low.nodes))
     assert low.op_counts().keys().isdisjoint({"iota", "dim", "convolve", "scatter_add", "window", "fold"})
     inputs = MODELS[name].inputs(**MODELS[name].traced)
-    assert gradient_error(runner(low)(*inputs), eager_step(module, inputs)) < 1e-4
+    expected = eager_step(MODELS[name].build().double(), MODELS[name].inputs(torch.float64, **MODELS[name].traced))
+    assert gradient_error(runner(low)(*inputs), expected) < 1e-4
