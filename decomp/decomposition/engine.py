@@ -11,16 +11,34 @@ from decomp.language.composite import Composite
 from decomp.language.templates import MAX_NESTING, Signature, cycle_to, signature_of
 from decomp.lowerings.control import obstacle, written_out
 from decomp.lowerings.vectorizing import is_to_be_vectorized, vectorized
-from decomp.rewrite.matching import Match
+from decomp.rewrite.joint_matching import Surroundings
+from decomp.rewrite.matching import Match, progress_of
 from decomp.rewrite.rules import Rule
 from decomp.rewrite.simplifier import Simplifier
 from primitives import Graph, Node, Value
 from primitives.ir.builder import ValueMap, current_builder
 from primitives.ir.graph import fingerprint
-from primitives.ir.mapping import all_nodes, copy_node, rebuild
+from primitives.ir.mapping import all_nodes, copy_node, map_nodes, rebuild
 from primitives.ir.node import Origin
 from primitives.ir.op import Op, Trait
 from shape_infer import DecompError, Facts, ShapeError
+
+
+class _Pass:
+    """What one pass over a graph keeps between its nodes."""
+
+    def __init__(self, graph: Graph) -> None:
+        #: The new values for results that a pattern has replaced, until the pass reaches their nodes.
+        self.replaced: dict[Value, Value] = {}
+        self.around = Surroundings(graph, self.replaced)
+
+    def current(self, value: Value, *, node: Node, values: ValueMap) -> Value:
+        """What stands for `value` at `node`. If it is computed later, its nodes are copied to here."""
+        if current_builder().owns(value):
+            return value  # a pattern may have matched nodes that are already rewritten
+        if value not in values:
+            map_nodes(self.around.still_to_come([value], node), values, enters=False)
+        return values[value]
 
 
 class Rewriter:
@@ -49,14 +67,22 @@ class Rewriter:
         """Expand each node once, simplify, and drop dead code. In the `outermost` graph, each node starts a group."""
         ungrouped = (pair for pair in enumerate(graph.nodes) if outermost and pair[1].origin.group is None)
         groups = {node.output: at for at, node in ungrouped}
+        state = _Pass(graph)
 
         def expand(node: Node, values: ValueMap) -> Sequence[Value | None]:
             op, place, rules, group, failure = node.origin
-            return self._expand(node, values, Origin(op, place, rules, groups.get(node.output, group), failure))
+            if state.replaced and all(value in state.replaced for value in node.results):
+                outputs: Sequence[Value | None] = node.outputs
+            else:
+                origin = Origin(op, place, rules, groups.get(node.output, group), failure)
+                outputs = self._expand(node, values, origin, state)
+            if not state.replaced:
+                return outputs
+            return [None if old is None else state.replaced.pop(old, new) for old, new in zip(node.outputs, outputs)]
 
         return rebuild(graph, expand, Simplifier(self._book.is_legal))
 
-    def _expand(self, node: Node, values: ValueMap, origin: Origin) -> Sequence[Value | None]:
+    def _expand(self, node: Node, values: ValueMap, origin: Origin, state: _Pass) -> Sequence[Value | None]:
         facts = current_builder().facts
         if node.op.has(Trait.NESTING) and not (
             is_to_be_vectorized(node) or self._book.is_legal(node) or obstacle(node, last_resort=True)
@@ -64,7 +90,7 @@ class Rewriter:
             with current_builder().at(origin):
                 return written_out(node, [values[value] for value in node.operands])
         try:
-            expansions = self._expansions(node, values, facts)
+            expansions = self._expansions(node, values, facts, state.around)
         except DecompError as error:
             error.where = node.describe()
             raise
@@ -73,6 +99,9 @@ class Rewriter:
         for expansion in expansions:
             for condition, reason, _ in expansion.graph.requirements:
                 facts.require(condition, reason, node.describe())
+            if expansion.adapters is not None:
+                state.replaced.update(expansion.splice_adapted(origin, partial(state.current, node=node, values=values)))
+                continue
             # A pattern may have matched nodes that are already rewritten.
             inputs = [None if value is None else values.get(value, value) for value in expansion.inputs]
             for position, result in expansion._replace(inputs=inputs).splice(origin).items():
@@ -96,7 +125,7 @@ class Rewriter:
         names = list(dict.fromkeys(name for each in fired[cycle_start:] for name in each))
         raise _cycle([*names, names[0]])
 
-    def _expansions(self, node: Node, values: ValueMap, facts: Facts) -> list[Expansion]:
+    def _expansions(self, node: Node, values: ValueMap, facts: Facts, around: Surroundings) -> list[Expansion]:
         """One expansion for the whole node, if there is one, and then any for single results."""
         op, book = node.op, self._book
         if is_to_be_vectorized(node):
@@ -109,19 +138,15 @@ class Rewriter:
         singles: dict[int, Expansion] = {}
         for rules in (book.eager.get(op, ()), book.fallbacks.get(op, ()) if expands else ()):
             for rule in rules:
-                if rule.result not in singles and (found := self._apply(rule, node, values, facts)):
+                if rule.result not in singles and (found := self._apply(rule, node, values, facts, around)):
                     if found.result is None:
                         return [found, *singles.values()]
                     singles[found.result] = found
         return [self._body(node, facts), *singles.values()] if expands else list(singles.values())
 
-    def _apply(self, rule: Rule, node: Node, values: ValueMap, facts: Facts) -> Expansion | None:
-        match = rule.match(node)
-        if isinstance(match, str) and rule.spans_nodes:
-            # Matching the node on its rewritten inputs too lets one pass follow a chain of any length.
-            second = rule.match(Node(node.op, values.of(node.inputs), node.attrs, node.origin, node.outputs))
-            match = second if isinstance(second, Match) else match
-        objection = match if isinstance(match, str) else self._book.protected(rule, match.nodes)
+    def _apply(self, rule: Rule, node: Node, values: ValueMap, facts: Facts, around: Surroundings) -> Expansion | None:
+        match = self._match(rule, node, values, around)
+        objection = match if isinstance(match, str) else self._objection(rule, match, values, around)
         if objection or isinstance(match, str):
             self._observe(Attempt(node, rule, objection))
             return None
@@ -135,6 +160,37 @@ class Rewriter:
         application.adopt_requirements(replacement)
         application.check_types(replacement)
         return application.expansion(replacement)
+
+    def _match(self, rule: Rule, node: Node, values: ValueMap, around: Surroundings) -> Match | str:
+        """The pattern as it is spelled comes first. Failing that, the reason that got furthest."""
+        exact = rule.match(node)
+        if isinstance(exact, Match) or not rule.spans_nodes:
+            return exact
+        # Matching the node on its rewritten inputs too lets one pass follow a chain of any length.
+        rewritten = Node(node.op, values.of(node.inputs), node.attrs, node.origin, node.outputs)
+        if isinstance(second := rule.match(rewritten), Match):
+            return second
+        # A rule that only adds casts or reshapes would match its own result without end.
+        is_own_result = rule.name in node.origin.rules or rule.name in self._in_progress.values()
+        if is_own_result or rule not in self._book.eager.get(node.op, ()):
+            return exact
+        loose = rule.match_loosely(node, around)
+        if isinstance(loose, Match):
+            return loose
+        if isinstance(second := rule.match_loosely(rewritten, around), Match):
+            return second
+        return loose if progress_of(loose) >= progress_of(exact) and loose else exact
+
+    def _objection(self, rule: Rule, match: Match, values: ValueMap, around: Surroundings) -> str:
+        adapters, node = match.adapters, match.nodes[0]
+        if adapters is not None and adapters.adds_transpose:
+            rules = self._book.eager[node.op]
+            for rival in rules[rules.index(rule) + 1 :]:
+                other = self._match(rival, node, values, around)
+                if isinstance(other, Match) and len(other.nodes) >= len(match.nodes):
+                    if other.adapters is None or not other.adapters.adds_transpose:
+                        return f"{rival.name} fits without adding a transpose"
+        return self._book.protected(rule, [*match.nodes, *(adapters.crossed if adapters else ())])
 
     def _body_led_back_to(self, application: Application, nodes: Sequence[Node]) -> str | None:
         """A pattern that fuses nodes into an op is often that op's body too, and has to leave the body alone."""

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from decomp.language.templates import signature_of, splice, trace_template
-from decomp.rewrite.matching import Match
+from decomp.rewrite.commuting import stand_in
+from decomp.rewrite.matching import Adapters, Match
 from decomp.rewrite.rules import Rule
 from primitives import Graph, Node, TensorType, Value, broadcast
+from primitives.arrays import computed_in
 from primitives.ir.attributes import Attributes
 from primitives.ir.builder import MISUSE, ValueMap, current_builder
 from primitives.ir.graph import live_nodes
 from primitives.ir.mapping import copy_node
 from primitives.ir.node import Origin, Slots
+from primitives.ir.op import Trait
 from shape_infer import DecompError, Facts, ShapeError
 
 
@@ -25,6 +29,8 @@ class Expansion(NamedTuple):
     inputs: Sequence[Value | None]
     #: The one result of the node that is replaced; None for all.
     result: int | None = None
+    #: If there are any, they say what the inputs stand for, and which values the results replace.
+    adapters: Adapters | None = None
 
     def splice(self, origin: Origin, copy: Callable[[Node, ValueMap, Origin], Slots] = copy_node) -> dict[int, Value]:
         """Record the graph's nodes, each with the rules that led to it added to `origin`."""
@@ -39,9 +45,23 @@ class Expansion(NamedTuple):
 
         return splice(self.graph, self.inputs, copy_with_origin)
 
+    def splice_adapted(self, origin: Origin, current: Callable[[Value], Value]) -> dict[Value, Value]:
+        """The new value for each one that is replaced. `current` gives what stands for a value that was matched."""
+        assert self.adapters is not None
+        views, frames = self.adapters.inputs, self.adapters.results
+        with current_builder().at(origin):
+            inputs = [None if value is None else views[value].record(current) for value in self.inputs]
+        results = self._replace(inputs=inputs).splice(origin)
+        with current_builder().at(origin._replace(rules=(*origin.rules, self.name))):
+            return {frame.base: frame.inverse_on(results[at]).record() for at, frame in enumerate(frames) if frame}
 
-def _replaced(node: Node, result: int | None) -> Sequence[Value | None]:
-    return node.outputs if result is None else [node.outputs[result]]
+
+def _replaced(match: Match, result: int | None) -> Sequence[Value | None]:
+    """What the replacement's results should have the types of."""
+    if match.adapters is not None:
+        return [None if frame is None else stand_in(frame.type) for frame in match.adapters.results]
+    outputs = match.nodes[0].outputs
+    return outputs if result is None else [outputs[result]]
 
 
 class Application:
@@ -54,14 +74,20 @@ class Application:
         self._settings = Attributes({name: value for name, value in match.bound.items() if name not in self._tensors})
         self.inputs = [x for each in self._tensors.values() for x in (each if isinstance(each, tuple) else [each])]
         self._signature = signature_of(self.inputs, facts)
-        results = signature_of(_replaced(self._node, rule.result), facts)
+        self._adapters, self._replaced = match.adapters, _replaced(match, rule.result)
+        self._widened = match.adapters and match.adapters.widened
+        results = signature_of(self._replaced, facts)
         self._broadcast_to = results[0] if match.broadcasts and len(results) == 1 else None
-        self.key: Hashable = rule, self._signature, results, tuple(match.bound), self._settings.key
+        self.key: Hashable = rule, self._signature, results, tuple(match.bound), self._settings.key, self._widened
 
     def trace(self) -> Graph:
         """The replacement as the rule writes it."""
         try:
             template = trace_template(self.rule.name, self._call, self._signature)
+            if self._widened and any(node.op.has(Trait.ARITHMETIC, Trait.ACCUMULATING) for node in template.graph.nodes):
+                # An op widens for itself. Bare primitives would round, and overflow, where the graph does not.
+                call = partial(computed_in, self._widened.compute, self._widened, self._call)
+                template = trace_template(self.rule.name, lambda *inputs: call(inputs), self._signature)
         except MISUSE as cause:
             raise DecompError(f"The rule {self.rule.name} cannot be traced: {cause}") from cause
         if template.reads_sizes:
@@ -95,7 +121,12 @@ class Application:
         return result
 
     def expansion(self, graph: Graph) -> Expansion:
-        return Expansion(self.rule.name, graph, self.inputs, self.rule.result)
+        result = self.rule.result
+        if self._adapters is not None:
+            replaced = {frame.base for frame in self._adapters.results if frame}
+            positions = [at for at, value in enumerate(self._node.outputs) if value in replaced]
+            result = None if len(positions) == len(self._node.results) else positions[0]
+        return Expansion(self.rule.name, graph, self.inputs, result, self._adapters)
 
     def adopt_requirements(self, replacement: Graph) -> None:
         """What the replacement requires of sizes, the graph now does."""
@@ -103,10 +134,10 @@ class Application:
             self._facts.require(condition, reason, f"rule {self.rule.name}, at {self._node.describe()}")
 
     def check_types(self, graph: Graph) -> None:
-        name = self.rule.name
-        replaced = _replaced(self._node, self.rule.result)
+        name, replaced = self.rule.name, self._replaced
         if any(int(position) >= len(replaced) for position in graph.outputs):
-            raise ShapeError(f"The rule {name} gives too many results: {self._node.op.name} has {len(replaced)} here.")
+            owner = "its pattern" if self.rule.is_joint else self._node.op.name
+            raise ShapeError(f"The rule {name} gives too many results: {owner} has {len(replaced)} here.")
         for position, old in enumerate(replaced):
             new = graph.outputs.get(str(position))
             if old is not None and (new is None or not have_one_type(old.type, new.type, self._facts)):

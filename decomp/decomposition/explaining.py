@@ -7,6 +7,7 @@ from decomp.decomposition.decomposing import decompose, rewrite
 from decomp.decomposition.needs import remedies_for
 from decomp.decomposition.rulebook import Attempt, Rulebook
 from decomp.language.composite import Composite
+from decomp.rewrite.matching import progress_of
 from decomp.rewrite.rules import Rule
 from primitives import Graph
 from primitives.control import Control
@@ -48,8 +49,7 @@ def explain(graph: Graph, op: Op, book: Rulebook) -> Explanation:
     def observe(attempt: Attempt) -> None:
         is_relevant = attempt.rule in candidates and (attempt.rule is not None or attempt.node.op is op)
         earlier = attempts.get(attempt.rule)
-        is_first_to_fire = earlier is not None and earlier.obstacle and not attempt.obstacle
-        if is_relevant and (earlier is None or is_first_to_fire):
+        if is_relevant and (earlier is None or _closeness(attempt) > _closeness(earlier)):
             attempts[attempt.rule] = attempt
 
     decomposed = rewrite(graph, book, observe)
@@ -73,6 +73,11 @@ def explain(graph: Graph, op: Op, book: Rulebook) -> Explanation:
         return Explanation(verdicts, None, None, {}, len(refused), remedies_for(refused), len(left) < len(usual))
     result = replacement()
     return Explanation(verdicts, _name(fired[0], op), result, rewrite(result, book).op_counts(), len(refused))
+
+
+def _closeness(attempt: Attempt) -> tuple[bool, float]:
+    """A model has many nodes of a pattern's root op. The one that came closest says most about the rule."""
+    return not attempt.obstacle, progress_of(attempt.obstacle)
 
 
 def _name(rule: Rule | None, op: Op) -> str:

@@ -99,11 +99,13 @@ class Rulebook:
         if rule not in self.sources:
             self.sources[rule] = source
             index = self.eager if eager else self.fallbacks
-            index[rule.root].append(rule)
+            for op in rule.roots if eager else [rule.root]:
+                index[op].append(rule)
 
     def in_order(self) -> list[Rule]:
         """Every rule, in the order that those for one op are tried."""
-        return [rule for index in (self.eager, self.fallbacks) for rules in index.values() for rule in rules]
+        listed = (rule for index in (self.eager, self.fallbacks) for rules in index.values() for rule in rules)
+        return list(dict.fromkeys(listed))
 
     def keeps(self, op: Op) -> bool:
         return op.qualified_name in self._keep

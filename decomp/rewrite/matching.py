@@ -6,19 +6,37 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from decomp.rewrite.algebra import scalar_of, unbroadcast
-from decomp.rewrite.patterns import OpPattern, Variable
-from primitives import Node, Value
+from decomp.rewrite.patterns import Flip, OpPattern, Variable
+from decomp.rewrite.views import View
+from primitives import DType, Node, Value
 from primitives.checks import same_shape
 from primitives.ir.builder import Builder
 from primitives.ir.op import Trait
 from primitives.ir.primitive import Primitive
-from shape_infer import DecompError, normalize_axis
+from shape_infer import DecompError, Shape, normalize_axis
 from shape_infer.size import broadcast_size
+
+T = TypeVar("T")
+
+
+class Adapters(NamedTuple):
+    """The reshapes, transposes and casts that go around a replacement, where the graph is not spelled as the pattern."""
+
+    #: What each tensor that the match has bound stands for. Those are in no graph.
+    inputs: Mapping[Value, View]
+    #: Each result of the replacement, as a view of the value that it replaces; None where the graph needs none.
+    results: tuple[View | None, ...]
+    #: The reshapes, transposes, broadcasts and casts between the matched nodes.
+    crossed: tuple[Node, ...]
+    #: Whether the pattern has a `.T` or `.mT` that the graph lacks.
+    adds_transpose: bool
+    #: The dtype of the inputs, if the graph computes on them in a wider one.
+    widened: DType | None
 
 
 class Match(NamedTuple):
@@ -28,6 +46,25 @@ class Match(NamedTuple):
     nodes: tuple[Node, ...]
     #: Whether an operand was taken from before its broadcast, so that a replacement may come out too small.
     broadcasts: bool = False
+    adapters: Adapters | None = None
+
+
+class Mismatch(str):
+    """Why a rule does not fit a node."""
+
+    #: How many nodes did fit.
+    progress = -1
+
+    @staticmethod
+    def after(progress: int, why: str) -> Mismatch:
+        mismatch = Mismatch(why)
+        mismatch.progress = progress
+        return mismatch
+
+
+def progress_of(obstacle: str) -> float:
+    """How close a rule came to firing. Any reason but a `Mismatch` arose after the whole pattern had matched."""
+    return obstacle.progress if isinstance(obstacle, Mismatch) else math.inf
 
 
 class Matcher:
@@ -36,8 +73,7 @@ class Matcher:
     def __init__(self, open_attributes: frozenset[str]) -> None:
         #: The attributes that may have any value although the pattern does not mention them. They are bound by name.
         self._open = open_attributes
-        self._furthest = -1
-        self.mismatch = ""
+        self.mismatch = Mismatch()
 
     def matches(self, pattern: OpPattern, node: Node, match: Match) -> Iterator[Match]:
         if node.op is not pattern.op:
@@ -50,12 +86,9 @@ class Matcher:
         operands = _as_written(node)
         if any(operand is not value for operand, value in zip(operands, node.inputs)):
             match = match._replace(broadcasts=True)
-        for name in node.attrs:
-            if (extended := self._attribute(pattern, node, name, match)) is None:
-                return
-            match = extended
-        for order in (operands, operands[::-1]) if node.op.has(Trait.COMMUTATIVE) else (operands,):
-            yield from self._operands(pattern.inputs, order, match)
+        if extended := self._attributes(pattern, node, match):
+            for order in orders(node, operands):
+                yield from self._operands(pattern.inputs, order, extended)
 
     def _operands(self, patterns: Sequence[Any], values: Sequence[Value | None], match: Match) -> Iterator[Match]:
         if not patterns:
@@ -74,7 +107,7 @@ class Matcher:
                 return
             yield match
         elif not isinstance(pattern, OpPattern):
-            if not _is_filled_with(value, pattern):
+            if not is_filled_with(value, pattern):
                 self._fail(match, f"an operand is not the constant {pattern}")
                 return
             yield match
@@ -85,13 +118,23 @@ class Matcher:
         else:
             yield from self.matches(pattern, value.node, match)
 
+    def _attributes(self, pattern: OpPattern, node: Node, match: Match) -> Match | None:
+        for name in node.attrs:
+            if (extended := self._attribute(pattern, node, name, match)) is None:
+                return None
+            match = extended
+        return match
+
     def _attribute(self, pattern: OpPattern, node: Node, name: str, match: Match) -> Match | None:
         if name not in pattern.attrs and name in self._open:
             return self._bind(name, node.attrs[name], match)
         wanted = pattern.attrs[name] if name in pattern.attrs else pattern.op.defaults[name]
         if isinstance(wanted, Variable):
             return self._bind(wanted.name, node.attrs[name], match)
-        if has_attribute(node, name, wanted):
+        if isinstance(wanted, Flip):
+            wanted = wanted.axes(node.output.ndim)
+        is_masked = name == "output_mask" and name not in pattern.attrs and _masks_more(node.attrs[name], wanted)
+        if is_masked or has_attribute(node, name, wanted):
             return match
         self._fail(match, f"{node.op.name} has {name}={node.attrs[name]}, not {wanted}")
         return None
@@ -103,8 +146,21 @@ class Matcher:
         return match._replace(bound={name: value, **match.bound})
 
     def _fail(self, match: Match, why: str) -> None:
-        if len(match.nodes) > self._furthest:
-            self._furthest, self.mismatch = len(match.nodes), why
+        self._fail_after(len(match.nodes), why)
+
+    def _fail_after(self, progress: int, why: str) -> None:
+        if progress > self.mismatch.progress:
+            self.mismatch = Mismatch.after(progress, why)
+
+
+def orders(node: Node, operands: Sequence[T]) -> Sequence[Sequence[T]]:
+    return (operands, operands[::-1]) if node.op.has(Trait.COMMUTATIVE) else (operands,)
+
+
+def _masks_more(mask: Any, default: Any) -> bool:
+    """Whether a node only leaves out results that the pattern's call would give."""
+    are_flags = isinstance(mask, tuple) and isinstance(default, tuple) and len(mask) == len(default)
+    return are_flags and all(given or not wanted for wanted, given in zip(mask, default))
 
 
 def result_of(node: Node, position: int) -> Value | None:
@@ -116,12 +172,15 @@ def _as_written(node: Node) -> Sequence[Any]:
     if not node.op.has(Trait.ELEMENTWISE):
         return node.inputs
     sources = [unbroadcast(value) for value in node.operands]
-    columns = zip_longest(*(source.shape[::-1] for source in sources), fillvalue=1)
-    implied = tuple(reduce(broadcast_size, column) for column in columns)[::-1]
-    return sources if same_shape(implied, node.output.shape) else node.inputs
+    return sources if broadcast_to([source.shape for source in sources], node.output.shape) else node.inputs
 
 
-def _is_filled_with(value: Value, number: float) -> bool:
+def broadcast_to(shapes: Sequence[Shape], result: Shape) -> bool:
+    columns = zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
+    return same_shape(tuple(reduce(broadcast_size, column) for column in columns)[::-1], result)
+
+
+def is_filled_with(value: Value, number: float) -> bool:
     """Whether `value` is the constant that tracing makes of `number`: rounded to its dtype, with the sign of a zero."""
     found = scalar_of(value)
     if found is None or not value.dtype.is_float:

@@ -5,17 +5,38 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum
 from numbers import Real
 from typing import Any, NoReturn
 
-from primitives import DType, Value, cast
+from primitives import DType, Value, cast, transpose
 from primitives.ir.attributes import freeze
-from primitives.ir.op import Op, Scope
+from primitives.ir.op import Op, Scope, current_scope
 from primitives.ir.operators import Operators
+from primitives.ir.results import as_results
 from shape_infer import DecompError
 
 
+class Flip(Enum):
+    """The axes of `.T` and `.mT` in a pattern, which does not know its ranks."""
+
+    ALL = ".T"
+    LAST_TWO = ".mT"
+
+    def axes(self, rank: int) -> tuple[int, ...]:
+        kept = 0 if self is Flip.ALL else max(rank - 2, 0)
+        return *range(kept), *reversed(range(kept, rank))
+
+
 class _Term(Operators):
+    @property
+    def T(self) -> OpPattern:
+        return OpPattern(transpose, [self], {"axes": Flip.ALL})
+
+    @property
+    def mT(self) -> OpPattern:
+        return OpPattern(transpose, [self], {"axes": Flip.LAST_TWO})
+
     def astype(self: Any, dtype: DType | str) -> Value:
         return cast(self, dtype)
 
@@ -58,6 +79,25 @@ class OpPattern(_Term):
         terms = (term for call in self.calls() for term in (*call.inputs, *call.attrs.values()))
         return list(dict.fromkeys(term.name for term in terms if isinstance(term, Variable)))
 
+    def tensors(self) -> list[str]:
+        """The variables that are not attributes."""
+        return [term.name for call in self.calls() for term in call.inputs if isinstance(term, Variable)]
+
+    def record(self, bound: Mapping[str, Any]) -> Value:
+        """The pattern as nodes of the current builder, on what its variables and open attributes stand for."""
+
+        def meaning(term: Any) -> Any:
+            if isinstance(term, OpPattern):
+                return term.record(bound)
+            return bound[term.name] if isinstance(term, Variable) else term
+
+        operands = [meaning(term) for term in self.inputs]
+        attrs = {name: bound[name] for name in self.op.attribute_names if name in bound}
+        for name, term in self.attrs.items():
+            attrs[name] = term.axes(operands[0].ndim) if isinstance(term, Flip) else meaning(term)
+        result: Value = as_results(current_scope().call(self.op, operands, attrs))[self.result or 0]
+        return result
+
 
 class _PatternScope(Scope):
     def call(self, op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> OpPattern:
@@ -70,12 +110,23 @@ class _PatternScope(Scope):
         )
 
 
-def trace_pattern(pattern: Callable[..., Any]) -> OpPattern:
+def trace_pattern(pattern: Callable[..., Any]) -> tuple[OpPattern, ...]:
+    """Each result of the pattern."""
     try:
         with _PatternScope():
-            root = pattern(**{name: Variable(name) for name in inspect.signature(pattern).parameters})
+            returned = pattern(**{name: Variable(name) for name in inspect.signature(pattern).parameters})
     except (AttributeError, TypeError, ValueError) as error:
         raise DecompError(f"A pattern may use ops and operators only: {error}") from error
-    if not isinstance(root, OpPattern):
-        raise DecompError(f"A pattern should return a call of an op, but returned {root!r}.")
-    return root
+    roots = tuple(returned) if isinstance(returned, tuple | list) else (returned,)
+    if not roots or not all(isinstance(root, OpPattern) for root in roots):
+        raise DecompError(f"A pattern should return a call of an op, or a tuple of them, but returned {returned!r}.")
+    _expect_connected(roots)
+    return roots
+
+
+def _expect_connected(roots: Sequence[OpPattern]) -> None:
+    reached = set(roots[0].tensors())
+    for _ in roots:
+        reached.update(*(root.tensors() for root in roots if not reached.isdisjoint(root.tensors())))
+    if len(roots) > 1 and any(reached.isdisjoint(root.tensors()) for root in roots):
+        raise DecompError("The results of a pattern should be connected, by tensors that they share.")

@@ -8,7 +8,10 @@ from types import ModuleType
 from typing import Any, Self
 
 from decomp.language import control
-from decomp.rewrite.matching import Match, Matcher, has_attribute, result_of
+from decomp.rewrite.commuting import synonyms
+from decomp.rewrite.joint_matching import JointMatcher, Surroundings
+from decomp.rewrite.loose_matching import LooseMatcher, LoosePattern, without_transposes
+from decomp.rewrite.matching import Match, Matcher, Mismatch, has_attribute, result_of
 from decomp.rewrite.patterns import Variable, trace_pattern
 from primitives import Node, Value
 from primitives.checks import known
@@ -60,16 +63,22 @@ class Rule:
         self.__doc__ = replacement.__doc__
         takers = [self.replacement] if self.when is None else [self.replacement, self.when]
         self._open = frozenset(name for taker in takers for name in taker.parameters)
-        #: None where the rule takes every call of `root`.
-        self.pattern = None if isinstance(pattern, Op) else trace_pattern(pattern)
-        calls = [] if self.pattern is None else list(self.pattern.calls())
+        #: The pattern's results. There are none where the rule takes every call of `root`.
+        self.patterns = () if isinstance(pattern, Op) else trace_pattern(pattern)
+        self._loose = LoosePattern(self.patterns)
+        if self.is_joint and not self._loose.is_usable:
+            raise DecompError(
+                f"The pattern of {self.name} has several results, so each should be computed by an op. "
+                "It cannot hold a reshape, a broadcast, or a transpose whose axes are a variable."
+            )
+        calls = [call for each in self.patterns for call in each.calls()]
         #: The ops in the pattern, root first.
         self.ops = [pattern] if isinstance(pattern, Op) else [call.op for call in calls]
         self.root = self.ops[0]
         for op in self.ops:
             _expect_no_form(op)
         #: Which of the root's results the replacement gives; None for all.
-        self.result = None if self.pattern is None else self.pattern.result
+        self.result = self.patterns[0].result if len(self.patterns) == 1 else None
 
         offered = self._names_offered()
         for call in calls:
@@ -84,25 +93,55 @@ class Rule:
         return f"<rule {self.name}, for {self.root.name}>"
 
     def _names_offered(self) -> list[str]:
-        return list(self.root.signature.parameters) if self.pattern is None else self.pattern.variables()
+        variables = [name for each in self.patterns for name in each.variables()]
+        return variables if self.patterns else list(self.root.signature.parameters)
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether the pattern has several results."""
+        return len(self.patterns) > 1
+
+    @property
+    def roots(self) -> list[Op]:
+        """The ops of the nodes that the rule is tried on, where it may see through reshapes and casts."""
+        if not self._loose.is_usable:
+            return [self.root]
+        calls = [without_transposes(each) if self.is_joint else each for each in self._loose.roots]
+        ops = [op for call in calls if call is not None for op in synonyms(call.op)]
+        return list(dict.fromkeys(ops if self.is_joint else [self.root, *ops]))
 
     @property
     def spans_nodes(self) -> bool:
         """Whether the pattern asks anything of the nodes that compute the root's inputs."""
-        inputs = () if self.pattern is None else self.pattern.inputs
-        return len({each.name for each in inputs if isinstance(each, Variable)}) < len(inputs)
+        inputs = self.patterns[0].inputs if self.patterns else ()
+        return self.is_joint or len({each.name for each in inputs if isinstance(each, Variable)}) < len(inputs)
 
     def match(self, node: Node) -> Match | str:
         """How the rule fits `node`, or else why it does not. Call this inside a builder."""
-        if self.pattern is None:
+        if self.is_joint:
+            return Mismatch("its pattern has several results")
+        if not self.patterns:
             match = Match(node.arguments, (node,))
             return self._ignored_argument(node) or self._unmet_condition(match) or match
         if self.result is not None and result_of(node, self.result) is None:
             return f"{node.op.name} has no result {self.result} here"
-        matcher, unmet = Matcher(self._open), ""
-        for match in matcher.matches(self.pattern, node, Match({}, ())):
-            if not (unmet := self._unmet_condition(match)):
+        matcher = Matcher(self._open)
+        return self._first_allowed(matcher.matches(self.patterns[0], node, Match({}, ())), matcher)
+
+    def match_loosely(self, node: Node, around: Surroundings) -> Match | str:
+        """As `match`, but through reshapes, transposes, broadcasts and casts, and for several results too."""
+        if not self._loose.is_usable:
+            return Mismatch()
+        loose = self._loose
+        matcher = JointMatcher(loose, self._open, around) if self.is_joint else LooseMatcher(loose, self._open)
+        return self._first_allowed(matcher.whole_matches(node), matcher)
+
+    def _first_allowed(self, matches: Iterable[Match], matcher: Matcher) -> Match | str:
+        unmet = Mismatch()
+        for match in matches:
+            if not (why := self._unmet_condition(match)):
                 return match
+            unmet = Mismatch.after(len(match.nodes) + 1, why)
         return unmet or matcher.mismatch
 
     def fits(self, node: Node) -> bool:
@@ -140,7 +179,7 @@ def rule(
     """Make a rule that replaces an op, or a pattern such as `lambda x: log(exp(x))`, where `when` holds.
 
     The replacement and the condition take, by name, any of the op's parameters or the pattern's variables. An attribute
-    that nothing mentions must have its default.
+    that nothing mentions must have its default. A pattern that returns a tuple is replaced by as many results.
     """
     if not callable(pattern):
         raise DecompError(f"A rule takes an op or a pattern function, but got {pattern!r}.")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import islice, product
 from typing import Any
 
-from decomp.rewrite.patterns import OpPattern, Variable
+from decomp.rewrite.patterns import Flip, OpPattern, Variable
 from decomp.rewrite.rules import Rule
 from decomp.verification.examples import checked_through, examples_of, in_dtype, in_every_dtype
 from decomp.verification.round_trips import round_trip_of_example
@@ -21,14 +21,14 @@ _MOST_COMBINATIONS = 200
 
 
 def graphs_for(rule: Rule) -> Iterator[Graph]:
-    if rule.pattern is None:
+    if not rule.patterns:
         yield from _graphs_with(rule.root)
         return
-    calls = list(rule.pattern.calls())
+    calls = list({id(call): call for pattern in rule.patterns for call in pattern.calls()}.values())
     choices = [[n for graph in _graphs_with(call.op) for n in graph.nodes if n.op is call.op] for call in calls]
     for models in islice(product(*choices), _MOST_COMBINATIONS):  # the innermost call changes fastest
         with suppress(DecompError):  # the ops' examples need not fit together
-            yield _instance(rule, rule.pattern, dict(zip(map(id, calls), models)))
+            yield _instance(rule, dict(zip(map(id, calls), models)))
 
 
 def _graphs_with(op: Op) -> list[Graph]:
@@ -44,7 +44,7 @@ def _graphs_with(op: Op) -> list[Graph]:
     return graphs
 
 
-def _instance(rule: Rule, pattern: OpPattern, models: Mapping[int, Node]) -> Graph:
+def _instance(rule: Rule, models: Mapping[int, Node]) -> Graph:
     """The pattern as a graph. What it leaves open in a call is as in that call's model."""
     bound: dict[str, Any] = {}
     taken = {name for taker in (rule.replacement, rule.when) if taker is not None for name in taker.parameters}
@@ -65,8 +65,10 @@ def _instance(rule: Rule, pattern: OpPattern, models: Mapping[int, Node]) -> Gra
         for name, term in call.attrs.items():
             attrs[name] = bound.setdefault(term.name, model.attrs[name]) if isinstance(term, Variable) else term
         operands = [bound[x.name] if isinstance(x, Variable) else inner.get(at, x) for at, x in enumerate(call.inputs)]
+        if isinstance(flip := attrs.get("axes"), Flip):
+            attrs["axes"] = flip.axes(operands[0].ndim)
         return as_results(builder.call(call.op, operands, attrs))
 
     with Builder() as builder:
-        results = build(pattern)
+        results = [result for pattern in rule.patterns for result in build(pattern)]
     return standalone(builder.finish({f"out{at}": each for at, each in enumerate(results) if isinstance(each, Value)}))

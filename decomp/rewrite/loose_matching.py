@@ -1,0 +1,328 @@
+"""Finding a pattern in a graph that has reshapes, transposes, broadcasts and casts between its nodes.
+
+A term of the pattern is matched against a `View`. Where the term is an op, the view moves through the node to its
+operands, by one of the identities in `commuting.py`; so what reaches a variable is a view, on which the pattern computes
+exactly the view of the root that the search began with. Which view of the root to begin with is a guess: a bad one fails
+to match, and cannot give a wrong match.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import primitives as p
+from decomp.rewrite.algebra import scalar_of
+from decomp.rewrite.commuting import Call, calls_giving, seen_as, stand_in, synonyms
+from decomp.rewrite.matching import Adapters, Match, Matcher, broadcast_to, is_filled_with, orders, result_of
+from decomp.rewrite.patterns import Flip, OpPattern, Variable
+from decomp.rewrite.precision import objection_to, rounds_back, widest_in, working_dtype
+from decomp.rewrite.views import View, is_float_cast, is_rearranging
+from primitives import Node, Value
+from primitives.checks import same_size
+from primitives.ir.op import Op, Trait
+from primitives.ir.primitive import Primitive
+from shape_infer import Shape, product
+
+
+class Partial(NamedTuple):
+    """A match so far. Its tensors are bound to views."""
+
+    match: Match = Match({}, ())
+    crossed: tuple[Node, ...] = ()
+    #: Whether the matched nodes differ in dtype, so that the replacement needs one for them all.
+    has_casts: bool = False
+    added_transposes: int = 0
+    #: How many of the matched composite ops have another shape in the pattern than in the graph.
+    reshaped_ops: int = 0
+    #: The variables that are used other than to multiply or divide by.
+    not_factors: frozenset[str] = frozenset()
+
+    @property
+    def views(self) -> dict[str, View]:
+        return {name: each for name, each in self.match.bound.items() if isinstance(each, View)}
+
+    @property
+    def cost(self) -> tuple[int, ...]:
+        """Least for the match that is closest to the model as it was written."""
+        return self.added_transposes, sum(view.repeats for view in self.views.values()), self.reshaped_ops
+
+
+class LoosePattern:
+    """A pattern's results, and what may be seen through to find them."""
+
+    def __init__(self, roots: Sequence[OpPattern]) -> None:
+        self.roots = [_with_powers_written_out(root) for root in roots]
+        calls = [call for root in roots for call in root.calls()]
+        transposes = [call.attrs.get("axes") for call in calls if call.op is p.transpose]
+        computing = len(calls) - len(transposes)
+        #: A pattern that spells out a cast, a reshape or a broadcast is about that very node.
+        self.sees_casts = all(call.op is not p.cast for call in calls)
+        self.is_usable = (
+            len(calls) > 1
+            and all(without_transposes(root) is not None for root in roots)
+            and all(call.op not in (p.reshape, p.broadcast) for call in calls)
+            and all(isinstance(axes, Flip) or _is_permutation(axes) for axes in transposes)
+        )
+        #: With one op, a transpose that the graph lacks would leave nothing to tell the pattern from that op.
+        self.may_transpose = computing > 1 and (len(roots) > 1 or any(isinstance(axes, Flip) for axes in transposes))
+
+    def is_between(self, node: Node) -> bool:
+        """Whether `node` is of a kind that may lie between the pattern's ops."""
+        return is_rearranging(node) or (self.sees_casts and is_float_cast(node))
+
+
+class LooseMatcher(Matcher):
+    def __init__(self, pattern: LoosePattern, open_attributes: frozenset[str]) -> None:
+        super().__init__(open_attributes)
+        self.pattern = pattern
+        self._views: dict[Value, View] = {}
+
+    def whole_matches(self, node: Node) -> Iterator[Match]:
+        """For a pattern with one result. The best comes first."""
+        (root,) = self.pattern.roots
+        if root.op is p.transpose:
+            frame = View.whole(node.output)
+            found = [(frame, each) for each in self._term(root, self._look(node.output), Partial(Match({}, (node,))))]
+        else:
+            found = list(self.at_root(root, node, Partial()))
+        for frame, partial in sorted(found, key=lambda pair: pair[1].cost):
+            gives_all = root.result is None and len(node.outputs) > 1
+            frames = [None if x is None else View.whole(x) for x in node.outputs] if gives_all else [frame]
+            if match := self.finished(partial, frames):
+                yield match
+
+    def at_root(self, root: OpPattern, node: Node, partial: Partial) -> Iterator[tuple[View, Partial]]:
+        """Each view of a result of `node` that `root` matches."""
+        if root.op is p.transpose:
+            for frame, extended in self.at_root(root.inputs[0], node, partial):
+                if (axes := _axes_of(root, frame.ndim)) is not None and (moved := frame.transposed(axes)):
+                    yield moved, extended
+            return
+        value = node.output if root.result is None else result_of(node, root.result)
+        nearby = self._outline(root, node, len(partial.match.nodes))
+        if value is None or nearby is None:
+            return
+        for frame in self._frames(node, value, nearby):
+            for extended in self._call(root, frame, node, partial):
+                yield frame, extended
+
+    def finished(self, partial: Partial, frames: Sequence[View | None]) -> Match | None:
+        """With one dtype for all floats, if they differ, and a stand-in for each view."""
+        match, views, widened = partial.match, partial.views, None
+        if partial.has_casts:
+            values = [view.base for name, view in views.items() if name in partial.not_factors]
+            factors = [view.base for name, view in views.items() if name not in partial.not_factors]
+            dtype = working_dtype(match.nodes, [*values, *(frame.base for frame in frames if frame)], factors)
+            for node in match.nodes:
+                if objection := objection_to(dtype, node):
+                    self._fail(match, objection)
+                    return None
+            views = {name: replace(x, dtype=dtype) if x.dtype.is_float else x for name, x in views.items()}
+            frames = [frame and replace(frame, dtype=dtype) for frame in frames]
+            widened = None if widest_in(match.nodes) is dtype else dtype
+        stand_ins = {name: stand_in(view.type) for name, view in views.items()}
+        inputs = {stand_ins[name]: view for name, view in views.items()}
+        adapters = Adapters(inputs, tuple(frames), partial.crossed, partial.added_transposes > 0, widened)
+        return Match({**match.bound, **stand_ins}, match.nodes, adapters=adapters)
+
+    def _look(self, value: Value) -> View:
+        if value not in self._views:
+            self._views[value] = View.of(value, casts=self.pattern.sees_casts)
+        return self._views[value]
+
+    def _outline(self, term: OpPattern, node: Node | None, depth: int) -> list[Shape] | None:
+        """A quick look at the ops alone. If they fit, the shapes that lie between them."""
+        if node is None or node.op not in synonyms(term.op):
+            found = "an input" if node is None else node.op.name
+            self._fail_after(depth, f"the pattern has {term.op.name} where the graph has {found}")
+            return None
+        shapes: list[Shape] | None = None
+        for operands in (node.inputs, node.inputs[::-1]) if _may_swap(node.op) else (node.inputs,):
+            below = [self._outline_below(inner, value, depth + 1) for inner, value in zip(term.inputs, operands)]
+            if None not in below:
+                shapes = [*(shapes or ()), *(shape for each in below for shape in each or ())]
+        return shapes
+
+    def _outline_below(self, term: Any, value: Value | None, depth: int) -> list[Shape] | None:
+        if value is None:
+            return []
+        shapes = [value.shape]
+        while value.node is not None and self.pattern.is_between(value.node):
+            value = value.node.operands[0]
+            shapes.append(value.shape)
+        inner = without_transposes(term)
+        below = [] if inner is None else self._outline(inner, value.node, depth)
+        return None if below is None else shapes + below
+
+    def _frames(self, node: Node, value: Value, nearby: Sequence[Shape]) -> Iterator[View]:
+        """The views of a root's result that are worth trying: itself, and itself with its neighbours' axes."""
+        whole, shape = View.whole(value), value.shape
+        shapes = [shape]
+        for other in dict.fromkeys(nearby):
+            for kept in range(min(len(shape), len(other), 2) + 1):
+                leading, own = other[: len(other) - kept], shape[: len(shape) - kept]
+                if same_size(product(leading), product(own)):
+                    shapes.append((*leading, *shape[len(own) :]))
+        if len(synonyms(node.op)) > 1:  # a sum, with or without the axes that it has summed
+            shapes += [tuple(size for size in shape if size != 1), shape[1:] if shape[:1] == (1,) else (1, *shape)]
+        frames = [whole.reshaped(each) for each in dict.fromkeys(shapes if len(node.outputs) == 1 else [shape])]
+        yield from frames
+        if node.op is p.matmul:
+            yield from filter(None, map(View.swapped, frames if self.pattern.may_transpose else ()))
+            return
+        for view in (self._look(operand) for operand in node.operands if operand.shape == shape):
+            if view.is_permuted and not view.repeats:
+                yield replace(view.inverse_on(value), dtype=value.dtype)
+
+    def _call(self, term: OpPattern, view: View, node: Node, partial: Partial) -> Iterator[Partial]:
+        """`view` is of a result of `node`."""
+        if len(node.inputs) != len(term.inputs):
+            self._fail(partial.match, f"{node.op.name} has {len(node.inputs)} inputs, not {len(term.inputs)}")
+            return
+        match = partial.match._replace(nodes=(*partial.match.nodes, node))
+        is_reshaped = not isinstance(node.op, Primitive) and not view.is_whole
+        factors = {p.mul: term.inputs, p.div: term.inputs[1:]}.get(term.op, ())
+        others = {x.name for x in term.inputs if isinstance(x, Variable) and not any(x is each for each in factors)}
+        partial = partial._replace(
+            reshaped_ops=partial.reshaped_ops + is_reshaped, not_factors=partial.not_factors | others
+        )
+        calls = list(calls_giving(view, node, term.op, self._look))
+        if not calls:
+            self._fail(match, f"{node.op.name} gives {view.base.type}, which {_change_in(view)} across its axes")
+        for call in calls:
+            if extended := self._attributes(term, call.node, match):
+                for operands in orders(node, call.operands):
+                    written = _as_written(term, call._replace(operands=operands))
+                    yield from self._terms(term.inputs, written, partial._replace(match=extended))
+
+    def _terms(self, terms: Sequence[Any], views: Sequence[View | None], partial: Partial) -> Iterator[Partial]:
+        if not terms:
+            yield partial
+            return
+        for extended in self._term(terms[0], views[0], partial):
+            yield from self._terms(terms[1:], views[1:], extended)
+
+    def _term(self, term: Any, view: View | None, partial: Partial) -> Iterator[Partial]:
+        if view is None or term is None:
+            for match in self._operand(term, view and view.base, partial.match):
+                yield partial._replace(match=match)
+        elif isinstance(term, Variable):
+            yield from self._variable(term.name, view, partial)
+        elif not isinstance(term, OpPattern):
+            if is_filled_with(view.base, term):
+                yield partial
+            else:
+                self._fail(partial.match, f"an operand is not the constant {term}")
+        elif term.op is p.transpose:
+            yield from self._transpose(term, view, partial)
+        else:
+            yield from self._op(term, view, partial)
+
+    def _variable(self, name: str, view: View, partial: Partial) -> Iterator[Partial]:
+        match = partial.match
+        earlier = match.bound.get(name, view)
+        if not (isinstance(earlier, View) and _are_same(earlier.base, view.base) and earlier.reads_like(view)):
+            self._fail(match, f"{name} stands for two things")
+            return
+        has_casts = partial.has_casts or earlier.dtype is not view.dtype
+        yield partial._replace(match=match._replace(bound={name: view, **match.bound}), has_casts=has_casts)
+
+    def _transpose(self, term: OpPattern, view: View, partial: Partial) -> Iterator[Partial]:
+        axes = _axes_of(term, view.ndim)
+        before = None if axes is None else view.transposed([axes.index(axis) for axis in range(view.ndim)])
+        is_added = not view.is_permuted and not (before and not before.is_permuted)
+        may_add = self.pattern.may_transpose and isinstance(term.attrs["axes"], Flip)
+        if before is None or (is_added and not may_add):
+            self._fail(partial.match, f"the pattern has a transpose that the graph's {view.type} lacks")
+            return
+        is_free = isinstance(term.inputs[0], Variable) and term.inputs[0].name in partial.match.bound
+        count = partial.added_transposes + (is_added and not is_free)
+        yield from self._term(term.inputs[0], before, partial._replace(added_transposes=count))
+
+    def _op(self, term: OpPattern, view: View, partial: Partial) -> Iterator[Partial]:
+        node = view.base.node
+        partial = partial._replace(
+            crossed=(*partial.crossed, *(value.node for value, _ in view.stages if value.node)),
+            has_casts=partial.has_casts or view.dtype is not view.base.dtype,
+        )
+        if node is not None and self.pattern.sees_casts and is_float_cast(node) and not view.repeats:
+            yield from self._narrowed(term, view, node, partial)
+        elif node is None or node.op not in synonyms(term.op):
+            found = "an input" if node is None else node.op.name
+            self._fail(partial.match, f"the pattern has {term.op.name} where the graph has {found}")
+        elif result_of(node, term.result or 0) is not view.base:
+            self._fail(partial.match, f"the graph uses another result of {term.op.name}")
+        else:
+            yield from self._call(term, view, node, partial)
+
+    def _narrowed(self, term: OpPattern, view: View, cast: Node, partial: Partial) -> Iterator[Partial]:
+        (source,), dtype, above = cast.operands, cast.output.dtype, len(partial.match.nodes)
+        crossing = partial._replace(crossed=(*partial.crossed, cast), has_casts=True)
+        for extended in self._op(term, seen_as(source, view, self._look), crossing):
+            if rounds_back(dtype, extended.match.nodes[above:]):
+                yield extended
+            else:
+                self._fail(extended.match, f"a cast from {source.dtype} to {dtype} after {term.op.name} loses precision")
+
+
+def without_transposes(term: Any) -> OpPattern | None:
+    """The op below a term's transposes; None if that is a variable or a number."""
+    while isinstance(term, OpPattern) and term.op is p.transpose:
+        term = term.inputs[0]
+    return term if isinstance(term, OpPattern) else None
+
+
+def _with_powers_written_out(term: OpPattern) -> OpPattern:
+    """Capture and simplification spell a square or a cube as a product."""
+    inputs = [_with_powers_written_out(each) if isinstance(each, OpPattern) else each for each in term.inputs]
+    if term.op is not p.pow or not isinstance(inputs[1], int | float) or inputs[1] not in (2, 3):
+        return replace(term, inputs=inputs)
+    square = OpPattern(p.mul, [inputs[0], inputs[0]], {})
+    return square if inputs[1] == 2 else OpPattern(p.mul, [square, inputs[0]], {})
+
+
+def _is_permutation(axes: Any) -> bool:
+    if not isinstance(axes, tuple) or not all(type(axis) is int for axis in axes):
+        return False
+    return sorted(axis + len(axes) * (axis < 0) for axis in axes) == list(range(len(axes)))
+
+
+def _axes_of(transpose: OpPattern, rank: int) -> tuple[int, ...] | None:
+    axes = transpose.attrs["axes"]
+    if isinstance(axes, Flip):
+        return axes.axes(rank) if rank > 1 else None
+    return tuple(axis % rank for axis in axes) if len(axes) == rank else None
+
+
+def _may_swap(op: Op) -> bool:
+    return op is p.matmul or op.has(Trait.COMMUTATIVE)
+
+
+def _are_same(a: Value, b: Value) -> bool:
+    """Until equal nodes are shared, each use of a number has its own constant."""
+    return a is b or (a.type == b.type and scalar_of(a) is not None and repr(scalar_of(a)) == repr(scalar_of(b)))
+
+
+def _change_in(view: View) -> str:
+    verb = "broadcast" if view.repeats else "transposed" if view.is_permuted else "reshaped"
+    return f"is {verb} to {view.type}"
+
+
+def _as_written(term: OpPattern, call: Call) -> Sequence[View | None]:
+    """The call's operands, without the broadcasts that the op's constructor would put back."""
+    if not (term.op is p.matmul or term.op.has(Trait.ELEMENTWISE)):
+        return call.operands
+    kept = 2 if term.op is p.matmul else 0
+    smaller = []
+    for inner, view in zip(term.inputs, call.operands):
+        assert view is not None
+        source = view.before_broadcast(kept)
+        least_rank = max(view.base.ndim, kept) if view.repeats or not isinstance(inner, OpPattern) else view.ndim
+        while source.ndim > least_rank and source.shape[0] == 1:
+            source = source.reshaped(source.shape[1:])
+        smaller.append(source)
+    batches = [view.shape[: max(view.ndim - kept, 0)] for view in smaller]
+    result = call.node.output.shape
+    return smaller if broadcast_to(batches, result[: max(len(result) - kept, 0)]) else call.operands
