@@ -51,6 +51,7 @@ class Rewriter:
         self._rewritten: dict[Hashable, Graph] = {}
         self._in_progress: dict[Hashable, str] = {}
         self._bodies_used: dict[Hashable, set[str]] = {}
+        self._is_traceable: dict[Hashable, bool] = {}
         self._fired: list[str] = []
 
     def rewrite(self, graph: Graph) -> Graph:
@@ -174,12 +175,24 @@ class Rewriter:
         is_own_result = rule.name in node.origin.rules or rule.name in self._in_progress.values()
         if is_own_result or rule not in self._book.eager.get(node.op, ()):
             return exact
-        loose = rule.match_loosely(node, around)
+        suits = partial(self._can_be_traced, rule)
+        loose = rule.match_loosely(node, around, suits)
         if isinstance(loose, Match):
             return loose
-        if isinstance(second := rule.match_loosely(rewritten, around), Match):
+        if rule.name in self._fired and isinstance(second := rule.match_loosely(rewritten, around, suits), Match):
             return second
         return loose if progress_of(loose) >= progress_of(exact) and loose else exact
+
+    def _can_be_traced(self, rule: Rule, match: Match) -> bool:
+        """A replacement may take only some of the ranks that its pattern fits."""
+        application = Application(rule, match, current_builder().facts)
+        if application.key not in self._is_traceable:
+            try:
+                application.trace()
+                self._is_traceable[application.key] = True
+            except DecompError:
+                self._is_traceable[application.key] = False
+        return self._is_traceable[application.key]
 
     def _objection(self, rule: Rule, match: Match, values: ValueMap, around: Surroundings) -> str:
         adapters, node = match.adapters, match.nodes[0]

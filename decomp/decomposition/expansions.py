@@ -49,10 +49,9 @@ class Expansion(NamedTuple):
         """The new value for each one that is replaced. `current` gives what stands for a value that was matched."""
         assert self.adapters is not None
         views, frames = self.adapters.inputs, self.adapters.results
-        with current_builder().at(origin):
-            inputs = [None if value is None else views[value].record(current) for value in self.inputs]
-        results = self._replace(inputs=inputs).splice(origin)
         with current_builder().at(origin._replace(rules=(*origin.rules, self.name))):
+            inputs = [None if value is None else views[value].record(current) for value in self.inputs]
+            results = self._replace(inputs=inputs).splice(origin)
             return {frame.base: frame.inverse_on(results[at]).record() for at, frame in enumerate(frames) if frame}
 
 

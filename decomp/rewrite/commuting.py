@@ -65,15 +65,21 @@ def _call(node: Node, op: Op, operands: Sequence[View | None], attrs: dict[str, 
 def _products(view: View, node: Node, look: Look) -> Iterator[Call]:
     """The batch may be regrouped, and the rows too if the second operand is one matrix. `(a @ b).mT` is `b.mT @ a.mT`."""
     a, b = map(look, node.operands)
-    shape, given = view.shape, node.output.shape
-    if view.is_permuted:
-        swapped, first, second = View.whole(node.output).swapped(), b.swapped(), a.swapped()
-        if not (swapped and first and second and swapped.reshaped(shape).reads_like(view)):
+    if not view.is_permuted:
+        yield from _regrouped_products(node, a, b, view.shape)
+        if 1 not in node.output.shape[-2:]:  # the transpose of a row or a column is only a reshape
             return
-        a, b, given = first, second, swapped.shape
-    if len(given) == 2 and shape and same_size(shape[-1], given[1]) and same_size(product(shape[:-1]), given[0]):
-        yield _call(node, p.matmul, [a.reshaped([*shape[:-1], a.shape[-1]]), b], {}, shape)
-    elif same_shape(shape[-2:], given[-2:]) and same_size(product(shape[:-2]), product(given[:-2])):
+    swapped, first, second = View.whole(node.output).swapped(), b.swapped(), a.swapped()
+    if swapped and first and second and swapped.reshaped(view.shape).reads_like(view):
+        yield from _regrouped_products(node, first, second, view.shape)
+
+
+def _regrouped_products(node: Node, a: View, b: View, shape: Shape) -> Iterator[Call]:
+    *batch, rows, depth = a.shape
+    columns = b.shape[-1]
+    if not batch and same_shape((product(shape[:-1]), *shape[-1:]), (rows, columns)):
+        yield _call(node, p.matmul, [a.reshaped([*shape[:-1], depth]), b], {}, shape)
+    elif same_shape((product(shape[:-2]), *shape[-2:]), (product(batch), rows, columns)):
         yield _call(node, p.matmul, [x.reshaped([*shape[:-2], *x.shape[-2:]]) for x in (a, b)], {}, shape)
 
 

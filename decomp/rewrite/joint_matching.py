@@ -70,7 +70,7 @@ class JointMatcher(LooseMatcher):
             return
         found: list[tuple[Frames, Partial]] = []
         for at, root in enumerate(roots):
-            for frame, partial in self.at_root(root, node, Partial()):
+            for frame, partial in self.at_root(root, node, self.pattern.start):
                 if frame.base not in self._around.replaced:
                     found += self._with_others(node, {at: frame}, partial, frozenset(range(len(roots))) - {at})
         for frames, partial in sorted(found, key=lambda pair: (-len(pair[0]), pair[1].cost)):

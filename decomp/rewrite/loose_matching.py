@@ -18,6 +18,7 @@ from decomp.rewrite.commuting import Call, calls_giving, seen_as, stand_in, syno
 from decomp.rewrite.matching import Adapters, Match, Matcher, broadcast_to, is_filled_with, orders, result_of
 from decomp.rewrite.patterns import Flip, OpPattern, Variable
 from decomp.rewrite.precision import objection_to, rounds_back, widest_in, working_dtype
+from decomp.rewrite.spellings import Variant
 from decomp.rewrite.views import View, is_float_cast, is_rearranging
 from primitives import Node, Value
 from primitives.checks import same_size
@@ -29,7 +30,7 @@ from shape_infer import Shape, product
 class Partial(NamedTuple):
     """A match so far. Its tensors are bound to views."""
 
-    match: Match = Match({}, ())
+    match: Match
     crossed: tuple[Node, ...] = ()
     #: Whether the matched nodes differ in dtype, so that the replacement needs one for them all.
     has_casts: bool = False
@@ -52,19 +53,22 @@ class Partial(NamedTuple):
 class LoosePattern:
     """A pattern's results, and what may be seen through to find them."""
 
-    def __init__(self, roots: Sequence[OpPattern]) -> None:
-        self.roots = [_with_powers_written_out(root) for root in roots]
+    def __init__(self, variant: Variant) -> None:
+        self.roots = roots = variant.roots
+        self.start = Partial(Match(variant.settings, ()))
         calls = [call for root in roots for call in root.calls()]
         transposes = [call.attrs.get("axes") for call in calls if call.op is p.transpose]
         computing = len(calls) - len(transposes)
         #: A pattern that spells out a cast, a reshape or a broadcast is about that very node.
         self.sees_casts = all(call.op is not p.cast for call in calls)
+        tops = [without_transposes(root) for root in roots]
         self.is_usable = (
-            len(calls) > 1
-            and all(without_transposes(root) is not None for root in roots)
+            all(top is not None for top in tops)
             and all(call.op not in (p.reshape, p.broadcast) for call in calls)
             and all(isinstance(axes, Flip) or _is_permutation(axes) for axes in transposes)
         )
+        #: The ops of the nodes that a search may begin at.
+        self.root_ops = [op for top in (tops if len(roots) > 1 else roots) if top is not None for op in synonyms(top.op)]
         #: With one op, a transpose that the graph lacks would leave nothing to tell the pattern from that op.
         self.may_transpose = computing > 1 and (len(roots) > 1 or any(isinstance(axes, Flip) for axes in transposes))
 
@@ -81,12 +85,12 @@ class LooseMatcher(Matcher):
 
     def whole_matches(self, node: Node) -> Iterator[Match]:
         """For a pattern with one result. The best comes first."""
-        (root,) = self.pattern.roots
+        (root,), start = self.pattern.roots, self.pattern.start
         if root.op is p.transpose:
-            frame = View.whole(node.output)
-            found = [(frame, each) for each in self._term(root, self._look(node.output), Partial(Match({}, (node,))))]
+            start = Partial(start.match._replace(nodes=(node,)))
+            found = [(View.whole(node.output), each) for each in self._term(root, self._look(node.output), start)]
         else:
-            found = list(self.at_root(root, node, Partial()))
+            found = list(self.at_root(root, node, start))
         for frame, partial in sorted(found, key=lambda pair: pair[1].cost):
             gives_all = root.result is None and len(node.outputs) > 1
             frames = [None if x is None else View.whole(x) for x in node.outputs] if gives_all else [frame]
@@ -125,7 +129,7 @@ class LooseMatcher(Matcher):
         stand_ins = {name: stand_in(view.type) for name, view in views.items()}
         inputs = {stand_ins[name]: view for name, view in views.items()}
         adapters = Adapters(inputs, tuple(frames), partial.crossed, partial.added_transposes > 0, widened)
-        return Match({**match.bound, **stand_ins}, match.nodes, adapters=adapters)
+        return Match({**match.bound, **stand_ins}, match.nodes, match.broadcasts, adapters)
 
     def _look(self, value: Value) -> View:
         if value not in self._views:
@@ -195,6 +199,8 @@ class LooseMatcher(Matcher):
             if extended := self._attributes(term, call.node, match):
                 for operands in orders(node, call.operands):
                     written = _as_written(term, call._replace(operands=operands))
+                    is_smaller = any(a and b and a.shape != b.shape for a, b in zip(written, operands))
+                    extended = extended._replace(broadcasts=match.broadcasts or is_smaller)
                     yield from self._terms(term.inputs, written, partial._replace(match=extended))
 
     def _terms(self, terms: Sequence[Any], views: Sequence[View | None], partial: Partial) -> Iterator[Partial]:
@@ -211,7 +217,7 @@ class LooseMatcher(Matcher):
         elif isinstance(term, Variable):
             yield from self._variable(term.name, view, partial)
         elif not isinstance(term, OpPattern):
-            if is_filled_with(view.base, term):
+            if is_filled_with(view.base, term) and (view.dtype is view.base.dtype or scalar_of(view.base) == term):
                 yield partial
             else:
                 self._fail(partial.match, f"an operand is not the constant {term}")
@@ -272,15 +278,6 @@ def without_transposes(term: Any) -> OpPattern | None:
     while isinstance(term, OpPattern) and term.op is p.transpose:
         term = term.inputs[0]
     return term if isinstance(term, OpPattern) else None
-
-
-def _with_powers_written_out(term: OpPattern) -> OpPattern:
-    """Capture and simplification spell a square or a cube as a product."""
-    inputs = [_with_powers_written_out(each) if isinstance(each, OpPattern) else each for each in term.inputs]
-    if term.op is not p.pow or not isinstance(inputs[1], int | float) or inputs[1] not in (2, 3):
-        return replace(term, inputs=inputs)
-    square = OpPattern(p.mul, [inputs[0], inputs[0]], {})
-    return square if inputs[1] == 2 else OpPattern(p.mul, [square, inputs[0]], {})
 
 
 def _is_permutation(axes: Any) -> bool:

@@ -40,7 +40,10 @@ def objection_to(dtype: DType, node: Node) -> str:
     """Why `node` may not be taken for the same op in `dtype`; empty if it may."""
     if makes_whole_numbers(node):
         return f"a cast is in the way, and {node.op.name} may turn a change of rounding into a whole step"
-    if all(value.dtype is dtype for value in node.operands if value.dtype.is_float):
+    given = {value.dtype for value in node.operands if value.dtype.is_float}
+    if not given.issuperset(value.dtype for value in node.results):
+        return f"a cast is in the way, and {node.op.name} chooses its own dtype"
+    if given == {dtype}:
         return ""
     inputs = tuple(
         stand_in(TensorType(dtype, value.shape)) if value is not None and value.dtype.is_float else value

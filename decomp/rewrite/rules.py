@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property, partial
 from types import ModuleType
 from typing import Any, Self
 
 from decomp.language import control
-from decomp.rewrite.commuting import synonyms
 from decomp.rewrite.joint_matching import JointMatcher, Surroundings
-from decomp.rewrite.loose_matching import LooseMatcher, LoosePattern, without_transposes
-from decomp.rewrite.matching import Match, Matcher, Mismatch, has_attribute, result_of
+from decomp.rewrite.loose_matching import LooseMatcher, LoosePattern
+from decomp.rewrite.matching import Match, Matcher, Mismatch, has_attribute, progress_of, result_of
 from decomp.rewrite.patterns import Variable, trace_pattern
+from decomp.rewrite.spellings import variants
 from primitives import Node, Value
 from primitives.checks import known
 from primitives.control import Control
@@ -65,8 +66,7 @@ class Rule:
         self._open = frozenset(name for taker in takers for name in taker.parameters)
         #: The pattern's results. There are none where the rule takes every call of `root`.
         self.patterns = () if isinstance(pattern, Op) else trace_pattern(pattern)
-        self._loose = LoosePattern(self.patterns)
-        if self.is_joint and not self._loose.is_usable:
+        if self.is_joint and not self._loose:
             raise DecompError(
                 f"The pattern of {self.name} has several results, so each should be computed by an op. "
                 "It cannot hold a reshape, a broadcast, or a transpose whose axes are a variable."
@@ -104,11 +104,14 @@ class Rule:
     @property
     def roots(self) -> list[Op]:
         """The ops of the nodes that the rule is tried on, where it may see through reshapes and casts."""
-        if not self._loose.is_usable:
-            return [self.root]
-        calls = [without_transposes(each) if self.is_joint else each for each in self._loose.roots]
-        ops = [op for call in calls if call is not None for op in synonyms(call.op)]
+        ops = [op for loose in self._loose for op in loose.root_ops]
         return list(dict.fromkeys(ops if self.is_joint else [self.root, *ops]))
+
+    @cached_property
+    def _loose(self) -> list[LoosePattern]:
+        if not self.spans_nodes or sum(1 for each in self.patterns for _ in each.calls()) < 2:
+            return []
+        return [loose for loose in map(LoosePattern, variants(self.patterns, self._open)) if loose.is_usable]
 
     @property
     def spans_nodes(self) -> bool:
@@ -126,23 +129,31 @@ class Rule:
         if self.result is not None and result_of(node, self.result) is None:
             return f"{node.op.name} has no result {self.result} here"
         matcher = Matcher(self._open)
-        return self._first_allowed(matcher.matches(self.patterns[0], node, Match({}, ())), matcher)
+        unmet: list[str] = []
+        found = next(self._allowed(matcher.matches(self.patterns[0], node, Match({}, ())), unmet), None)
+        return found or (unmet[-1] if unmet else matcher.mismatch)
 
-    def match_loosely(self, node: Node, around: Surroundings) -> Match | str:
+    def match_loosely(self, node: Node, around: Surroundings, is_preferred: Callable[[Match], bool]) -> Match | str:
         """As `match`, but through reshapes, transposes, broadcasts and casts, and for several results too."""
-        if not self._loose.is_usable:
-            return Mismatch()
-        loose = self._loose
-        matcher = JointMatcher(loose, self._open, around) if self.is_joint else LooseMatcher(loose, self._open)
-        return self._first_allowed(matcher.whole_matches(node), matcher)
+        matches: list[Match] = []
+        obstacles: list[str] = [Mismatch()]
+        for loose in self._loose:
+            if node.op in loose.root_ops:
+                kind = partial(JointMatcher, around=around) if self.is_joint else LooseMatcher
+                matcher = kind(loose, self._open)
+                matches += self._allowed(matcher.whole_matches(node), obstacles)
+                obstacles.append(matcher.mismatch)
+        if not matches:
+            return max(obstacles, key=progress_of)
+        return matches[0] if len(matches) == 1 else next(filter(is_preferred, matches), matches[0])
 
-    def _first_allowed(self, matches: Iterable[Match], matcher: Matcher) -> Match | str:
-        unmet = Mismatch()
+    def _allowed(self, matches: Iterable[Match], obstacles: list[str]) -> Iterator[Match]:
+        """Those that meet the condition. Why the others do not is added to `obstacles`."""
         for match in matches:
-            if not (why := self._unmet_condition(match)):
-                return match
-            unmet = Mismatch.after(len(match.nodes) + 1, why)
-        return unmet or matcher.mismatch
+            if unmet := self._unmet_condition(match):
+                obstacles.append(unmet)
+            else:
+                yield match
 
     def fits(self, node: Node) -> bool:
         return isinstance(self.match(node), Match)

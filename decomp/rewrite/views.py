@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -41,7 +42,7 @@ class View:
 
     @staticmethod
     def whole(value: Value) -> View:
-        return View(value, _merged([Loop(simplified(value.size), (0,))]), value.dtype, value.shape)
+        return View(value, _merged((Loop(simplified(value.size), (0,)),)), value.dtype, value.shape)
 
     @staticmethod
     def of(value: Value, *, casts: bool) -> View:
@@ -71,11 +72,11 @@ class View:
     def ndim(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def repeats(self) -> bool:
         return not all(loop.place for loop in self.loops)
 
-    @property
+    @cached_property
     def is_permuted(self) -> bool:
         places = [loop.place for loop in self.loops if loop.place]
         return places != sorted(places)
@@ -90,14 +91,14 @@ class View:
 
     def reshaped(self, shape: Sequence[Size]) -> View:
         """The caller knows that the number of elements stays."""
-        return replace(self, shape=tuple(shape))
+        return View(self.base, self.loops, self.dtype, tuple(shape), self.stages)
 
     def transposed(self, axes: Sequence[int]) -> View | None:
         groups = _by_axis(self.loops, self.shape)
         if groups is None:
             return None
-        loops = _merged([loop for axis in axes for loop in groups[axis]])
-        return replace(self, loops=loops, shape=tuple(self.shape[axis] for axis in axes))
+        loops = _merged(tuple(loop for axis in axes for loop in groups[axis]))
+        return View(self.base, loops, self.dtype, tuple(self.shape[axis] for axis in axes), self.stages)
 
     def swapped(self) -> View | None:
         """With the last two axes exchanged."""
@@ -110,10 +111,10 @@ class View:
             return None
         for axis, (size, wanted) in enumerate(zip(padded, shape)):
             if not groups[axis]:
-                groups[axis] = [Loop(simplified(wanted), ())]
+                groups[axis] = (Loop(simplified(wanted), ()),)
             elif not same_size(size, wanted):
                 return None  # only the run tells whether this axis repeats
-        return replace(self, loops=_merged(list(chain(*groups))), shape=shape)
+        return replace(self, loops=_merged(tuple(chain(*groups))), shape=shape)
 
     def before_broadcast(self, kept: int = 0) -> View:
         """With size 1 along each axis that only repeats, but for the last `kept`."""
@@ -123,8 +124,8 @@ class View:
         shape = list(self.shape)
         for axis in range(self.ndim - kept):
             if not any(loop.place for loop in groups[axis]):
-                groups[axis], shape[axis] = [], 1
-        return replace(self, loops=_merged(list(chain(*groups))), shape=tuple(shape))
+                groups[axis], shape[axis] = (), 1
+        return replace(self, loops=_merged(tuple(chain(*groups))), shape=tuple(shape))
 
     def then(self, outer: View) -> View | None:
         """This view, rearranged as `outer` rearranges its own base, which has this shape. `outer` repeats nothing."""
@@ -197,9 +198,10 @@ def _same_loops(a: Loops, b: Loops) -> bool:
     return len(a) == len(b) and all(x.place == y.place and same_size(x.size, y.size) for x, y in zip(a, b))
 
 
-def _merged(loops: Sequence[Loop]) -> Loops:
+@lru_cache(maxsize=4096)
+def _merged(loops: Loops) -> Loops:
     """The normal form: no loop of one trip, no two that could be one, and places that count from 0."""
-    loops = [loop for loop in loops if loop.size != 1]
+    loops = tuple(loop for loop in loops if loop.size != 1)
     order = sorted(loop.place for loop in loops if loop.place)
     following = {(): (), **dict(zip(order, order[1:]))}
     merged: list[Loop] = []
@@ -212,30 +214,31 @@ def _merged(loops: Sequence[Loop]) -> Loops:
     return tuple(Loop(size, (order.index(place),) if place else ()) for size, place in merged)
 
 
-def _by_axis(loops: Sequence[Loop], shape: Shape) -> list[list[Loop]] | None:
+def _by_axis(loops: Sequence[Loop], shape: Shape) -> list[Loops] | None:
     """The loops that make up each axis. One that spans two axes is cut in two."""
+    groups = _grouped(tuple(loops), tuple(map(simplified, shape)))
+    return None if groups is None else list(groups)
+
+
+@lru_cache(maxsize=4096)
+def _grouped(loops: Loops, shape: Shape) -> tuple[Loops, ...] | None:
+    if 0 in shape or any(loop.size == 0 for loop in loops):
+        return None
     pending, groups = list(loops), []
-    for size in shape:
-        group, left = [], simplified(size)
+    for left in shape:
+        group = []
         while left != 1:
             if not pending:
                 return None
             loop = pending.pop(0)
-            if (rest := _quotient(left, loop.size)) is not None:
+            if (rest := exact_quotient(left, loop.size)) is not None:
                 group.append(loop)
                 left = rest
-            elif (rest := _quotient(loop.size, left)) is not None:
+            elif (rest := exact_quotient(loop.size, left)) is not None:
                 group.append(Loop(left, loop.place and (*loop.place, 0)))
                 pending.insert(0, Loop(rest, loop.place and (*loop.place, 1)))
                 left = 1
             else:
                 return None
-        groups.append(group)
-    return None if pending else groups
-
-
-def _quotient(total: Size, part: Size) -> Size | None:
-    if same_size(total, part):
-        return 1
-    quotient = None if part == 0 or total == 0 else exact_quotient(total, part)
-    return quotient if quotient is not None and same_size(quotient * part, total) else None
+        groups.append(tuple(group))
+    return None if pending else tuple(groups)
