@@ -101,7 +101,9 @@ class Rewriter:
             for condition, reason, _ in expansion.graph.requirements:
                 facts.require(condition, reason, node.describe())
             if expansion.adapters is not None:
-                state.replaced.update(expansion.splice_adapted(origin, partial(state.current, node=node, values=values)))
+                state.replaced.update(
+                    expansion.splice_adapted(origin, partial(state.current, node=node, values=values))
+                )
                 continue
             # A pattern may have matched nodes that are already rewritten.
             inputs = [None if value is None else values.get(value, value) for value in expansion.inputs]

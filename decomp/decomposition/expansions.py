@@ -83,7 +83,9 @@ class Application:
         """The replacement as the rule writes it."""
         try:
             template = trace_template(self.rule.name, self._call, self._signature)
-            if self._widened and any(node.op.has(Trait.ARITHMETIC, Trait.ACCUMULATING) for node in template.graph.nodes):
+            if self._widened and any(
+                node.op.has(Trait.ARITHMETIC, Trait.ACCUMULATING) for node in template.graph.nodes
+            ):
                 # An op widens for itself. Bare primitives would round, and overflow, where the graph does not.
                 call = partial(computed_in, self._widened.compute, self._widened, self._call)
                 template = trace_template(self.rule.name, lambda *inputs: call(inputs), self._signature)

@@ -117,7 +117,11 @@ def _reductions(view: View, node: Node, op: Op, formula: RowFormula, look: Look)
                 attrs["keepdim"] = keepdim
             call = _call(node, op, _operands_as(regrouped, node, look), attrs, view.shape)
             found = row_formula(call.node)
-            if found and (found.axes, found.rank) == (axes, view.ndim) and (node.op is not op or found.steps == formula.steps):
+            if (
+                found
+                and (found.axes, found.rank) == (axes, view.ndim)
+                and (node.op is not op or found.steps == formula.steps)
+            ):
                 yield call
 
 

@@ -75,12 +75,18 @@ class JointMatcher(LooseMatcher):
                     found += self._with_others(node, {at: frame}, partial, frozenset(range(len(roots))) - {at})
         for frames, partial in sorted(found, key=lambda pair: (-len(pair[0]), pair[1].cost)):
             missing = [at for at in range(len(roots)) if at not in frames]
-            is_enough = len(frames) > 1 and all({*roots[at].variables()} <= partial.match.bound.keys() for at in missing)
+            is_enough = len(frames) > 1 and all(
+                {*roots[at].variables()} <= partial.match.bound.keys() for at in missing
+            )
             match = self.finished(partial, [frames.get(at) for at in range(len(roots))]) if is_enough else None
             if match and all(_is_well_typed(roots[at], match) for at in missing):
                 yield match
             elif missing:
-                self._fail(partial.match, f"no node gives result {missing[0]} of the pattern")
+                self._fail_whole(partial, f"no node gives result {missing[0]} of the pattern along with the others")
+
+    def _fail_whole(self, partial: Partial, why: str) -> None:
+        """Once results are found, what keeps them from firing says more than why some other node is not one."""
+        self._fail_after(2 * self.pattern.size + len(partial.match.nodes), why)
 
     def _with_others(
         self, first: Node, frames: Frames, partial: Partial, sought: frozenset[int]
@@ -135,11 +141,11 @@ class JointMatcher(LooseMatcher):
         results = {frame.base.node for frame in frames.values() if frame.base.node}
         moved = around.still_to_come([view.base for view in partial.views.values()], first)
         if not results.isdisjoint(moved):
-            self._fail(partial.match, "an input of the pattern depends on one of its results")
+            self._fail_whole(partial, "an input of the pattern depends on one of its results")
             return False
         start, end = around.positions[first], max(around.positions[node] for node in results)
         if any(node.op.has(Trait.NESTING) for node in moved) or any(start < at < end for at in around.size_readers):
-            self._fail(partial.match, "a loop, a branch or a read_size lies between the pattern's results")
+            self._fail_whole(partial, "a loop, a branch or a read_size lies between the pattern's results")
             return False
         return True
 

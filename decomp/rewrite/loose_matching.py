@@ -8,7 +8,7 @@ to match, and cannot give a wrong match.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -39,6 +39,8 @@ class Partial(NamedTuple):
     reshaped_ops: int = 0
     #: The variables that are used other than to multiply or divide by.
     not_factors: frozenset[str] = frozenset()
+    #: By the identity of a term, what it has matched, so that one that the pattern uses twice is searched for once.
+    found: Mapping[int, tuple[View, tuple[Node, ...]]] = {}
 
     @property
     def views(self) -> dict[str, View]:
@@ -58,6 +60,7 @@ class LoosePattern:
         self.start = Partial(Match(variant.settings, ()))
         calls = [call for root in roots for call in root.calls()]
         transposes = [call.attrs.get("axes") for call in calls if call.op is p.transpose]
+        self.size = len(calls)
         computing = len(calls) - len(transposes)
         #: A pattern that spells out a cast, a reshape or a broadcast is about that very node.
         self.sees_casts = all(call.op is not p.cast for call in calls)
@@ -68,7 +71,9 @@ class LoosePattern:
             and all(isinstance(axes, Flip) or _is_permutation(axes) for axes in transposes)
         )
         #: The ops of the nodes that a search may begin at.
-        self.root_ops = [op for top in (tops if len(roots) > 1 else roots) if top is not None for op in synonyms(top.op)]
+        self.root_ops = [
+            op for top in (tops if len(roots) > 1 else roots) if top is not None for op in synonyms(top.op)
+        ]
         #: With one op, a transpose that the graph lacks would leave nothing to tell the pattern from that op.
         self.may_transpose = computing > 1 and (len(roots) > 1 or any(isinstance(axes, Flip) for axes in transposes))
 
@@ -82,6 +87,7 @@ class LooseMatcher(Matcher):
         super().__init__(open_attributes)
         self.pattern = pattern
         self._views: dict[Value, View] = {}
+        self._outlines: dict[tuple[int, Node | None], list[Shape] | None] = {}
 
     def whole_matches(self, node: Node) -> Iterator[Match]:
         """For a pattern with one result. The best comes first."""
@@ -105,7 +111,7 @@ class LooseMatcher(Matcher):
                     yield moved, extended
             return
         value = node.output if root.result is None else result_of(node, root.result)
-        nearby = self._outline(root, node, len(partial.match.nodes))
+        nearby = self._outline(root, node, 0)
         if value is None or nearby is None:
             return
         for frame in self._frames(node, value, nearby):
@@ -115,21 +121,26 @@ class LooseMatcher(Matcher):
     def finished(self, partial: Partial, frames: Sequence[View | None]) -> Match | None:
         """With one dtype for all floats, if they differ, and a stand-in for each view."""
         match, views, widened = partial.match, partial.views, None
+        nodes = tuple(dict.fromkeys(match.nodes))
         if partial.has_casts:
             values = [view.base for name, view in views.items() if name in partial.not_factors]
             factors = [view.base for name, view in views.items() if name not in partial.not_factors]
-            dtype = working_dtype(match.nodes, [*values, *(frame.base for frame in frames if frame)], factors)
-            for node in match.nodes:
+            dtype = working_dtype(nodes, [*values, *(frame.base for frame in frames if frame)], factors)
+            for node in nodes:
                 if objection := objection_to(dtype, node):
                     self._fail(match, objection)
                     return None
             views = {name: replace(x, dtype=dtype) if x.dtype.is_float else x for name, x in views.items()}
             frames = [frame and replace(frame, dtype=dtype) for frame in frames]
-            widened = None if widest_in(match.nodes) is dtype else dtype
+            widened = None if widest_in(nodes) is dtype else dtype
         stand_ins = {name: stand_in(view.type) for name, view in views.items()}
         inputs = {stand_ins[name]: view for name, view in views.items()}
         adapters = Adapters(inputs, tuple(frames), partial.crossed, partial.added_transposes > 0, widened)
-        return Match({**match.bound, **stand_ins}, match.nodes, match.broadcasts, adapters)
+        return Match({**match.bound, **stand_ins}, nodes, match.broadcasts, adapters)
+
+    def _fail(self, match: Match, why: str) -> None:
+        """The outline of a whole result has fitted by now, so this says more than any failure of one."""
+        self._fail_after(self.pattern.size + len(match.nodes), why)
 
     def _look(self, value: Value) -> View:
         if value not in self._views:
@@ -142,11 +153,14 @@ class LooseMatcher(Matcher):
             found = "an input" if node is None else node.op.name
             self._fail_after(depth, f"the pattern has {term.op.name} where the graph has {found}")
             return None
+        if (id(term), node) in self._outlines:
+            return self._outlines[id(term), node]
         shapes: list[Shape] | None = None
         for operands in (node.inputs, node.inputs[::-1]) if _may_swap(node.op) else (node.inputs,):
             below = [self._outline_below(inner, value, depth + 1) for inner, value in zip(term.inputs, operands)]
             if None not in below:
-                shapes = [*(shapes or ()), *(shape for each in below for shape in each or ())]
+                shapes = list(dict.fromkeys(shape for each in (shapes, *below) for shape in each or ()))
+        self._outlines[id(term), node] = shapes
         return shapes
 
     def _outline_below(self, term: Any, value: Value | None, depth: int) -> list[Shape] | None:
@@ -164,7 +178,7 @@ class LooseMatcher(Matcher):
         """The views of a root's result that are worth trying: itself, and itself with its neighbours' axes."""
         whole, shape = View.whole(value), value.shape
         shapes = [shape]
-        for other in dict.fromkeys(nearby):
+        for other in nearby:
             for kept in range(min(len(shape), len(other), 2) + 1):
                 leading, own = other[: len(other) - kept], shape[: len(shape) - kept]
                 if same_size(product(leading), product(own)):
@@ -197,7 +211,7 @@ class LooseMatcher(Matcher):
             self._fail(match, f"{node.op.name} gives {view.base.type}, which {_change_in(view)} across its axes")
         for call in calls:
             if extended := self._attributes(term, call.node, match):
-                for operands in orders(node, call.operands):
+                for operands in [call.operands] if _is_symmetric(term, node) else orders(node, call.operands):
                     written = _as_written(term, call._replace(operands=operands))
                     is_smaller = any(a and b and a.shape != b.shape for a, b in zip(written, operands))
                     extended = extended._replace(broadcasts=match.broadcasts or is_smaller)
@@ -260,8 +274,12 @@ class LooseMatcher(Matcher):
             self._fail(partial.match, f"the pattern has {term.op.name} where the graph has {found}")
         elif result_of(node, term.result or 0) is not view.base:
             self._fail(partial.match, f"the graph uses another result of {term.op.name}")
+        elif (known := partial.found.get(id(term))) and known[0].base is view.base and known[0].reads_like(view):
+            yield partial._replace(match=partial.match._replace(nodes=(*partial.match.nodes, *known[1])))
         else:
-            yield from self._call(term, view, node, partial)
+            for extended in self._call(term, view, node, partial):
+                nodes = tuple(dict.fromkeys(extended.match.nodes[len(partial.match.nodes) :]))
+                yield extended._replace(found={**extended.found, id(term): (view, nodes)})
 
     def _narrowed(self, term: OpPattern, view: View, cast: Node, partial: Partial) -> Iterator[Partial]:
         (source,), dtype, above = cast.operands, cast.output.dtype, len(partial.match.nodes)
@@ -270,7 +288,9 @@ class LooseMatcher(Matcher):
             if rounds_back(dtype, extended.match.nodes[above:]):
                 yield extended
             else:
-                self._fail(extended.match, f"a cast from {source.dtype} to {dtype} after {term.op.name} loses precision")
+                self._fail(
+                    extended.match, f"a cast from {source.dtype} to {dtype} after {term.op.name} loses precision"
+                )
 
 
 def without_transposes(term: Any) -> OpPattern | None:
@@ -295,6 +315,11 @@ def _axes_of(transpose: OpPattern, rank: int) -> tuple[int, ...] | None:
 
 def _may_swap(op: Op) -> bool:
     return op is p.matmul or op.has(Trait.COMMUTATIVE)
+
+
+def _is_symmetric(term: OpPattern, node: Node) -> bool:
+    """Whether the operands' other order would only give the same matches again."""
+    return len(term.inputs) == 2 and (term.inputs[0] is term.inputs[1] or node.inputs[0] is node.inputs[1])
 
 
 def _are_same(a: Value, b: Value) -> bool:

@@ -153,6 +153,20 @@ class Matcher:
             self.mismatch = Mismatch.after(progress, why)
 
 
+def with_numbers(match: Match, names: Sequence[str]) -> Match | str:
+    """The match with these variables bound to the numbers that fill their tensors, or else why it cannot be."""
+    numbers = {}
+    for name in names:
+        value = match.bound[name]
+        if value is not None and match.adapters is not None:
+            value = match.adapters.inputs[value].base
+        number = None if value is None else scalar_of(value)
+        if number is None:
+            return f"it takes {name} as a float, but that is not a constant"
+        numbers[name] = float(number)
+    return match._replace(bound={**match.bound, **numbers}) if numbers else match
+
+
 def orders(node: Node, operands: Sequence[T]) -> Sequence[Sequence[T]]:
     return (operands, operands[::-1]) if node.op.has(Trait.COMMUTATIVE) else (operands,)
 

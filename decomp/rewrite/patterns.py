@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cached_property
 from numbers import Real
 from typing import Any, NoReturn
 
@@ -69,11 +70,13 @@ class OpPattern(_Term):
         raise DecompError("In a pattern, choose an op's result by its position: op(x)[0].")
 
     def calls(self) -> Iterator[OpPattern]:
-        """This call, and all below it."""
-        yield self
-        for operand in self.inputs:
-            if isinstance(operand, OpPattern):
-                yield from operand.calls()
+        """This call, and each one below it, once."""
+        return iter(self._calls.values())
+
+    @cached_property
+    def _calls(self) -> dict[int, OpPattern]:
+        below = (call for operand in self.inputs if isinstance(operand, OpPattern) for call in operand.calls())
+        return {id(call): call for call in (self, *below)}
 
     def variables(self) -> list[str]:
         terms = (term for call in self.calls() for term in (*call.inputs, *call.attrs.values()))

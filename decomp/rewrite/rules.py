@@ -11,7 +11,7 @@ from typing import Any, Self
 from decomp.language import control
 from decomp.rewrite.joint_matching import JointMatcher, Surroundings
 from decomp.rewrite.loose_matching import LooseMatcher, LoosePattern
-from decomp.rewrite.matching import Match, Matcher, Mismatch, has_attribute, progress_of, result_of
+from decomp.rewrite.matching import Match, Matcher, Mismatch, has_attribute, progress_of, result_of, with_numbers
 from decomp.rewrite.patterns import Variable, trace_pattern
 from decomp.rewrite.spellings import variants
 from primitives import Node, Value
@@ -79,6 +79,10 @@ class Rule:
             _expect_no_form(op)
         #: Which of the root's results the replacement gives; None for all.
         self.result = self.patterns[0].result if len(self.patterns) == 1 else None
+
+        floats = {name for name, each in self.replacement.parameters.items() if each.annotation in (float, "float")}
+        #: The variables that match only a constant, and stand for its number.
+        self._numbers = [name for each in self.patterns for name in each.tensors() if name in floats]
 
         offered = self._names_offered()
         for call in calls:
@@ -149,8 +153,11 @@ class Rule:
 
     def _allowed(self, matches: Iterable[Match], obstacles: list[str]) -> Iterator[Match]:
         """Those that meet the condition. Why the others do not is added to `obstacles`."""
-        for match in matches:
-            if unmet := self._unmet_condition(match):
+        for found in matches:
+            match = with_numbers(found, self._numbers)
+            if isinstance(match, str):
+                obstacles.append(match)
+            elif unmet := self._unmet_condition(match):
                 obstacles.append(unmet)
             else:
                 yield match

@@ -45,7 +45,7 @@ def variants(roots: Sequence[OpPattern], open_attributes: frozenset[str]) -> Ite
         chosen = {op: spelling for op, spelling in zip(ops, choice) if spelling is not None}
         settings = _settings(calls, chosen, open_attributes)
         if settings is not None:
-            yield Variant([_written_out(root, chosen, {}) for root in roots], settings)
+            yield Variant(_written_out(roots, chosen, {}), settings)
 
 
 def _settings(
@@ -61,15 +61,28 @@ def _settings(
     return settings
 
 
-def _written_out(term: Any, chosen: Mapping[Op, Spelling], arguments: Mapping[str, Any]) -> Any:
-    if not isinstance(term, OpPattern):
-        return arguments.get(term.name, term) if isinstance(term, Variable) else term
-    inputs = [_written_out(each, chosen, arguments) for each in term.inputs]
-    if term.op in chosen:
-        (formula,) = trace_pattern(chosen[term.op].formula)
-        return _written_out(formula, {}, dict(zip(term.op.input_names, inputs)))
-    if term.op is p.pow and isinstance(inputs[1], int | float) and inputs[1] in (2, 3):
-        # Capture and simplification both spell these powers as products.
-        square = OpPattern(p.mul, [inputs[0], inputs[0]], {})
-        return square if inputs[1] == 2 else OpPattern(p.mul, [square, inputs[0]], {})
-    return replace(term, inputs=inputs)
+def _written_out(terms: Sequence[Any], chosen: Mapping[Op, Spelling], arguments: Mapping[str, Any]) -> list[Any]:
+    """A call that several terms share stays shared."""
+    done: dict[int, OpPattern] = {}
+
+    def rewritten(term: Any) -> Any:
+        if not isinstance(term, OpPattern):
+            return arguments.get(term.name, term) if isinstance(term, Variable) else term
+        if id(term) not in done:
+            done[id(term)] = _call_written_out(replace(term, inputs=[*map(rewritten, term.inputs)]), chosen)
+        return done[id(term)]
+
+    return [*map(rewritten, terms)]
+
+
+def _call_written_out(call: OpPattern, chosen: Mapping[Op, Spelling]) -> OpPattern:
+    if call.op in chosen:
+        formula = trace_pattern(chosen[call.op].formula)
+        written: OpPattern = _written_out(formula, {}, dict(zip(call.op.input_names, call.inputs)))[0]
+        return written
+    if call.op is not p.pow or not isinstance(call.inputs[1], int | float) or call.inputs[1] not in (2, 3):
+        return call
+    # Capture and simplification both spell these powers as products.
+    base, power = call.inputs
+    square = OpPattern(p.mul, [base, base], {})
+    return square if power == 2 else OpPattern(p.mul, [square, base], {})

@@ -54,7 +54,9 @@ class View:
         view = View.whole(value)
         for node in reversed(nodes):
             after = view._after(node)
-            view = replace(after, stages=(*view.stages, (node.output, after.loops))) if after else View.whole(node.output)
+            view = (
+                replace(after, stages=(*view.stages, (node.output, after.loops))) if after else View.whole(node.output)
+            )
         return view
 
     def _after(self, node: Node) -> View | None:

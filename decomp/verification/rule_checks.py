@@ -5,13 +5,14 @@ decomposed as usual is cut out and given hard values of its own. That also finds
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 
 from decomp.decomposition.decomposing import decompose, rewrite, rulebook
 from decomp.decomposition.rulebook import Attempt
 from decomp.rewrite.rules import Rule
+from decomp.rewrite.views import is_float_cast, is_rearranging
 from decomp.runtime.compiled import compile
 from decomp.verification.comparison import Comparison
 from decomp.verification.examination import Judge, examine
@@ -131,8 +132,15 @@ def _rewritten_places(subject: Subject) -> Iterator[tuple[Site, Graph, Graph]]:
                     seen.add(kinds)
                     yield site, part, lowered
                 break
-            feeding = {x.node for each in nodes for x in each.operands} - explained
+            feeding = _feeding(nodes) - explained
             nodes = [x for x in site.graph.nodes if x in nodes or (x in feeding and not x.op.has(Trait.DEFINING))]
+
+
+def _feeding(nodes: Iterable[Node]) -> set[Node]:
+    """The nodes that compute their operands, and those behind any that a pattern sees through."""
+    found = {x.node for node in nodes for x in node.operands if x.node is not None}
+    seen_through = [node for node in found if is_rearranging(node) or is_float_cast(node)]
+    return found | _feeding(seen_through) if seen_through else found
 
 
 def _changed_nodes(composite: Graph, rewritten: Graph, trusted: Graph) -> set[Node]:

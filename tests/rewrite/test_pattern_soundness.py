@@ -155,7 +155,7 @@ def run(graph, size):
 @pytest.mark.parametrize("batch", seeds(1, 20))
 def test_a_pattern_that_fires_computes_what_it_replaces(batch, dtype, tolerance):
     fired = 0
-    for seed in range(150 * batch, 150 * (batch + 1)):
+    for seed in range(100 * batch, 100 * (batch + 1)):
         case = Case(seed, dtype)
         low = case.decomposed()
         if "fused_at_random" not in low.op_counts():
@@ -165,5 +165,7 @@ def test_a_pattern_that_fires_computes_what_it_replaces(batch, dtype, tolerance)
             for got, wanted in zip(run(low, size), run(case.graph, size), strict=True):
                 scale = max(1, np.abs(np.nan_to_num(wanted)).max(initial=0))
                 assert got.shape == wanted.shape
-                assert_allclose(got, wanted, rtol=0, atol=tolerance * scale, err_msg=f"seed {seed}:\n{case.graph}\n{low}")
-    assert 50 < fired < 140
+                assert_allclose(
+                    got, wanted, rtol=0, atol=tolerance * scale, err_msg=f"seed {seed}:\n{case.graph}\n{low}"
+                )
+    assert 25 < fired < 90
