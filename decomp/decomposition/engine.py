@@ -198,13 +198,12 @@ class Rewriter:
 
     def _objection(self, rule: Rule, match: Match, values: ValueMap, around: Surroundings) -> str:
         adapters, node = match.adapters, match.nodes[0]
-        if adapters is not None and adapters.adds_transpose:
+        if match.adds_transpose:
             rules = self._book.eager[node.op]
             for rival in rules[rules.index(rule) + 1 :]:
                 other = self._match(rival, node, values, around)
-                if isinstance(other, Match) and len(other.nodes) >= len(match.nodes):
-                    if other.adapters is None or not other.adapters.adds_transpose:
-                        return f"{rival.name} fits without adding a transpose"
+                if isinstance(other, Match) and len(other.nodes) >= len(match.nodes) and not other.adds_transpose:
+                    return f"{rival.name} fits without adding a transpose"
         return self._book.protected(rule, [*match.nodes, *(adapters.crossed if adapters else ())])
 
     def _body_led_back_to(self, application: Application, nodes: Sequence[Node]) -> str | None:

@@ -2,7 +2,7 @@
 
 from decomp.language.composite import COMPOSITES as _COMPOSITES
 from decomp.language.composite import close_library as _close_library
-from decomp.ops import written_out as _written_out  # noqa: F401  (importing it registers its formulas)
+from decomp.ops import written_out as _written_out  # importing it registers its formulas
 from decomp.ops.activations import (
     activation,
     activation_grad,

@@ -63,7 +63,7 @@ def _call(node: Node, op: Op, operands: Sequence[View | None], attrs: dict[str, 
 
 
 def _products(view: View, node: Node, look: Look) -> Iterator[Call]:
-    """The batch may be regrouped, and the rows too if the second operand is one matrix. `(a @ b).mT` is `b.mT @ a.mT`."""
+    """The batch may be regrouped, and the rows too if b is one matrix. `(a @ b).mT` is `b.mT @ a.mT`."""
     a, b = map(look, node.operands)
     if not view.is_permuted:
         yield from _regrouped_products(node, a, b, view.shape)

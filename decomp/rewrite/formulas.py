@@ -1,6 +1,6 @@
 """Reading from an op's body whether it computes the same thing in another shape, or in another dtype.
 
-No op declares that. A body may look at its inputs' types in any way, so it is traced for both, and the two are compared.
+No op declares that. A body may look at its inputs' types in any way, so it is traced for both and compared.
 """
 
 from collections.abc import Callable, Hashable, Sequence

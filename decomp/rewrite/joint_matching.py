@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from decomp.rewrite.commuting import synonyms
@@ -68,21 +68,30 @@ class JointMatcher(LooseMatcher):
         roots = self.pattern.roots
         if node not in self._around.positions:
             return
-        found: list[tuple[Frames, Partial]] = []
+        for frames, partial in sorted(self._including(node, node), key=lambda pair: (-len(pair[0]), pair[1].cost)):
+            missing = [at for at in range(len(roots)) if at not in frames]
+            if missing and not self._may_go_without(missing, node, frames, partial):
+                self._fail_whole(partial, f"no node gives result {missing[0]} of the pattern along with the others")
+                continue
+            match = self.finished(partial, [frames.get(at) for at in range(len(roots))])
+            if match and all(_is_well_typed(roots[at], match) for at in missing):
+                yield match
+
+    def _including(self, node: Node, first: Node) -> Iterator[tuple[Frames, Partial]]:
+        """The matches that have `node` as any one result, and none before `first`."""
+        roots = self.pattern.roots
         for at, root in enumerate(roots):
             for frame, partial in self.at_root(root, node, self.pattern.start):
                 if frame.base not in self._around.replaced:
-                    found += self._with_others(node, {at: frame}, partial, frozenset(range(len(roots))) - {at})
-        for frames, partial in sorted(found, key=lambda pair: (-len(pair[0]), pair[1].cost)):
-            missing = [at for at in range(len(roots)) if at not in frames]
-            is_enough = len(frames) > 1 and all(
-                {*roots[at].variables()} <= partial.match.bound.keys() for at in missing
-            )
-            match = self.finished(partial, [frames.get(at) for at in range(len(roots))]) if is_enough else None
-            if match and all(_is_well_typed(roots[at], match) for at in missing):
-                yield match
-            elif missing:
-                self._fail_whole(partial, f"no node gives result {missing[0]} of the pattern along with the others")
+                    yield from self._with_others(first, {at: frame}, partial, frozenset(range(len(roots))) - {at})
+
+    def _may_go_without(self, missing: Sequence[int], first: Node, frames: Frames, partial: Partial) -> bool:
+        """Two results that give every variable are enough, unless one of them is part of a fuller match."""
+        needed = {name for at in missing for name in self.pattern.roots[at].variables()}
+        if len(frames) < 2 or not needed <= partial.match.bound.keys():
+            return False
+        later = [frame.base.node for frame in frames.values() if frame.base.node and frame.base.node is not first]
+        return all(len(rival) <= len(frames) for node in later for rival, _ in self._including(node, first))
 
     def _fail_whole(self, partial: Partial, why: str) -> None:
         """Once results are found, what keeps them from firing says more than why some other node is not one."""

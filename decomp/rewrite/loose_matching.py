@@ -1,9 +1,9 @@
 """Finding a pattern in a graph that has reshapes, transposes, broadcasts and casts between its nodes.
 
 A term of the pattern is matched against a `View`. Where the term is an op, the view moves through the node to its
-operands, by one of the identities in `commuting.py`; so what reaches a variable is a view, on which the pattern computes
-exactly the view of the root that the search began with. Which view of the root to begin with is a guess: a bad one fails
-to match, and cannot give a wrong match.
+operands, by one of the identities in `commuting.py`. So what reaches a variable is a view, on which the pattern
+computes exactly the view of the root that the search began with: its *frame*. Which frame to begin with is a guess. A
+bad one fails to match, and cannot give a wrong match.
 """
 
 from __future__ import annotations
@@ -35,6 +35,8 @@ class Partial(NamedTuple):
     #: Whether the matched nodes differ in dtype, so that the replacement needs one for them all.
     has_casts: bool = False
     added_transposes: int = 0
+    #: How many of the matched products have their operands the other way round in the graph.
+    swapped_products: int = 0
     #: How many of the matched composite ops have another shape in the pattern than in the graph.
     reshaped_ops: int = 0
     #: The variables that are used other than to multiply or divide by.
@@ -49,7 +51,8 @@ class Partial(NamedTuple):
     @property
     def cost(self) -> tuple[int, ...]:
         """Least for the match that is closest to the model as it was written."""
-        return self.added_transposes, sum(view.repeats for view in self.views.values()), self.reshaped_ops
+        repeating = sum(view.repeats for view in self.views.values())
+        return self.added_transposes, self.swapped_products, repeating, self.reshaped_ops
 
 
 class LoosePattern:
@@ -135,8 +138,8 @@ class LooseMatcher(Matcher):
             widened = None if widest_in(nodes) is dtype else dtype
         stand_ins = {name: stand_in(view.type) for name, view in views.items()}
         inputs = {stand_ins[name]: view for name, view in views.items()}
-        adapters = Adapters(inputs, tuple(frames), partial.crossed, partial.added_transposes > 0, widened)
-        return Match({**match.bound, **stand_ins}, nodes, match.broadcasts, adapters)
+        adapters = Adapters(inputs, tuple(frames), partial.crossed, widened)
+        return Match({**match.bound, **stand_ins}, nodes, match.broadcasts, adapters, partial.added_transposes > 0)
 
     def _fail(self, match: Match, why: str) -> None:
         """The outline of a whole result has fitted by now, so this says more than any failure of one."""
@@ -204,7 +207,9 @@ class LooseMatcher(Matcher):
         factors = {p.mul: term.inputs, p.div: term.inputs[1:]}.get(term.op, ())
         others = {x.name for x in term.inputs if isinstance(x, Variable) and not any(x is each for each in factors)}
         partial = partial._replace(
-            reshaped_ops=partial.reshaped_ops + is_reshaped, not_factors=partial.not_factors | others
+            swapped_products=partial.swapped_products + (node.op is p.matmul and view.is_permuted),
+            reshaped_ops=partial.reshaped_ops + is_reshaped,
+            not_factors=partial.not_factors | others,
         )
         calls = list(calls_giving(view, node, term.op, self._look))
         if not calls:

@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 class Adapters(NamedTuple):
-    """The reshapes, transposes and casts that go around a replacement, where the graph is not spelled as the pattern."""
+    """The reshapes, transposes and casts around a replacement, where the graph is not spelled as the pattern."""
 
     #: What each tensor that the match has bound stands for. Those are in no graph.
     inputs: Mapping[Value, View]
@@ -33,8 +33,6 @@ class Adapters(NamedTuple):
     results: tuple[View | None, ...]
     #: The reshapes, transposes, broadcasts and casts between the matched nodes.
     crossed: tuple[Node, ...]
-    #: Whether the pattern has a `.T` or `.mT` that the graph lacks.
-    adds_transpose: bool
     #: The dtype of the inputs, if the graph computes on them in a wider one.
     widened: DType | None
 
@@ -47,6 +45,8 @@ class Match(NamedTuple):
     #: Whether an operand was taken from before its broadcast, so that a replacement may come out too small.
     broadcasts: bool = False
     adapters: Adapters | None = None
+    #: Whether the pattern has a `.T` or `.mT` that the graph lacks.
+    adds_transpose: bool = False
 
 
 class Mismatch(str):

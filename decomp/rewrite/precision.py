@@ -12,7 +12,7 @@ from primitives import DType, Node, TensorType, Value
 
 
 def rounds_back(dtype: DType, nodes: Iterable[Node]) -> bool:
-    """Whether a cast to `dtype` after these nodes only ends a stretch of wider arithmetic on data that had that dtype."""
+    """Whether a cast to `dtype` after these nodes only ends wider arithmetic on data that had that dtype."""
     for node in nodes:
         tensors = [value for value in node.operands if value.dtype.is_float and scalar_of(value) is None]
         if {View.of(value, casts=True).base.dtype for value in tensors} == {dtype}:

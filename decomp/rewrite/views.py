@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import chain
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import primitives as p
@@ -46,7 +46,7 @@ class View:
 
     @staticmethod
     def of(value: Value, *, casts: bool) -> View:
-        """`value`, as a view of what lies behind its reshapes, transposes, broadcasts and, perhaps, widening `casts`."""
+        """`value`, as a view of what is behind its reshapes, transposes, broadcasts and, perhaps, widening `casts`."""
         nodes = []
         while value.node is not None and (is_rearranging(value.node) or (casts and _is_widening(value.node))):
             nodes.append(value.node)
@@ -205,7 +205,7 @@ def _merged(loops: Loops) -> Loops:
     """The normal form: no loop of one trip, no two that could be one, and places that count from 0."""
     loops = tuple(loop for loop in loops if loop.size != 1)
     order = sorted(loop.place for loop in loops if loop.place)
-    following = {(): (), **dict(zip(order, order[1:]))}
+    following = {(): (), **dict(pairwise(order))}
     merged: list[Loop] = []
     for at, loop in enumerate(loops):
         if at and following.get(loops[at - 1].place) == loop.place:

@@ -1,4 +1,4 @@
-"""The fusions that a backend wants, each by one rule, on every layer of real models. PyTorch in f64 is the reference."""
+"""A backend's fusions, each by one rule, on every layer of real models. PyTorch in f64 is the reference."""
 
 import copy
 import warnings

@@ -74,12 +74,14 @@ def wide(*values):
         (lambda x, w, b: ops.gelu((x @ w + b).reshape(-1, 2, 2)), "f32[B, T, 4] f32[4, 4] f32[4]"),
         (lambda x, w, b: ops.gelu(p.transpose(x @ w + b, (2, 0, 1))), "f32[B, T, 4] f32[4, 4] f32[4]"),
         (lambda x, w, b: ops.gelu((x @ w + b).astype("f64")), "f64[B, T, 4] f64[4, 4] f64[4]"),
-        (lambda x, w, b: ops.gelu(x @ p.broadcast(w, (x.shape[0], 4, 4)) + b[None, None]).mT, None),
+        (
+            lambda x, w, b: ops.gelu((x @ p.broadcast(w, (x.shape[0], 4, 4)) + b[None, None]).mT),
+            "f32[B, T, 4] f32[4, 4] f32[4]",
+        ),
     ],
 )
 def test_a_pattern_fires_through_reshapes_transposes_and_widening(function, operands):
-    (found,) = fused(linear_gelu, function, LINEAR)
-    assert operands in (found, None)
+    assert fused(linear_gelu, function, LINEAR) == [operands]
 
 
 def test_a_bias_that_is_added_across_the_columns_is_not_taken_for_one_along_them():
@@ -178,6 +180,28 @@ def test_a_float_parameter_takes_a_constant_as_a_number():
     assert scales(lambda q, k, v: ops.softmax(q @ k.mT * p.reduce_sum(v)) @ v) == []
 
 
+def test_a_pattern_with_dropout_keeps_the_same_survivors():
+    def attend_with_dropout(q, k, v, seed, *, rate, stream):
+        return ops.dropout(ops.softmax(q @ k), seed, p=rate, stream=stream)[0] @ v
+
+    def function(q, k, v):
+        return merged(ops.dropout(ops.softmax((merged(q) @ merged(k)).reshape(q.shape)), p=0.5)[0]) @ merged(v)
+
+    assert fused(attend_with_dropout, function, HEADS) == ["f32[B, 2, 4, 4] " * 3 + "i64[]"]
+
+
+def test_gelu_written_out_is_found_only_by_a_pattern_for_that_approximation():
+    def linear_fast_gelu(x, w, b):
+        return ops.gelu(x @ w + b, approximate="tanh")
+
+    def function(x, w, b):
+        z = x @ w + b
+        return 0.5 * z * (1 + p.tanh((2 / np.pi) ** 0.5 * (z + 0.044715 * z**3)))
+
+    assert fused(linear_fast_gelu, function, LINEAR)
+    assert not fused(linear_gelu, function, LINEAR)
+
+
 def test_a_rule_that_wants_matrices_gets_them():
     def gemm_gelu(x, w, b):
         check(getattr(x, "ndim", 2) == 2, "x should be a matrix.")
@@ -255,7 +279,17 @@ def test_several_results_are_found_in_any_order_if_one_node_can_give_them(functi
     assert len(fused(linear_backward, function, GRADIENTS)) == count
 
 
+def test_a_forward_product_does_not_take_the_weights_gradient_from_the_other_gradients():
+    def function(x, w, g):
+        return x @ w.T, *linear_backward(x, w, g)
+
+    rules = [fusing(linear_backward)]
+    low = decompose(trace(function, **GRADIENTS), keep={"linear_backward"}, rules=rules)
+    assert low.op_counts() == {"linear_backward": 1, "matmul": 1, "transpose": 1}
+
+
 def test_a_sum_along_another_axis_is_not_a_result_of_the_pattern():
+    """The other two are fused, and the sum is still right."""
     types = dict.fromkeys("xwg", "f32[4, 4]")
     assert fused(linear_backward, lambda x, w, g: (g @ w, g.T @ x, ops.sum(g, axis=1)), types)
 
