@@ -204,7 +204,7 @@ class LooseMatcher(Matcher):
             return
         match = partial.match._replace(nodes=(*partial.match.nodes, node))
         is_reshaped = not isinstance(node.op, Primitive) and not view.is_whole
-        factors = {p.mul: term.inputs, p.div: term.inputs[1:]}.get(term.op, ())
+        factors = term.inputs if term.op is p.mul else term.inputs[1:] if term.op is p.div else ()
         others = {x.name for x in term.inputs if isinstance(x, Variable) and not any(x is each for each in factors)}
         partial = partial._replace(
             swapped_products=partial.swapped_products + (node.op is p.matmul and view.is_permuted),
@@ -231,7 +231,7 @@ class LooseMatcher(Matcher):
 
     def _term(self, term: Any, view: View | None, partial: Partial) -> Iterator[Partial]:
         if view is None or term is None:
-            for match in self._operand(term, view and view.base, partial.match):
+            for match in self._operand(term, None if view is None else view.base, partial.match):
                 yield partial._replace(match=match)
         elif isinstance(term, Variable):
             yield from self._variable(term.name, view, partial)
