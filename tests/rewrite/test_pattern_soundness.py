@@ -17,6 +17,8 @@ from primitives.ir.builder import Builder
 from shape_infer import symbol
 from tests.sweeps import seeds
 
+pytestmark = pytest.mark.usefixtures("forget_new_ops")
+
 N = symbol("N")
 
 
