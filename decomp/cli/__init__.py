@@ -12,7 +12,7 @@ import click
 from decomp import DecompError, __version__
 from shape_infer.errors import did_you_mean
 
-COMMANDS = ("demo", "lower", "grad", "run", "verify", "show", "ops", "needs", "explain")
+COMMANDS = ("demo", "lower", "grad", "run", "verify", "show", "ops", "needs", "explain", "kernel")
 #: The shell's convention: 128 plus the number of SIGINT.
 INTERRUPTED = 130
 

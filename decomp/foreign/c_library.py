@@ -4,6 +4,7 @@ import ctypes
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
@@ -51,7 +52,10 @@ class ExportedLibrary:
         self._stored_shapes = {name: each.stored_shape[: each.rank] for name, each in self._stored.items()}
         self.output_names = [_text(each.name) for each in outputs]
         self._output_types = [TensorType.of(_text(each.type)) for each in outputs]
-        self._binder = Binder({name: type.shape for name, type in self._input_types.items()})
+
+    @cached_property
+    def _binder(self) -> Binder:
+        return Binder({name: type.shape for name, type in self._input_types.items()})
 
     @property
     def static_sizes(self) -> dict[str, list[int | None]]:
@@ -68,10 +72,11 @@ class ExportedLibrary:
             arrays[name] = np.frombuffer(data, self._input_types[name].dtype.numpy).reshape(shape)
         return arrays
 
-    def run(self, arrays: Mapping[str, Array]) -> list[Array]:
-        """From dense arrays by name. Inputs with stored values may be left out."""
+    def run(self, arrays: Mapping[str, Array], sizes: Mapping[str, int] | None = None) -> list[Array]:
+        """From dense arrays by name. Inputs with stored values may be left out. `sizes` have to be those of the arrays."""
         self._check(arrays)
-        sizes = self._binder.bind(self._stored_shapes | {name: array.shape for name, array in arrays.items()})
+        if sizes is None:
+            sizes = self._binder.bind(self._stored_shapes | {name: array.shape for name, array in arrays.items()})
         dims = [ctypes.c_int64(sizes[name]) for name in self._dim_names]
         workspace_bytes = ctypes.c_size_t()
         self._call("workspace_bytes", *dims, ctypes.byref(workspace_bytes))

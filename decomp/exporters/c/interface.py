@@ -48,14 +48,16 @@ class Argument(NamedTuple):
 
 
 class Interface(ABC):
-    def __init__(self, graph: Graph, header_name: str) -> None:
+    def __init__(self, graph: Graph, header_name: str, size_names: Sequence[str] | None = None) -> None:
+        """`size_names` are the sizes that a caller passes: by default, those that the inputs' shapes give."""
         if _NOT_INCLUDABLE.search(header_name):
             raise FormatError(f"C cannot include a file called {header_name!r}. Leave out quotes, backslashes and ??.")
         _expect_known_output_shapes(graph)
         self._graph, self._header_name = graph, header_name
         self._has_control = bool(graph.depth or graph.read_sizes)
         self._name = library_name(header_name.removesuffix(".h"))
-        self._dims = argument_names("dim", graph.size_names)
+        self._size_names = graph.size_names if size_names is None else size_names
+        self._dims = argument_names("dim", self._size_names)
         self._inputs = _arguments("in", graph.inputs, graph.stored)
         self._outputs = _arguments("out", graph.outputs, {})
         self._arrays = [*self._inputs, *self._outputs]
@@ -76,7 +78,7 @@ class Interface(ABC):
             digest=self._digest(),
             dims="".join(f"int64_t {dim}, " for dim in self._dims),
             dim_arguments="".join(f"{dim}, " for dim in self._dims),
-            dim_names=listed(map(string, self._graph.size_names)),
+            dim_names=listed(map(string, self._size_names)),
             most_axes=max([1, *(each.type.ndim for each in self._arrays)]),
         )
         return Template(Path(__file__).with_name(template).read_text("utf-8")).substitute(shared, **fields)
@@ -107,7 +109,7 @@ class Interface(ABC):
         return []
 
     def _run_parameters(self) -> list[str]:
-        rows = [(f"int64_t {dim},", note(name)) for dim, name in zip(self._dims, self._graph.size_names)]
+        rows = [(f"int64_t {dim},", note(name)) for dim, name in zip(self._dims, self._size_names)]
         rows += [(each.declaration("const "), each.note) for each in self._inputs]
         rows += [(each.declaration(""), each.note) for each in self._outputs]
         width = max((len(declaration) for declaration, _ in rows), default=0)

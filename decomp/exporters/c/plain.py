@@ -1,6 +1,7 @@
 """The plain style: what each placeholder of `plain.h.in` and `plain.c.in` stands for."""
 
 import re
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -8,20 +9,24 @@ from decomp.codegen.plain.graph_code import Naming, PlainCode
 from decomp.codegen.plain.helpers import helpers_for
 from decomp.codegen.plain.sizes import LEAST_LIMIT, SizeWriter
 from decomp.codegen.plain.syntax import words, wrapped
-from decomp.exporters.c.interface import Argument, Interface, lines
+from decomp.exporters.c.interface import Argument, Interface, lines, note
 from decomp.exporters.c.literals import readable_array
 from decomp.exporters.c.names import argument_names
 from primitives import Graph
 
 _SHORT_TABLE = 80
+_TITLE_WIDTH = 112
 
 
 class PlainInterface(Interface):
-    def __init__(self, graph: Graph, header_name: str) -> None:
-        super().__init__(graph, header_name)
+    def __init__(
+        self, graph: Graph, header_name: str, *, size_names: Sequence[str] | None = None, title: str = ""
+    ) -> None:
+        super().__init__(graph, header_name, size_names)
+        self._title = "".join(f"{note(line)}\n" for line in textwrap.wrap(title, _TITLE_WIDTH))
         # No header that the file includes has a macro of one letter.
         short = (dim[4:] if re.fullmatch("dim_[A-Z]", dim) else f"n_{dim[4:]}" for dim in self._dims)
-        self._sizes = SizeWriter(dict(zip(graph.size_names, short)))
+        self._sizes = SizeWriter(dict(zip(self._size_names, short)))
         naming = Naming([each.identifier for each in self._arrays], self._status, argument_names)
         self._code = PlainCode(graph, self._sizes, naming)
 
@@ -39,7 +44,7 @@ class PlainInterface(Interface):
         )
 
     def _fill(self, template: str, **fields: object) -> str:
-        return wrapped(super()._fill(template, **fields))
+        return wrapped(super()._fill(template, title=self._title, **fields))
 
     @property
     def fixed_workspace_bytes(self) -> int | None:

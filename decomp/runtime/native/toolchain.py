@@ -86,6 +86,11 @@ class Toolchain(NamedTuple):
             store(key, library)
         return loaded
 
+    def build_program(self, sources: Sequence[Path], folder: Path) -> Path:
+        """An executable in `folder`."""
+        self._run(folder, *(source.absolute() for source in sources), "-o", folder / "program", "-lm")
+        return folder / "program"
+
     def _build(self, sources: Sequence[str], folder: Path) -> bytes:
         units = [folder / f"unit{number}.c" for number in range(len(sources))]
         for unit, source in zip(units, sources):
