@@ -11,7 +11,7 @@ from decomp.cli.models import MODEL_HELP, model_argument
 from decomp.cli.options import json_option, keep_option, rules_option, sizes_option, target_option
 from decomp.cli.training import optimizer_options
 from decomp.cli.writing import RUNNABLE, output_option, state_option, style_option, write_graph
-from decomp.decomposition.target import TargetLike
+from decomp.decomposition.target import Target, TargetLike
 from decomp.exporters.c.plain import PlainInterface
 from decomp.rewrite.rules import Rule
 from decomp.runtime.working_memory import working_memory
@@ -64,8 +64,9 @@ def lower(
         raise click.UsageError("--style plain is for a .c file, but none is written.")
     screen = console(quiet=as_json)
     graph = add_optimizer(graph) if add_optimizer else graph
+    chosen = Target.of(target)
     with working("Decomposing"):
-        low = decomp.decompose(fix_sizes(graph, sizes) if sizes else graph, keep, target, rules)
+        low = decomp.decompose(fix_sizes(graph, sizes) if sizes else graph, keep, chosen, rules)
     screen.print(before_and_after(graph, low))
     with working("Planning memory"):
         memory = _working_memory(low, style)
@@ -85,7 +86,7 @@ def lower(
 
     written = outputs if not verify or passes(None) else ()
     for path in written:
-        write_graph(low, path, state, style)
+        write_graph(low, path, state, style, chosen if target or keep else None)
         screen.print(f"\nWrote {path}")
         if verify and path.suffix.lower() in RUNNABLE:
             passes(path)

@@ -8,7 +8,8 @@ import click
 
 import decomp
 from decomp.cli.console import working
-from decomp.exporters import STATES, STYLES
+from decomp.decomposition.target import Target
+from decomp.exporters import STATES, STYLES, export_as_it_is
 from decomp.support.extras import import_extra
 from primitives import Graph
 from shape_infer.errors import did_you_mean
@@ -58,12 +59,16 @@ style_option = click.option(
 )
 
 
-def write_graph(graph: Graph, path: Path, state: str = "stored", style: str = "fast") -> None:
-    """`state` and `style` count for the formats that have a use for them."""
+def write_graph(
+    graph: Graph, path: Path, state: str = "stored", style: str = "fast", target: Target | None = None
+) -> None:
+    """`state` and `style` count for the formats that have a use for them. A graph for a `target` keeps its ops."""
     suffix = path.suffix.lower()
     with working(f"Writing {path}"):
         if suffix == ".dg":
             decomp.save(graph, path)
+        elif suffix in RUNNABLE and target is not None:
+            export_as_it_is(graph, path.expanduser(), target, state, style)
         elif suffix in RUNNABLE:
             decomp.export(graph, path, state=state, style=style if suffix == ".c" else "fast")
         else:

@@ -1,7 +1,7 @@
 """The targets of our own printers: the exporters' and the native backend's."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from decomp.decomposition.lowering import Lowerer
 from decomp.decomposition.refusals import Refusal, expect_legal
@@ -32,3 +32,17 @@ class Backend(Target):
         lowered = lowerer.lower(graph)
         expect_legal(list(map(Refusal, lowerer.refused)), self)
         return lowered
+
+    def lower_within(self, graph: Graph, allows: Callable[[Node], bool]) -> Graph:
+        """As `lower`, by those lowerings whose results are allowed. A node for which there is none stays as it is."""
+        book = Rulebook(_Narrowed(self, allows), frozenset(), (), with_plugins=False)
+        return Lowerer(book, keeps_origins=True).lower(graph)
+
+
+class _Narrowed(Target):
+    def __init__(self, backend: Backend, allows: Callable[[Node], bool]) -> None:
+        super().__init__(backend.name, (), rules=backend.rules)
+        self._backend, self._allows = backend, allows
+
+    def accepts(self, node: Node) -> bool:
+        return self._allows(node) and self._backend.accepts(node)

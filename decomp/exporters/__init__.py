@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 from decomp.decomposition.decomposing import decompose
 from decomp.decomposition.target import RUNNABLE, Target, TargetLike
 from decomp.exporters import onnx, stablehlo
+from decomp.exporters.limits import Limits
 from decomp.exporters.onnx.composites import KEPT
 from decomp.exporters.onnx.openvino import WORKAROUNDS
 from decomp.exporters.spellings import CONTROL_FORMS, format_target
-from decomp.exporters.state import with_constants, with_plain_state, writing_first_values
+from decomp.exporters.state import with_constants, with_plain_state, with_static_constants, writing_first_values
 from decomp.language.tracing import expect_graph
 from decomp.pictures import write_picture
 from decomp.support.extras import import_extra
@@ -21,7 +22,7 @@ from decomp.support.paths import PathLike, as_path
 from primitives import Graph
 from primitives.ir.mapping import all_nodes
 from primitives.replay import fix_sizes, size_values
-from shape_infer import DecompError, FormatError, UnsupportedOpError
+from shape_infer import DecompError, FormatError
 
 if TYPE_CHECKING:
     import torch
@@ -45,7 +46,8 @@ def export(
 ) -> None:
     """Write `graph` as `.onnx`, `.mlir` (StableHLO), `.c` (with its `.h`), `.svg` or `.dot`, by the suffix of `path`.
 
-    `sizes={"B": 8}` fixes dims. Whatever the format lacks is decomposed, or else whatever `target` lacks.
+    `sizes={"B": 8}` fixes dims. Whatever the format lacks is decomposed, or else whatever `target` lacks. An op
+    of the target's that the format lacks is then an ONNX function of its own name, or a `stablehlo.composite`.
     With `state="external"`, a stored value that training changes is a plain input, whose first value is written to
     `<stem>.safetensors`, and the others are constants. `style="plain"` writes C as short C99 loops.
     A failure leaves earlier files as they were.
@@ -57,17 +59,21 @@ def export(
     if file.suffix.lower() == ".onnx":
         import_extra("onnx", "Writing ONNX")
     is_external = state == "external"
+    if target is not None:  # whether it accepts a node may depend on the node's static sizes
+        wanted, graph = Target.of(target), fix_sizes(graph, sizes) if sizes else graph
+        lowered = decompose(with_static_constants(graph) if is_external else graph, target=wanted)
+        export_as_it_is(lowered, file, wanted, state, style)
+        return
+    format = onnx.target_for(graph) if file.suffix.lower() == ".onnx" else _FORMATS[file.suffix.lower()]
+    graph = graph if format is None else decompose(graph, target=format)
+    export_as_it_is(fix_sizes(graph, sizes) if sizes else graph, file, None, state, style)
+
+
+def export_as_it_is(graph: Graph, file: Path, target: Target | None, state: str, style: str) -> None:
+    """Write a graph that has been decomposed, perhaps for a target, and keep its ops."""
+    is_external = state == "external"
     with writing_first_values(graph, file) if is_external else nullcontext():
-        if target is None:
-            graph = _specialized(_decomposed_for(file, graph, None), sizes, is_external)
-        else:  # whether a target accepts a node may depend on its static sizes
-            graph = _decomposed_for(file, _specialized(graph, sizes, is_external), target)
-        _write(graph, file, is_external, style)
-
-
-def _specialized(graph: Graph, sizes: Mapping[str, int] | None, is_external: bool) -> Graph:
-    graph = fix_sizes(graph, sizes) if sizes else graph
-    return with_plain_state(graph) if is_external else graph
+        _write(with_plain_state(graph) if is_external else graph, file, target, is_external, style)
 
 
 def _check_options(file: Path, state: object, style: object) -> None:
@@ -84,35 +90,22 @@ def _check_options(file: Path, state: object, style: object) -> None:
         raise DecompError(f'state="external" is for .onnx, .mlir and .c files, but {file} is a picture.')
 
 
-def _decomposed_for(file: Path, graph: Graph, target: TargetLike) -> Graph:
-    format = _FORMATS[file.suffix.lower()]
-    if target is None:
-        format = onnx.target_for(graph) if format is onnx.TARGET else format
-        return graph if format is None else decompose(graph, target=format)
-    wanted = Target.of(target)
-    graph = decompose(graph, target=wanted)
-    if lacking := sorted({node.op.spelling for node in all_nodes(graph) if format and not format.accepts(node)}):
-        raise UnsupportedOpError(
-            f"Cannot export to {file}: {wanted.name} keeps {', '.join(lacking)} whole, but this format would have to "
-            "decompose that. Take it out of the target, or save a .dg file, which holds any op."
-        )
-    return graph
-
-
-def _write(graph: Graph, file: Path, is_external: bool, style: str) -> None:
+def _write(graph: Graph, file: Path, target: Target | None, is_external: bool, style: str) -> None:
     """Where the state is external, what is still stored is constant."""
     match file.suffix.lower():
         case ".onnx":
             from decomp.exporters.onnx.model import write_model
 
-            write_model(graph, file, stored_are_constants=is_external)
+            write_model(graph, file, Limits.of(target, graph), stored_are_constants=is_external)
         case ".mlir":
             from decomp.exporters.stablehlo.module import write_stablehlo
 
-            write_stablehlo(graph, file, stored_are_constants=is_external)
+            write_stablehlo(graph, file, Limits.of(target, graph), stored_are_constants=is_external)
         case ".c":
             from decomp.exporters.c import write_c
 
+            if not all(map(RUNNABLE.accepts, all_nodes(graph))):  # C has no op but those that it computes
+                graph = decompose(graph, target=RUNNABLE)
             write_c(with_constants(graph) if is_external else graph, file, style)
         case _:
             write_picture(graph, file)

@@ -58,13 +58,22 @@ def writing_first_values(graph: Graph, path: Path) -> Iterator[None]:
             yield
 
 
+def _unchanging(graph: Graph) -> dict[str, Array]:
+    changing = first_values(graph)
+    return {name: array for name, array in graph.stored.items() if name not in changing}
+
+
+def with_static_constants(graph: Graph) -> Graph:
+    """The graph in which the stored values that never change have static sizes."""
+    constants = _unchanging(graph)
+    binder = Binder({name: graph.inputs[name].shape for name in constants})
+    sizes = binder.bind({name: array.shape for name, array in constants.items()})
+    return fix_sizes(graph, sizes) if sizes else graph
+
+
 def with_plain_state(graph: Graph) -> Graph:
     """The graph in which only what never changes is still stored. The sizes of that are static."""
-    changing = first_values(graph)
-    constants = {name: array for name, array in graph.stored.items() if name not in changing}
-    binder = Binder({name: graph.inputs[name].shape for name in constants})
-    if sizes := binder.bind({name: array.shape for name, array in constants.items()}):
-        graph = fix_sizes(graph, sizes)
+    graph, constants = with_static_constants(graph), _unchanging(graph)
     provenance = replace(graph.provenance, composite=None)
     return Graph(graph.inputs, graph.nodes, graph.outputs, graph.requirements, constants, graph.frozen, provenance)
 

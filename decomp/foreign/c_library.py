@@ -73,7 +73,7 @@ class ExportedLibrary:
         return arrays
 
     def run(self, arrays: Mapping[str, Array], sizes: Mapping[str, int] | None = None) -> list[Array]:
-        """From dense arrays by name. Inputs with stored values may be left out. `sizes` have to be those of the arrays."""
+        """From dense arrays by name. Inputs with stored values may be left out. Any `sizes` have to fit them."""
         self._check(arrays)
         if sizes is None:
             sizes = self._binder.bind(self._stored_shapes | {name: array.shape for name, array in arrays.items()})

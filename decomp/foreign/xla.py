@@ -10,7 +10,8 @@ from jax._src.interpreters import mlir
 from jax._src.lib import _jax  # type: ignore[attr-defined]
 from jax.extend.backend import get_backend
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import func
+from jaxlib.mlir.dialects import func, stablehlo
+from jaxlib.mlir.passmanager import PassManager
 
 from primitives.ir.types import Array
 from shape_infer import FormatError, ShapeError
@@ -60,7 +61,14 @@ def signature_of(text: str) -> tuple[list[str], list[list[int | None]], list[str
 
 def _refined(module: Any, types: Sequence[Any]) -> str:
     _call_with(module, types)
+    _composites_to_calls(module)
     return str(mlir.refine_polymorphic_shapes(module))
+
+
+def _composites_to_calls(module: Any) -> None:
+    """Refinement follows a call into its function, but not a composite into its decomposition."""
+    stablehlo.register_stablehlo_passes()
+    PassManager.parse("builtin.module(func.func(stablehlo-legalize-composite-to-call))").run(module.operation)
 
 
 def _assertions_of(module: Any) -> Any:

@@ -141,13 +141,3 @@ def test_the_file_holds_the_ops_of_the_target(tmp_path):
     decomp.export(graph, tmp_path / "graph.onnx", target=p.NAMES - {"erf"})
     assert not {node.op_type for node in onnx.load(tmp_path / "graph.onnx").graph.node} & {"Erf", "Softmax"}
     assert decomp.verify(graph, against=tmp_path / "graph.onnx", backend="numpy").ok
-
-
-@pytest.mark.parametrize("suffix", [".onnx", ".mlir", ".c"])
-def test_a_target_that_keeps_what_the_format_lacks_is_refused(suffix, tmp_path):
-    graph, npu = decomp.trace(lambda x: ops.silu(x), x="f32[N]"), decomp.Target("npu", p.NAMES | {"silu"})
-    with pytest.raises(decomp.UnsupportedOpError, match="npu keeps silu whole"):
-        decomp.export(graph, tmp_path / f"graph{suffix}", target=npu, state="external")
-    assert not contents(tmp_path)
-    decomp.export(graph, tmp_path / "graph.dot", target=npu)
-    assert "silu" in (tmp_path / "graph.dot").read_text()

@@ -50,7 +50,16 @@ def read_arguments(meant: Meant, typed: Mapping[str, str]) -> dict[str, Any]:
     lists = {op.variadic for op in meant.ops}
     types = {name: _types(name, text, name in lists) for name, text in texts.items() if name in tensors}
     sizes = size_names_in(tuple(types.values()))
-    return {name: types[name] if name in types else _attribute(name, text, sizes) for name, text in texts.items()}
+    words = {name: text.strip("'\"") for name, text in texts.items() if _takes_only_text(meant, name)}
+    read = types | words
+    return {name: read[name] if name in read else _attribute(name, text, sizes) for name, text in texts.items()}
+
+
+def _takes_only_text(meant: Meant, name: str) -> bool:
+    """Then `none` is a word, as in `reduction=none`."""
+    parameters = [op.signature.parameters[name] for op in meant.ops if name in op.attribute_names]
+    kinds = [type(each.default) if each.annotation is each.empty else each.annotation for each in parameters]
+    return str in kinds or "str" in kinds
 
 
 def size_names_in(argument: Any) -> list[str]:

@@ -1,8 +1,13 @@
 """What is lowered before a graph is written, so that ONNX Runtime has each node and gives our results for it."""
 
+from functools import cache
+
 import primitives as p
 from decomp import ops
 from decomp.decomposition.backends import Backend
+from decomp.exporters.functions import call
+from decomp.exporters.limits import Limits
+from decomp.exporters.narrow_lowerings import convolutions, for_every_format, transposed_with_flat_taps
 from decomp.exporters.onnx.composites import KEPT
 from decomp.exporters.onnx.ops import SPELLINGS
 from decomp.lowerings import (
@@ -14,7 +19,6 @@ from decomp.lowerings import (
     weight_gradients,
 )
 from decomp.lowerings.empty import without_empty_tensors
-from decomp.lowerings.formats import FOR_EVERY_FORMAT
 from decomp.lowerings.instructions import less_equal
 from decomp.lowerings.precision import HALVES, in_float64, widening
 from decomp.rewrite.algebra import operands_of
@@ -22,7 +26,7 @@ from primitives import Value
 from primitives.control import CONTROL
 from primitives.ir.op import Trait
 from primitives.ir.primitive import primitives_with
-from primitives.ir.types import BOOL, F32, I8, I32, I64, U8
+from primitives.ir.types import BF16, BOOL, F32, I8, I32, I64, U8
 
 
 def _may_be_too_large_for_floats(x: Value) -> bool:
@@ -33,30 +37,37 @@ def _may_be_too_large_for_floats(x: Value) -> bool:
 
 _COMPUTING = primitives_with(Trait.ARITHMETIC, Trait.COMPARISON, Trait.ACCUMULATING)
 
-BACKEND = Backend(
-    "ONNX",
-    [*SPELLINGS, *CONTROL.values(), ops.recurrent],
-    [
-        *without_empty_tensors(SPELLINGS),
-        integers.any_as_maximum,
-        *widening(HALVES, F32, [*_COMPUTING, less_equal, p.where, p.argsort, p.pad, *KEPT]),
-        *widening([BOOL], U8, [p.less, less_equal, p.reduce_max]),
-        *widening([I8, U8], I32, [p.cumsum, p.cumprod, p.matmul, p.argsort]),
-        *widening([I8], I32, [p.where]),
-        *widening([I8, U8, I32], I64, [p.reduce_sum]),
-        *FOR_EVERY_FORMAT,
-        integers.power_by_squaring,
-        sequences.cumprod_by_logarithms,  # `CumProd` needs opset 26, which few runtimes load
-        sequences.cumprod_by_scan,
-        integers.where_as_logic,
-        contractions.sum_by_matmul.only(_may_be_too_large_for_floats),
-        in_float64(arithmetic.cos_by_double_angle),
-        in_float64(arithmetic.erf_by_polynomial),
-        in_float64(arithmetic.atan_by_polynomial),
-        weight_gradients.weight_gradient_by_positions,
-        weight_gradients.weight_gradient_by_matmul,
-        convolution.convolve_by_kernel([F32]),
-        convolution.convolve_by_matmul,
-        convolution.input_dilation_as_transposed,
-    ],
-)
+
+@cache
+def backend_for(limits: Limits) -> Backend:
+    """ONNX Runtime itself computes f16 in f32, though it may then round less often than we do."""
+    halves = [BF16] if limits.computes_in_f16 else HALVES
+    has_i64 = limits.index_dtype is I64
+    return Backend(
+        "ONNX",
+        [*SPELLINGS, *CONTROL.values(), ops.recurrent, call],
+        [
+            *without_empty_tensors(SPELLINGS),
+            integers.any_as_maximum,
+            *widening(halves, F32, [*_COMPUTING, less_equal, p.where, p.argsort, p.pad, *KEPT]),
+            *widening([BOOL], U8, [p.less, less_equal, p.reduce_max]),
+            *widening([I8, U8], I32, [p.cumsum, p.cumprod, p.matmul, p.argsort]),
+            *widening([I8], I32, [p.where]),
+            *widening([I8, U8, I32] if has_i64 else [I8, U8], limits.index_dtype, [p.reduce_sum]),
+            *for_every_format(limits),
+            *convolutions(limits, [F32]),
+            integers.power_by_squaring,
+            sequences.cumprod_by_logarithms,  # `CumProd` needs opset 26, which few runtimes load
+            sequences.cumprod_by_scan,
+            integers.where_as_logic,
+            contractions.sum_by_matmul.only(_may_be_too_large_for_floats),
+            in_float64(arithmetic.cos_by_double_angle),
+            in_float64(arithmetic.erf_by_polynomial),
+            in_float64(arithmetic.atan_by_polynomial),
+            weight_gradients.weight_gradient_by_positions,
+            weight_gradients.weight_gradient_by_matmul,
+            convolution.convolve_by_kernel([F32]),
+            convolution.convolve_by_matmul,
+            transposed_with_flat_taps if limits.has_target else convolution.input_dilation_as_transposed,
+        ],
+    )

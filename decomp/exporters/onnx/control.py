@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 
+import primitives as p
 from decomp import ops
+from decomp.exporters.functions import attributes_of, call
 from decomp.exporters.onnx.layers import write_layer
 from decomp.exporters.onnx.ops import RAISING_GATHER, SPELLINGS, reversed_along
 from decomp.exporters.onnx.writer import Scope, Subgraph, Writer
 from decomp.exporters.sizes import Check, checks_after, checks_of
-from primitives import Graph, Node, TensorType
+from primitives import Graph, Node, TensorType, Value
 from primitives.control import cond, read_size, scan, scan_parts
 from primitives.ir.types import BOOL, I64
 from shape_infer import symbol
@@ -25,6 +27,8 @@ def write_graph(w: Writer, graph: Graph, entry_checks: Iterable[Check] = ()) -> 
         elif node.op is read_size:
             gates.append(_read_size(w, graph, node))
             results = [w.scalar(symbol(node.attrs["name"]))]
+        elif node.op is call:
+            results = _call(w, node)
         elif node.op is ops.recurrent:
             results = write_layer(w, node)
         else:
@@ -38,8 +42,31 @@ def write_graph(w: Writer, graph: Graph, entry_checks: Iterable[Check] = ()) -> 
     copiable = [name for name in outputs if name not in graph.inputs or w.is_nested]
     if gates and copiable:  # a runtime may drop what no output needs, so one output is copied by way of them
         name = min(copiable, key=lambda name: graph.outputs[name].ndim)
-        outputs[name] = w.op("Gather", w.op("Unsqueeze", outputs[name], w(0)), w.op("Squeeze", _sum(w, gates)))
+        outputs[name] = _behind(w, _sum(w, gates), outputs[name], graph.outputs[name])
     return list(outputs.values())
+
+
+def _behind(w: Writer, gate: str, x: str, like: Value) -> str:
+    if w.limits.has(p.gather) and like.ndim < w.limits.max_rank:
+        return w.op("Gather", w.op("Unsqueeze", x, w(0)), w.op("Squeeze", gate))
+    if not like.ndim:
+        return w.op("Squeeze", w.op("Unsqueeze", x, w(0)), gate)
+    return w.op("Reshape", x, w.op("Add", w.vector(like.shape), gate), allowzero=1)
+
+
+def _call(w: Writer, node: Node) -> list[str]:
+    function = node.attrs["function"]
+    operands = [*(w.names[value] for value in node.operands), *map(w, node.attrs["sizes"])]
+    written = w.add(function.op.name, operands, len(node.results))
+    written.function, written.attributes = function, attributes_of(node)
+    return written.outputs
+
+
+def _row(w: Writer, x: str, at: str) -> str:
+    if w.limits.has(p.gather):
+        return w.op("Gather", x, at)
+    start = w.op("Unsqueeze", at, w(0))
+    return w.op("Squeeze", w.op("Slice", x, start, w.op("Add", start, w(1)), w(0)), w(0))
 
 
 def _gates(w: Writer, checks: Iterable[Check]) -> list[str]:
@@ -92,7 +119,7 @@ def _loop(w: Writer, node: Node) -> list[str]:
         inputs = {w.new_name(): type for type in types}
         trip, goes_on, *carries = inputs
         at = w.op("Sub", w.scalar(length - 1), trip) if node.attrs["reverse"] else trip
-        rows = [w.op("Gather", x, at) for x in sliced]
+        rows = [_row(w, x, at) for x in sliced]
         outputs = {w.op("Identity", goes_on): inputs[goes_on]} | _write_nested(w, node, body, [*carries, *rows, *whole])
         subgraph = Subgraph(inputs, w.scope.nodes, outputs)
     operands = [w.scalar(length), w.constant(True, bool), *first]

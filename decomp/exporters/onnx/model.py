@@ -1,36 +1,51 @@
 """A graph as an ONNX model."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
+import primitives as p
+from decomp import ops
 from decomp.exporters.broadcasts import with_implicit_broadcasts
-from decomp.exporters.onnx.backend import BACKEND
+from decomp.exporters.functions import DESCRIPTIONS, Function
+from decomp.exporters.limits import Limits
+from decomp.exporters.onnx import TARGET
+from decomp.exporters.onnx.attributes import attribute_of
+from decomp.exporters.onnx.backend import backend_for
 from decomp.exporters.onnx.control import write_graph
 from decomp.exporters.onnx.opsets import settle_opset
 from decomp.exporters.onnx.saving import PRODUCER, save_model
 from decomp.exporters.onnx.writer import OnnxNode, Subgraph, Writer
-from decomp.exporters.sizes import size_label
+from decomp.exporters.preparing import prepared
+from decomp.exporters.sizes import checks_of, size_label
 from decomp.foreign.onnx_types import ELEMENT_TYPES
 from primitives import Graph, TensorType, Value
 from shape_infer import DecompError
 
+#: Versions of the IR.
+_FUNCTIONS_SINCE, _OVERLOADS_SINCE = 8, 10
+_SPELLED_WITH_A_GATHER = p.argsort, ops.recurrent
 
-def write_model(graph: Graph, path: Path, *, stored_are_constants: bool = False) -> None:
+
+def write_model(graph: Graph, path: Path, limits: Limits, *, stored_are_constants: bool = False) -> None:
     """A stored value is an initializer under its own name. Unless it is constant, it is an input too."""
     if not graph.outputs:
         raise DecompError("An ONNX model needs an output, but this graph has none.")
     _check_names(graph)
-    lowered = with_implicit_broadcasts(BACKEND.lower(graph))
-    writer = _write_nodes(lowered)
-    opset = settle_opset(lowered, writer)
+    also_called = () if limits.has(p.gather) else _SPELLED_WITH_A_GATHER
+    lowered = with_implicit_broadcasts(prepared(graph, TARGET, backend_for, limits, also_called))
+    writer = _write_nodes(lowered, limits)
+    called = dict.fromkeys(node.function for node in writer.nodes if node.function)
+    functions = {function: _write_function(function, limits) for function in called}
+    opset = settle_opset({lowered: writer} | {function.body: each for function, each in functions.items()})
     inputs = {name: x for name, x in graph.inputs.items() if not (stored_are_constants and name in graph.stored)}
     used = {*inputs, *graph.outputs, *(name for node in writer.nodes for name in node.inputs)}
     arrays = {name: array for name, array in {**graph.stored, **writer.constants}.items() if name in used}
-    save_model(_model(inputs, graph.outputs, writer, opset), arrays, path)
+    save_model(_Protos(functions, opset).model(inputs, graph.outputs, writer), arrays, path)
 
 
 def _check_names(graph: Graph) -> None:
@@ -50,12 +65,25 @@ def _text(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _write_nodes(graph: Graph) -> Writer:
-    writer = Writer(graph)
+def _write_nodes(graph: Graph, limits: Limits) -> Writer:
+    writer = Writer(graph, limits)
     writer.name_outputs(graph.output_names, write_graph(writer, graph))
     # Nothing reads the checks. ONNX Runtime starts from the last such node, so it runs them before the rest.
     for condition, message in writer.checks():
         writer.check(condition, message)
+    return writer
+
+
+def _size_inputs(function: Function) -> list[str]:
+    return [f"size.{number}" for number in range(len(function.size_names))]
+
+
+def _write_function(function: Function, limits: Limits) -> Writer:
+    body = with_implicit_broadcasts(function.body)
+    writer = Writer(body, limits)
+    for name, tensor in zip(function.size_names, _size_inputs(function)):
+        writer.define_size(name, tensor)
+    writer.name_outputs(body.output_names, write_graph(writer, body, checks_of(function.requirements)))
     return writer
 
 
@@ -70,28 +98,66 @@ def _nested_declaration(name: str, type: TensorType) -> Any:
     return helper.make_tensor_value_info(name, ELEMENT_TYPES[type.dtype], shape)
 
 
-def _attribute(name: str, value: Any) -> Any:
-    if not isinstance(value, Subgraph):
-        return value
-    takes, gives = ([_nested_declaration(*named) for named in side.items()] for side in (value.inputs, value.outputs))
-    return helper.make_graph(_protos(value.nodes), name, takes, gives)
+class _Protos:
+    """Nodes, functions and the model, as ONNX's messages."""
 
+    def __init__(self, functions: Mapping[Function, Writer], opset: int) -> None:
+        self._functions = functions
+        self._standard = [helper.make_opsetid("", opset)]
+        #: A body suits one choice of types and attributes, so an op may have several. ONNX calls them overloads.
+        self._overloads: dict[Function, str] = {}
+        counts = Counter[tuple[str, str]]()
+        for function in functions:
+            name = function.domain, function.op.name
+            self._overloads[function] = str(counts[name] or "")
+            counts[name] += 1
 
-def _protos(nodes: Iterable[OnnxNode]) -> list[onnx.NodeProto]:
-    protos = []
-    for node in nodes:
-        attributes = {name: _attribute(name, value) for name, value in node.attributes.items()}
-        name = f"{_text(node.failure)} ({node.outputs[0]})" if node.failure else None
-        protos.append(helper.make_node(node.op_type, node.inputs, node.outputs, name, **attributes))
-    return protos
+    def model(self, inputs: Mapping[str, Value], outputs: Mapping[str, Value], writer: Writer) -> onnx.ModelProto:
+        takes, gives = ([_declaration(*named) for named in side.items()] for side in (inputs, outputs))
+        domains = dict.fromkeys(function.domain for function in self._functions)
+        versions = [helper.find_min_ir_version_for(self._standard)]
+        versions += [_OVERLOADS_SINCE if overload else _FUNCTIONS_SINCE for overload in self._overloads.values()]
+        return helper.make_model(
+            helper.make_graph(self._nodes(writer.scope.nodes), "main", takes, gives),
+            opset_imports=[*self._standard, *(helper.make_opsetid(domain, 1) for domain in domains)],
+            functions=[self._function(*each) for each in self._functions.items()],
+            ir_version=max(versions),
+            producer_name=PRODUCER,
+        )
 
+    def _function(self, function: Function, writer: Writer) -> onnx.FunctionProto:
+        """It has no initializers, so its constants are nodes."""
+        used = {name for node in writer.nodes for name in node.inputs}
+        arrays = {name: numpy_helper.from_array(array) for name, array in writer.constants.items() if name in used}
+        constants = [helper.make_node("Constant", [], [name], value=array) for name, array in arrays.items()]
+        return helper.make_function(
+            function.domain,
+            function.op.name,
+            [*function.operands, *_size_inputs(function)],
+            function.body.output_names,
+            [*constants, *self._nodes(writer.scope.nodes)],
+            self._standard,
+            attributes=[*function.op.attribute_names, *DESCRIPTIONS],
+            overload=self._overloads[function] or None,
+        )
 
-def _model(inputs: Mapping[str, Value], outputs: Mapping[str, Value], writer: Writer, opset: int) -> onnx.ModelProto:
-    takes, gives = ([_declaration(*named) for named in side.items()] for side in (inputs, outputs))
-    opsets = [helper.make_opsetid("", opset)]
-    return helper.make_model(
-        helper.make_graph(_protos(writer.scope.nodes), "main", takes, gives),
-        opset_imports=opsets,
-        ir_version=helper.find_min_ir_version_for(opsets),
-        producer_name=PRODUCER,
-    )
+    def _attribute(self, name: str, value: Any) -> onnx.AttributeProto:
+        if isinstance(value, Subgraph):
+            sides = value.inputs, value.outputs
+            takes, gives = ([_nested_declaration(*named) for named in side.items()] for side in sides)
+            value = helper.make_graph(self._nodes(value.nodes), name, takes, gives)
+        return helper.make_attribute(name, value)
+
+    def _nodes(self, nodes: Iterable[OnnxNode]) -> list[onnx.NodeProto]:
+        protos = []
+        for node in nodes:
+            name = f"{_text(node.failure)} ({node.outputs[0]})" if node.failure else None
+            proto = helper.make_node(node.op_type, node.inputs, node.outputs, name)
+            convert = self._attribute if node.function is None else attribute_of
+            proto.attribute.extend(convert(*named) for named in sorted(node.attributes.items()))
+            if node.function is not None:
+                proto.domain = node.function.domain
+                if overload := self._overloads[node.function]:
+                    proto.overload = overload
+            protos.append(proto)
+        return protos

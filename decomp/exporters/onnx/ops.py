@@ -162,7 +162,8 @@ def _(w: Writer, out: Value, x: Value, axes: Sequence[int]) -> str:
     """ONNX Runtime adds one element after another, so short sums of sums lose far fewer digits than one long sum."""
     total, shape = w.names[x], x.shape
     for part in filter(None, (axes[len(axes) // 2 :], axes[: len(axes) // 2])):
-        if x.dtype is F32 and len(part) == 1 and w.facts.bounds(shape[part[0]])[1] > _SUM_BLOCK:
+        has_room = len(shape) < w.limits.max_rank and w.limits.has(p.pad)
+        if x.dtype is F32 and len(part) == 1 and w.facts.bounds(shape[part[0]])[1] > _SUM_BLOCK and has_room:
             total = _sum_blocks(w, total, shape, part[0])
         total = w.op("ReduceSum", total, w.vector(part), keepdims=0)
         shape = tuple(size for axis, size in enumerate(shape) if axis not in part)
@@ -249,9 +250,8 @@ def _(w: Writer, out: Value, x: Value, index: Value, updates: Value, axis: int) 
 def _(w: Writer, out: Value, x: Value, weight: Value, stride: Steps, padding: Pairs, dilation: Steps,
       input_dilation: Steps, groups: int) -> str:  # fmt: skip
     pads = sum(zip(*padding), ())
-    return w.op(
-        "Conv", x, weight, kernel_shape=weight.shape[2:], strides=stride, pads=pads, dilations=dilation, group=groups
-    )
+    taps = {"kernel_shape": weight.shape[2:]} if is_static(*weight.shape[2:]) else {}
+    return w.op("Conv", x, weight, strides=stride, pads=pads, dilations=dilation, group=groups, **taps)
 
 
 @SPELLINGS.of(i.convolve_transposed)

@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import primitives as p
+from decomp.exporters.functions import Function
+from decomp.exporters.limits import Limits
 from decomp.exporters.sizes import Operation, SizeArithmetic, within_64_bits
 from decomp.foreign.onnx_types import ELEMENT_TYPES
 from primitives import DType, Graph, TensorType, Value
@@ -28,6 +31,8 @@ class OnnxNode:
     attributes: dict[str, Any]
     #: What it means that the node fails. That becomes its name, which a runtime's error gives.
     failure: str = ""
+    #: For a call, what it calls.
+    function: Function | None = None
 
 
 class Subgraph(NamedTuple):
@@ -53,8 +58,9 @@ class Scope:
 class Writer(SizeArithmetic[str]):
     """A tensor is known by its name. A size is an int64 vector of one element, so that shapes are concatenations."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, limits: Limits) -> None:
         super().__init__(graph)
+        self.limits = limits
         #: Those of every scope.
         self.nodes: list[OnnxNode] = []
         self._scopes = [Scope()]
@@ -150,13 +156,19 @@ class Writer(SizeArithmetic[str]):
         return self.cast(self.op("Floor", self.op("Mul", self.cast(a, F64), self.constant(scale, np.float64))), I64)
 
     def check(self, condition: Condition, message: str, gather: str = "Gather") -> str:
-        """ONNX has no assertion. This node reads out of range unless `condition` holds, and else gives the size 0."""
+        """ONNX has no assertion. This node fails unless `condition` holds, and else gives the size 0.
+
+        It reads out of range; or, for a target that cannot gather, makes two elements of one.
+        """
         cases = []
         for left, relation, right in condition.alternatives:
             test = self.op("LessOrEqual" if relation == "<=" else "Equal", self(left), self(right))
             cases.append(self.op("Not", test) if relation == "!=" else test)
-        position = self.op("Where", reduce(lambda a, b: self.op("Or", a, b), cases), self(0), self(1))
-        node = self.add(gather, [self(0), position])
+        holds = reduce(lambda a, b: self.op("Or", a, b), cases)
+        if self.limits.has(p.gather):
+            node = self.add(gather, [self(0), self.op("Where", holds, self(0), self(1))])
+        else:
+            node = self.add("Reshape", [self(0), self.op("Where", holds, self(1), self(2))])
         node.failure = message
         return node.outputs[0]
 

@@ -1,9 +1,18 @@
 """What is lowered before a graph is written, so that XLA and IREE have each node and give our results for it."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import primitives as p
 from decomp.decomposition.backends import Backend
+from decomp.exporters.functions import call
+from decomp.exporters.limits import Limits
+from decomp.exporters.narrow_lowerings import (
+    convolutions,
+    for_every_format,
+    gather_from_flat_in_i32,
+    scatter_into_flat_in_i32,
+)
 from decomp.exporters.sizes import is_from_data
 from decomp.exporters.stablehlo.barriers import BARRIERS
 from decomp.exporters.stablehlo.composites import KEPT
@@ -18,39 +27,45 @@ from decomp.lowerings import (
     weight_gradients,
 )
 from decomp.lowerings.empty import without_empty_tensors
-from decomp.lowerings.formats import FOR_EVERY_FORMAT
 from decomp.lowerings.instructions import plain_convolve, reverse
 from decomp.lowerings.precision import HALVES, in_float64, widening
+from decomp.rewrite.rules import Rule
 from primitives.control import CONTROL
 from primitives.ir.op import Trait
 from primitives.ir.primitive import primitives_with
-from primitives.ir.types import BF16, F32, F64, I32, U8
+from primitives.ir.types import BF16, F16, F32, F64, I32, U8
 
 #: One step of these rounds once, even in f16.
 _BASIC = (p.add, p.sub, p.mul, p.div)
 _ROUNDING_OFTEN = [
     op for op in primitives_with(Trait.ARITHMETIC, Trait.ACCUMULATING) if op not in (*_BASIC, p.reduce_max)
 ]
+_SUMMING = [op for op in primitives_with(Trait.ACCUMULATING) if op in _ROUNDING_OFTEN and not op.has(Trait.CONTRACTION)]
 
-_LOWERINGS = [
-    *without_empty_tensors(SPELLINGS),
-    integers.any_as_maximum,
-    *widening(HALVES, F32, [*_ROUNDING_OFTEN, *KEPT]),
-    *widening([BF16], F32, _BASIC),
-    *widening([U8], I32, [p.cumsum, p.cumprod, reverse]),
-    *BARRIERS,
-    movement.slice_by_gather.only(lambda start: is_from_data(*start)),
-    movement.pad_by_gather.only(lambda low: is_from_data(*low)),
-    *FOR_EVERY_FORMAT,
-    integers.power_by_squaring,
-    arithmetic.erf_by_polynomial,  # `chlo.erf` cannot be serialised as a portable artifact
-    indexing.gather_from_flat,
-    indexing.scatter_whole_rows,
-    indexing.scatter_into_flat,
-    weight_gradients.weight_gradient_by_matmul,
-    convolution.convolve_by_kernel([F32, F64], max_rank=3),
-    convolution.convolve_by_matmul,
-]
+
+def _lowerings(limits: Limits) -> list[Rule]:
+    has_i64 = limits.index_dtype is not I32
+    return [
+        *without_empty_tensors(SPELLINGS),
+        integers.any_as_maximum,
+        *widening([BF16] if limits.computes_in_f16 else HALVES, F32, [*_ROUNDING_OFTEN, *KEPT]),
+        *widening([F16], F32, _SUMMING if limits.computes_in_f16 else []),
+        *widening([BF16], F32, _BASIC),
+        *widening([U8], I32, [p.cumsum, p.cumprod, reverse]),
+        *BARRIERS,
+        movement.slice_by_gather.only(lambda start: is_from_data(*start)),
+        movement.pad_by_gather.only(lambda low: is_from_data(*low)),
+        *for_every_format(limits),
+        *convolutions(limits, [F32, F64], max_rank=3),
+        integers.power_by_squaring,
+        arithmetic.erf_by_polynomial,  # `chlo.erf` cannot be serialised as a portable artifact
+        indexing.gather_from_flat if has_i64 else gather_from_flat_in_i32,
+        indexing.scatter_whole_rows,
+        indexing.scatter_into_flat if has_i64 else scatter_into_flat_in_i32,
+        weight_gradients.weight_gradient_by_matmul,
+        convolution.convolve_by_kernel([F32, F64], max_rank=3),
+        convolution.convolve_by_matmul,
+    ]
 
 
 def _is_grouped_and_dilated(groups: int, dilation: Sequence[int]) -> bool:
@@ -68,5 +83,7 @@ _FOR_IREE = [
     convolution.convolve_by_matmul.only(_is_grouped_and_dilated, on=plain_convolve),
 ]
 
-DYNAMIC_BACKEND = Backend("StableHLO", [*SPELLINGS, *CONTROL.values()], _LOWERINGS)
-STATIC_BACKEND = Backend("StableHLO", [*SPELLINGS, *CONTROL.values()], _LOWERINGS + _FOR_IREE)
+
+@cache
+def backend_for(limits: Limits, *, is_static: bool) -> Backend:
+    return Backend("StableHLO", [*SPELLINGS, *CONTROL.values(), call], _lowerings(limits) + _FOR_IREE * is_static)

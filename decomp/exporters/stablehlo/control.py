@@ -12,9 +12,11 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 
 import primitives as p
+from decomp.exporters.functions import Function, call
 from decomp.exporters.sizes import Check, checks_after, checks_of, is_from_data
+from decomp.exporters.stablehlo.functions import write_composite
 from decomp.exporters.stablehlo.ops import SPELLINGS, largest
-from decomp.exporters.stablehlo.writer import INTEGER, TRUTH, Tensor, Writer, integers
+from decomp.exporters.stablehlo.writer import INTEGER, TRUTH, Tensor, Writer, integers, quoted, type_text
 from decomp.support.size_search import solve
 from primitives import Graph, Node, TensorType
 from primitives.control import cond, read_size, scan, scan_parts
@@ -37,6 +39,31 @@ def write_main(w: Writer, graph: Graph) -> list[Tensor]:
         )
     spoiled = [w.full_like(x, math.nan if x.dtype.is_float else x.dtype.lowest) for x in graph.outputs.values()]
     return [w.op("select", x.type, main.has_failed(), bad, x) for bad, x in zip(spoiled, outputs)]
+
+
+def _decomposition(caller: Writer, function: Function) -> str:
+    """The name of a private function, which is written once. A check on data that fails in it spoils its results."""
+    if function in caller.decompositions:
+        return caller.decompositions[function]
+    name = caller.decompositions[function] = "@" + quoted(f"{function.op.name}.{len(caller.decompositions)}")
+    w = Writer(function.body)
+    w.functions = caller.functions
+    sizes = [Tensor(f"%size{number}", INTEGER) for number in range(len(function.size_names))]
+    for size_name, size in zip(function.size_names, sizes):
+        w.define_size(size_name, size)
+    for condition, message in checks_of(function.requirements):
+        w.check(w.truth(condition), message)
+    results, types = w.signature(write_main(w, function.body))
+    parameters = [*(w.arguments[operand] for operand in function.operands), *sizes]
+    declared = ", ".join(f"{each.name}: {type_text(each.type)}" for each in parameters)
+    lines = [
+        f"func.func private {name}({declared}) -> ({types}) {{",
+        *w.lines,
+        f"    return {results} : {types}",
+        "  }",
+    ]
+    caller.functions[name] = "\n".join(lines)
+    return name
 
 
 class _Block:
@@ -63,6 +90,8 @@ class _Block:
                 results = self._while(node, operands)
             elif node.op is cond:
                 results = self._if(node, *operands)
+            elif node.op is call:
+                results = write_composite(w, node, _decomposition(w, node.attrs["function"]))
             elif node.op is read_size:
                 w.define_size(node.attrs["name"], operands[0])
                 self._check(checks_after(graph, node))
@@ -180,7 +209,7 @@ def _expect_shapes_from_inputs(node: Node) -> None:
         sizes.append(size)
         return size
 
-    if node.op not in (p.dim, scan, cond, read_size):
+    if node.op not in (p.dim, scan, cond, read_size, call):
         node.attrs.map_sizes(note)
     if is_from_data(*sizes):
         raise UnsupportedOpError(

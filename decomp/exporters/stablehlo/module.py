@@ -1,10 +1,14 @@
 """A StableHLO module, as MLIR text."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
+from decomp.exporters.limits import Limits
+from decomp.exporters.preparing import prepared
 from decomp.exporters.sizes import size_label
-from decomp.exporters.stablehlo.backend import DYNAMIC_BACKEND, STATIC_BACKEND
+from decomp.exporters.stablehlo import TARGET
+from decomp.exporters.stablehlo.backend import backend_for
 from decomp.exporters.stablehlo.control import write_main
 from decomp.exporters.stablehlo.writer import Tensor, Writer, quoted, type_text
 from decomp.exporters.state import with_constants
@@ -16,9 +20,9 @@ _OPENING = "module @primdecomp {"
 _OPENING_WITH_EXTERNAL_STATE = 'module @primdecomp attributes {decomp.state = "external"} {'
 
 
-def write_stablehlo(graph: Graph, path: Path, *, stored_are_constants: bool = False) -> None:
-    """Write a graph of the ops that the format's target accepts. `@main` takes every input that is no constant."""
-    graph = (DYNAMIC_BACKEND if graph.size_names else STATIC_BACKEND).lower(graph)
+def write_stablehlo(graph: Graph, path: Path, limits: Limits, *, stored_are_constants: bool = False) -> None:
+    """Write a decomposed graph. `@main` takes every input that is no constant."""
+    graph = prepared(graph, TARGET, partial(backend_for, is_static=not graph.size_names), limits)
     if stored_are_constants:  # after lowering, which would fold them into further copies
         graph = with_constants(graph)
     writer = Writer(graph)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from decomp.exporters.functions import Function
 from decomp.exporters.sizes import Operation, SizeArithmetic, within_64_bits
 from primitives import DType, Graph, TensorType, Value
 from primitives.ir.types import BOOL, I32, I64, U8
@@ -43,7 +44,7 @@ def integers(values: Iterable[Any]) -> str:
     return f"array<i64: {listed}>" if listed else "array<i64>"
 
 
-def _literal(array: np.ndarray[Any, Any]) -> str:
+def literal(array: np.ndarray[Any, Any]) -> str:
     if array.size == 0:
         return ""
     if array.dtype == bool:
@@ -67,6 +68,8 @@ class Writer(SizeArithmetic[Tensor]):
         self.tensors: dict[Value, Tensor] = dict(zip(graph.inputs.values(), self.arguments.values()))
         #: The private functions that the lines call, by name.
         self.functions: dict[str, str] = {}
+        #: The name of each that is a composite's decomposition.
+        self.decompositions: dict[Function, str] = {}
         self._shared: dict[str, str] = {}
         self._fresh = (f"%{number}" for number in itertools.count())
 
@@ -79,6 +82,11 @@ class Writer(SizeArithmetic[Tensor]):
             name = self._shared[text] = next(self._fresh)
             self.lines.append(f"    {name}:{results} = {text}" if results > 1 else f"    {name} = {text}")
         return Tensor(self._shared[text] + (f"#{results - 1}" if results > 1 else ""), type)
+
+    def define_several(self, text: str, types: Sequence[TensorType]) -> list[Tensor]:
+        last = self.define(text, types[-1], len(types))
+        name = last.name.partition("#")[0]
+        return [Tensor(f"{name}#{at}", type) for at, type in enumerate(types)] if len(types) > 1 else [last]
 
     def region(self, types: Sequence[TensorType], write: Callable[..., Sequence[Tensor]]) -> list[str]:
         """The lines of a block that gives `write(*arguments)`. It may read any tensor that is defined before it."""
@@ -125,7 +133,7 @@ class Writer(SizeArithmetic[Tensor]):
     def constant(self, value: Any, dtype: DType = I64) -> Tensor:
         array = np.asarray(value, dtype.numpy)
         type = TensorType(dtype, array.shape)
-        return self.define(f"stablehlo.constant dense<{_literal(array)}> : {type_text(type)}", type)
+        return self.define(f"stablehlo.constant dense<{literal(array)}> : {type_text(type)}", type)
 
     def broadcast(self, x: Tensor, shape: Shape) -> Tensor:
         if x.type.shape == shape:

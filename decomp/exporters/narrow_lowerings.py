@@ -1,0 +1,96 @@
+"""Lowerings that keep within a target's limits, where a printer's usual ones would pass them."""
+
+import math
+from collections.abc import Collection
+
+import primitives as p
+from decomp.exporters.limits import Limits
+from decomp.lowerings.convolution import convolve_by_kernel, spaced_and_padded
+from decomp.lowerings.formats import FOR_EVERY_FORMAT
+from decomp.lowerings.instructions import add_at, convolve_transposed, plain_convolve, take
+from decomp.lowerings.movement import positive_part, reversed_along
+from decomp.lowerings.precision import cast_through_i64
+from decomp.rewrite.rules import Rule, lowering, rule
+from primitives import DType, Node, Value
+from primitives.arrays import along, move_axis
+from primitives.checks import require, simplified
+from primitives.ir.types import F16, I32
+from primitives.ops.contractions import Pairs
+from primitives.ops.windows import Steps
+from shape_infer import le, maximum, product, window_span
+from shape_infer.size import is_static
+
+
+def for_every_format(limits: Limits) -> list[Rule]:
+    has_i64 = limits.index_dtype is not I32
+    return [each if has_i64 or each is not cast_through_i64 else _cast_through_i32 for each in FOR_EVERY_FORMAT]
+
+
+def convolutions(limits: Limits, dtypes: Collection[DType], max_rank: float = math.inf) -> list[Rule]:
+    """A target's `convolve` stays one convolution, even where slices and products would run faster."""
+    kept = [*dtypes, F16] if limits.computes_in_f16 else dtypes
+
+    def has_dynamic_filter(weight: Value) -> bool:
+        return not is_static(*weight.shape) and weight.dtype in kept and weight.ndim - 2 <= max_rank
+
+    by_kernel = [convolve_by_kernel(kept, max_rank), lowering(p.convolve, when=has_dynamic_filter)(_by_dynamic_filter)]
+    return by_kernel if limits.has_target else []
+
+
+def _by_dynamic_filter(
+    node: Node,
+    x: Value,
+    weight: Value,
+    stride: Steps,
+    padding: Pairs,
+    dilation: Steps,
+    input_dilation: Steps,
+    groups: int,
+) -> Value:
+    """A kernel takes nothing that is empty. So an axis that may be gains zeros, and the result is cut to size."""
+    shape, corner = node.output.shape, [0] * x.ndim
+    filters, channels, *taps = (positive_part(1 - size) for size in weight.shape)
+    weight = p.pad(weight, corner, [groups * filters, channels, *taps])
+    if max(input_dilation) > 1:
+        x, padding = spaced_and_padded(x, padding, input_dilation), [(0, 0)] * len(taps)
+    lows = [low for low, _ in padding]
+    spans = map(window_span, [simplified(maximum(count, 1)) for count in shape[2:]], weight.shape[2:], stride, dilation)
+    highs = [simplified(span - extent - low) for span, extent, low in zip(spans, x.shape[2:], lows)]
+    x = p.pad(x, [0, 0, *lows], [0, groups * channels, *highs])
+    whole = plain_convolve(x, weight, stride, [(0, 0)] * len(taps), dilation, (1,) * len(taps), groups)
+    return p.slice(whole, corner, shape)
+
+
+@lowering(plain_convolve, when=lambda input_dilation: max(input_dilation) > 1)
+def transposed_with_flat_taps(x: Value, weight: Value, dilation: Steps, input_dilation: Steps, groups: int) -> Value:
+    """As `input_dilation_as_transposed`, with no tensor of more than four axes."""
+    filters, channels, *taps = weight.shape
+    grouped = reversed_along(weight, range(2, x.ndim)).reshape(groups, filters // groups, channels, product(taps))
+    swapped = move_axis(grouped, 1, 2).reshape(groups * channels, filters // groups, *taps)
+    return convolve_transposed(x, swapped, input_dilation, dilation, groups)
+
+
+def _is_float_to_byte(x: Value, dtype: DType) -> bool:
+    return x.dtype.is_float and dtype.is_integer and dtype.numpy.itemsize == 1
+
+
+@lowering(p.cast, when=_is_float_to_byte)
+def _cast_through_i32(x: Value, dtype: DType) -> Value:
+    return x.astype(I32).astype(dtype)
+
+
+def _flat_positions(x: Value, index: Value, axis: int) -> Value:
+    require(le(x.size, I32.highest), "StableHLO indexes the flattened tensor, and the target's indices are i32.")
+    terms = [index if each == axis else along(p.iota(size, I32), each, x.ndim) for each, size in enumerate(index.shape)]
+    first, *others = (term * p.dim(product(x.shape[each + 1 :]), I32) for each, term in enumerate(terms))
+    return sum(others, first).reshape(index.size)
+
+
+@rule(p.gather, when=lambda index: index.dtype is I32)
+def gather_from_flat_in_i32(x: Value, index: Value, axis: int) -> Value:
+    return take(x.reshape(x.size), _flat_positions(x, index, axis), 0).reshape(index.shape)
+
+
+@rule(p.scatter_add, when=lambda index: index.dtype is I32)
+def scatter_into_flat_in_i32(x: Value, index: Value, updates: Value, axis: int) -> Value:
+    return add_at(x.reshape(x.size), _flat_positions(x, index, axis), updates.reshape(index.size), 0).reshape(x.shape)
