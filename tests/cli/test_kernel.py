@@ -99,6 +99,7 @@ def test_verify_fails_for_a_wrong_rule(cli):
             {"a": "f32[N, K]", "b": "f32[K, M]", "out_grad": "f32[N, M]"},
             {"a_grad": "f32[N, K]", "b_grad": "f32[K, M]"},
         ),
+        ('aten.tanh_backward "x=bf16[N]"', "tanh_grad", {"out": "bf16[N]", "out_grad": "bf16[N]"}, {"grad": "bf16[N]"}),
         ('Softmax "x=f32[N,3]"', "softmax", {"x": "f32[N, 3]"}, {"out": "f32[N, 3]"}),
     ],
 )
@@ -153,6 +154,13 @@ def test_each_gradient_op_is_right_from_its_forward_arguments(cli, name):
     found = cli(f"kernel {name} {typed(example)} -o k.c --verify --json")
     assert set(statuses(found).values()) == {"passed"} and "k_test.c" in statuses(found)
     assert run_its_test().returncode == 0
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", [name for name in COMPOSITES if name.endswith("_grad") and name not in GRADIENT_OPS])
+def test_each_gradient_op_with_no_forward_op_is_right(cli, name):
+    found = cli(f"kernel {name} {typed(examples_of(COMPOSITES[name])[0])} -o k.c --verify --json")
+    assert set(statuses(found).values()) == {"passed"}
 
 
 @pytest.mark.parametrize("name", some_as_sweeps(GRADIENT_OPS, ["interpolate_grad"]))

@@ -37,9 +37,13 @@ def read_arguments(meant: Meant, typed: Mapping[str, str]) -> dict[str, Any]:
     """By our names, in the order given."""
     tensors = tensor_names(meant)
     known = list(dict.fromkeys([*tensors, *(name for op in meant.ops for name in op.attribute_names)]))
+    # A gradient op that has no forward op, and takes only the result, is an elementwise one: `tanh_grad`.
+    aliases = (
+        _OUR_NAMES | dict.fromkeys(("x", "input", "self"), "out") if tensors == ["out", "out_grad"] else _OUR_NAMES
+    )
     texts = {}
     for given, text in typed.items():
-        name = given if given in known else _OUR_NAMES.get(given)
+        name = given if given in known else aliases.get(given)
         if name not in known:
             raise DecompError(
                 f"{meant.name} has no parameter {given}.{did_you_mean(given, known)} It takes: {', '.join(known)}."

@@ -69,10 +69,14 @@ def _kernel(
 def _of_forward_op(meant: Meant, given: Mapping[str, Any]) -> tuple[Graph, Context]:
     """An op that is no gradient; or a gradient that is derived, and so takes the forward inputs."""
     (op,) = meant.ops
+    given = _paired(op, ["out"], given)
     _expect_given(meant, _missing(op, given))
     trip = round_trip_of_example(op, given, slice(None if meant.forward else 0))
     results = {output: f"{name}_grad" for name, output in trip.claim.gradients.items()}
-    results = results if meant.forward else {name: name for name in trip.graph.outputs}
+    if meant.forward is None:  # `tanh_grad` takes an `out`, so its result has another name
+        results = {
+            name: "grad" if name == "out" and "out_grad" in op.input_names else name for name in trip.graph.outputs
+        }
     names = [*tensor_names(meant), *trip.claim.seeds.values()]
     inputs = {name: x for name, x in trip.graph.inputs.items() if name in names or name.rstrip("0123456789") in names}
     for name in inputs.keys() & given.keys():
@@ -86,25 +90,28 @@ def _of_forward_op(meant: Meant, given: Mapping[str, Any]) -> tuple[Graph, Conte
 def _gradient_arguments(meant: Meant, op: Composite[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The types and attributes for a gradient op: those that are given, and then those that follow."""
     assert op.forward is not None
-    own = {name: given[name] for name in op.signature.parameters if name in given}
-    for name in op.forward.output_names:  # a result and its gradient have one type
-        pair = name, f"{name}_grad"
-        if type := next((own[each] for each in pair if own.get(each)), None):
-            own = {each: type for each in pair if each in op.input_names and each not in op.defaults} | own
-    optional = {name: None for name in op.input_names if name in op.forward.defaults}
-    lacking, lacking_forward = _missing(op, optional | own), _missing(op.forward, given)
-    is_forward_call = any(name not in op.signature.parameters for name in given) or bool(lacking)
-    if lacking and lacking_forward:
-        _expect_given(meant, lacking_forward, lacking)
-    if lacking_forward:
-        if unused := [name for name in given if name not in own]:
-            _expect_given(meant, lacking_forward, because=f", to go with {', '.join(unused)}")
-        return optional | own
-    if not is_forward_call and not op.defaults.keys() & set(op.input_names):
-        return optional | own
+    own = _paired(op, op.forward.output_names, {name: given[name] for name in op.signature.parameters if name in given})
+    absent = {name: None for name in op.input_names if name in op.forward.defaults}
+    lacking, lacking_forward = _missing(op, absent | own), _missing(op.forward, given)
+    only_forward = [name for name in given if name not in own]
+    has_gradient = any(f"{name}_grad" in own for name in op.forward.output_names)
+    if has_gradient and not lacking and not only_forward:
+        return absent | own
+    _expect_given(meant, lacking_forward, lacking, f", to go with {', '.join(only_forward)}" if only_forward else "")
     with Builder() as builder:
         filled, _, _ = _call_forward(builder, op, given)
     return {name: x.type if isinstance(x, Value) else x for name, x in filled.items()} | own
+
+
+def _paired(op: Op, results: Sequence[str], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A result and its gradient have one type. Gradients that are optional stay out if any is given."""
+    chooses_gradients = any(f"{name}_grad" in given for name in results)
+    paired = dict(given)
+    for name in results:
+        pair = [each for each in (name, f"{name}_grad") if each in op.input_names]
+        if type := next(filter(None, map(given.get, pair)), None):
+            paired = {each: type for each in pair if not (chooses_gradients and each in op.defaults)} | paired
+    return paired
 
 
 def _missing(op: Op, given: Mapping[str, Any]) -> list[str]:
