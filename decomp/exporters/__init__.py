@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from decomp.decomposition.decomposing import decompose
 from decomp.decomposition.target import RUNNABLE, Target, TargetLike
 from decomp.exporters import onnx, stablehlo
-from decomp.exporters.limits import Limits
+from decomp.exporters.confines import Confines
 from decomp.exporters.onnx.composites import KEPT
 from decomp.exporters.onnx.openvino import WORKAROUNDS
 from decomp.exporters.spellings import CONTROL_FORMS, format_target
@@ -96,11 +96,11 @@ def _write(graph: Graph, file: Path, target: Target | None, is_external: bool, s
         case ".onnx":
             from decomp.exporters.onnx.model import write_model
 
-            write_model(graph, file, Limits.of(target, graph), stored_are_constants=is_external)
+            write_model(graph, file, Confines.of(target, graph), stored_are_constants=is_external)
         case ".mlir":
             from decomp.exporters.stablehlo.module import write_stablehlo
 
-            write_stablehlo(graph, file, Limits.of(target, graph), stored_are_constants=is_external)
+            write_stablehlo(graph, file, Confines.of(target, graph), stored_are_constants=is_external)
         case ".c":
             from decomp.exporters.c import write_c
 

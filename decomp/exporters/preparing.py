@@ -7,8 +7,9 @@ from typing import TypeAlias
 from decomp.decomposition.backends import Backend
 from decomp.decomposition.decomposing import decompose
 from decomp.decomposition.target import Target
+from decomp.exporters.confined_lowerings import SOURCES_IN_I32
+from decomp.exporters.confines import Confines
 from decomp.exporters.functions import Functions
-from decomp.exporters.limits import Limits
 from decomp.language.composite import Composite
 from primitives import Graph, Node
 from primitives.ir.builder import ValueMap
@@ -17,20 +18,21 @@ from primitives.ir.node import Slots
 from primitives.ir.op import Op
 
 #: A printer's backend, with the lowerings that suit these limits.
-BackendFor: TypeAlias = Callable[[Limits], Backend]
+BackendFor: TypeAlias = Callable[[Confines], Backend]
 
 
 def prepared(
-    graph: Graph, format: Target, backend_for: BackendFor, limits: Limits, also_called: Container[Op] = ()
+    graph: Graph, format: Target, backend_for: BackendFor, confines: Confines, also_called: Container[Op] = ()
 ) -> Graph:
     """A composite op that the format lacks becomes a call. So does a node that it can spell only beyond the limits.
 
-    The body of a function keeps to the limits where it can. No backend of the target's has to run it.
+    The body of a function keeps to the confines where it can. No backend of the target's has to run it.
     """
 
     def lower_body(body: Graph) -> Graph:
-        within = backend_for(limits).lower_within(body, limits.allows) if limits.has_target else body
-        return backend_for(limits._replace(index_dtype=Limits().index_dtype)).lower(within)
+        own = confines.around(body)
+        backend = backend_for(own)
+        return backend.lower(backend.lower_within(body, own.allows) if own.has_target else body)
 
     functions = Functions(partial(decompose, target=format), lower_body)
 
@@ -41,12 +43,13 @@ def prepared(
         return rebuild(graph, change)
 
     def is_lacking(node: Node) -> bool:
-        return node.op in also_called or (isinstance(node.op, Composite) and not format.accepts(node))
+        is_spelled = not isinstance(node.op, Composite) or node.op in SOURCES_IN_I32 or format.accepts(node)
+        return node.op in also_called or not is_spelled
 
     if any(map(is_lacking, all_nodes(graph))):
         graph = with_calls(graph, is_lacking)
-    backend = backend_for(limits)
-    if not limits.has_target:
+    backend = backend_for(confines)
+    if not confines.has_target:
         return backend.lower(graph)
-    graph = backend.lower_within(graph, limits.allows)
+    graph = backend.lower_within(graph, confines.allows)
     return with_calls(graph, lambda node: not backend.accepts(node))

@@ -258,3 +258,12 @@ def test_a_traceback_is_there_for_the_asking(cli, monkeypatch):
     monkeypatch.setenv("DECOMP_TRACEBACK", "1")
     with pytest.raises(decomp.FormatError):
         cli("show absent.dg")
+
+
+def test_lower_writes_the_ops_of_its_target(cli):
+    Path("chip.toml").write_text('extends = "primitives"\nops = ["amax_grad"]\nindex_dtype = "i32"\n')
+    cli("lower backward.dg --target chip.toml -o chip.onnx -o chip.mlir -o chip.c")
+    cli("lower backward.dg --keep amax -o kept.mlir")
+    assert '"decomp.amax_grad"' in Path("chip.mlir").read_text() and '"decomp.amax"' in Path("kept.mlir").read_text()
+    assert b"decomp.operands" in Path("chip.onnx").read_bytes()
+    assert decomp.compile(decomp.load("chip.onnx"), "numpy")(X, G)[0].tolist() == DX

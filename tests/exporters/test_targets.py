@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from safetensors.numpy import load_file
 
 import decomp
 import primitives as p
@@ -16,7 +17,9 @@ from decomp.verification.examples import examples_of
 from decomp.verification.executors import Trial, check_executor
 from decomp.verification.inputs.sampler import Effort
 from decomp.verification.round_trips import round_trip_of_example
+from primitives import Graph
 from tests.exporters.routes import portable_artifact
+from tests.models.zoo import ZOO, eager_step
 from tests.sweeps import some_as_sweeps, sweep
 
 SUFFIXES = [".onnx", ".mlir"]
@@ -134,8 +137,7 @@ BUILT_IN = [name for name, op in COMPOSITES.items() if op.forward is None and ex
 def test_each_op_and_its_gradient_are_right_as_functions(name, suffix, tmp_path):
     op, path = COMPOSITES[name], tmp_path / f"op{suffix}"
     graph = round_trip_of_example(op, examples_of(op)[-1]).graph
-    if graph.read_sizes and suffix == ".mlir":
-        pytest.skip("StableHLO holds no size from data.")
+    graph = Graph(graph.inputs, graph.nodes, {f"{key}!": x for key, x in graph.outputs.items()}, graph.requirements)
     decomp.export(graph, path, target=keeping(*{node.op for node in graph.nodes} - set(map(vars(p).get, p.NAMES))))
     calls_in(path)
     if suffix == ".onnx":
@@ -143,3 +145,137 @@ def test_each_op_and_its_gradient_are_right_as_functions(name, suffix, tmp_path)
     trial = Trial.of(graph, 0, Effort(at_most=3))
     function = load_exported(path)
     assert check_executor(trial, "file", "the file", function).status == "passed"
+
+
+def onnx_data(model):
+    """The type of each tensor, but for those that are computed from shapes and constants alone."""
+    graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    data = {each.name for each in graph.input}
+    for node in graph.node:
+        if node.op_type == "Range" or (
+            node.op_type != "Shape"
+            and data.intersection(node.input[:1] if node.op_type in ("Expand", "Reshape") else node.input)
+        ):
+            data.update(node.output)
+    return [each.type.tensor_type for each in (*graph.input, *graph.value_info, *graph.output) if each.name in data]
+
+
+def expect_no_indexing_i64_or_fifth_axis(path):
+    if path.suffix == ".mlir":
+        text = path.read_text()
+        assert not re.search(
+            r"gather|scatter|stablehlo\.sort|reduce_window", re.sub(r'error_message = "[^"]*"', "", text)
+        )
+        types = [each.split("x") for each in set(re.findall(r"tensor<([^>]*)>", text))]
+        assert max(map(len, types)) <= 5
+        # A size, a shape, or a convolution's padding.
+        assert {"x".join(each[:-1]) for each in types if each[-1] == "i64"} <= {"", "1", "2", "3", "4", "2x2"}
+        return
+    model = onnx.load(path)
+    assert not [node.op_type for node in nodes_in(model.graph.node) if re.match("Gather|Scatter|TopK", node.op_type)]
+    for type in onnx_data(model):
+        assert type.elem_type != onnx.TensorProto.INT64 and len(type.shape.dim) <= 4
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_convolutions_and_their_gradients_stay_within_four_axes(suffix, tmp_path):
+    path = tmp_path / f"step{suffix}"
+    decomp.export(TWO_CONVOLUTIONS, path, target=keeping(without=INDEXING, max_rank=4, index_dtype="i32"))
+    assert not calls_in(path)
+    expect_no_indexing_i64_or_fifth_axis(path)
+    for shape in (2, 2, 7, 10), (0, 2, 1, 4):
+        expect_two_convolutions(lambda **arrays: run(path, TWO_CONVOLUTIONS, **arrays), shape)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_target_with_gather_has_it_in_i32(suffix, tmp_path):
+    def function(x, index):
+        return p.scatter_add(x, index, p.gather(x, index, 1) * p.iota(index.shape[1]).astype("f32"), 1)
+
+    graph, path = decomp.trace(function, x="f32[N, C]", index="i64[N, K]"), tmp_path / f"index{suffix}"
+    decomp.export(graph, path, target=keeping(index_dtype="i32"))
+    assert not calls_in(path) and not re.search(r"\?xi64", path.read_text(errors="replace"))
+    (out,) = run(path, graph, x=np.float32([[1, 2], [3, 4]]), index=np.int32([[0, 1, 1], [1, 0, 1]]))
+    assert out.tolist() == [[1, 8], [6, 12]]
+
+
+def test_onnx_checks_sizes_and_takes_a_loops_rows_with_no_gather(tmp_path):
+    def function(x):
+        total = decomp.scan(lambda total, row: (total + row, None), ops.sum(x, axis=0) * 0, x)[0]
+        return decomp.cond(total[0] > 0, lambda: total + ops.sum(total[2]), lambda: total)
+
+    graph, path = decomp.trace(function, x="f32[T, C]"), tmp_path / "loop.onnx"
+    decomp.export(graph, path, target=keeping(without=INDEXING))
+    expect_no_indexing_i64_or_fifth_axis(path)
+    for function in (lambda x: run(path, graph, x=x)), decomp.compile(decomp.load(path), "numpy"):
+        assert function(np.float32([[1, 2, 3], [0, 1, 1]]))[0].tolist() == [5, 7, 8]
+    assert run(path, graph, x=np.float32([[-1, 2]]))[0].tolist() == [-1, 2]
+    for refused in ([[1, 2]], [[]]):
+        with pytest.raises(decomp.DecompError, match="The graph needs"):
+            run(path, graph, x=np.float32(refused))
+
+
+def test_a_target_that_computes_in_f16_has_its_products_in_f16(tmp_path):
+    graph = decomp.trace(lambda x, w: ops.relu(x @ w) @ w, x="f32[N, 2]", w="f32[2, 2]")
+    for path in tmp_path / "half.onnx", tmp_path / "half.mlir":
+        decomp.export(graph, path, target=keeping("relu", compute_dtype="f16"))
+        assert run(path, graph, x=np.float32([[1, -2]]), w=np.float32([[3, 1], [1, 1]]))[0].tolist() == [[3, 1]]
+    written = [node.op_type for node in onnx.load(tmp_path / "half.onnx").graph.node]
+    assert [each for each in written if each != "Cast"] == ["MatMul", "Relu", "MatMul"] and written.count("Cast") == 3
+    assert (tmp_path / "half.mlir").read_text().count("(tensor<?x2xf16>, tensor<2x2xf16>)") == 2
+
+
+def test_external_state_has_the_targets_dtypes(tmp_path):
+    step = decomp.from_torch(Normed(), (torch.randn(4, 2),), backward=True)
+    decomp.export(step, tmp_path / "step.onnx", target=keeping(index_dtype="i32"), state="external")
+    state = load_file(tmp_path / "step.safetensors")
+    results = dict(zip(step.output_names, load_exported(tmp_path / "step.onnx")(state | {"x": random(4, 2)})))
+    assert results["num_batches_tracked.new"] == 1 and state["num_batches_tracked"].dtype == np.int32
+
+
+class Normed(torch.nn.BatchNorm1d):
+    def __init__(self):
+        super().__init__(2)
+
+    def forward(self, x):
+        return super().forward(x).square().sum()
+
+
+CHIPS = {
+    "primitives": {},
+    "layers": dict(
+        kept=[
+            "conv",
+            "conv_grad",
+            "batch_norm",
+            "batch_norm_grad",
+            "layer_norm",
+            "layer_norm_grad",
+            "gelu",
+            "softmax",
+            "relu",
+        ]
+    ),
+    "channels_last": dict(layout="channels_last"),
+}
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("name", [sweep("resnet"), sweep("gpt2")])
+def test_a_training_step_for_a_chip_keeps_to_its_limits(name, chip, suffix, tmp_path):
+    model, path, settings = ZOO[name], tmp_path / f"step{suffix}", dict(CHIPS[chip])
+    module = model.build()
+    step = decomp.from_torch(module, model.inputs(**model.traced), model.dynamic, backward=True)
+    target = keeping(*settings.pop("kept", ()), without=INDEXING, max_rank=4, index_dtype="i32", **settings)
+    decomp.export(step, path, target=target)
+    expect_no_indexing_i64_or_fifth_axis(path)
+    lowered = decomp.decompose(step, target=target)
+    assert set(calls_in(path)) >= set(lowered.op_counts()) - p.NAMES - {"softmax", "relu"}
+    inputs = model.inputs(**model.others[0])
+    arrays = dict(zip((each for each in step.inputs if each not in step.stored), inputs))
+    arrays = {key: x.numpy().astype(lowered.inputs[key].dtype.numpy) for key, x in arrays.items()}
+    expected = eager_step(module.double(), model.inputs(torch.float64, **model.others[0]))
+    largest = max(np.abs(expected[key]).max() for key in step.outputs if key.endswith(".grad"))
+    for key, result in zip(step.outputs, run(path, lowered, **arrays), strict=True):
+        np.testing.assert_allclose(result, expected[key], rtol=1e-3, atol=1e-4 * largest, err_msg=key)

@@ -5,9 +5,9 @@ from functools import cache
 import primitives as p
 from decomp import ops
 from decomp.decomposition.backends import Backend
+from decomp.exporters.confined_lowerings import convolutions, for_every_format, transposed_with_flat_taps
+from decomp.exporters.confines import Confines
 from decomp.exporters.functions import call
-from decomp.exporters.limits import Limits
-from decomp.exporters.narrow_lowerings import convolutions, for_every_format, transposed_with_flat_taps
 from decomp.exporters.onnx.composites import KEPT
 from decomp.exporters.onnx.ops import SPELLINGS
 from decomp.lowerings import (
@@ -39,10 +39,10 @@ _COMPUTING = primitives_with(Trait.ARITHMETIC, Trait.COMPARISON, Trait.ACCUMULAT
 
 
 @cache
-def backend_for(limits: Limits) -> Backend:
+def backend_for(confines: Confines) -> Backend:
     """ONNX Runtime itself computes f16 in f32, though it may then round less often than we do."""
-    halves = [BF16] if limits.computes_in_f16 else HALVES
-    has_i64 = limits.index_dtype is I64
+    halves = [BF16] if confines.computes_in_f16 else HALVES
+    has_i64 = confines.index_dtype is I64
     return Backend(
         "ONNX",
         [*SPELLINGS, *CONTROL.values(), ops.recurrent, call],
@@ -53,9 +53,9 @@ def backend_for(limits: Limits) -> Backend:
             *widening([BOOL], U8, [p.less, less_equal, p.reduce_max]),
             *widening([I8, U8], I32, [p.cumsum, p.cumprod, p.matmul, p.argsort]),
             *widening([I8], I32, [p.where]),
-            *widening([I8, U8, I32] if has_i64 else [I8, U8], limits.index_dtype, [p.reduce_sum]),
-            *for_every_format(limits),
-            *convolutions(limits, [F32]),
+            *widening([I8, U8, I32] if has_i64 else [I8, U8], confines.index_dtype, [p.reduce_sum]),
+            *for_every_format(confines),
+            *convolutions(confines, [F32]),
             integers.power_by_squaring,
             sequences.cumprod_by_logarithms,  # `CumProd` needs opset 26, which few runtimes load
             sequences.cumprod_by_scan,
@@ -68,6 +68,6 @@ def backend_for(limits: Limits) -> Backend:
             weight_gradients.weight_gradient_by_matmul,
             convolution.convolve_by_kernel([F32]),
             convolution.convolve_by_matmul,
-            transposed_with_flat_taps if limits.has_target else convolution.input_dilation_as_transposed,
+            transposed_with_flat_taps if confines.has_target else convolution.input_dilation_as_transposed,
         ],
     )

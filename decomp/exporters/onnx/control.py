@@ -47,7 +47,7 @@ def write_graph(w: Writer, graph: Graph, entry_checks: Iterable[Check] = ()) -> 
 
 
 def _behind(w: Writer, gate: str, x: str, like: Value) -> str:
-    if w.limits.has(p.gather) and like.ndim < w.limits.max_rank:
+    if w.confines.has(p.gather) and like.ndim < w.confines.max_rank:
         return w.op("Gather", w.op("Unsqueeze", x, w(0)), w.op("Squeeze", gate))
     if not like.ndim:
         return w.op("Squeeze", w.op("Unsqueeze", x, w(0)), gate)
@@ -63,7 +63,7 @@ def _call(w: Writer, node: Node) -> list[str]:
 
 
 def _row(w: Writer, x: str, at: str) -> str:
-    if w.limits.has(p.gather):
+    if w.confines.has(p.gather):
         return w.op("Gather", x, at)
     start = w.op("Unsqueeze", at, w(0))
     return w.op("Squeeze", w.op("Slice", x, start, w.op("Add", start, w(1)), w(0)), w(0))

@@ -11,8 +11,8 @@ from onnx import helper, numpy_helper
 import primitives as p
 from decomp import ops
 from decomp.exporters.broadcasts import with_implicit_broadcasts
+from decomp.exporters.confines import Confines
 from decomp.exporters.functions import DESCRIPTIONS, Function
-from decomp.exporters.limits import Limits
 from decomp.exporters.onnx import TARGET
 from decomp.exporters.onnx.attributes import attribute_of
 from decomp.exporters.onnx.backend import backend_for
@@ -31,16 +31,16 @@ _FUNCTIONS_SINCE, _OVERLOADS_SINCE = 8, 10
 _SPELLED_WITH_A_GATHER = p.argsort, ops.recurrent
 
 
-def write_model(graph: Graph, path: Path, limits: Limits, *, stored_are_constants: bool = False) -> None:
+def write_model(graph: Graph, path: Path, confines: Confines, *, stored_are_constants: bool = False) -> None:
     """A stored value is an initializer under its own name. Unless it is constant, it is an input too."""
     if not graph.outputs:
         raise DecompError("An ONNX model needs an output, but this graph has none.")
     _check_names(graph)
-    also_called = () if limits.has(p.gather) else _SPELLED_WITH_A_GATHER
-    lowered = with_implicit_broadcasts(prepared(graph, TARGET, backend_for, limits, also_called))
-    writer = _write_nodes(lowered, limits)
+    also_called = () if confines.has(p.gather) else _SPELLED_WITH_A_GATHER
+    lowered = with_implicit_broadcasts(prepared(graph, TARGET, backend_for, confines, also_called))
+    writer = _write_nodes(lowered, confines)
     called = dict.fromkeys(node.function for node in writer.nodes if node.function)
-    functions = {function: _write_function(function, limits) for function in called}
+    functions = {function: _write_function(function, confines) for function in called}
     opset = settle_opset({lowered: writer} | {function.body: each for function, each in functions.items()})
     inputs = {name: x for name, x in graph.inputs.items() if not (stored_are_constants and name in graph.stored)}
     used = {*inputs, *graph.outputs, *(name for node in writer.nodes for name in node.inputs)}
@@ -65,8 +65,8 @@ def _text(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _write_nodes(graph: Graph, limits: Limits) -> Writer:
-    writer = Writer(graph, limits)
+def _write_nodes(graph: Graph, confines: Confines) -> Writer:
+    writer = Writer(graph, confines)
     writer.name_outputs(graph.output_names, write_graph(writer, graph))
     # Nothing reads the checks. ONNX Runtime starts from the last such node, so it runs them before the rest.
     for condition, message in writer.checks():
@@ -78,9 +78,9 @@ def _size_inputs(function: Function) -> list[str]:
     return [f"size.{number}" for number in range(len(function.size_names))]
 
 
-def _write_function(function: Function, limits: Limits) -> Writer:
+def _write_function(function: Function, confines: Confines) -> Writer:
     body = with_implicit_broadcasts(function.body)
-    writer = Writer(body, limits)
+    writer = Writer(body, confines)
     for name, tensor in zip(function.size_names, _size_inputs(function)):
         writer.define_size(name, tensor)
     writer.name_outputs(body.output_names, write_graph(writer, body, checks_of(function.requirements)))

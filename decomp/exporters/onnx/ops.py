@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 import primitives as p
+from decomp.exporters.confined_lowerings import dim_in_i32, iota_in_i32
 from decomp.exporters.onnx import composites
 from decomp.exporters.onnx.writer import Writer
 from decomp.exporters.spellings import Spellings
@@ -51,6 +52,17 @@ def _(w: Writer, out: Value, size: Size) -> str:
 @SPELLINGS.of(p.dim)
 def _(w: Writer, out: Value, size: Size) -> str:
     return w.scalar(size)
+
+
+@SPELLINGS.of(iota_in_i32)
+def _(w: Writer, out: Value, size: Size) -> str:
+    limit = w.constant(size, np.int32) if isinstance(size, int) else w.cast(w.scalar(size), I32)
+    return w.op("Range", w.constant(0, np.int32), limit, w.constant(1, np.int32))
+
+
+@SPELLINGS.of(dim_in_i32)
+def _(w: Writer, out: Value, size: Size) -> str:
+    return w.cast(w.scalar(size), I32)
 
 
 @SPELLINGS.of(p.cast)
@@ -162,7 +174,7 @@ def _(w: Writer, out: Value, x: Value, axes: Sequence[int]) -> str:
     """ONNX Runtime adds one element after another, so short sums of sums lose far fewer digits than one long sum."""
     total, shape = w.names[x], x.shape
     for part in filter(None, (axes[len(axes) // 2 :], axes[: len(axes) // 2])):
-        has_room = len(shape) < w.limits.max_rank and w.limits.has(p.pad)
+        has_room = len(shape) < w.confines.max_rank and w.confines.has(p.pad)
         if x.dtype is F32 and len(part) == 1 and w.facts.bounds(shape[part[0]])[1] > _SUM_BLOCK and has_room:
             total = _sum_blocks(w, total, shape, part[0])
         total = w.op("ReduceSum", total, w.vector(part), keepdims=0)

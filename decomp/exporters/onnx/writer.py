@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import primitives as p
+from decomp.exporters.confines import Confines
 from decomp.exporters.functions import Function
-from decomp.exporters.limits import Limits
 from decomp.exporters.sizes import Operation, SizeArithmetic, within_64_bits
 from decomp.foreign.onnx_types import ELEMENT_TYPES
 from primitives import DType, Graph, TensorType, Value
@@ -58,9 +58,9 @@ class Scope:
 class Writer(SizeArithmetic[str]):
     """A tensor is known by its name. A size is an int64 vector of one element, so that shapes are concatenations."""
 
-    def __init__(self, graph: Graph, limits: Limits) -> None:
+    def __init__(self, graph: Graph, confines: Confines) -> None:
         super().__init__(graph)
-        self.limits = limits
+        self.confines = confines
         #: Those of every scope.
         self.nodes: list[OnnxNode] = []
         self._scopes = [Scope()]
@@ -165,7 +165,7 @@ class Writer(SizeArithmetic[str]):
             test = self.op("LessOrEqual" if relation == "<=" else "Equal", self(left), self(right))
             cases.append(self.op("Not", test) if relation == "!=" else test)
         holds = reduce(lambda a, b: self.op("Or", a, b), cases)
-        if self.limits.has(p.gather):
+        if self.confines.has(p.gather):
             node = self.add(gather, [self(0), self.op("Where", holds, self(0), self(1))])
         else:
             node = self.add("Reshape", [self(0), self.op("Where", holds, self(1), self(2))])

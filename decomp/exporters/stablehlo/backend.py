@@ -5,14 +5,14 @@ from functools import cache
 
 import primitives as p
 from decomp.decomposition.backends import Backend
-from decomp.exporters.functions import call
-from decomp.exporters.limits import Limits
-from decomp.exporters.narrow_lowerings import (
+from decomp.exporters.confined_lowerings import (
     convolutions,
     for_every_format,
     gather_from_flat_in_i32,
     scatter_into_flat_in_i32,
 )
+from decomp.exporters.confines import Confines
+from decomp.exporters.functions import call
 from decomp.exporters.sizes import is_from_data
 from decomp.exporters.stablehlo.barriers import BARRIERS
 from decomp.exporters.stablehlo.composites import KEPT
@@ -43,20 +43,20 @@ _ROUNDING_OFTEN = [
 _SUMMING = [op for op in primitives_with(Trait.ACCUMULATING) if op in _ROUNDING_OFTEN and not op.has(Trait.CONTRACTION)]
 
 
-def _lowerings(limits: Limits) -> list[Rule]:
-    has_i64 = limits.index_dtype is not I32
+def _lowerings(confines: Confines) -> list[Rule]:
+    has_i64 = confines.index_dtype is not I32
     return [
         *without_empty_tensors(SPELLINGS),
         integers.any_as_maximum,
-        *widening([BF16] if limits.computes_in_f16 else HALVES, F32, [*_ROUNDING_OFTEN, *KEPT]),
-        *widening([F16], F32, _SUMMING if limits.computes_in_f16 else []),
+        *widening([BF16] if confines.computes_in_f16 else HALVES, F32, [*_ROUNDING_OFTEN, *KEPT]),
+        *widening([F16], F32, _SUMMING if confines.computes_in_f16 else []),
         *widening([BF16], F32, _BASIC),
         *widening([U8], I32, [p.cumsum, p.cumprod, reverse]),
         *BARRIERS,
         movement.slice_by_gather.only(lambda start: is_from_data(*start)),
         movement.pad_by_gather.only(lambda low: is_from_data(*low)),
-        *for_every_format(limits),
-        *convolutions(limits, [F32, F64], max_rank=3),
+        *for_every_format(confines),
+        *convolutions(confines, [F32, F64], max_rank=3),
         integers.power_by_squaring,
         arithmetic.erf_by_polynomial,  # `chlo.erf` cannot be serialised as a portable artifact
         indexing.gather_from_flat if has_i64 else gather_from_flat_in_i32,
@@ -85,5 +85,5 @@ _FOR_IREE = [
 
 
 @cache
-def backend_for(limits: Limits, *, is_static: bool) -> Backend:
-    return Backend("StableHLO", [*SPELLINGS, *CONTROL.values(), call], _lowerings(limits) + _FOR_IREE * is_static)
+def backend_for(confines: Confines, *, is_static: bool) -> Backend:
+    return Backend("StableHLO", [*SPELLINGS, *CONTROL.values(), call], _lowerings(confines) + _FOR_IREE * is_static)

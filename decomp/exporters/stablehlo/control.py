@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 
 import primitives as p
+from decomp.exporters.confined_lowerings import dim_in_i32
 from decomp.exporters.functions import Function, call
 from decomp.exporters.sizes import Check, checks_after, checks_of, is_from_data
 from decomp.exporters.stablehlo.functions import write_composite
@@ -209,7 +210,7 @@ def _expect_shapes_from_inputs(node: Node) -> None:
         sizes.append(size)
         return size
 
-    if node.op not in (p.dim, scan, cond, read_size, call):
+    if node.op not in (p.dim, dim_in_i32, scan, cond, read_size, call):
         node.attrs.map_sizes(note)
     if is_from_data(*sizes):
         raise UnsupportedOpError(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-from decomp.exporters.limits import Limits
+from decomp.exporters.confines import Confines
 from decomp.exporters.preparing import prepared
 from decomp.exporters.sizes import size_label
 from decomp.exporters.stablehlo import TARGET
@@ -20,9 +20,9 @@ _OPENING = "module @primdecomp {"
 _OPENING_WITH_EXTERNAL_STATE = 'module @primdecomp attributes {decomp.state = "external"} {'
 
 
-def write_stablehlo(graph: Graph, path: Path, limits: Limits, *, stored_are_constants: bool = False) -> None:
+def write_stablehlo(graph: Graph, path: Path, confines: Confines, *, stored_are_constants: bool = False) -> None:
     """Write a decomposed graph. `@main` takes every input that is no constant."""
-    graph = prepared(graph, TARGET, partial(backend_for, is_static=not graph.size_names), limits)
+    graph = prepared(graph, TARGET, partial(backend_for, is_static=not graph.size_names), confines)
     if stored_are_constants:  # after lowering, which would fold them into further copies
         graph = with_constants(graph)
     writer = Writer(graph)

@@ -6,6 +6,7 @@ An op whose sizes are all static is written in its static form, so that a module
 from collections.abc import Sequence
 
 import primitives as p
+from decomp.exporters.confined_lowerings import dim_in_i32, iota_in_i32
 from decomp.exporters.spellings import Spellings
 from decomp.exporters.stablehlo import composites
 from decomp.exporters.stablehlo.writer import Tensor, Writer, integers, type_text
@@ -53,10 +54,10 @@ def _combining_function(w: Writer, name: str, dtype: DType) -> str:
     return symbol
 
 
-def _positions(w: Writer, shape: Shape, axis: int) -> Tensor:
+def _positions(w: Writer, shape: Shape, axis: int, dtype: DType = I64) -> Tensor:
     if is_static(*shape):
-        return w.op("iota", TensorType(I64, shape), iota_dimension=axis)
-    return w.op("dynamic_iota", TensorType(I64, shape), w.vector(shape), iota_dimension=axis)
+        return w.op("iota", TensorType(dtype, shape), iota_dimension=axis)
+    return w.op("dynamic_iota", TensorType(dtype, shape), w.vector(shape), iota_dimension=axis)
 
 
 @SPELLINGS.of(p.constant)
@@ -64,14 +65,19 @@ def _(w: Writer, out: Value, value: Array) -> Tensor:
     return w.constant(value, out.dtype)
 
 
-@SPELLINGS.of(p.iota)
+@SPELLINGS.of(p.iota, iota_in_i32)
 def _(w: Writer, out: Value, size: Size) -> Tensor:
-    return _positions(w, out.shape, 0)
+    return _positions(w, out.shape, 0, out.dtype)
 
 
 @SPELLINGS.of(p.dim)
 def _(w: Writer, out: Value, size: Size) -> Tensor:
     return w(size)
+
+
+@SPELLINGS.of(dim_in_i32)
+def _(w: Writer, out: Value, size: Size) -> Tensor:
+    return w.op("convert", out.type, w(size))
 
 
 @SPELLINGS.of(p.cast)

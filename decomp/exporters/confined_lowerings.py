@@ -1,40 +1,67 @@
 """Lowerings that keep within a target's limits, where a printer's usual ones would pass them."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import primitives as p
-from decomp.exporters.limits import Limits
+from decomp.exporters.confines import Confines
+from decomp.language.variants import INDICES_IN_I32, variant
 from decomp.lowerings.convolution import convolve_by_kernel, spaced_and_padded
 from decomp.lowerings.formats import FOR_EVERY_FORMAT
-from decomp.lowerings.instructions import add_at, convolve_transposed, plain_convolve, take
+from decomp.lowerings.instructions import add_at, convolve_transposed, instruction, plain_convolve, take
 from decomp.lowerings.movement import positive_part, reversed_along
 from decomp.lowerings.precision import cast_through_i64
 from decomp.rewrite.rules import Rule, lowering, rule
 from primitives import DType, Node, Value
 from primitives.arrays import along, move_axis
 from primitives.checks import require, simplified
+from primitives.ir.builder import record
+from primitives.ir.op import Op, Trait
 from primitives.ir.types import F16, I32
 from primitives.ops.contractions import Pairs
 from primitives.ops.windows import Steps
-from shape_infer import le, maximum, product, window_span
+from shape_infer import Size, le, maximum, product, window_span
 from shape_infer.size import is_static
 
 
-def for_every_format(limits: Limits) -> list[Rule]:
-    has_i64 = limits.index_dtype is not I32
-    return [each if has_i64 or each is not cast_through_i64 else _cast_through_i32 for each in FOR_EVERY_FORMAT]
+@instruction(Trait.SOURCE)
+def iota_in_i32(size: Size) -> Value:
+    """`iota`, with no i64 on the way."""
+    return record(iota_in_i32, [], I32, [size], size=size)
 
 
-def convolutions(limits: Limits, dtypes: Collection[DType], max_rank: float = math.inf) -> list[Rule]:
+@instruction(Trait.SOURCE)
+def dim_in_i32(size: Size) -> Value:
+    """`dim`, likewise."""
+    return p.constant(size, I32) if isinstance(size, int) else record(dim_in_i32, [], I32, [], size=size)
+
+
+#: The variants that every format has, and their instructions.
+SOURCES_IN_I32: dict[Op, Callable[[Size], Value]] = {
+    variant(p.iota, INDICES_IN_I32): iota_in_i32,
+    variant(p.dim, INDICES_IN_I32): dim_in_i32,
+}
+
+
+def for_every_format(confines: Confines) -> list[Rule]:
+    has_i64 = confines.index_dtype is not I32
+    usual = [each if has_i64 or each is not cast_through_i64 else _cast_through_i32 for each in FOR_EVERY_FORMAT]
+    return [*usual, *(lowering(op)(_as_instruction) for op in SOURCES_IN_I32)]
+
+
+def _as_instruction(node: Node, size: Size) -> Value:
+    return SOURCES_IN_I32[node.op](size)
+
+
+def convolutions(confines: Confines, dtypes: Collection[DType], max_rank: float = math.inf) -> list[Rule]:
     """A target's `convolve` stays one convolution, even where slices and products would run faster."""
-    kept = [*dtypes, F16] if limits.computes_in_f16 else dtypes
+    kept = [*dtypes, F16] if confines.computes_in_f16 else dtypes
 
     def has_dynamic_filter(weight: Value) -> bool:
         return not is_static(*weight.shape) and weight.dtype in kept and weight.ndim - 2 <= max_rank
 
     by_kernel = [convolve_by_kernel(kept, max_rank), lowering(p.convolve, when=has_dynamic_filter)(_by_dynamic_filter)]
-    return by_kernel if limits.has_target else []
+    return by_kernel if confines.has_target else []
 
 
 def _by_dynamic_filter(
@@ -81,8 +108,8 @@ def _cast_through_i32(x: Value, dtype: DType) -> Value:
 
 def _flat_positions(x: Value, index: Value, axis: int) -> Value:
     require(le(x.size, I32.highest), "StableHLO indexes the flattened tensor, and the target's indices are i32.")
-    terms = [index if each == axis else along(p.iota(size, I32), each, x.ndim) for each, size in enumerate(index.shape)]
-    first, *others = (term * p.dim(product(x.shape[each + 1 :]), I32) for each, term in enumerate(terms))
+    terms = [index if each == axis else along(iota_in_i32(size), each, x.ndim) for each, size in enumerate(index.shape)]
+    first, *others = (term * dim_in_i32(product(x.shape[each + 1 :])) for each, term in enumerate(terms))
     return sum(others, first).reshape(index.size)
 
 

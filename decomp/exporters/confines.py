@@ -7,6 +7,7 @@ import primitives as p
 from decomp.decomposition.target import BUILT_IN_TARGETS, Target
 from decomp.lowerings import instructions
 from primitives import DType, Graph, Node, Value
+from primitives.control import read_size
 from primitives.ir.builder import Builder
 from primitives.ir.mapping import all_nodes
 from primitives.ir.op import Op
@@ -23,7 +24,7 @@ _FORMS: dict[Op, Op] = {
 }
 
 
-class Limits(NamedTuple):
+class Confines(NamedTuple):
     #: The primitives that the target lacks.
     lacking: frozenset[Op] = frozenset()
     max_rank: float = math.inf
@@ -34,15 +35,23 @@ class Limits(NamedTuple):
     has_target: bool = False
 
     @staticmethod
-    def of(target: Target | None, graph: Graph) -> "Limits":
-        """`graph` has been lowered for the target. An op that it holds was kept on purpose, and so is not lacking."""
+    def of(target: Target | None, graph: Graph) -> "Confines":
+        """`graph` has been lowered for the target."""
         if target is None or target in (Target.of(None), *BUILT_IN_TARGETS.values()):
-            return Limits()
-        held = {node.op for node in all_nodes(graph)}
-        lacking = frozenset(op for op in PRIMITIVES.values() if not target.has(op) and op not in held)
-        max_rank, index_dtype = getattr(target, "max_rank", None), getattr(target, "index_dtype", "i64")
-        in_f16 = getattr(target, "compute_dtype", None) == "f16" or (_adds(target, F16) and not _adds(target, F32))
-        return Limits(lacking, math.inf if max_rank is None else max_rank, DType.of(index_dtype), in_f16, True)
+            return Confines()
+        lacking = frozenset(op for op in PRIMITIVES.values() if not target.has(op))
+        in_f16 = target.compute_dtype is F16 or (_adds(target, F16) and not _adds(target, F32))
+        return Confines(lacking, target.max_rank or math.inf, target.index_dtype, in_f16, True).around(graph)
+
+    def around(self, graph: Graph) -> "Confines":
+        """Wide enough for what the graph holds already, such as a node that was kept on purpose."""
+        nodes = list(all_nodes(graph))
+        results = [value for node in nodes if node.op is not read_size for value in node.results]
+        return self._replace(
+            lacking=self.lacking - {node.op for node in nodes},
+            max_rank=max([self.max_rank, *(value.ndim for value in results)]),
+            index_dtype=I64 if any(value.dtype is I64 for value in results) else self.index_dtype,
+        )
 
     def has(self, op: Op) -> bool:
         return _FORMS.get(op, op) not in self.lacking
