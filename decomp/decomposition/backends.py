@@ -9,7 +9,8 @@ from decomp.decomposition.rulebook import Rulebook
 from decomp.decomposition.target import Target
 from decomp.rewrite.rules import Rule
 from primitives import Graph, Node
-from primitives.ir.op import Op
+from primitives.ir.op import Op, Trait
+from primitives.ir.primitive import primitives_with
 
 
 class Backend(Target):
@@ -36,6 +37,8 @@ class Backend(Target):
     def lower_within(self, graph: Graph, allows: Callable[[Node], bool]) -> Graph:
         """As `lower`, by those lowerings whose results are allowed. A node for which there is none stays as it is."""
         book = Rulebook(_Narrowed(self, allows), frozenset(), (), with_plugins=False)
+        for op in primitives_with(Trait.INDEXING):  # comparing every pair of positions costs too much for a spelling
+            book.fallbacks[op] = self._lowerings[op]
         return Lowerer(book, keeps_origins=True).lower(graph)
 
 

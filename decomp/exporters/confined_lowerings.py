@@ -1,14 +1,24 @@
 """Lowerings that keep within a target's limits, where a printer's usual ones would pass them."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+
+import numpy as np
 
 import primitives as p
 from decomp.exporters.confines import Confines
 from decomp.language.variants import INDICES_IN_I32, variant
 from decomp.lowerings.convolution import convolve_by_kernel, spaced_and_padded
 from decomp.lowerings.formats import FOR_EVERY_FORMAT
-from decomp.lowerings.instructions import add_at, convolve_transposed, instruction, plain_convolve, take
+from decomp.lowerings.instructions import (
+    add_at,
+    bit_xor,
+    convolve_transposed,
+    instruction,
+    plain_convolve,
+    shift_right,
+    take,
+)
 from decomp.lowerings.movement import positive_part, reversed_along
 from decomp.lowerings.precision import cast_through_i64
 from decomp.rewrite.rules import Rule, lowering, rule
@@ -16,12 +26,17 @@ from primitives import DType, Node, Value
 from primitives.arrays import along, move_axis
 from primitives.checks import require, simplified
 from primitives.ir.builder import record
-from primitives.ir.op import Op, Trait
-from primitives.ir.types import F16, I32
+from primitives.ir.op import Trait
+from primitives.ir.types import F16, F32, I32
 from primitives.ops.contractions import Pairs
+from primitives.ops.operands import broadcast_together
+from primitives.ops.sources import Words, random_bits
 from primitives.ops.windows import Steps
-from shape_infer import Size, le, maximum, product, window_span
+from shape_infer import Shape, Size, le, maximum, product, window_span
 from shape_infer.size import is_static
+
+#: These are computed in f32 for any target, since a runtime may add up f16 in f16.
+SUMS = (p.reduce_sum, p.cumsum, p.cumprod, p.scatter_add, p.fold)
 
 
 @instruction(Trait.SOURCE)
@@ -36,21 +51,38 @@ def dim_in_i32(size: Size) -> Value:
     return p.constant(size, I32) if isinstance(size, int) else record(dim_in_i32, [], I32, [], size=size)
 
 
-#: The variants that every format has, and their instructions.
-SOURCES_IN_I32: dict[Op, Callable[[Size], Value]] = {
-    variant(p.iota, INDICES_IN_I32): iota_in_i32,
-    variant(p.dim, INDICES_IN_I32): dim_in_i32,
-}
+@lowering(variant(p.iota, INDICES_IN_I32))
+def _iota(size: Size) -> Value:
+    return iota_in_i32(size)
+
+
+@lowering(variant(p.dim, INDICES_IN_I32))
+def _dim(size: Size) -> Value:
+    return dim_in_i32(size)
+
+
+def _word(x: Value | int) -> Value:
+    return p.constant(np.uint32(x % 2**32).view(np.int32)) if isinstance(x, int) else x
+
+
+@rule(variant(p.uniform, INDICES_IN_I32))
+def _uniform(seed: Value, shape: Shape, stream: int) -> Value:
+    """As `uniform_by_bit_ops`, with the seed and the positions in i32."""
+    require(le(product(shape), I32.highest), "Random numbers are counted in the target's i32.")
+    words = Words(lambda a, b: bit_xor(*broadcast_together(a, b)), shift_right, _word)
+    bits: Value = random_bits(words, seed, stream, iota_in_i32(product(shape)))
+    return p.reshape(bits.astype(F32) * 2.0**-24, shape)
+
+
+_SOURCES = _iota, _dim, _uniform
+#: The variants that every format spells.
+SOURCES_IN_I32 = frozenset(each.root for each in _SOURCES)
 
 
 def for_every_format(confines: Confines) -> list[Rule]:
     has_i64 = confines.index_dtype is not I32
     usual = [each if has_i64 or each is not cast_through_i64 else _cast_through_i32 for each in FOR_EVERY_FORMAT]
-    return [*usual, *(lowering(op)(_as_instruction) for op in SOURCES_IN_I32)]
-
-
-def _as_instruction(node: Node, size: Size) -> Value:
-    return SOURCES_IN_I32[node.op](size)
+    return [*usual, *_SOURCES]
 
 
 def convolutions(confines: Confines, dtypes: Collection[DType], max_rank: float = math.inf) -> list[Rule]:
@@ -61,7 +93,7 @@ def convolutions(confines: Confines, dtypes: Collection[DType], max_rank: float 
         return not is_static(*weight.shape) and weight.dtype in kept and weight.ndim - 2 <= max_rank
 
     by_kernel = [convolve_by_kernel(kept, max_rank), lowering(p.convolve, when=has_dynamic_filter)(_by_dynamic_filter)]
-    return by_kernel if confines.has_target else []
+    return [*by_kernel] if confines.has_target else []
 
 
 def _by_dynamic_filter(

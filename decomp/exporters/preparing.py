@@ -1,7 +1,8 @@
 """From a decomposed graph to one that a printer takes, with the ops and the limits of its target kept."""
 
+import math
 from collections.abc import Callable, Container
-from functools import partial
+from contextlib import suppress
 from typing import TypeAlias
 
 from decomp.decomposition.backends import Backend
@@ -16,6 +17,7 @@ from primitives.ir.builder import ValueMap
 from primitives.ir.mapping import all_nodes, copy_node, rebuild
 from primitives.ir.node import Slots
 from primitives.ir.op import Op
+from shape_infer import UnsupportedOpError
 
 #: A printer's backend, with the lowerings that suit these limits.
 BackendFor: TypeAlias = Callable[[Confines], Backend]
@@ -26,15 +28,22 @@ def prepared(
 ) -> Graph:
     """A composite op that the format lacks becomes a call. So does a node that it can spell only beyond the limits.
 
-    The body of a function keeps to the confines where it can. No backend of the target's has to run it.
+    The body of a function keeps to the limits where it can. No backend of the target's has to run it.
     """
+
+    def decompose_body(body: Graph) -> Graph:
+        if math.isfinite(confines.max_rank):
+            narrow = Target(format.name, format.members.values(), when=format.when, max_rank=int(confines.max_rank))
+            with suppress(UnsupportedOpError):
+                return decompose(body, target=narrow)
+        return decompose(body, target=format)
 
     def lower_body(body: Graph) -> Graph:
         own = confines.around(body)
         backend = backend_for(own)
         return backend.lower(backend.lower_within(body, own.allows) if own.has_target else body)
 
-    functions = Functions(partial(decompose, target=format), lower_body)
+    functions = Functions(decompose_body, lower_body)
 
     def with_calls(graph: Graph, is_called: Callable[[Node], bool]) -> Graph:
         def change(node: Node, values: ValueMap) -> Slots:

@@ -163,13 +163,11 @@ def onnx_data(model):
 def expect_no_indexing_i64_or_fifth_axis(path):
     if path.suffix == ".mlir":
         text = path.read_text()
-        assert not re.search(
-            r"gather|scatter|stablehlo\.sort|reduce_window", re.sub(r'error_message = "[^"]*"', "", text)
-        )
+        assert not re.search(r"gather|scatter|stablehlo\.sort", re.sub(r'error_message = "[^"]*"', "", text))
         types = [each.split("x") for each in set(re.findall(r"tensor<([^>]*)>", text))]
         assert max(map(len, types)) <= 5
         # A size, a shape, or a convolution's padding.
-        assert {"x".join(each[:-1]) for each in types if each[-1] == "i64"} <= {"", "1", "2", "3", "4", "2x2"}
+        assert {"x".join(each[:-1]) for each in types if each[-1] == "i64"} <= {"", "1", "2", "3", "4", "1x2", "2x2"}
         return
     model = onnx.load(path)
     assert not [node.op_type for node in nodes_in(model.graph.node) if re.match("Gather|Scatter|TopK", node.op_type)]
@@ -197,6 +195,38 @@ def test_a_target_with_gather_has_it_in_i32(suffix, tmp_path):
     assert not calls_in(path) and not re.search(r"\?xi64", path.read_text(errors="replace"))
     (out,) = run(path, graph, x=np.float32([[1, 2], [3, 4]]), index=np.int32([[0, 1, 1], [1, 0, 1]]))
     assert out.tolist() == [[1, 8], [6, 12]]
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_dropout_has_the_same_mask_in_i32(suffix, tmp_path):
+    graph, path = (
+        decomp.trace(lambda x, seed: ops.dropout(x, seed)[0], x="f32[N]", seed="i64[]"),
+        tmp_path / f"drop{suffix}",
+    )
+    decomp.export(graph, path, target=keeping(without=INDEXING, index_dtype="i32"))
+    expect_no_indexing_i64_or_fifth_axis(path)
+    for seed in 7, -3:
+        (expected,) = decomp.compile(graph, "numpy")(random(99), np.int64(seed))
+        assert run(path, graph, x=random(99), seed=np.int32(seed))[0].tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_primitive_that_has_no_spelling_within_the_limits_is_a_function(suffix, tmp_path):
+    graph, path = decomp.trace(lambda x: p.window(x, [x.shape[0]]), x="f32[K, L]"), tmp_path / f"window{suffix}"
+    decomp.export(graph, path, target=keeping(without={"gather"}))
+    assert calls_in(path) == ["window"]
+    assert run(path, graph, x=np.float32([[1, 2, 3], [4, 5, 6]]))[0].tolist() == [[[1, 2], [2, 3]], [[4, 5], [5, 6]]]
+
+
+def test_f16_runs_in_a_loop_and_a_scatter_in_onnx_runtime(tmp_path):
+    def function(x, w, index):
+        last = decomp.scan(lambda h, row: (h * (w + 1) + row, None), x[0] * w, x)[0]
+        return p.scatter_add(last, index, last, 0)
+
+    graph = decomp.trace(function, x="f16[T + 1, 2]", w="f16[2]", index="i64[2]")
+    decomp.export(graph, tmp_path / "loop.onnx", target=keeping(compute_dtype="f16"))
+    arrays = dict(x=np.float16([[1, 2], [3, 4]]), w=np.float16([1, 0]), index=np.int64([0, 0]))
+    assert run(tmp_path / "loop.onnx", graph, **arrays)[0].tolist() == [24, 6]
 
 
 def test_onnx_checks_sizes_and_takes_a_loops_rows_with_no_gather(tmp_path):

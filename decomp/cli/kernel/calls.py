@@ -182,9 +182,9 @@ def _context_of(graph: Graph, given: Mapping[str, Any]) -> Context | None:
     arguments |= {name: value.type for name, value in graph.inputs.items()} | dict(given)
     with suppress(DecompError), Builder() as builder:
         filled, outputs, call = _call_forward(builder, op, arguments)
-        operands = {name: filled.get(name) for name in graph.inputs}
         if not _is_same_call(node, filled):
             return None
+        operands = {name: filled[name] for name in graph.inputs}
         found = as_results(builder.call(op, [operands.get(name) for name in op.input_names], node.attrs))
         gradients = {name: x for name, x in zip(wrt, found) if x is not None and name in builder.inputs}
         seeds = {name: f"{name}_grad" for name in outputs if f"{name}_grad" in graph.inputs}

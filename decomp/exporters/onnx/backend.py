@@ -5,7 +5,7 @@ from functools import cache
 import primitives as p
 from decomp import ops
 from decomp.decomposition.backends import Backend
-from decomp.exporters.confined_lowerings import convolutions, for_every_format, transposed_with_flat_taps
+from decomp.exporters.confined_lowerings import SUMS, convolutions, for_every_format, transposed_with_flat_taps
 from decomp.exporters.confines import Confines
 from decomp.exporters.functions import call
 from decomp.exporters.onnx.composites import KEPT
@@ -26,7 +26,7 @@ from primitives import Value
 from primitives.control import CONTROL
 from primitives.ir.op import Trait
 from primitives.ir.primitive import primitives_with
-from primitives.ir.types import BF16, BOOL, F32, I8, I32, I64, U8
+from primitives.ir.types import BF16, BOOL, F16, F32, I8, I32, I64, U8
 
 
 def _may_be_too_large_for_floats(x: Value) -> bool:
@@ -50,6 +50,7 @@ def backend_for(confines: Confines) -> Backend:
             *without_empty_tensors(SPELLINGS),
             integers.any_as_maximum,
             *widening(halves, F32, [*_COMPUTING, less_equal, p.where, p.argsort, p.pad, *KEPT]),
+            *widening([F16], F32, SUMS if confines.computes_in_f16 else []),
             *widening([BOOL], U8, [p.less, less_equal, p.reduce_max]),
             *widening([I8, U8], I32, [p.cumsum, p.cumprod, p.matmul, p.argsort]),
             *widening([I8], I32, [p.where]),

@@ -12,7 +12,7 @@ import primitives as p
 from decomp import ops
 from decomp.exporters.broadcasts import with_implicit_broadcasts
 from decomp.exporters.confines import Confines
-from decomp.exporters.functions import DESCRIPTIONS, Function
+from decomp.exporters.functions import DESCRIPTIONS, Function, call
 from decomp.exporters.onnx import TARGET
 from decomp.exporters.onnx.attributes import attribute_of
 from decomp.exporters.onnx.backend import backend_for
@@ -36,8 +36,7 @@ def write_model(graph: Graph, path: Path, confines: Confines, *, stored_are_cons
     if not graph.outputs:
         raise DecompError("An ONNX model needs an output, but this graph has none.")
     _check_names(graph)
-    also_called = () if confines.has(p.gather) else _SPELLED_WITH_A_GATHER
-    lowered = with_implicit_broadcasts(prepared(graph, TARGET, backend_for, confines, also_called))
+    lowered = with_implicit_broadcasts(_prepared(graph, confines))
     writer = _write_nodes(lowered, confines)
     called = dict.fromkeys(node.function for node in writer.nodes if node.function)
     functions = {function: _write_function(function, confines) for function in called}
@@ -46,6 +45,16 @@ def write_model(graph: Graph, path: Path, confines: Confines, *, stored_are_cons
     used = {*inputs, *graph.outputs, *(name for node in writer.nodes for name in node.inputs)}
     arrays = {name: array for name, array in {**graph.stored, **writer.constants}.items() if name in used}
     save_model(_Protos(functions, opset).model(inputs, graph.outputs, writer), arrays, path)
+
+
+def _prepared(graph: Graph, confines: Confines) -> Graph:
+    also_called = () if confines.has(p.gather) else _SPELLED_WITH_A_GATHER
+    lowered = prepared(graph, TARGET, backend_for, confines, also_called)
+    bodies = [node.attrs["function"].body for node in lowered.nodes if node.op is call]
+    if confines.computes_in_f16 and any(each.depth for each in (lowered, *bodies)):
+        # Where ONNX Runtime puts in casts of its own, it loses tensors that a loop reads from outside.
+        return _prepared(graph, confines._replace(computes_in_f16=False))
+    return lowered
 
 
 def _check_names(graph: Graph) -> None:

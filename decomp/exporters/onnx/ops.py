@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -262,7 +263,7 @@ def _(w: Writer, out: Value, x: Value, index: Value, updates: Value, axis: int) 
 def _(w: Writer, out: Value, x: Value, weight: Value, stride: Steps, padding: Pairs, dilation: Steps,
       input_dilation: Steps, groups: int) -> str:  # fmt: skip
     pads = sum(zip(*padding), ())
-    taps = {"kernel_shape": weight.shape[2:]} if is_static(*weight.shape[2:]) else {}
+    taps: dict[str, Any] = {"kernel_shape": weight.shape[2:]} if is_static(*weight.shape[2:]) else {}
     return w.op("Conv", x, weight, strides=stride, pads=pads, dilations=dilation, group=groups, **taps)
 
 

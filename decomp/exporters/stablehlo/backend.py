@@ -6,6 +6,7 @@ from functools import cache
 import primitives as p
 from decomp.decomposition.backends import Backend
 from decomp.exporters.confined_lowerings import (
+    SUMS,
     convolutions,
     for_every_format,
     gather_from_flat_in_i32,
@@ -40,7 +41,6 @@ _BASIC = (p.add, p.sub, p.mul, p.div)
 _ROUNDING_OFTEN = [
     op for op in primitives_with(Trait.ARITHMETIC, Trait.ACCUMULATING) if op not in (*_BASIC, p.reduce_max)
 ]
-_SUMMING = [op for op in primitives_with(Trait.ACCUMULATING) if op in _ROUNDING_OFTEN and not op.has(Trait.CONTRACTION)]
 
 
 def _lowerings(confines: Confines) -> list[Rule]:
@@ -49,7 +49,7 @@ def _lowerings(confines: Confines) -> list[Rule]:
         *without_empty_tensors(SPELLINGS),
         integers.any_as_maximum,
         *widening([BF16] if confines.computes_in_f16 else HALVES, F32, [*_ROUNDING_OFTEN, *KEPT]),
-        *widening([F16], F32, _SUMMING if confines.computes_in_f16 else []),
+        *widening([F16], F32, SUMS if confines.computes_in_f16 else []),
         *widening([BF16], F32, _BASIC),
         *widening([U8], I32, [p.cumsum, p.cumprod, reverse]),
         *BARRIERS,
