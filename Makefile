@@ -51,7 +51,7 @@ torch-versions: $(TORCH_VERSIONS:%=.venv-torch-%/installed)
 # Exported files, in the oldest onnx and ONNX Runtime that pyproject.toml allows.
 oldest-onnxruntime: .venv-oldest-onnx/installed
 	.venv-oldest-onnx/bin/python -m pytest -k "not (xla or iree or openvino or fx)" \
-		$(patsubst %,tests/exporters/test_%.py,onnx primitives conventions control ops training)
+		$(patsubst %,tests/exporters/test_%.py,onnx primitives conventions control ops training targets)
 
 conformance: .venv/installed
 	$(DEV)/python -m tests.frontends.torch.opinfo --jobs 2

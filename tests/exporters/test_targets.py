@@ -22,7 +22,7 @@ from tests.exporters.routes import portable_artifact
 from tests.models.zoo import ZOO, eager_step
 from tests.sweeps import some_as_sweeps, sweep
 
-SUFFIXES = [".onnx", ".mlir"]
+SUFFIXES = [pytest.param(".onnx", id="onnxruntime"), pytest.param(".mlir", id="xla")]
 CONTROL = {"scan", "cond", "read_size"}
 INDEXING = {"gather", "scatter_add", "window", "fold", "argsort"}
 
@@ -44,7 +44,7 @@ def calls_in(path):
         return re.findall(r'stablehlo\.composite "decomp\.([^"]+)"', path.read_text())
     onnx.checker.check_model(path, full_check=True)
     called = [node for node in nodes_in(onnx.load(path).graph.node) if node.domain]
-    return [f"{node.domain}.{node.op_type}".removeprefix("decomp.") for node in called]
+    return [("user." if node.domain.startswith("decomp.user") else "") + node.op_type for node in called]
 
 
 def run(path, graph, **arrays):
@@ -94,7 +94,13 @@ def test_an_onnx_call_has_the_ops_operands_and_attributes_and_is_read_back(tmp_p
     expect_two_convolutions(decomp.compile(decomp.load(tmp_path / "step.onnx"), "numpy"), (2, 2, 7, 10))
 
 
-def test_a_composite_has_the_ops_attributes(tmp_path):
+def test_calls_that_differ_only_in_an_attribute_have_their_own_bodies(tmp_path):
+    graph = decomp.trace(lambda x: [ops.softshrink(x, limit=limit) for limit in (1.0, 2.0)], x="f32[N]")
+    decomp.export(graph, tmp_path / "twice.onnx", target=keeping("softshrink"))
+    assert [each.tolist() for each in run(tmp_path / "twice.onnx", graph, x=np.float32([5]))] == [[4], [3]]
+
+
+def test_a_composite_for_xla_has_the_ops_attributes(tmp_path):
     graph = decomp.trace(lambda x, bias: ops.layer_norm(x, None, bias, eps=0.5)[0], x="f32[N, C]", bias="f32[C]")
     decomp.export(graph, tmp_path / "norm.mlir", target=keeping("layer_norm"))
     said = '"axis" = -1, "eps" = 5.0e-01 : f64, "decomp.operands" = ["x", "bias"]'
@@ -245,14 +251,19 @@ def test_onnx_checks_sizes_and_takes_a_loops_rows_with_no_gather(tmp_path):
             run(path, graph, x=np.float32(refused))
 
 
-def test_a_target_that_computes_in_f16_has_its_products_in_f16(tmp_path):
-    graph = decomp.trace(lambda x, w: ops.relu(x @ w) @ w, x="f32[N, 2]", w="f32[2, 2]")
-    for path in tmp_path / "half.onnx", tmp_path / "half.mlir":
-        decomp.export(graph, path, target=keeping("relu", compute_dtype="f16"))
-        assert run(path, graph, x=np.float32([[1, -2]]), w=np.float32([[3, 1], [1, 1]]))[0].tolist() == [[3, 1]]
-    written = [node.op_type for node in onnx.load(tmp_path / "half.onnx").graph.node]
-    assert [each for each in written if each != "Cast"] == ["MatMul", "Relu", "MatMul"] and written.count("Cast") == 3
-    assert (tmp_path / "half.mlir").read_text().count("(tensor<?x2xf16>, tensor<2x2xf16>)") == 2
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_target_that_computes_in_f16_has_its_products_in_f16(suffix, tmp_path):
+    graph, path = (
+        decomp.trace(lambda x, w: ops.relu(x @ w) @ w, x="f32[N, 2]", w="f32[2, 2]"),
+        tmp_path / f"half{suffix}",
+    )
+    decomp.export(graph, path, target=keeping("relu", compute_dtype="f16"))
+    assert run(path, graph, x=np.float32([[1, -2]]), w=np.float32([[3, 1], [1, 1]]))[0].tolist() == [[3, 1]]
+    if suffix == ".mlir":
+        assert path.read_text().count("(tensor<?x2xf16>, tensor<2x2xf16>)") == 2
+    else:
+        written = [node.op_type for node in onnx.load(path).graph.node]
+        assert written == ["Cast", "Cast", "MatMul", "Relu", "MatMul", "Cast"]
 
 
 def test_external_state_has_the_targets_dtypes(tmp_path):

@@ -26,8 +26,8 @@ from decomp.foreign.onnx_types import ELEMENT_TYPES
 from primitives import Graph, TensorType, Value
 from shape_infer import DecompError
 
-#: Versions of the IR.
-_FUNCTIONS_SINCE, _OVERLOADS_SINCE = 8, 10
+#: A version of the IR.
+_FUNCTIONS_SINCE = 8
 _SPELLED_WITH_A_GATHER = p.argsort, ops.recurrent
 
 
@@ -113,24 +113,23 @@ class _Protos:
     def __init__(self, functions: Mapping[Function, Writer], opset: int) -> None:
         self._functions = functions
         self._standard = [helper.make_opsetid("", opset)]
-        #: A body suits one choice of types and attributes, so an op may have several. ONNX calls them overloads.
-        self._overloads: dict[Function, str] = {}
+        #: A body suits one choice of types and attributes, so an op may have several. Each has a domain of its own,
+        #: since ONNX Runtime 1.22 takes all the overloads of a function for one.
+        self._domains: dict[Function, str] = {}
         counts = Counter[tuple[str, str]]()
         for function in functions:
             name = function.domain, function.op.name
-            self._overloads[function] = str(counts[name] or "")
             counts[name] += 1
+            self._domains[function] = function.domain if counts[name] == 1 else f"{function.domain}.{counts[name]}"
 
     def model(self, inputs: Mapping[str, Value], outputs: Mapping[str, Value], writer: Writer) -> onnx.ModelProto:
         takes, gives = ([_declaration(*named) for named in side.items()] for side in (inputs, outputs))
-        domains = dict.fromkeys(function.domain for function in self._functions)
-        versions = [helper.find_min_ir_version_for(self._standard)]
-        versions += [_OVERLOADS_SINCE if overload else _FUNCTIONS_SINCE for overload in self._overloads.values()]
+        domains = dict.fromkeys(self._domains.values())
         return helper.make_model(
             helper.make_graph(self._nodes(writer.scope.nodes), "main", takes, gives),
             opset_imports=[*self._standard, *(helper.make_opsetid(domain, 1) for domain in domains)],
             functions=[self._function(*each) for each in self._functions.items()],
-            ir_version=max(versions),
+            ir_version=max(helper.find_min_ir_version_for(self._standard), _FUNCTIONS_SINCE if domains else 0),
             producer_name=PRODUCER,
         )
 
@@ -140,14 +139,13 @@ class _Protos:
         arrays = {name: numpy_helper.from_array(array) for name, array in writer.constants.items() if name in used}
         constants = [helper.make_node("Constant", [], [name], value=array) for name, array in arrays.items()]
         return helper.make_function(
-            function.domain,
+            self._domains[function],
             function.op.name,
             [*function.operands, *_size_inputs(function)],
             function.body.output_names,
             [*constants, *self._nodes(writer.scope.nodes)],
             self._standard,
             attributes=[*function.op.attribute_names, *DESCRIPTIONS],
-            overload=self._overloads[function] or None,
         )
 
     def _attribute(self, name: str, value: Any) -> onnx.AttributeProto:
@@ -165,8 +163,6 @@ class _Protos:
             convert = self._attribute if node.function is None else attribute_of
             proto.attribute.extend(convert(*named) for named in sorted(node.attributes.items()))
             if node.function is not None:
-                proto.domain = node.function.domain
-                if overload := self._overloads[node.function]:
-                    proto.overload = overload
+                proto.domain = self._domains[node.function]
             protos.append(proto)
         return protos
