@@ -148,7 +148,7 @@ def test_a_kernel_of_large_fixed_sizes_has_no_test(cli):
     assert sorted(path.name for path in Path().glob("k*")) == ["k.c", "k.h"]
 
 
-@pytest.mark.parametrize("name", some_as_sweeps(GRADIENT_OPS, ["max_pool_grad", "layer_norm_grad"]))
+@pytest.mark.parametrize("name", some_as_sweeps(GRADIENT_OPS, ["layer_norm_grad"]))
 def test_each_gradient_op_is_right_from_its_forward_arguments(cli, name):
     example = examples_of(COMPOSITES[name].forward)[0]
     found = cli(f"kernel {name} {typed(example)} -o k.c --verify --json")
@@ -163,7 +163,7 @@ def test_each_gradient_op_with_no_forward_op_is_right(cli, name):
     assert set(statuses(found).values()) == {"passed"}
 
 
-@pytest.mark.parametrize("name", some_as_sweeps(GRADIENT_OPS, ["interpolate_grad"]))
+@pytest.mark.parametrize("name", some_as_sweeps(GRADIENT_OPS, ["embedding_grad"]))
 def test_each_gradient_op_is_right_from_its_own_arguments(cli, name):
     op = COMPOSITES[name]
     graph = round_trip_of_example(op.forward, examples_of(op.forward)[-1]).graph

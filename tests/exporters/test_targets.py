@@ -16,6 +16,7 @@ from decomp.language.composite import COMPOSITES
 from decomp.verification.examples import examples_of
 from decomp.verification.executors import Trial, check_executor
 from decomp.verification.inputs.sampler import Effort
+from decomp.verification.narrowing import as_if_wide
 from decomp.verification.round_trips import round_trip_of_example
 from primitives import Graph
 from tests.exporters.routes import portable_artifact
@@ -153,6 +154,23 @@ def test_each_op_and_its_gradient_are_right_as_functions(name, suffix, tmp_path)
     assert check_executor(trial, "file", "the file", function).status == "passed"
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("name", sorted(p.NAMES))
+def test_each_primitive_is_right_for_a_target_with_limits(name, suffix, tmp_path):
+    op, path = getattr(p, name), tmp_path / f"op{suffix}"
+    for example in examples_of(op)[:3]:
+        graph = round_trip_of_example(op, example).graph
+        target = keeping(max_rank=6, index_dtype="i32")
+        decomp.export(graph, path, target=target)
+        lowered = decomp.decompose(graph, target=target)
+        function = as_if_wide(load_exported(path), lowered, graph)
+        fit_i32 = [each.condition for each in lowered.requirements]
+        trial = Trial.of(graph, 0, Effort(at_most=4 if suffix == ".mlir" else 40), conditions=fit_i32)
+        check = check_executor(trial, "file", "the file", function)
+        assert check.status == "passed", check.failure
+
+
 def onnx_data(model):
     """The type of each tensor, but for those that are computed from shapes and constants alone."""
     graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
@@ -181,7 +199,7 @@ def expect_no_indexing_i64_or_fifth_axis(path):
         assert type.elem_type != onnx.TensorProto.INT64 and len(type.shape.dim) <= 4
 
 
-@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("suffix", [SUFFIXES[0], pytest.param(".mlir", id="xla", marks=pytest.mark.sweep)])
 def test_convolutions_and_their_gradients_stay_within_four_axes(suffix, tmp_path):
     path = tmp_path / f"step{suffix}"
     decomp.export(TWO_CONVOLUTIONS, path, target=keeping(without=INDEXING, max_rank=4, index_dtype="i32"))
