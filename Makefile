@@ -56,6 +56,7 @@ oldest-onnxruntime: .venv-oldest-onnx/installed
 conformance: .venv/installed
 	$(DEV)/python -m tests.frontends.torch.opinfo --jobs 2
 	$(DEV)/python -m tests.frontends.onnx.node_cases
+	$(DEV)/python -m tests.frontends.paddle.conformance
 
 zoo: .venv-zoo/installed
 	.venv-zoo/bin/python -m tests.zoo --jobs 2

@@ -16,8 +16,9 @@ import pytest
 import decomp
 from shape_infer import evaluate
 from tests.frontends.onnx.node_cases import in_form, node_cases
+from tests.frontends.paddle.cases import all_cases
+from tests.frontends.paddle.comparison import saved_case
 from tests.frontends.paddle.sample import SAMPLE, WEIGHTS
-from tests.frontends.paddle.test_ops import CASES, saved_case
 from tests.fuzzing import Fuzzer, as_bytes, mutate
 
 INTEGERS = [0, 0, 1, 1, -1, -1, 2, -2, 3, 5, -7, 33, 1000, 65_537, 2**31 - 1, -(2**31), 2**63 - 1, -(2**63)]
@@ -75,14 +76,21 @@ def mutate_document(document, chance):
                 holder[key] = copy.deepcopy(chance.choice([h[k] for h, k in places if type(h[k]) is kind]))
 
 
+PADDLE_CASES = all_cases()
+
+
 @cache
 def paddle_text(number):
     with tempfile.TemporaryDirectory() as folder:
-        return saved_case(folder, *CASES[number].values)[0].path.read_text(encoding="utf-8")
+        return saved_case(folder, PADDLE_CASES[number])[0].path.read_text(encoding="utf-8")
 
 
 def fuzz_paddle_json(chance, folder):
-    text = paddle_text(chance.randrange(len(CASES))) if chance.random() < 0.8 else SAMPLE.read_text(encoding="utf-8")
+    text = (
+        paddle_text(chance.randrange(len(PADDLE_CASES)))
+        if chance.random() < 0.8
+        else SAMPLE.read_text(encoding="utf-8")
+    )
     if chance.random() < 0.3:
         text = mutate(text, chance)
     else:

@@ -18,10 +18,9 @@ from primitives.ir.builder import Builder
 from primitives.ir.node import Origin
 from tests.frontends.onnx.models import saved
 from tests.frontends.onnx.node_cases import in_form, node_cases
+from tests.frontends.paddle.cases import F, all_cases, case, classes, single
+from tests.frontends.paddle.comparison import saved_case
 from tests.frontends.paddle.programs import paddle
-from tests.frontends.paddle.test_control import SELECTIONS
-from tests.frontends.paddle.test_linear_algebra import CASES as LINEAR_ALGEBRA
-from tests.frontends.paddle.test_ops import CASES, F, case, classes, saved_case, single
 from tests.frontends.torch.opinfo import BEYOND_US, ENTRIES, Program, samples_of
 
 
@@ -178,8 +177,8 @@ def test_each_onnx_op_records_the_ops_that_it_means(recorded, tmp_path):
 
 @pytest.mark.sweep
 def test_each_paddle_op_records_the_ops_that_it_means(recorded, tmp_path_factory):
-    for each in [*CASES, *SELECTIONS, *LINEAR_ALGEBRA, *MORE_PADDLE_CASES]:
-        program, _ = saved_case(tmp_path_factory.mktemp("program"), *each.values)
+    for each in [*all_cases(), *MORE_PADDLE_CASES]:
+        program, _ = saved_case(tmp_path_factory.mktemp("program"), each)
         decomp.load(program.path)
     translate_paddles_gpu_ops()
     assert unfounded(paddle_op.foreign_names(), recorded) == []

@@ -1,6 +1,7 @@
 """Building and running programs in the real Paddle, to compare with what we make of their files."""
 
 import contextlib
+import os
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 import decomp
 import primitives
 
+os.environ.setdefault("GLOG_minloglevel", "2")  # Paddle logs a few lines for every program
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     import paddle
@@ -61,6 +63,14 @@ def save_program(folder, build, *, fetch=True, combined=True):
     return Saved(path, main, outputs, scope)
 
 
+def has_gradient(name, array):
+    return array.dtype.kind == "f" and not name.startswith("fixed")
+
+
+def as_list(results):
+    return list(results) if isinstance(results, list | tuple) else [results]
+
+
 def with_gradients(function, feed, shapes):
     """A `build` for the results of `function`, and the gradients of a weighted sum of them for its float inputs."""
 
@@ -68,11 +78,12 @@ def with_gradients(function, feed, shapes):
         inputs = []
         for name, array in feed.items():
             inputs.append(paddle.static.data(name, shapes[name], array.dtype.name))
-            inputs[-1].stop_gradient = array.dtype.kind != "f" or name.startswith("fixed")
-        results = function(*inputs)
-        results = list(results) if isinstance(results, list | tuple) else [results]
+            inputs[-1].stop_gradient = not has_gradient(name, array)
+        results = as_list(function(*inputs))
         terms = [
-            (each * _weights(each)).sum() for each in results if each.is_floating_point() and not each.stop_gradient
+            (each * _weights(each)).sum().astype("float64")
+            for each in results
+            if each.is_floating_point() and not each.stop_gradient
         ]
         gradients = (
             grad(paddle.add_n(terms), [x for x in inputs if not x.stop_gradient], allow_unused=True) if terms else []

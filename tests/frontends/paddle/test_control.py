@@ -11,8 +11,7 @@ import pytest
 
 import decomp
 import primitives
-from tests.frontends.paddle.programs import assert_matches_paddle, paddle
-from tests.frontends.paddle.test_ops import case, classes, saved_case
+from tests.frontends.paddle.programs import paddle
 
 
 def guarded_root(x):
@@ -214,20 +213,3 @@ def test_an_op_in_a_block_has_its_line_and_column(tmp_path):
     line = text[: text.index("1.unheard_of")].count("\n")  # the op opens on the line before its name
     with pytest.raises(decomp.UnsupportedOpError, match=rf"unheard_of \(at op \d+ > op 0, line {line},"):
         decomp.load(path)
-
-
-SELECTIONS = [
-    case("nonzero", lambda x: paddle.nonzero(x > 0), "H W"),
-    case("masked_select", lambda x, y: paddle.masked_select(x, y > 0), "H W", "H W"),
-    case("repeat_interleave", lambda x, i: paddle.repeat_interleave(x, i + 1, 1), "H W", i=(classes, "W")),
-    case("unique", lambda x: [*paddle.unique(x, True, True, True), paddle.unique(x)], "H W", draw=classes),
-    case("unique-axis", lambda x: paddle.unique(x, True, True, True, axis=0, dtype="int32"), "H 1", draw=classes),
-    case("unique_consecutive", lambda x: paddle.unique_consecutive(x, True, True), "H W", draw=classes),
-    case("bincount", lambda x, fixed: paddle.bincount(x, fixed, 2), "H", draw=classes, fixed=(classes, "H")),
-    case("bincount-minlength", lambda x: paddle.bincount(x, minlength=5), "H", draw=classes),
-]
-
-
-@pytest.mark.parametrize(("function", "inputs"), SELECTIONS)
-def test_what_is_selected_and_its_gradient_are_paddles(function, inputs, tmp_path):
-    assert_matches_paddle(*saved_case(tmp_path, function, inputs), 1e-6, forms=["read_size"])

@@ -1,61 +1,10 @@
-"""Complex tensors and Fourier transforms, forward and backward, against the real Paddle at two sizes."""
+"""Complex tensors at the edges of a program, and in its loops."""
 
 import numpy as np
 import pytest
 
 import decomp
-from tests.frontends.paddle.programs import paddle, save_program, with_gradients
-
-fft, signal = paddle.fft, paddle.signal
-
-
-def pairs(x):
-    return paddle.as_complex(x.reshape([0, 6, 2]))
-
-
-def parts(x):
-    z = pairs(x)
-    return z.real(), z.imag(), z.abs(), z.angle(), paddle.as_real(z.conj() * z.exp() / (z + 3) - 2 * z)
-
-
-def products(x):
-    z = paddle.polar(x * x, x) * paddle.complex(x, x[0]) * (2 + 1j) + x.astype("complex64")
-    return (z.T @ z).sum(0).imag(), paddle.einsum("ni,nj->ij", z, z).real(), paddle.concat([z, z])[:, 1:].mean().abs()
-
-
-def filtered(x):
-    out = paddle.zeros_like(fft.rfft(x))
-    return fft.irfft(paddle.static.setitem(out, (slice(None), slice(0, 3)), fft.rfft(x)[:, :3] * pairs(x)[:, 3:]))
-
-
-def frames(x):
-    return (
-        signal.overlap_add(signal.frame(x, 5, 2) ** 2, 3),
-        signal.overlap_add(signal.frame(x.T, 4, 3, axis=0) ** 2, 1, axis=0),
-    )
-
-
-CASES = {
-    "parts": parts,
-    "products": products,
-    "filtered": filtered,
-    "frames": frames,
-    "real forms": lambda x: fft.irfft(fft.ifft(fft.rfft(x, n=15, norm="ortho"), n=4), n=9, norm="forward"),
-    "hermitian forms": lambda x: (fft.hfft(fft.ihfft(x) * fft.ihfft(x)), paddle.as_real(fft.ifft(x))),
-    "a dynamic axis": lambda x: fft.irfft2(fft.fft(fft.rfft2(x), axis=0)),
-    "spectrogram": lambda x: signal.istft(signal.stft(x, 6, 2, normalized=True) * 3, 6, 2),
-    "stft op": lambda x: paddle._C_ops.stft(x, paddle.arange(1, 7, dtype="float32"), 6, 2, True, True).abs(),
-}
-
-
-@pytest.mark.parametrize("function", CASES.values(), ids=CASES)
-def test_results_and_gradients_are_paddles(tmp_path, function):
-    feeds = [{"x": np.random.default_rng(0).standard_normal((rows, 12)).astype(np.float32)} for rows in (2, 5)]
-    saved = save_program(tmp_path, with_gradients(function, feeds[0], {"x": [-1, 12]}))
-    run = decomp.compile(decomp.load(saved.path), "numpy")
-    for feed in feeds:
-        for ours, theirs in zip(run(**feed), saved.run(feed), strict=True):
-            np.testing.assert_allclose(ours, theirs, rtol=0, atol=2e-5 * np.abs(theirs).max(), strict=True)
+from tests.frontends.paddle.programs import paddle, save_program
 
 
 @pytest.mark.parametrize("combined", [True, False])

@@ -1,152 +1,26 @@
-"""Factorisations and solves, forward and backward, against eager Paddle at two sizes of one saved program."""
+"""Where factorisations and solves fail. Their results are compared with Paddle's in `cases/linear_algebra.py`."""
 
 import numpy as np
 import pytest
 
 import decomp
-from decomp.ops.matrix_parts import draw_definite, draw_dominant, draw_regular
-from tests.frontends.paddle.programs import paddle
-from tests.frontends.paddle.test_ops import case, normal, saved_case
-
-linalg = paddle.linalg
-
-
-def system(name, function, a="N D D", b="N D 2", draw=draw_dominant):
-    return case(name, function, a, draw=draw, b=(normal, b))
-
-
-def factored(name, function, shape="N D D"):
-    return case(name, function, shape, draw=draw_regular)
-
-
-def definite(name, function):
-    return case(name, function, "N D D", draw=draw_definite)
-
-
-def eigenpairs(x, triangle):
-    """Squares do not depend on the vectors' signs."""
-    values, vectors = linalg.eigh(x, triangle)
-    return values, vectors * vectors
-
-
-def singular_triples(x, full_matrices=False):
-    u, values, vt = linalg.svd(x, full_matrices)
-    u, vt = u[..., :3], vt[..., :3, :]
-    return u * u, values, vt * vt, u @ vt
-
-
-def ranks(x):
-    deficient = x @ x.mT
-    tolerance = paddle.full([], 2.5, "float64")
-    return [
-        linalg.matrix_rank(deficient),
-        linalg.matrix_rank(deficient, tol=2.5, hermitian=True),
-        linalg.matrix_rank(x, tol=tolerance),
-        linalg.matrix_rank(x, atol=1.5),
-        paddle._C_ops.matrix_rank_atol_rtol(x, tolerance / 10, tolerance / 3, False),
-    ]
-
-
-CASES = [
-    definite("cholesky", linalg.cholesky),
-    definite("cholesky-upper", lambda x: linalg.cholesky(x, upper=True)),
-    system("cholesky_solve", lambda x, b: linalg.cholesky_solve(b, x.tril())),
-    system("cholesky_solve-upper", lambda x, b: linalg.cholesky_solve(b, x.triu(), upper=True), a="D D"),
-    system("triangular_solve", linalg.triangular_solve),
-    system("triangular_solve-transposed", lambda x, b: linalg.triangular_solve(x, b, False, True), b="D 2"),
-    system("triangular_solve-unit", lambda x, b: linalg.triangular_solve(x, b, unitriangular=True)),
-    system("solve", linalg.solve, draw=draw_regular),
-    system("solve-shared", linalg.solve, a="D D", draw=draw_regular),
-    system("solve-vector", linalg.solve, a="D D", b="D", draw=draw_regular),
-    system("solve-one-matrix", linalg.solve, a="2 3 3", b="3 2", draw=draw_regular),
-    system("solve-dynamic-one-matrix", linalg.solve, a="N D D", b="D H", draw=draw_regular),
-    system("lu_solve", lambda x, b: linalg.lu_solve(b, *linalg.lu(x)), "2 3 3", "2 3 2", draw_regular),
-    factored("inverse", linalg.inv),
-    *(factored(f"matrix_power-{n}", lambda x, n=n: linalg.matrix_power(x, n), "2 3 3") for n in (-3, 0, 1, 6)),
-    case("multi_dot", lambda *x: linalg.multi_dot(list(x)), "3", "3 4", "4 2"),
-    factored("det", linalg.det),
-    factored("slogdet", linalg.slogdet),
-    factored("slogdet-logarithm", lambda x: linalg.slogdet(x)[1].sum(), "3 3"),
-    factored("slogdet_v2", lambda x: tuple(paddle.compat.slogdet(x))),
-    factored("lu", lambda x: linalg.lu(x, get_infos=True)),
-    factored("lu_unpack-tall", lambda x: linalg.lu_unpack(*linalg.lu(x))[1:], "N 5 3"),
-    factored("lu_unpack-wide", lambda x: linalg.lu_unpack(*linalg.lu(x))[1:], "N 3 5"),
-    factored("permutation", lambda x: linalg.lu_unpack(*linalg.lu(x.detach()))[0], "N 5 3"),
-    factored("qr", linalg.qr, "N H W"),
-    factored("qr-complete", lambda x: linalg.qr(x.detach(), "complete"), "N 5 3"),
-    factored("qr-complete-wide", lambda x: linalg.qr(x, "complete"), "N 3 5"),
-    factored("qr-r", lambda x: linalg.qr(x.detach(), "r"), "N 5 3"),
-    factored("eigh", lambda x: eigenpairs(x, "L"), "D D"),
-    factored("eigh-upper", lambda x: eigenpairs(x, "U"), "D D"),
-    factored("eigvalsh", linalg.eigvalsh, "D D"),
-    factored("svd", singular_triples, "N H W"),
-    factored("svd-full", lambda x: singular_triples(x, True), "N 5 3"),
-    factored("svdvals", linalg.svdvals, "N H W"),
-    factored("pinv", linalg.pinv, "2 5 3"),
-    factored("matrix_rank", lambda x: ranks(x.detach()), "N 5 3"),
-    factored("matrix_exp", lambda x: linalg.matrix_exp(x.detach()), "3 3"),
-]
-
-
-def in_eager(function, feed):
-    """What `with_gradients` saves."""
-    inputs = [paddle.to_tensor(array, stop_gradient=False) for array in feed.values()]
-    results = function(*inputs)
-    results = list(results) if isinstance(results, list | tuple) else [results]
-    differentiable = [y for y in results if y.is_floating_point() and not y.stop_gradient]
-    weights = [paddle.to_tensor(np.cos(np.arange(y.size)).reshape(y.shape)) for y in differentiable]
-    gradients = paddle.grad(differentiable, inputs, weights) if differentiable else []
-    return [each.numpy() for each in (*results, *gradients)]
-
-
-QUICK = {"cholesky", "solve-vector", "slogdet", "lu_unpack-tall", "qr", "eigh", "matrix_rank"}
-
-
-@pytest.mark.parametrize(
-    ("function", "inputs"), [each if each.id in QUICK else each._replace(marks=[pytest.mark.sweep]) for each in CASES]
-)
-def test_results_and_gradients_are_paddles(tmp_path, function, inputs):
-    saved, feeds = saved_case(tmp_path, function, inputs)
-    run = decomp.compile(decomp.load(saved.path), "numpy")
-    for feed in feeds:
-        for at, (ours, theirs) in enumerate(zip(run(**feed), in_eager(function, feed), strict=True)):
-            np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-9, strict=True, err_msg=f"result {at}")
-
-
-#: For these, Paddle's gradient kernels disagree with finite differences of its own results.
-BY_DIFFERENCES = [
-    factored("eigh-batch", lambda x: linalg.eigh(x + x.mT)[0]),
-    factored("eigvalsh-batch", lambda x: linalg.eigvalsh(x + x.mT)),
-    factored("lu_solve-transposed", lambda x: linalg.lu_solve(x * x, *linalg.lu(x), "T"), "3 3"),
-    factored("cholesky_solve-other-triangle", lambda x: linalg.cholesky_solve(x * x, x + 3), "3 3"),
-]
-
-
-@pytest.mark.parametrize(("function", "inputs"), BY_DIFFERENCES)
-def test_a_gradient_is_the_derivative_of_paddles_result(tmp_path, function, inputs):
-    saved, (feed, _) = saved_case(tmp_path, function, inputs)
-    out, gradient = decomp.compile(decomp.load(saved.path), "numpy")(**feed)
-    step = 1e-6 * normal(np.random.default_rng(1), gradient.shape)
-    before, after = (function(paddle.to_tensor(feed["x"] + each)).numpy() for each in (-step, step))
-    np.testing.assert_allclose(out, (before + after) / 2, atol=1e-9)
-    np.testing.assert_allclose(np.vdot(gradient, step), np.vdot(np.cos(np.arange(out.size)), after - before) / 2, 1e-6)
+from tests.frontends.paddle.cases.linear_algebra import factored, linalg, system
+from tests.frontends.paddle.comparison import saved_case
 
 
 def test_a_right_side_that_paddle_would_take_for_vectors_is_refused(tmp_path):
-    saved, _ = saved_case(tmp_path, *system("solve", linalg.solve, b="D H").values)
+    saved, _ = saved_case(tmp_path, system("solve", linalg.solve, b="D H"))
     with pytest.raises(decomp.ShapeError, match="Give b as many axes as a"):
         decomp.compile(decomp.load(saved.path), "numpy")(x=np.stack([np.eye(2)] * 2), b=np.eye(2))
 
 
 def test_a_singular_matrix_is_an_error_that_names_the_op(tmp_path):
-    saved, _ = saved_case(tmp_path, *factored("inverse", linalg.inv).values)
+    saved, _ = saved_case(tmp_path, factored("inverse", linalg.inv))
     with pytest.raises(decomp.DecompError, match=r"(?s)pd_op\.inverse.*singular"):
         decomp.compile(decomp.load(saved.path), "numpy")(x=np.ones((1, 2, 2)))
 
 
 def test_repeated_values_have_a_gradient_if_their_vectors_are_not_used(tmp_path):
-    saved, _ = saved_case(
-        tmp_path, *factored("sums", lambda x: linalg.eigh(x)[0].sum() + linalg.svd(x)[1].sum()).values
-    )
+    saved, _ = saved_case(tmp_path, factored("sums", lambda x: linalg.eigh(x)[0].sum() + linalg.svd(x)[1].sum()))
     _, gradient = decomp.compile(decomp.load(saved.path), "numpy")(x=np.eye(3)[None])
     np.testing.assert_allclose(gradient, 2 * np.eye(3)[None])
