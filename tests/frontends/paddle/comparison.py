@@ -31,13 +31,15 @@ def feed_of(case, rng, sizes, draws=None):
     return {name: drawn(*each) for name, each in case.inputs.items()}
 
 
-def saved_case(folder, case):
-    """The saved program, and arrays for it at each of SIZES."""
+def saved_case(folder, case, *, static=False):
+    """The saved program, and arrays for it at each of SIZES. A `static` one is for the first of those alone."""
     rng = np.random.default_rng(0)
     feeds = [feed_of(case, rng, sizes) for sizes in SIZES]
     shapes = {
         name: [-1 if dim in SIZES[0] else int(dim) for dim in shape.split()] for name, (_, shape) in case.inputs.items()
     }
+    if static:
+        feeds, shapes = feeds[:1], {name: list(array.shape) for name, array in feeds[0].items()}
     return save_program(folder, with_gradients(case.function, feeds[0], shapes)), feeds
 
 

@@ -2,11 +2,13 @@
 
     python -m tests.frontends.paddle.conformance [PATTERN]
 
-A case is saved once, with dynamic sizes, and run at two sizes and at `EDGES`. An op is right if the program of a right
-case holds it, and wrong if it is only in wrong ones. PATTERN is searched for in the names of the cases.
+A case is saved once, with dynamic sizes, and run at two sizes and at `EDGES`, and once more with static sizes.
+An op is right if the dynamic program of a right case holds it, and wrong if it is only in wrong ones.
+PATTERN is searched for in the names of the cases.
 """
 
 import collections
+import contextlib
 import multiprocessing
 import re
 import sys
@@ -17,11 +19,13 @@ from typing import NamedTuple
 import numpy as np
 
 import decomp
+from primitives.ir.primitive import IndexOutOfRange
 from tests.frontends.figures import PADDLE_RIGHT
 from tests.frontends.paddle import inventory
 from tests.frontends.paddle.cases import all_cases
 from tests.frontends.paddle.comparison import EDGES, assert_same, compiled, expected_of, feed_of, saved_case
 from tests.frontends.paddle.left_out import LEFT_OUT
+from tests.frontends.paddle.sample import SAMPLE
 
 SECONDS_FOR_A_CASE = 300
 #: Paddle writes these gradients with forward ops, so a rule is shown by a gradient that passes through its op.
@@ -35,6 +39,8 @@ class Outcome(NamedTuple):
     #: The gradient rules that it shows, beyond its ops.
     rules: frozenset = frozenset()
     detail: str = ""
+    #: The edge at which Paddle crashed, if that is what broke.
+    edge: str = ""
 
 
 def _operations(block):
@@ -58,34 +64,54 @@ def _described(stage, error):
     return f"{stage}: {type(error).__name__}: {' '.join(str(error).split())[:400]}"
 
 
-def _judge(case, folder, report):
+def _stages(case, feeds, static):
+    if static:
+        return {"static": feeds[0]}
+    rng = np.random.default_rng(1)
+    left_out = {*case.left_out, "ties"} if case.reference == "differences" else case.left_out  # a kink has no slope
+    edges = {name: feed_of(case, rng, *edge) for name, edge in EDGES.items() if name not in left_out}
+    return {f"size {number}": feed for number, feed in enumerate(feeds, 1)} | edges
+
+
+def _judge_program(case, folder, report, *, static):
     """Before each step, `report` what the outcome is if that step ends the process."""
     report(Outcome("broken", detail="Paddle crashed while saving"))
     try:
-        saved, feeds = saved_case(folder, case)
+        saved, feeds = saved_case(folder, case, static=static)
     except Exception as error:
         return Outcome("broken", detail=_described("saving", error))
-    contents, rng, run = _contents(saved), np.random.default_rng(1), None
-    stages = {f"size {number}": feed for number, feed in enumerate(feeds, 1)}
-    stages |= {name: feed_of(case, rng, *edge) for name, edge in EDGES.items() if name not in case.left_out}
-    if case.reference == "differences":
-        stages.pop("ties", None)  # a kink has no derivative
-    for stage, feed in stages.items():
-        report(Outcome("broken", *contents, f"{stage}: Paddle crashed"))
+    contents, run = _contents(saved), None
+    for stage, feed in _stages(case, feeds, static).items():
+        report(Outcome("broken", *contents, f"{stage}: Paddle crashed", stage if stage in EDGES else ""))
         try:
             expected = expected_of(case, saved, feed)
         except Exception as error:
             if stage in EDGES:
-                continue  # such as an image that is smaller than its window
+                continue
             return Outcome("broken", *contents, _described(stage, error))
         try:
             run = run or compiled(saved)
             assert_same(case, feed, run(**feed), expected)
         except decomp.DecompError as error:
+            if stage == "ones" and isinstance(error, decomp.ShapeError | IndexOutOfRange):
+                continue  # Paddle does not always notice that an axis is too short for a window or an index
             return Outcome("refused", *contents, _described(stage, error))
         except Exception as error:
-            return Outcome("wrong", *contents, _described(stage, error))
+            report(outcome := Outcome("wrong", *contents, _described(stage, error)))
+            with contextlib.suppress(Exception):
+                assert_same(case, feed, run(**feed), saved.run(feed))
+                return outcome._replace(detail=f"(as is Paddle's own run of the program) {outcome.detail}")
+            return outcome
     return Outcome("right", *contents)
+
+
+def _judge(case, folder, report):
+    """Paddle writes some calls as other ops if their sizes are static, so both programs have to be right."""
+    dynamic = _judge_program(case, folder, report, static=False)
+    if dynamic.verdict != "right" or "static" in case.left_out:
+        return dynamic
+    static = _judge_program(case, folder, report, static=True)
+    return dynamic if static.verdict == "right" else static
 
 
 def outcome_of(case):
@@ -105,6 +131,8 @@ def outcome_of(case):
         except EOFError:
             pass
         process.join()
+    if outcome.edge:
+        return outcome_of(case.not_at(outcome.edge, why="Paddle crashes."))
     return outcome
 
 
@@ -132,6 +160,7 @@ def _print_what_is_missing(rows):
 
 def main(pattern=""):
     """The exit status: whether a case is not right, or the whole sweep falls short of what the manual says."""
+    decomp.compile(decomp.load(SAMPLE), "numpy")  # so that no case's process has to import the tables and the rules
     outcomes = []
     for case in (case for case in all_cases() if re.search(pattern, case.name)):
         outcomes.append(outcome := outcome_of(case))

@@ -46,7 +46,7 @@ class Case:
     reference: str = "eager"
     #: For f64 inputs, as a share of a result's largest element.
     tolerance: float = 1e-6
-    #: The feeds of `comparison.EDGES` at which Paddle is no reference.
+    #: The feeds of `comparison.EDGES` at which Paddle is no reference, and "static" for its program with static sizes.
     left_out: tuple = ()
     #: Why it has another reference, or leaves out an edge.
     why: str = ""
@@ -60,7 +60,7 @@ class Case:
         return replace(self, reference="differences", why=why)
 
     def not_at(self, *edges, why):
-        return replace(self, left_out=edges, why=f"{self.why} {why}".strip())
+        return replace(self, left_out=(*self.left_out, *edges), why=f"{self.why} {why}".strip())
 
 
 def case(name, function, *shapes, draw=normal, **others):
@@ -73,6 +73,11 @@ def case(name, function, *shapes, draw=normal, **others):
 
 def unary(name, *settings, owner=F, draw=normal, **keywords):
     return case(name, lambda x: getattr(owner, name)(x, *settings, **keywords), "N 3 W", draw=draw)
+
+
+def named(programs, *shapes, **inputs):
+    """A case for each function of a dict. They all take the same inputs."""
+    return [case(name, function, *shapes, **inputs) for name, function in programs.items()]
 
 
 def _modules():
