@@ -4,12 +4,11 @@ from typing import Any
 
 import primitives as p
 from decomp import ops
+from decomp.frontends.common.vectors import cross_product
 from decomp.frontends.torch.table import aten
 from primitives import Value
 from primitives.arrays import expand_dims, move_axis
 from primitives.checks import expect_shape
-from primitives.ops.movement import with_size
-from primitives.ops.operands import broadcast_together
 from shape_infer import Shape
 
 Steps = tuple[int, ...]
@@ -65,10 +64,7 @@ def trace(x: Value) -> Value:
 
 @aten("linalg_cross", promote=2)
 def cross(a: Value, b: Value, *, dim: int) -> Value:
-    a, b = broadcast_together(a, b)
-    expect_shape(a, with_size(a.shape, dim, 3), "An operand")
-    (a_next, a_last), (b_next, b_last) = ([ops.roll(x, shift=shift, axis=dim) for shift in (-1, 1)] for x in (a, b))
-    return a_next * b_last - a_last * b_next
+    return cross_product(a, b, dim)
 
 
 @aten("_trilinear", promote=3)

@@ -4,13 +4,13 @@ from typing import Any
 
 import primitives
 from decomp import ops
+from decomp.frontends.common import draws
 from decomp.frontends.torch.table import aten
 from decomp.ops.randomness import random_normal, random_uniform
-from primitives import DType, Value, argsort, broadcast, cumsum, exp, floor, stop_gradient
-from primitives.arrays import full, larger
-from primitives.checks import require
-from primitives.ops.operands import broadcast_shapes, lift
-from shape_infer import Shape, Size, le
+from primitives import DType, Value, broadcast, exp, floor, stop_gradient
+from primitives.arrays import full
+from primitives.ops.operands import broadcast_shapes
+from shape_infer import Shape, Size
 
 
 @aten("native_dropout")
@@ -49,9 +49,9 @@ def bernoulli(x: Value, p: Any = None) -> Value:
 @aten("rand", "rand.generator", means=primitives.uniform)
 def rand(shape: Shape, *, result_dtype: DType) -> Value:
     """Rounding to f16 or bf16 must not reach 1, so those get fewer digits."""
-    draws = random_uniform(shape, result_dtype)
+    lots = random_uniform(shape, result_dtype)
     steps = 2.0 ** (result_dtype.finfo.nmant + 1)
-    return draws if draws.dtype is result_dtype else floor(draws * steps) / steps
+    return lots if lots.dtype is result_dtype else floor(lots * steps) / steps
 
 
 @aten("rand_like", "rand_like.generator")
@@ -81,31 +81,16 @@ aten("log_normal", promote=[1, 2])(lambda x, mean, std: exp(normal(mean, std, x.
 
 @aten("exponential", promote=[1])
 def exponential(x: Value, rate: Value) -> Value:
-    """Never 0, since code often takes its logarithm."""
-    return -ops.log1p(-larger(random_uniform(x.shape, x.dtype), 2.0**-25)) / rate
+    return draws.waits(x.shape, x.dtype) / rate
 
 
-@aten("multinomial")
-def multinomial(weights: Value, count: Size, replacement: bool) -> Value:
-    weights = stop_gradient(weights).astype(weights.dtype.compute)
-    if not replacement:  # the first to finish in a race of exponential waits
-        return ops.topk(weights / exponential(weights, lift(1, weights.dtype)), k=count, axis=-1)[1]
-    totals = cumsum(weights, -1)
-    draws = 1 - random_uniform((*weights.shape[:-1], count), weights.dtype)
-    return ops.searchsorted(totals, draws * totals[..., -1:])
-
-
-def _random_integers(low: Size, high: Size, shape: Shape, dtype: DType) -> Value:
-    """From two draws of 24 bits."""
-    require(le(high - low, 2**48), f"Random integers span at most 2**48, not {low} to {high}.")
-    coarse, fine = (random_uniform(shape, DType.F64) for _ in range(2))
-    return (floor((coarse + fine * 2.0**-24) * (high - low)).astype(DType.I64) + low).astype(dtype)
+aten("multinomial")(draws.multinomial)
 
 
 @aten("randint", "randint.generator", "randint.low", "randint.low_generator")
 def randint(*arguments: Any, result_dtype: DType) -> Value:
     low, high = (0, *arguments)[-3:-1]
-    return _random_integers(low, high, arguments[-1], result_dtype)
+    return draws.integers(low, high, arguments[-1], result_dtype)
 
 
 @aten("randint_like", "randint_like.generator", "randint_like.low_dtype", "randint_like.low_generator_dtype")
@@ -115,4 +100,4 @@ def randint_like(x: Value, *bounds: Size, result_dtype: DType) -> Value:
 
 @aten("randperm", "randperm.generator")
 def randperm(count: Size, *, result_dtype: DType) -> Value:
-    return argsort(_random_integers(0, 2**48, (count,), DType.I64), 0).astype(result_dtype)
+    return draws.permutation(count).astype(result_dtype)

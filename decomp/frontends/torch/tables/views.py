@@ -9,6 +9,7 @@ from torch import Tensor
 import primitives
 import primitives as p
 from decomp import ops
+from decomp.frontends.common.vectors import as_diagonals
 from decomp.frontends.torch.layout import fills_its_memory
 from decomp.frontends.torch.sizes.data import comes_from_data
 from decomp.frontends.torch.table import aten, expansion
@@ -224,7 +225,4 @@ def diagonal_scatter(x: Value, part: Value, offset: int, first: int, second: int
 
 @aten("diag_embed")
 def diag_embed(x: Value, offset: int, first: int, second: int) -> Value:
-    plane, shape = _plane(first, second, x.ndim + 1), list(x.shape[:-1])
-    for axis in sorted(plane):
-        shape.insert(axis, x.shape[-1] + abs(offset))
-    return ops.diagonal_grad(x, input_shape=shape, offset=offset, axes=plane)
+    return as_diagonals(x, offset, _plane(first, second, x.ndim + 1))
