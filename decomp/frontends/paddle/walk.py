@@ -48,8 +48,8 @@ _IMMATERIAL = frozenset({
 _OPTIMIZERS = ("sgd", "momentum", "adam", "adamw")
 #: Ops whose kernels give other types than the program states.
 _MISTYPED = (
-    "bincount", "matrix_rank", "matrix_rank_atol_rtol", "matrix_rank_tol", "multi_dot_grad", "slogdet", "unique",
-    "unique_consecutive",
+    "accuracy", "as_strided", "bincount", "equal_all", "matrix_rank", "matrix_rank_atol_rtol", "matrix_rank_tol",
+    "multi_dot_grad", "multiplex_grad", "shuffle_batch", "slogdet", "unique", "unique_consecutive",
 )  # fmt: skip
 #: A few static trips may change shapes as they go. More are better off as a scan.
 _MOST_UNROLLED = 16
