@@ -92,7 +92,10 @@ def expected_of(case, saved, feed):
 def compiled(saved):
     low = decomp.decompose(decomp.load(saved.path))
     assert set(low.op_counts()) <= {*primitives.NAMES, "read_size", "scan", "while_loop", "cond"}
-    return decomp.compile(low, backend="numpy")
+    run = decomp.compile(low, backend="numpy")
+    if "seed.new" not in low.output_names:
+        return run
+    return lambda **feed: run(**feed)[:-1]  # a training step with random ops also gives its next seed
 
 
 def assert_same(case, feed, results, expected):
