@@ -2,14 +2,10 @@
 
 from decomp import ops
 from primitives import Value
-from primitives.checks import expect_shape
-from primitives.ops.movement import with_size
-from primitives.ops.operands import broadcast_together
 
 
 def cross_product(a: Value, b: Value, axis: int) -> Value:
-    a, b = broadcast_together(a, b)
-    expect_shape(a, with_size(a.shape, axis, 3), "An operand")
+    """It means something only where `axis` has size 3."""
     (a_next, a_last), (b_next, b_last) = ([ops.roll(x, shift=shift, axis=axis) for shift in (-1, 1)] for x in (a, b))
     return a_next * b_last - a_last * b_next
 

@@ -51,12 +51,18 @@ class Operation(NamedTuple):
     #: Whether the op stands for a tensor that Paddle saves: a parameter, a buffer, or an optimizer's state.
     persistent: bool = False
     trainable: bool = False
+    #: Whether a gradient may reach one of its results.
+    differentiable: bool = False
     #: The branches, or a loop's body.
     blocks: "tuple[Block, ...]" = ()
 
     @property
     def is_parameter(self) -> bool:
         return self.name == PARAMETER
+
+    @property
+    def is_gradient(self) -> bool:
+        return self.name.removesuffix("_").endswith("_grad")
 
 
 class Block(NamedTuple):
@@ -164,7 +170,8 @@ def _operation(record: dict[str, Any], block: Address, number: int, place: str) 
         named = {"name": _expect(str, record["A"][3])}
         if not is_saved and "__non_persistable" in named["name"]:
             return Operation(SCRATCH, block, number, place, (), (_result(record["O"]),), {})
-        return Operation(PARAMETER, block, number, place, (), (_result(record["O"]),), named, True, not stops_gradient)
+        results, learns = (_result(record["O"]),), not stops_gradient
+        return Operation(PARAMETER, block, number, place, (), results, named, True, learns, differentiable=learns)
     dialect, _, name = record["#"].partition(".")
     attributes, of_results = (_attributes(record.get(key, ())) for key in ("A", "OA"))
     if layer := attributes.pop("struct_name", "").strip("/"):
@@ -179,6 +186,7 @@ def _operation(record: dict[str, Any], block: Address, number: int, place: str) 
         tuple(map(_result, record["O"])),
         attributes,
         name == DATA and any(of_results.get("persistable", ())),
+        differentiable=not all(of_results.get("stop_gradient", ())),
     )
 
 

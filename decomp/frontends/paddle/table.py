@@ -117,8 +117,6 @@ paddle_op = PaddleTable(f"{__package__}.tables")
 
 #: Ops that will never have an entry, and why.
 REFUSED = {
-    "set_value_grad": "It does not say what was assigned to, and Paddle's own passes the whole gradient on. "
-    "Assign a tensor, or save the forward program and use decomp.grad.",
     "cf.tuple_pop": "Paddle does not save what the gradient of a branch or a loop reads. "
     "Save the forward program, and use decomp.grad.",
 }

@@ -12,6 +12,9 @@ from decomp.frontends.common.branches import either, truth_in
 from decomp.frontends.common.importer import Refused, import_program, importer, is_installed
 from decomp.frontends.common.loops import repeated
 from decomp.frontends.common.table import Entry, read_as, supported
+from decomp.frontends.paddle.assertions import require_in_run
+from decomp.frontends.paddle.assignments import with_assigned_parts
+from decomp.frontends.paddle.carried_lists import ListEnds
 from decomp.frontends.paddle.complex_calls import is_complex, packed_array, packed_type, part_type, translate_complex
 from decomp.frontends.paddle.liveness import needed_values
 from decomp.frontends.paddle.pir import (
@@ -33,10 +36,9 @@ from decomp.frontends.paddle.table import REFUSED, dtype_of, paddle_op
 from primitives import DType, Graph, Value, constant
 from primitives.arrays import zeros
 from primitives.checks import check, require
-from primitives.flow import checked, size_from
 from primitives.ir.node import Origin
 from primitives.ir.types import I64, Array
-from shape_infer import FormatError, UnsupportedOpError, eq, ne
+from shape_infer import FormatError, UnsupportedOpError, eq
 from shape_infer.errors import nearest
 
 #: Attributes that say where or how a kernel runs, or only repeat the dtype of its result.
@@ -45,7 +47,7 @@ _IMMATERIAL = frozenset({
     "need_clip", "op_callstack", "op_role", "persistable", "place", "stop_gradient", "sym_shape_str", "trainable",
     "use_cudnn", "use_mkldnn", "use_onednn",
 })  # fmt: skip
-_OPTIMIZERS = ("sgd", "momentum", "adam", "adamw")
+_OPTIMIZERS = ("adadelta", "adagrad", "adam", "adamax", "adamw", "lamb", "momentum", "rmsprop", "sgd")
 #: Ops whose kernels give other types than the program states.
 _MISTYPED = (
     "accuracy", "as_strided", "bincount", "equal_all", "matrix_rank", "matrix_rank_atol_rtol", "matrix_rank_tol",
@@ -53,6 +55,7 @@ _MISTYPED = (
 )  # fmt: skip
 #: A few static trips may change shapes as they go. More are better off as a scan.
 _MOST_UNROLLED = 16
+_LIST_READS = ("array_read", "slice_array_dense")
 _OUTPUT_MARKS = {FETCH: "name", "builtin.shadow_output": "output_name"}
 
 
@@ -66,7 +69,7 @@ def translate_program(program: PirFile, weights: Mapping[str, Array]) -> Graph:
 
 class _Walk:
     def __init__(self, program: PirFile, weights: Mapping[str, Array]) -> None:
-        self._operations = program.operations
+        self._operations = with_assigned_parts(program.operations)
         self._locate = program.locate
         self._weights = weights
         self._values: ChainMap[int, Any] = ChainMap({OMITTED: None})
@@ -96,7 +99,7 @@ class _Walk:
             outputs |= updates
         else:
             importer().side_effects = {name: value for name, value in updates.items() if isinstance(value, Value)}
-        return outputs | (importer().next_seed() if any(map(_is_gradient, self._operations)) else {})
+        return outputs | (importer().next_seed() if any(each.is_gradient for each in self._operations) else {})
 
     def _run_all(self, operations: Sequence[Operation]) -> None:
         for operation in operations:
@@ -153,15 +156,23 @@ class _Walk:
         counts = {len(operation.operands) - 1, len(body.arguments), len(body.yielded) - 1, len(operation.results)}
         check(len(counts) == 1, "Its operands, its body's arguments and yield, and its results should pair up.")
 
-        def trip(number: Value, state: list[Any]) -> tuple[Value, list[Any], list[Value]]:
-            goes_on, *following = self._run_block(body, dict(zip((*body.arguments, *overwritten), state)), overwritten)
-            return goes_on, self._if_needed(body.arguments, following), []
+        ids, state = (*body.arguments, *overwritten), self._if_needed(body.arguments, state)
+        reads = (each for each in all_operations(body.operations) if _table_name(each) in _LIST_READS)
+        read = {self._storage.get(id, id) for each in reads for id in each.operands[:1]}
+        ends = ListEnds(state, [at for at, id in enumerate(ids) if id in read])
 
-        state = self._if_needed(body.arguments, state)
+        def trip(number: Value, state: list[Any]) -> tuple[Value, list[Any], list[Value]]:
+            goes_on, *following = self._run_block(body, dict(zip(ids, ends.removed(state))), overwritten)
+            return goes_on, ends.added(self._if_needed(body.arguments, following)), []
+
+        state = ends.added(state)
         if any(id in self._unset and x is not None for id, x in zip(operation.operands[1:], state)):
-            _require_a_trip(going)  # only the first trip tells the sizes of what it is the first to assign
+            # Only the first trip tells the sizes of what it is the first to assign.
+            require_in_run(
+                truth_in(going), "The loop has to run at least once, as it is the first to assign a variable."
+            )
             going, state, _ = trip(constant(0, I64), state)
-        return repeated(trip, state, None, going, most_unrolled=_MOST_UNROLLED)[0]
+        return ends.removed(repeated(trip, state, None, going, most_unrolled=_MOST_UNROLLED)[0])
 
     def _step(self, operation: Operation, translate: Any) -> Any:
         return importer().step(Origin(operation.name, operation.place), translate, partial(self._locate, operation))
@@ -210,7 +221,7 @@ class _Walk:
             results = translate_complex(name, operands, _settings(operation), (operand_types, types), as_real)
         else:
             results = _translate_real(operation, operands)
-        if name in _MISTYPED or self._mistyped.intersection(operation.operands):
+        if _is_mistyped(name, operand_types) or self._mistyped.intersection(operation.operands):
             self._mistyped.update(result.id for result in operation.results)
         else:
             for value, declared in zip(results, types):
@@ -231,20 +242,18 @@ def _translate_real(operation: Operation, operands: Sequence[Any]) -> list[Any]:
     return gradient(operands, _settings(operation), [result.type is not None for result in operation.results])
 
 
+def _is_mistyped(name: str, operand_types: Sequence[Any]) -> bool:
+    tensors = [each for each in operand_types if isinstance(each, Declared)]
+    if name in ("all", "any"):  # the program states the operand's dtype
+        return any(each.dtype != "bool" for each in tensors)
+    if name == "matmul":  # it states the batch of the longer operand, which the other may broadcast
+        ranks = {len(each.dims) for each in tensors}
+        return len(ranks) > 1 and min(ranks) > 2
+    return name in _MISTYPED
+
+
 def _settings(operation: Operation) -> dict[str, Any]:
     return {key: each for key, each in operation.attributes.items() if key not in _IMMATERIAL}
-
-
-def _require_a_trip(condition: Value) -> None:
-    """Fail every run in which a loop does not start, whichever of its results that run uses."""
-    failure = "The loop has to run at least once, as it is the first to assign a variable."
-    starts = truth_in(condition)
-    indicator = starts.astype(I64)
-    settled = importer().peek(indicator)
-    if settled is None:
-        size_from(checked(indicator, starts, failure))  # unlike a check, reading a size is never dead code
-    else:
-        require(ne(settled.item(), 0), failure)
 
 
 def _types(operations: Sequence[Operation]) -> dict[int, Any]:
@@ -299,10 +308,6 @@ def _table_name(operation: Operation) -> str:
     return operation.name.removeprefix("pd_op.").removesuffix("_")
 
 
-def _is_gradient(operation: Operation) -> bool:
-    return _table_name(operation).endswith("_grad")
-
-
 def _check_type(value: Any, declared: Any) -> None:
     """Hold a translation to the type that Paddle inferred."""
     if isinstance(value, list) and isinstance(declared, list):
@@ -342,13 +347,21 @@ def _outputs(operations: list[Operation]) -> dict[str, tuple[Operation, int]]:
     if marks:
         return {str(mark.attributes[_OUTPUT_MARKS[mark.name]]): (mark, mark.operands[0]) for mark in marks}
     # Unmarked, the outputs are what nothing reads. Backpropagation starts by reading the shape of the loss.
-    seeded = any(map(_is_gradient, operations))
+    seeded = any(each.is_gradient for each in operations)
     readers = (each for each in all_operations(operations) if not (seeded and each.name == "pd_op.full_like"))
     read = {id for each in readers for id in each.operands}
+    # A recurrent layer lays its weights side by side, and goes on reading them under their old names.
+    laid_out = {result.id for each in operations if each.name == "pd_op.coalesce_tensor" for result in each.results}
+    state = {each.results[0].id for each in operations if each.persistent}
+
+    def is_upkeep(operation: Operation) -> bool:
+        first, name = operation.operands[0], _table_name(operation)
+        return name in _OPTIMIZERS or first in laid_out or (operation.name.endswith("_") and first in state)
+
     unread = [
         (operation, result.id)
         for operation in operations
-        if operation.operands and _table_name(operation) not in _OPTIMIZERS
+        if operation.operands and not is_upkeep(operation)
         for result in _principal_results(operation, read)
     ]
     return {f"out{number}": output for number, output in enumerate(unread)}
@@ -357,7 +370,7 @@ def _outputs(operations: list[Operation]) -> dict[str, tuple[Operation, int]]:
 def _principal_results(operation: Operation, read: set[int]) -> list[Any]:
     """The unread results, but for those that an op only saves for its gradient."""
     unread = [each for each in operation.results if each.id not in read and isinstance(each.type, Declared)]
-    if _is_gradient(operation) or operation.blocks:
+    if operation.is_gradient or operation.blocks:
         return unread
     return [each for each in unread if each is operation.results[_principal_position(_table_name(operation))]]
 

@@ -108,6 +108,8 @@ def assert_same(case, feed, results, expected):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), (
             f"{where} is {ours.dtype}{list(ours.shape)}, but Paddle's is {theirs.dtype}{list(theirs.shape)}"
         )
+        if case.skips_nans:
+            ours, theirs = ours[~np.isnan(theirs)], theirs[~np.isnan(theirs)]
         scale = np.abs(theirs[np.isfinite(theirs)].astype(np.float64)).max(initial=1)
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * scale, err_msg=where)
 

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import decomp
+from tests.frontends.paddle.cases import case
+from tests.frontends.paddle.comparison import assert_conforms, saved_case
 from tests.frontends.paddle.programs import assert_matches_paddle, grad, paddle, save_program, static_mode
-from tests.sweeps import some_as_sweeps
+from tests.sweeps import some_as_sweeps, sweep
 
 F = paddle.nn.functional
 models = paddle.vision.models
@@ -95,6 +97,26 @@ def test_a_program_that_paddle_has_partly_decomposed_loads(tmp_path):
     assert_matches_paddle(save_program(tmp_path, build), feeds, 1e-5)
 
 
+@pytest.mark.parametrize(
+    "normalized",
+    [
+        lambda x, w: F.layer_norm(x, 4, w, w),
+        lambda x, w: F.group_norm(x, 2, 1e-3, w, w),
+        lambda x, w: F.instance_norm(x, weight=w, bias=w),
+    ],
+    ids=["layer", "group", "instance"],
+)
+def test_a_gradient_that_paddle_has_decomposed_reads_the_statistics_of_the_forward_op(tmp_path, normalized):
+    program = case("", normalized, "2 4 3 4", "4")
+    paddle.base.core._set_prim_backward_enabled(True)
+    try:
+        saved, feeds = saved_case(tmp_path, program)
+    finally:
+        paddle.base.core._set_prim_backward_enabled(False)
+    assert "norm_grad" not in str(saved.program)
+    assert_conforms(program, saved, feeds)
+
+
 def test_gradient_ops_stay_whole_and_sizes_are_shared(tmp_path):
     graph = decomp.load(save_program(tmp_path, LENET[0]).path)
     assert {"conv_grad": 2, "max_pool_grad": 2, "relu_grad": 2}.items() <= graph.op_counts().items()
@@ -136,12 +158,20 @@ def test_dropout_draws_from_the_seed_and_masks_its_gradient_alike(tmp_path):
     assert not np.array_equal(out, step(np.ones(4000, np.float32), seed=seed)[0])
 
 
-@pytest.mark.parametrize("optimizer", ["SGD", "Momentum", "Adam", "AdamW"])
-def test_an_optimizers_step_trains_as_in_paddle(tmp_path, optimizer):
+@pytest.mark.parametrize(
+    ("optimizer", "settings"),
+    [
+        *((name, {}) for name in ("SGD", "Momentum", "Adam", "AdamW")),
+        *(sweep(name, {}) for name in ("Adagrad", "Adadelta", "Adamax", "RMSProp", "Lamb")),
+        sweep("RMSProp", dict(momentum=0.5, centered=True)),
+        sweep("Lamb", dict(lamb_weight_decay=0.0)),
+    ],
+)
+def test_an_optimizers_step_trains_as_in_paddle(tmp_path, optimizer, settings):
     def build():
         model = paddle.nn.Sequential(paddle.nn.Linear(3, 4, bias_attr=False), paddle.nn.BatchNorm1D(4))
         loss = paddle.exp(model(paddle.static.data("x", [-1, 3]))).mean()
-        getattr(paddle.optimizer, optimizer)(0.1, parameters=model.parameters()).minimize(loss)
+        getattr(paddle.optimizer, optimizer)(0.1, parameters=model.parameters(), **settings).minimize(loss)
         return [loss, model[1]._variance]
 
     saved = save_program(tmp_path, build, combined=False)

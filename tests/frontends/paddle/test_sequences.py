@@ -5,6 +5,7 @@ import pytest
 
 import decomp
 from tests.frontends.paddle.programs import grad, paddle, save_program, with_gradients
+from tests.sweeps import sweep
 
 nn = paddle.nn
 
@@ -68,6 +69,48 @@ def test_a_layer_that_was_saved_for_inference_loads(tmp_path):
         decomp.compile(decomp.load(tmp_path / "model.json"), "numpy")(x), [out, *states], strict=True
     ):
         np.testing.assert_allclose(ours, theirs.numpy(), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.RNN(nn.LSTMCell(3, 4)),
+        sweep(lambda: nn.BiRNN(nn.GRUCell(3, 4), nn.SimpleRNNCell(3, 2))),
+        sweep(lambda: nn.LSTM(3, 4, proj_size=2)),
+    ],
+    ids=["RNN", "BiRNN", "projection"],
+)
+def test_a_layer_that_loops_over_a_cell_runs_at_any_length(tmp_path, make):
+    layer = make()
+    paddle.jit.save(layer, str(tmp_path / "model"), [paddle.static.InputSpec([-1, -1, 3], name="x")])
+    run = decomp.compile(decomp.load(tmp_path / "model.json"), "numpy")
+    for x in (noise(2, 5, 3), noise(3, 1, 3)):
+        for ours, theirs in zip(run(x), paddle.utils.flatten(layer(paddle.to_tensor(x))), strict=True):
+            np.testing.assert_allclose(ours, theirs.numpy(), atol=1e-5)
+
+
+@pytest.mark.parametrize(("reads", "complaint"), [(True, "only the last item"), (False, "only at its length")])
+def test_a_loop_that_keeps_using_the_first_item_of_a_list_fails(tmp_path, reads, complaint):
+    def build():
+        x, i = paddle.static.data("x", [-1, 3]), paddle.zeros([1], "int64")
+        items = paddle.tensor.array_write(x[0], i)
+
+        def trip(i):
+            item = paddle.tensor.array_read(items, i * 0) if reads else x[0]
+            paddle.tensor.array_write(item + 1, i + 1 if reads else i * 0, items)
+            return [i + 1]
+
+        paddle.static.nn.while_loop(lambda i: i < paddle.shape(x)[0], trip, [i])
+        return [paddle.tensor.manipulation.tensor_array_to_tensor(items, 0, use_stack=True)[0]]
+
+    with pytest.raises(decomp.DecompError, match=complaint):
+        decomp.compile(decomp.load(save_program(tmp_path, build).path), "numpy")(noise(3, 3))
+
+
+def test_the_weights_of_a_layer_are_not_among_the_results_that_nothing_reads(tmp_path):
+    saved = save_program(tmp_path, lambda: [nn.GRU(3, 4)(paddle.static.data("x", [-1, -1, 3]))[0]], fetch=False)
+    results = decomp.compile(decomp.load(saved.path), "numpy")(noise(2, 5, 3))
+    assert [each.shape for each in results] == [(1, 2, 4), (2, 5, 4)]
 
 
 @pytest.mark.parametrize("norm_by_times", [False, True])

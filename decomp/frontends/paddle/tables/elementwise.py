@@ -91,7 +91,7 @@ paddle_op("divide", means=p.div, grad="x y _ g")(_binary(divide))
 
 @paddle_op("sign")
 def sign(x: Value) -> Value:
-    return ops.sign(x)
+    return where(isnan(x), x, ops.sign(x)) if x.dtype.is_float else ops.sign(x)
 
 
 @paddle_op("round")

@@ -1,18 +1,20 @@
 """Pooling, padding, and other ops over the spatial axes of an image."""
 
+from functools import partial, reduce
 from typing import Any
 
 import primitives
 from decomp import ops
 from decomp.frontends.common.indexing import padded
-from decomp.frontends.common.shapes import depth_to_space, space_to_depth
+from decomp.frontends.common.shapes import depth_to_space, size_vector, space_to_depth
 from decomp.frontends.common.table import Ints, Offsets, Sizes, choose, supported
 from decomp.frontends.paddle.layouts import channel_axis, channels_first, window_padding
-from decomp.frontends.paddle.table import paddle_op
-from decomp.ops.planes import route_to_winners
-from primitives import DType, Value, reshape
-from primitives.arrays import move_axis
-from primitives.checks import require
+from decomp.frontends.paddle.table import paddle_op, pull_back
+from decomp.ops.planes import read_plane, route_to_winners
+from primitives import DType, Value, iota, mul, reshape, where
+from primitives.arrays import along, full_like, move_axis, smaller
+from primitives.checks import require, same_size
+from primitives.ops.operands import lift
 from shape_infer import ceil_divide, lt
 
 
@@ -37,12 +39,30 @@ def pool(
     x, restore = channels_first(x, data_format)
     is_max = choose({"max": True, "avg": False}, pooling_type, "pooling_type")
     if adaptive or global_pooling:
-        size = [1] * (x.ndim - 2) if global_pooling else kernel_size
+        size = _adaptive_size(x, kernel_size, global_pooling)
         return restore((ops.adaptive_max_pool if is_max else ops.adaptive_avg_pool)(x, output_size=size))
     windows = _windows(x, kernel_size, strides, paddings, padding_algorithm, ceil_mode)
-    return restore(
-        ops.max_pool(x, **windows) if is_max else ops.avg_pool(x, **windows, count_include_pad=not exclusive)
-    )
+    if is_max:
+        return restore(ops.max_pool(x, **windows))
+    if exclusive or all(same_size(low, high) for low, high in windows["padding"]):
+        return restore(ops.avg_pool(x, **windows, count_include_pad=not exclusive))
+    return restore(_unevenly_padded_mean(x, windows))
+
+
+def _adaptive_size(x: Value, given: Sizes, global_pooling: bool) -> Sizes:
+    """For `None`, Paddle writes the size of x, which is -1 where that is dynamic."""
+    return [1 if global_pooling else own if size == -1 else size for size, own in zip(given, x.shape[2:], strict=True)]
+
+
+def _unevenly_padded_mean(x: Value, windows: dict[str, Any]) -> Value:
+    """Paddle counts the padding in a window as if there were as much after the image as before it."""
+    sums, counts = ops.avg_pool(x, **windows, divisor_override=1), []
+    for axis, (taps, stride, (low, _)) in enumerate(
+        zip(windows["kernel_size"], windows["stride"], windows["padding"]), 2
+    ):
+        remaining = x.shape[axis] + 2 * low - iota(sums.shape[axis]) * stride
+        counts.append(along(smaller(remaining, lift(taps, remaining.dtype)), axis, x.ndim))
+    return sums / reduce(mul, counts).astype(x.dtype)
 
 
 def _windows(x: Value, taps: Sizes, strides: Ints, paddings: Ints, algorithm: str, ceil_mode: bool) -> dict[str, Any]:
@@ -65,7 +85,7 @@ def max_pool_with_index(
     ceil_mode: bool = False,
 ) -> tuple[Value, Value]:
     if adaptive or global_pooling:
-        size = [1] * (x.ndim - 2) if global_pooling else kernel_size
+        size = _adaptive_size(x, kernel_size, global_pooling)
         out, index = ops.adaptive_max_pool(x, output_size=size), ops.adaptive_max_pool_indices(x, output_size=size)
     else:
         windows = _windows(x, kernel_size, strides, paddings, "EXPLICIT", ceil_mode)
@@ -78,12 +98,18 @@ def max_pool_with_index_grad(x: Value, index: Value, g: Value, **geometry: Any) 
     return route_to_winners(x, index, g, g.shape[2:])
 
 
-@paddle_op("unpool", means=ops.max_unpool, grad="x index _ g output_size")
+@paddle_op("unpool", means=ops.max_unpool)
 def unpool(
     x: Value, index: Value, output_size: Sizes, *, ksize: Ints, strides: Ints, padding: Ints, data_format: str
 ) -> Value:
     supported(channel_axis(x, data_format) == 1, f"data_format={data_format!r}")
     return ops.max_unpool(x, index.astype(DType.I64), output_size=output_size)
+
+
+@paddle_op("unpool_grad")
+def unpool_grad(x: Value, index: Value, out: Value, g: Value, output_size: Any = None, **geometry: Any) -> Value:
+    """Where windows overlap and share a winner, each of them gets its gradient."""
+    return read_plane(g, index.astype(DType.I64), x.ndim - 2)
 
 
 @paddle_op("pad", grad="x g pad_value")
@@ -144,11 +170,29 @@ def fold(x: Value, *, output_sizes: Ints, **geometry: Ints) -> Value:
     return ops.col2im(x, output_size=tuple(output_sizes), **_patches(**geometry))
 
 
-@paddle_op("grid_sample", grad="x grid g")
+@paddle_op("grid_sample")
 def grid_sample(x: Value, grid: Value, *, mode: str, padding_mode: str, align_corners: bool) -> Value:
     return ops.grid_sample(
         x, grid, mode=mode.removeprefix("bi"), padding_mode=padding_mode, align_corners=align_corners
     )
+
+
+@paddle_op("grid_sample_grad", means=ops.grid_sample_grad)
+def grid_sample_grad(x: Value, grid: Value, g: Value, **settings: Any) -> tuple[Value, ...]:
+    """Unlike PyTorch's, a point right on the border has a gradient, as it would if there were zeros beyond."""
+    if settings["padding_mode"] == "zeros" or settings["mode"] == "nearest":
+        return pull_back(partial(grid_sample, **settings), [x, grid], g)
+
+    def sampled(x: Value, grid: Value) -> Value:
+        if settings["padding_mode"] == "reflection":
+            turn = where(grid < -1, -1 - grid, grid + 1) % 4
+            grid = where(turn > 2, 3 - turn, turn - 1)
+        extents = size_vector(x.shape[:1:-1]).astype(grid.dtype)
+        border = full_like(extents, 1) if settings["align_corners"] else 1 - 1 / extents
+        inside = where(grid < -border, -border, where(grid > border, border, grid))
+        return grid_sample(x, inside, **(settings | dict(padding_mode="zeros")))
+
+    return pull_back(sampled, [x, grid], g)
 
 
 @paddle_op("affine_grid", grad="theta g output_shape")

@@ -1,6 +1,7 @@
 """Slices, reading and writing at computed positions, sorting and scanning."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,14 @@ from decomp import ops
 from decomp.frontends.common.importer import importer
 from decomp.frontends.common.indexing import coordinates, scanned
 from decomp.frontends.common.shapes import slice_axes, slice_bounds
-from decomp.frontends.common.table import Integer, Integers, Ints, choose, supported
+from decomp.frontends.common.table import Integer, Integers, Ints, choose
 from decomp.frontends.paddle.table import paddle_op, pull_back
 from decomp.ops.indexing import wrap_negative
 from primitives import DType, Value, broadcast, constant, cumprod, cumsum, gather, iota, reshape, where
-from primitives.arrays import expand_dims, narrow, squeeze, zeros
+from primitives.arrays import expand_dims, flip, narrow, squeeze, zeros
 from primitives.checks import expect_shape
 from primitives.subscripts import from_either_end
-from shape_infer import Size, normalize_axis
+from shape_infer import Size, UnsupportedOpError, maximum, normalize_axis
 
 
 @paddle_op("slice", grad="x g starts ends")
@@ -56,6 +57,8 @@ def _assigned(x: Value, part: Value, slices: Sequence[tuple[int, Integer, Intege
     else:
         first, length = slice_bounds(start, end, step, x.shape[axis])
     inner = _assigned(narrow(x, axis, first, length, step), part, others)
+    if step < 0:
+        inner, first, step = flip(inner, axis), maximum(first + (length - 1) * step, 0), -step
     return ops.narrow_update(x, inner, axis=axis, start=first, length=length, step=step)
 
 
@@ -71,10 +74,11 @@ def set_value_with_tensor(
     decrease_axes: Ints,
     none_axes: Ints,
 ) -> Value:
-    supported(not none_axes, "Assigning through a new axis")
-    rank = x.ndim - len(decrease_axes)
-    extra = values.ndim - rank
-    part = expand_dims(reshape(values, (*[1] * -extra, *values.shape[max(extra, 0) :])), decrease_axes)
+    """`none_axes` count the indexed axes too."""
+    extra = values.ndim - (x.ndim - len(decrease_axes) + len(none_axes))
+    values = reshape(values, (*[1] * -extra, *values.shape[max(extra, 0) :]))
+    own_axes = [axis for axis in range(x.ndim + len(none_axes)) if axis not in none_axes]
+    part = squeeze(expand_dims(values, [own_axes[axis] for axis in decrease_axes]), none_axes)
     stops = [None if axis in decrease_axes else end for axis, end in zip(axes, ends, strict=True)]
     return _assigned(x, part.astype(x.dtype), list(zip(axes, starts, stops, steps, strict=True)))
 
@@ -85,6 +89,17 @@ def set_value(
 ) -> Value:
     part = constant(np.array(values, x.dtype.numpy).reshape(shape))
     return set_value_with_tensor(x, part, starts, ends, steps, **where_to)
+
+
+@paddle_op("set_value_grad", means=ops.narrow_update)
+def set_value_grad(g: Value, starts: Integers | None, ends: Integers = (), steps: Ints = (), **settings: Any) -> Value:
+    """All but g is the forward op's, if `assignments.py` has found that."""
+    if starts is None:
+        raise UnsupportedOpError(
+            "It does not say what was assigned to, and the program has several assignments that it could belong to. "
+            "Assign a tensor, or save the forward program and use decomp.grad."
+        )
+    return set_value(g, starts, ends, steps, **(settings | dict(shape=(), values=0)))
 
 
 @paddle_op("set_value_with_tensor_grad")
@@ -109,18 +124,34 @@ def gather_nd(x: Value, tuples: Value) -> Value:
 
 @paddle_op("take_along_axis", "index_sample", means=gather, grad="x index g")
 def take_along_axis(x: Value, index: Value, *, axis: int = 1) -> Value:
-    return gather(x, wrap_negative(index, x.shape[normalize_axis(axis, x.ndim)]), axis)
+    axis = normalize_axis(axis, x.ndim)
+    for each in _partly_covered(x, index, axis):
+        x = narrow(x, each, 0, index.shape[each])
+    return gather(x, wrap_negative(index, x.shape[axis]), axis)
+
+
+def _partly_covered(x: Value, index: Value, axis: int | None) -> list[int]:
+    """The axes but one on which only the start of x is meant, as the index has a static size that x may exceed."""
+    sizes = enumerate(zip(index.shape, x.shape))
+    return [at for at, (size, whole) in sizes if at != axis and isinstance(size, int) and size != whole]
 
 
 @paddle_op("put_along_axis", means=[ops.scatter, ops.scatter_reduce], grad="x index values _ g")
 def put_along_axis(x: Value, index: Value, values: Value, *, axis: int, reduce: str, include_self: bool) -> Value:
-    index = wrap_negative(index, x.shape[normalize_axis(axis, x.ndim)])
+    axis = normalize_axis(axis, x.ndim)
+    for each in _partly_covered(values, index, None):
+        values = narrow(values, each, 0, index.shape[each])
+    part, cut_axes = x, _partly_covered(x, index, axis)
+    for each in cut_axes:
+        part = narrow(part, each, 0, index.shape[each])
+    index = wrap_negative(index, x.shape[axis])
     if reduce == "assign":
-        return ops.scatter(x, index, values, axis=axis)
-    ways = {"add": "sum", "mul": "prod", "multiply": "prod", "mean": "mean", "amax": "max", "amin": "min"}
-    return ops.scatter_reduce(
-        x, index, values, axis=axis, reduce=choose(ways, reduce, "reduce"), include_self=include_self
-    )
+        part = ops.scatter(part, index, values, axis=axis)
+    else:
+        ways = {"add": "sum", "mul": "prod", "multiply": "prod", "mean": "mean", "amax": "max", "amin": "min"}
+        way = choose(ways, reduce, "reduce")
+        part = ops.scatter_reduce(part, index, values, axis=axis, reduce=way, include_self=include_self)
+    return _assigned(x, part, [(each, 0, index.shape[each], 1) for each in cut_axes])
 
 
 @paddle_op("scatter", means=ops.index_put)
@@ -149,15 +180,15 @@ def scatter_nd_add_grad(tuples: Value, updates: Value, g: Value) -> tuple[Value,
 
 @paddle_op("index_add")
 def index_add(x: Value, index: Value, updates: Value, *, axis: int) -> Value:
-    return ops.index_add(x, index, updates, axis=axis)
+    return ops.index_add(x, wrap_negative(index, x.shape[normalize_axis(axis, x.ndim)]), updates, axis=axis)
 
 
 @paddle_op("index_add_grad")
 def index_add_grad(index: Value, updates: Value, g: Value, *, axis: int) -> tuple[Value, Value]:
-    return g, ops.index_select(g, index, axis=axis)
+    return g, index_select(g, index, axis)
 
 
-@paddle_op("index_put", grad="x indices updates g")
+@paddle_op("index_put")
 def index_put(x: Value, indices: list[Value], updates: Value, *, accumulate: bool) -> Value:
     if len(indices) == 1 and indices[0].dtype is DType.BOOL and _is_one_row(updates, x.ndim - indices[0].ndim):
         (mask,) = indices  # every place gets the same, so they need not be counted
@@ -172,6 +203,13 @@ def index_put(x: Value, indices: list[Value], updates: Value, *, accumulate: boo
         else:
             positions.append(index)
     return ops.index_put(x, updates, *positions, accumulate=accumulate)
+
+
+@paddle_op("index_put_grad")
+def index_put_grad(x: Value, indices: list[Value], updates: Value, g: Value, *, accumulate: bool) -> tuple[Value, ...]:
+    """At a repeated index every update gets the gradient, as if they were added, also those that are overwritten."""
+    x_grad = g if accumulate else index_put(g, indices, zeros((), g.dtype), accumulate=False)
+    return x_grad, *pull_back(lambda updates: index_put(x, indices, updates, accumulate=True), [updates], g)
 
 
 def _is_one_row(updates: Value, row_rank: int) -> bool:
@@ -192,24 +230,37 @@ def one_hot(index: Value, num_classes: Size, *, result: DType) -> Value:
     return (expand_dims(checked, -1) == iota(num_classes)).astype(result)
 
 
-@paddle_op("topk", grad="x _ g k")
+def _ordered(order: Callable[[Value], tuple[Value, Value]], x: Value) -> tuple[Value, Value]:
+    """A tensor of no axes is in order as it is."""
+    return order(x) if x.ndim else (x, zeros((), DType.I64))
+
+
+@paddle_op("topk", means=ops.topk, grad="x _ g k")
 def topk(x: Value, k: Size, *, axis: int, largest: bool, sorted: bool) -> tuple[Value, Value]:
-    return ops.topk(x, k=k, axis=axis, largest=largest)
+    return _ordered(partial(ops.topk, k=k, axis=axis, largest=largest), x)
 
 
 @paddle_op("argsort", means=ops.sort, grad="_ x g")
 def argsort(x: Value, *, axis: int, descending: bool, stable: bool = False) -> tuple[Value, Value]:
-    return ops.sort(x, axis=axis, descending=descending)
+    return _ordered(partial(ops.sort, axis=axis, descending=descending), x)
+
+
+def _scanned(
+    scan: Callable[[Value, int], Value], x: Value, axis: int, identity: float, flatten: bool, **how: bool
+) -> Value:
+    """A tensor of no axes counts as a vector of one element."""
+    out = scanned(scan, x.reshape(x.size) if flatten or not x.ndim else x, axis, identity, **how)
+    return out if flatten else reshape(out, x.shape)
 
 
 @paddle_op("cumsum", grad="x g axis")
 def cumulative_sum(x: Value, axis: int, *, flatten: bool, exclusive: bool, reverse: bool) -> Value:
-    return scanned(cumsum, x.reshape(x.size) if flatten else x, axis, 0, exclusive=exclusive, reverse=reverse)
+    return _scanned(cumsum, x, axis, 0, flatten, exclusive=exclusive, reverse=reverse)
 
 
 @paddle_op("cumprod", grad="x _ g")
 def cumulative_product(x: Value, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Value:
-    return scanned(cumprod, x, dim, 1, exclusive=exclusive, reverse=reverse)
+    return _scanned(cumprod, x, dim, 1, False, exclusive=exclusive, reverse=reverse)
 
 
 @paddle_op("logcumsumexp", grad="x _ g")
@@ -217,4 +268,4 @@ def log_cumulative_sum(x: Value, *, axis: int, flatten: bool, exclusive: bool, r
     def scan(rows: Value, along: int) -> Value:
         return ops.logcumsumexp(rows, axis=along)
 
-    return scanned(scan, x.reshape(x.size) if flatten else x, axis, -np.inf, exclusive=exclusive, reverse=reverse)
+    return _scanned(scan, x, axis, -np.inf, flatten, exclusive=exclusive, reverse=reverse)

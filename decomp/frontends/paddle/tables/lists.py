@@ -1,23 +1,14 @@
 """Tensor arrays, which is what a Python list becomes when a loop appends to it."""
 
-from dataclasses import dataclass
-from typing import Any
-
 from decomp.frontends.common import lists
-from decomp.frontends.common.lists import Stacked, TensorList
-from decomp.frontends.common.table import Integer, read_as, supported
+from decomp.frontends.common.lists import TensorList
+from decomp.frontends.common.table import Integer, read_as
+from decomp.frontends.paddle.carried_lists import CarriedList, length_of
 from decomp.frontends.paddle.table import paddle_op
 from primitives import Value
 from primitives.checks import check, same_size
 from primitives.ir.types import I64
 from primitives.ops.operands import lift
-
-
-@dataclass(frozen=True)
-class _EndOf:
-    """The length of a list inside the loop that carries it. All that it is good for is appending."""
-
-    items: Stacked
 
 
 @paddle_op("create_array")
@@ -26,20 +17,14 @@ def create_array() -> list[Value]:
 
 
 @paddle_op("array_length")
-def array_length(items: TensorList) -> Value | _EndOf:
-    if isinstance(items, Stacked) and items.earlier is not None:
-        return _EndOf(items)
-    return lift(lists.length_of(items), I64).reshape(1)
+def array_length(items: TensorList) -> Value:
+    return length_of(items)
 
 
 @paddle_op("array_write")
-def array_write(items: TensorList, x: Value, position: Any) -> TensorList:
-    if isinstance(items, Stacked) and items.earlier is not None:
-        supported(
-            isinstance(position, _EndOf) and position.items is items,
-            "In a dynamic loop, writing to a list other than at its length",
-        )
-        return lists.appended(items, x)
+def array_write(items: TensorList, x: Value, position: Value) -> TensorList:
+    if isinstance(items, CarriedList):
+        return items.written(x, position)
     at = read_as(Integer, position, "i")
     if not isinstance(at, Value) and same_size(at, lists.length_of(items)):
         return lists.appended(items, x)
@@ -50,6 +35,8 @@ def array_write(items: TensorList, x: Value, position: Any) -> TensorList:
 
 @paddle_op("array_read", "slice_array_dense")
 def array_read(items: TensorList, position: Integer) -> Value:
+    if isinstance(items, CarriedList):
+        return items.read(lift(position, I64))
     return lists.item_at(items, position)
 
 

@@ -4,11 +4,14 @@ from decomp import ops
 from decomp.frontends.paddle.table import paddle_op
 from decomp.ops.losses import reduce_losses
 from primitives import DType, Value, exp, log, reshape, where
-from primitives.arrays import larger, move_axis, positions, zeros_like
+from primitives.arrays import full_like, larger, move_axis, positions, zeros_like
 from primitives.checks import expect_shape
 from primitives.ir.results import as_results
 from primitives.ops.movement import with_size
 from primitives.ops.operands import lift
+
+#: What Paddle's cross entropy puts in the place of -inf.
+_LOG_OF_ZERO = -1e20
 
 
 def _labels_beside(label: Value, x: Value, axis: int) -> Value:
@@ -29,7 +32,10 @@ def cross_entropy(
     ignore_index: int,
     axis: int,
 ) -> tuple[Value, Value]:
-    chances, logs = (ops.softmax(x, axis=axis), ops.log_softmax(x, axis=axis)) if use_softmax else (x, log(x))
+    if use_softmax:
+        chances, logs = ops.softmax(x, axis=axis), ops.log_softmax(x, axis=axis)
+    else:
+        chances, logs = x, where(x == 0, _LOG_OF_ZERO, log(x))
     if soft_label:
         expect_shape(label, x.shape, "label")
         return chances, -ops.sum(where(label == 0, 0, label * logs), axis=axis, keepdim=True)
@@ -59,8 +65,15 @@ def cross_entropy_grad(
 
 @paddle_op("nll_loss", grad="x label weight _ g")
 def nll_loss(x: Value, label: Value, weight: Value | None, *, ignore_index: int, reduction: str) -> Value:
-    loss: Value = as_results(ops.nll_loss(x, label, weight, reduction=reduction, ignore_index=ignore_index))[0]
-    return loss
+    """A mean over no weight at all is 0, where PyTorch's is NaN."""
+
+    def loss(x: Value, reduction: str) -> Value:
+        return ops.nll_loss(x, label, weight, reduction=reduction, ignore_index=ignore_index)
+
+    if reduction != "mean":
+        return loss(x, reduction)
+    total_weight = loss(full_like(x, -1), "sum")
+    return loss(x, "sum") / where(total_weight == 0, 1, total_weight)
 
 
 @paddle_op("bce_loss", means=ops.binary_cross_entropy, grad="x label g")
@@ -68,14 +81,17 @@ def binary_cross_entropy(x: Value, label: Value) -> Value:
     return ops.binary_cross_entropy(x, label, reduction="none")
 
 
-@paddle_op(
-    "sigmoid_cross_entropy_with_logits", means=ops.binary_cross_entropy_with_logits, grad="x label positive_weight g"
-)
+@paddle_op("sigmoid_cross_entropy_with_logits", means=ops.binary_cross_entropy_with_logits, grad="x label weight g")
 def binary_cross_entropy_with_logits(
-    x: Value, label: Value, positive_weight: Value | None, *, normalize: bool, ignore_index: int
+    x: Value, label: Value, weight: Value | None, *, normalize: bool, ignore_index: int
 ) -> Value:
+    """The weight is not the caller's `pos_weight`, but `1 + label * (pos_weight - 1)`."""
+    if weight is None:
+        losses = ops.binary_cross_entropy_with_logits(x, label, reduction="none")
+    else:
+        losses = -(1 - label) * ops.log_sigmoid(-x) - (weight - (1 - label)) * ops.log_sigmoid(x)
     counted = label != ignore_index
-    losses = where(counted, ops.binary_cross_entropy_with_logits(x, label, None, positive_weight, reduction="none"), 0)
+    losses = where(counted, losses, 0)
     return losses / larger(ops.sum(counted).astype(x.dtype), 1e-5) if normalize else losses
 
 

@@ -1,13 +1,16 @@
 """Products other than the plain one of matrices, and diagonals."""
 
+from functools import reduce
+from operator import or_
+
 import primitives
 from decomp import ops
 from decomp.frontends.common.einsum import einsum
 from decomp.frontends.common.vectors import as_diagonals, cross_product
 from decomp.frontends.paddle.table import paddle_op, pull_back
-from primitives import Value, broadcast, iota, reshape, where
+from primitives import Value, broadcast, dim, iota, reshape, where
 from primitives.arrays import expand_dims, positions, zeros
-from primitives.checks import check, known, require
+from primitives.checks import check, expect_shape, known, require
 from shape_infer import eq, ne, normalize_axis, product
 
 #: What Paddle writes for the axis of a cross product when none is given.
@@ -48,11 +51,17 @@ def bilinear_grad(x: Value, y: Value, weight: Value, g: Value) -> tuple[Value, .
 
 @paddle_op("cross", grad="x y g")
 def cross(x: Value, y: Value, *, axis: int) -> Value:
-    if axis == _FIRST_OF_THREE:
-        axis = next((each for each, size in enumerate(x.shape) if known(eq(size, 3))), x.ndim - 1)
-        for size in x.shape[:axis]:
-            require(ne(size, 3), f"With no axis given, only axis {axis} of {x.type} may be the first of size 3.")
-    return cross_product(x, y, axis)
+    """With no axis given, a run's sizes say which is the first of size 3."""
+    expect_shape(y, x.shape, "y")
+    given = range(x.ndim) if axis == _FIRST_OF_THREE else [normalize_axis(axis, x.ndim)]
+    axes = [each for each in given if not known(ne(x.shape[each], 3))]
+    complaint = f"A cross product needs an axis of size 3, but x is {x.type}."
+    check(bool(axes), complaint)
+    require(reduce(or_, (eq(x.shape[each], 3) for each in axes)), complaint)
+    out = cross_product(x, y, axes[-1])
+    for each in reversed(axes[:-1]):
+        out = where(dim(x.shape[each]) == 3, cross_product(x, y, each), out)
+    return out
 
 
 @paddle_op("diag", grad="x g")

@@ -11,9 +11,8 @@ from decomp.frontends.paddle.table import paddle_op, pull_back
 from decomp.frontends.paddle.tables import images
 from decomp.frontends.paddle.tables.shapes import full_with_tensor, linspace
 from primitives import DType, Value, iota, reshape, transpose, where
-from primitives.arrays import expand_dims, full, narrow, pad_axis, positions, squeeze, sum_to, zeros
+from primitives.arrays import expand_dims, flip, full, narrow, pad_axis, positions, squeeze, sum_to, zeros
 from primitives.flow import checked
-from primitives.ops.movement import with_size
 from primitives.ops.operands import broadcast_together, lift
 from primitives.subscripts import from_either_end
 from shape_infer import Size, normalize_axis
@@ -36,13 +35,6 @@ def sequence_mask(lengths: Value, max_len: Integer, *, out_dtype: Any, result: D
         given = lift(max_len, DType.I64)
         max_len = where(given < 0, ops.amax(lengths).astype(DType.I64), given)
     return (iota(importer().size_of(max_len)).astype(lengths.dtype) < expand_dims(lengths, -1)).astype(result)
-
-
-@paddle_op("full_batch_size_like")
-def full_batch_size_like(
-    x: Value, *, shape: Ints, value: float, input_dim_idx: int, output_dim_idx: int, result: DType
-) -> Value:
-    return full(with_size(tuple(shape), output_dim_idx, x.shape[input_dim_idx]), value, result)
 
 
 def _on_or_below(rows: int, columns: int, offset: int) -> int:
@@ -94,6 +86,11 @@ def crop(x: Value, shape: Sizes, offsets: Sizes) -> Value:
 @paddle_op("crop_grad")
 def crop_grad(x: Value, g: Value, offsets: Sizes) -> tuple[Value, ...]:
     return pull_back(lambda x: crop(x, g.shape, offsets), [x], g)
+
+
+@paddle_op("reverse")
+def reverse(x: Value, axis: Ints) -> Value:
+    return flip(x, axis)
 
 
 @paddle_op("trans_layout", means=transpose, grad="x g")

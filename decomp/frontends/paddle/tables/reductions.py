@@ -1,5 +1,6 @@
 """Reductions. An empty list of axes means all of them."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,8 +8,11 @@ from decomp import ops
 from decomp.frontends.common.table import Ints
 from decomp.frontends.paddle.table import paddle_op
 from decomp.ops.extrema import reduced_shape, reduction_axes
-from primitives import DType, Value, broadcast, reshape
+from primitives import DType, Value, broadcast, reshape, where
+from primitives.arrays import sum_to
 from primitives.checks import expect_shape
+from primitives.ops.operands import lift
+from shape_infer import product
 
 Reduction = Callable[..., Value]
 
@@ -24,6 +28,14 @@ def _reduction(reduce: Reduction) -> Reduction:
     return entry
 
 
+def _mean(x: Value, *, axis: Ints | None, keepdim: bool) -> Value:
+    """That of integers is rounded toward zero."""
+    if x.dtype.is_float:
+        return ops.mean(x, axis=axis, keepdim=keepdim)
+    count = product(x.shape[each] for each in reduction_axes(x, axis))
+    return ops.trunc_divide(ops.sum(x, axis=axis, keepdim=keepdim), lift(count, DType.I64)).astype(x.dtype)
+
+
 def _extreme_grad(gradient: Reduction) -> Reduction:
     def entry(x: Value, out: Value, g: Value, axis: Ints = (), *, keepdim: bool, reduce_all: bool = False) -> Value:
         return gradient(x, out, g, axis=_axes(axis, reduce_all), keepdim=keepdim)
@@ -35,7 +47,7 @@ paddle_op("amax", "max", means=ops.amax)(_reduction(ops.amax))
 paddle_op("amin", "min", means=ops.amin)(_reduction(ops.amin))
 paddle_op("amax_grad", "max_grad", means=ops.amax_grad)(_extreme_grad(ops.amax_grad))
 paddle_op("amin_grad", "min_grad", means=ops.amin_grad)(_extreme_grad(ops.amin_grad))
-paddle_op("mean", grad="x g axis")(_reduction(ops.mean))
+paddle_op("mean", means=ops.mean, grad="x g axis")(_reduction(_mean))
 paddle_op("mean_all", means=ops.mean, grad="x g")(_reduction(ops.mean))
 paddle_op("prod", grad="x _ g axis")(_reduction(ops.prod))
 paddle_op("logsumexp", grad="x _ g")(_reduction(ops.logsumexp))
@@ -71,9 +83,24 @@ def variance(x: Value, *, axis: Ints, keepdim: bool, unbiased: bool, correction:
     return ops.var(x, axis=axis or None, correction=correction, keepdim=keepdim)
 
 
-@paddle_op("p_norm", means=ops.vector_norm, grad="x _ g")
+@paddle_op("p_norm", means=ops.vector_norm)
 def p_norm(x: Value, *, porder: float, axis: int, epsilon: Any, keepdim: bool, asvector: bool) -> Value:
     return ops.vector_norm(x, p=porder, axis=None if asvector else axis, keepdim=keepdim)
+
+
+@paddle_op("p_norm_grad", means=ops.vector_norm_grad)
+def p_norm_grad(
+    x: Value, out: Value, g: Value, *, porder: float, axis: int, epsilon: Any, keepdim: bool, asvector: bool
+) -> Value:
+    return _norm_grad(x, out, g, porder, None if asvector else axis, keepdim)
+
+
+def _norm_grad(x: Value, out: Value, g: Value, p: float, axis: int | None, keepdim: bool) -> Value:
+    """For an infinite p, each of the elements that tie gets the whole gradient. In PyTorch they share it."""
+    if not math.isinf(p):
+        return ops.vector_norm_grad(x, out, g, p=p, axis=axis, keepdim=keepdim)
+    shape = reduced_shape(x, reduction_axes(x, axis), keepdim=True)
+    return where(abs(x) == reshape(out, shape), ops.sign(x) * reshape(g, shape), 0)
 
 
 @paddle_op("frobenius_norm", means=ops.vector_norm, grad="x _ g axis")
@@ -81,9 +108,15 @@ def frobenius_norm(x: Value, axis: Ints, *, keep_dim: bool, reduce_all: bool) ->
     return ops.vector_norm(x, axis=_axes(axis, reduce_all), keepdim=keep_dim)
 
 
-@paddle_op("dist", grad="x y _ g")
+@paddle_op("dist")
 def distance(x: Value, y: Value, *, p: float) -> Value:
     return ops.vector_norm(x - y, p=p)
+
+
+@paddle_op("dist_grad")
+def distance_grad(x: Value, y: Value, out: Value, g: Value, *, p: float) -> tuple[Value, Value]:
+    gap_grad = _norm_grad(x - y, out, g, p, None, False)
+    return sum_to(gap_grad, x.shape), -sum_to(gap_grad, y.shape)
 
 
 @paddle_op("squared_l2_norm", grad="x g")

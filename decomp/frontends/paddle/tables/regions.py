@@ -29,7 +29,7 @@ _TAP_AXES = (2, 4)
 class _Taps(NamedTuple):
     """Along one axis of the maps. Each is `[boxes, bins, taps]`."""
 
-    index: Value
+    position: Value
     is_used: Value
     weight: Value
 
@@ -105,7 +105,8 @@ def _aligned(
         _bilinear_taps(start, larger(end - start, shortest), bins, extent, sampling_ratio)
         for start, end, bins, extent in _sides(x, scaled, pooled_height, pooled_width)
     )
-    return _weighted_sums(ops.index(move_axis(x, 1, -1), images, *_crossed(down.index, across.index)), down, across)
+    read = ops.index(move_axis(x, 1, -1), images, *_crossed(down.position, across.position))
+    return _weighted_sums(read, down, across)
 
 
 @paddle_op("roi_align")
@@ -140,7 +141,8 @@ def position_sensitive_pool(
     down, across = taps
     maps = move_axis(x.reshape(x.shape[0], output_channels, pooled_height, pooled_width, *x.shape[2:]), 1, -1)
     own = along(iota(pooled_height), 1, 5), along(iota(pooled_width), 3, 5)
-    return _weighted_sums(ops.index(maps, images, *own, *_crossed(down.index, across.index)), down, across)
+    read = ops.index(maps, images, *own, *_crossed(down.position, across.position))
+    return _weighted_sums(read, down, across)
 
 
 @paddle_op("roi_pool", grad="x boxes counts _ g")
@@ -155,7 +157,7 @@ def roi_pool(
         step, number = larger(last - first + 1, 1) / bins, iota(bins).astype(DType.F32)[:, None]
         taps.append(_whole_taps(floor(number * step) + first, ops.ceil((number + 1) * step) + first, extent, x.dtype))
     down, across = taps
-    rows, columns = _crossed(down.index, across.index)
+    rows, columns = _crossed(down.position, across.position)
     used_down, used_across = _crossed(down.is_used, across.is_used)
     is_used, places = (used_down & used_across)[..., None], rows * x.shape[3] + columns
     planes = move_axis(x.reshape(*x.shape[:2], x.shape[2] * x.shape[3]), 1, -1)

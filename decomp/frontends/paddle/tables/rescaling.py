@@ -97,8 +97,10 @@ def fused_rms_norm(
     if shift is not None:
         out = out + shift
     if quant_scale > 0:
-        nearest = choose({0: ops.round, 1: round_half_away}, quant_round_type, "quant_round_type")
-        out = ops.hardtanh(nearest(quant_max_bound * quant_scale * out), low=quant_min_bound, high=quant_max_bound)
+        scaled = quant_max_bound * quant_scale * out
+        to_even = choose({0: True, 1: False}, quant_round_type, "quant_round_type")
+        levels = ops.round(scaled) if to_even else round_half_away(scaled)
+        out = ops.hardtanh(levels, low=quant_min_bound, high=quant_max_bound)
     return (
         out.astype(result),
         None if residual is None else total.astype(x.dtype),

@@ -12,7 +12,7 @@ from decomp.frontends.paddle.tables.randomness import gaussian, uniform
 from decomp.language.control import scan
 from decomp.ops.randomness import random_uniform
 from decomp.ops.resampling import sum_into_rows, take_rows
-from primitives import DType, Value, exp, iota, log, reshape, sqrt, stop_gradient, where
+from primitives import DType, Value, cast, exp, iota, log, reshape, sqrt, stop_gradient, where
 from primitives.arrays import full_like, pad_axis, positions, zeros_like
 from primitives.flow import checked
 from shape_infer import Size, product
@@ -65,7 +65,7 @@ def poisson(x: Value) -> Value:
 
     numbers = iota(importer().size_of(steps)).astype(DType.F64) + 1
     (_, count), _ = scan(step, (exp(-rate), zeros_like(rate)), numbers)
-    return count.astype(x.dtype)
+    return cast(count, x.dtype)
 
 
 @paddle_op("gaussian_inplace")

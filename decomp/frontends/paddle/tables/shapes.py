@@ -7,9 +7,11 @@ import numpy as np
 
 from decomp import ops
 from decomp.frontends.common import shapes
+from decomp.frontends.common.branches import truth_in
 from decomp.frontends.common.importer import importer
 from decomp.frontends.common.limits import MAX_REPEATS, within
 from decomp.frontends.common.table import Integers, Ints, Offsets, Sizes
+from decomp.frontends.paddle.assertions import require_in_run
 from decomp.frontends.paddle.table import paddle_op
 from primitives import DType, Value, add, broadcast, concat, constant, dim, iota, reshape, stop_gradient, transpose
 from primitives.arrays import along, expand_dims, flip, squeeze, sum_to, zeros
@@ -34,7 +36,7 @@ def pick(parts: list[Any], *, index: int) -> Any:
     return parts[index]
 
 
-@paddle_op("assign", "assign_grad", "assign_out_grad", "memcpy", "memcpy_d2h", "memcpy_h2d")
+@paddle_op("assign", "assign_grad", "assign_out_grad", "conj", "memcpy", "memcpy_d2h", "memcpy_h2d")
 def identity(x: Value, *, dst_place_type: int = 0) -> Value:
     return x
 
@@ -42,6 +44,11 @@ def identity(x: Value, *, dst_place_type: int = 0) -> Value:
 @paddle_op("assign_out", overwrites=[1])
 def assign_out(x: Value, target: Value) -> Value:
     return x
+
+
+@paddle_op("assert")
+def assert_(condition: Value, shown: Any = None, *, summarize: int) -> None:
+    require_in_run(truth_in(condition), "An assertion of the program has failed.")
 
 
 @paddle_op("share_data")
@@ -72,6 +79,13 @@ def full_with_tensor(value: Value, shape: Sizes, *, result: DType) -> Value:
 @paddle_op("full_like")
 def full_like(x: Value, value: Value, *, result: DType) -> Value:
     return full_with_tensor(value, x.shape, result=result)
+
+
+@paddle_op("full_batch_size_like")
+def full_batch_size_like(
+    x: Value, *, shape: Ints, value: Any, input_dim_idx: int, output_dim_idx: int, result: DType
+) -> Value:
+    return full(with_size(tuple(shape), output_dim_idx, x.shape[input_dim_idx]), value, result=result)
 
 
 @paddle_op("empty_like")
@@ -116,9 +130,14 @@ def eye(rows: Size, columns: Size, *, result: DType) -> Value:
     return (iota(rows)[:, None] == iota(rows if columns == -1 else columns)).astype(result)
 
 
-@paddle_op("reshape", "view_shape")
+@paddle_op("reshape")
 def reshape_(x: Value, shape: Integers) -> Value:
     return shapes.reshaped(x, shape)
+
+
+@paddle_op("view_shape", means=reshape)
+def view_shape(x: Value, *, dims: Ints) -> Value:
+    return shapes.reshaped(x, dims)
 
 
 @paddle_op("flatten", means=reshape)

@@ -100,7 +100,7 @@ def _alignments(blanks: Value, emits: Value, frames: Value, lengths: Value) -> V
 @paddle_op("warprnnt")
 def transducer_loss(
     log_probs: Value, labels: Value, frames: Value, lengths: Value, *, blank: int, fastemit_lambda: float
-) -> tuple[Value, Value]:
+) -> tuple[Value, ...]:
     """The losses and their gradient. As in Paddle's CPU kernel, the input has been through log_softmax."""
     check(log_probs.ndim == 4, f"The input should be [batch, frames, labels + 1, classes], but is {log_probs.type}.")
     batch, count, places, _ = log_probs.shape
@@ -108,16 +108,14 @@ def transducer_loss(
     frames, lengths = frames.astype(DType.I64), lengths.astype(DType.I64)
     frames = checked(frames, (frames > 0) & (lengths >= 0), "Each sample should have a frame, and no negative length.")
     labels = where(positions(labels.shape, 1) < lengths[:, None], labels.astype(DType.I64), 0)
-    losses = []
+    index = broadcast(labels[:, None, :, None], (batch, count, places - 1, 1))
 
-    def loss(log_probs: Value) -> Value:
-        emits = gather(log_probs[:, :, :-1], broadcast(labels[:, None, :, None], (batch, count, places - 1, 1)), 3)
-        hastened = emits + fastemit_lambda * (emits - stop_gradient(emits))
-        losses.append(-_alignments(log_probs[..., blank], hastened[..., 0], frames, lengths))
-        return losses[0]
+    def losses(log_probs: Value) -> Value:
+        emits = gather(log_probs[:, :, :-1], index, 3)[..., 0]
+        hastened = emits + fastemit_lambda * (emits - stop_gradient(emits))  # FastEmit changes only the gradient
+        return -_alignments(log_probs[..., blank], hastened, frames, lengths)
 
-    (gradient,) = pull_back(loss, [log_probs], full((batch,), 1, log_probs.dtype))
-    return losses[0], gradient
+    return losses(log_probs), *pull_back(losses, [log_probs], full((batch,), 1, log_probs.dtype))
 
 
 @paddle_op("warprnnt_grad")

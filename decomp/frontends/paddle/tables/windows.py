@@ -52,11 +52,17 @@ def power_pool(
     return restore(ops.avg_pool(x**norm_type, **windows, divisor_override=1) ** (1 / norm_type))
 
 
-@paddle_op("unpool3d", means=ops.max_unpool, grad="x index _ g")
+@paddle_op("unpool3d", means=ops.max_unpool)
 def unpool3d(
     x: Value, index: Value, *, ksize: Ints, strides: Ints, paddings: Ints, output_size: Ints, data_format: str
 ) -> Value:
-    return images.unpool(x, index, output_size, ksize=ksize, strides=strides, padding=paddings, data_format=data_format)
+    """Paddle works out the default size from x's, and so writes a negative one where that is dynamic."""
+    spans = map(window_span, x.shape[2:], ksize, strides, [1] * 3)
+    sizes = [size if size > 0 else span - 2 * padding for size, span, padding in zip(output_size, spans, paddings)]
+    return images.unpool(x, index, sizes, ksize=ksize, strides=strides, padding=paddings, data_format=data_format)
+
+
+paddle_op("unpool3d_grad", means=[])(images.unpool_grad)
 
 
 def _fractional_windows(extent: Size, count: int, taps: int, phase: Value) -> Value:

@@ -1,8 +1,11 @@
 """The loss of a YOLOv3 head. A box is its centre and its size, as shares of the image, along a last axis of four."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from decomp import ops
+from decomp.frontends.common.shapes import size_vector, stack
 from decomp.frontends.common.table import Ints
 from decomp.frontends.paddle.table import paddle_op
 from decomp.ops.scattering import last_writers, written_by
@@ -10,7 +13,6 @@ from primitives import (
     DType,
     Value,
     broadcast,
-    concat,
     constant,
     exp,
     gather,
@@ -23,6 +25,7 @@ from primitives import (
 from primitives.arrays import full, larger, move_axis, pad_axis, positions, smaller
 from primitives.checks import expect_shape
 from primitives.ops.operands import lift
+from shape_infer import product
 
 
 def _overlap(centre: Value, size: Value, other_centre: Value, other_size: Value) -> Value:
@@ -35,6 +38,44 @@ def _overlap(centre: Value, size: Value, other_centre: Value, other_size: Value)
 
 def _cross_entropy(logits: Value, target: Value) -> Value:
     return ops.binary_cross_entropy_with_logits(logits, broadcast(target, logits.shape), reduction="none")
+
+
+class _Truth(NamedTuple):
+    """The true boxes, `[batch, boxes, ...]`. Those without a size only fill their row."""
+
+    centres: Value
+    sizes: Value
+    is_real: Value
+
+
+def _best_overlaps(predictions: Value, priors: Value, truth: _Truth, scale_x_y: float) -> Value:
+    """For `[batch, anchors, rows, columns, fields]`, how well each overlaps some true box, in a row for each image."""
+    batch, *grid, _ = predictions.shape
+    corners = stack([broadcast(positions(grid, axis), grid) for axis in (2, 1)], -1).astype(predictions.dtype)
+    offsets = ops.sigmoid(predictions[..., :2]) * scale_x_y - 0.5 * (scale_x_y - 1)
+    centres = (corners + offsets) / lift(grid[1], predictions.dtype)
+    sizes = exp(predictions[..., 2:4]) * priors[:, None, None]
+    centres, sizes = (each.reshape(batch, product(grid), 1, 2) for each in (centres, sizes))
+    overlaps = _overlap(centres, sizes, truth.centres[:, None], truth.sizes[:, None])
+    return ops.amax(pad_axis(where(truth.is_real[:, None], overlaps, 0), 2, 0, 1), axis=2)
+
+
+def _placing_losses(chosen: Value, truth: _Truth, offsets: Value, priors: Value) -> Value:
+    """For the centre within its cell, and the size against its anchor. Small boxes count for more."""
+    errors = chosen[..., 2:4] - log(where(truth.is_real[..., None], truth.sizes, 1) / priors)
+    losses = _cross_entropy(chosen[..., :2], offsets) + where(errors > 0, errors, -errors)
+    return reduce_sum(losses, 2) * (2 - truth.sizes[..., 0] * truth.sizes[..., 1])
+
+
+def _class_losses(logits: Value, labels: Value, classes: int, is_smoothed: bool) -> Value:
+    doubt = min(1 / classes, 1 / 40) if is_smoothed else 0
+    is_right = labels.astype(DType.I64)[..., None] == iota(classes)
+    return reduce_sum(_cross_entropy(logits, where(is_right, full((), 1 - doubt, logits.dtype), doubt)), 2)
+
+
+def _object_losses(logits: Value, scores: Value) -> Value:
+    """A score is 0 where there is no object, and -1 where a claim of one is excused."""
+    return where(scores > 1e-5, -scores * ops.log_sigmoid(logits), where(scores > -0.5, -ops.log_sigmoid(-logits), 0))
 
 
 @paddle_op("yolo_loss", grad="x boxes labels scores _ _ g")
@@ -52,53 +93,41 @@ def yolo_loss(
     use_label_smooth: bool,
     scale_x_y: float,
 ) -> Value:
-    """Each true box is the task of one prediction: that of its cell, with the anchor nearest to it in size."""
+    """Each true box is the task of one prediction: that of its cell, with the anchor nearest to it in size.
+
+    A prediction that has no task, but overlaps some true box well, is not blamed for claiming an object.
+    """
     batch, _, height, width = x.shape
-    expect_shape(x, (batch, len(anchor_mask) * (5 + class_num), height, width), "x", "a prediction for each anchor")
+    fields, count, side = 5 + class_num, len(anchor_mask) * height * width, lift(height, x.dtype)
+    expect_shape(x, (batch, len(anchor_mask) * fields, height, width), "x", "a prediction for each anchor")
     expect_shape(boxes, (batch, boxes.shape[1], 4), "gt_box")
-    grid = (len(anchor_mask), height, width)
-    count, side = len(anchor_mask) * height * width, lift(height, x.dtype)
-    predictions = move_axis(x.reshape(batch, grid[0], 5 + class_num, height, width), 2, -1)
-    centres, sizes = stop_gradient(boxes)[..., :2], stop_gradient(boxes)[..., 2:]
+    boxes = stop_gradient(boxes)
+    truth = _Truth(boxes[..., :2], boxes[..., 2:], ops.all(boxes[..., 2:] >= 1e-6, axis=-1))
     scores = full(boxes.shape[:2], 1, x.dtype) if scores is None else stop_gradient(scores)
-    is_real = ops.all(sizes >= 1e-6, axis=-1)
     priors = constant(np.reshape(anchors, (-1, 2)), x.dtype) / (downsample_ratio * side)
-
-    # A prediction that overlaps some true box well is not blamed for claiming an object.
-    corners = concat([broadcast(positions(grid, axis), grid)[..., None] for axis in (2, 1)], axis=-1).astype(x.dtype)
+    predictions = move_axis(x.reshape(batch, len(anchor_mask), fields, height, width), 2, -1)
     own_priors = ops.index_select(priors, constant(np.array(anchor_mask, np.int64)), axis=0)
-    guessed_centres = (corners + ops.sigmoid(predictions[..., :2]) * scale_x_y - 0.5 * (scale_x_y - 1)) / side
-    guessed_sizes = exp(predictions[..., 2:4]) * own_priors[:, None, None]
-    guesses = (each.reshape(batch, count, 1, 2) for each in (guessed_centres, guessed_sizes))
-    overlaps = where(is_real[:, None], _overlap(*guesses, centres[:, None], sizes[:, None]), 0)
-    is_excused = ops.amax(pad_axis(overlaps, 2, 0, 1), axis=2) > ignore_thresh
+    is_excused = _best_overlaps(predictions, own_priors, truth, scale_x_y) > ignore_thresh
+    predictions = predictions.reshape(batch, count, fields)
 
-    # A box that has no prediction in this head points at one more, after the last.
+    # A box whose anchor belongs to another head points at one more prediction, after the last.
     origin = full((), 0, x.dtype)
-    nearest = ops.argmax(_overlap(origin, sizes[:, :, None], origin, priors), axis=2)
+    nearest = ops.argmax(_overlap(origin, truth.sizes[:, :, None], origin, priors), axis=2)
     slots = [anchor_mask.index(each) if each in anchor_mask else -1 for each in range(len(anchors) // 2)]
     slot = ops.index_select(constant(np.array(slots, np.int64)), nearest, axis=0)
-    column, row = ((centres[..., axis] * extent).astype(DType.I64) for axis, extent in enumerate((width, height)))
-    is_matched = is_real & (slot >= 0)
-    task = where(is_matched, (slot * height + row) * width + column, count)
+    cell = (truth.centres * size_vector([width, height]).astype(x.dtype)).astype(DType.I64)
+    is_matched = truth.is_real & (slot >= 0)
+    task = where(is_matched, (slot * height + cell[..., 1]) * width + cell[..., 0], count)
+
+    # Of the boxes that share a prediction, only the last gives it a gradient and its score.
     writers = last_writers(task, 1, count + 1)
-
-    # Of the boxes that share a prediction, only the last gives it a gradient.
-    predictions = predictions.reshape(batch, count, 5 + class_num)
-    chosen = ops.index(pad_axis(predictions, 1, 0, 1), iota(batch)[:, None], task)
     is_last = gather(writers, task, 1) == iota(boxes.shape[1]) + 1
+    chosen = ops.index(pad_axis(predictions, 1, 0, 1), iota(batch)[:, None], task)
     chosen = where(is_last[..., None], chosen, stop_gradient(chosen))
-    cell = concat([column[..., None], row[..., None]], axis=-1).astype(x.dtype)
-    size_errors = chosen[..., 2:4] - log(
-        where(is_real[..., None], sizes, 1) / ops.index_select(priors, nearest, axis=0)
-    )
-    placing = _cross_entropy(chosen[..., :2], centres * side - cell) + where(size_errors > 0, size_errors, -size_errors)
-    doubt = min(1 / class_num, 1 / 40) if use_label_smooth else 0
-    targets = where(labels.astype(DType.I64)[..., None] == iota(class_num), full((), 1 - doubt, x.dtype), doubt)
-    of_boxes = reduce_sum(placing, 2) * (2 - sizes[..., 0] * sizes[..., 1])
-    of_boxes = scores * (of_boxes + reduce_sum(_cross_entropy(chosen[..., 5:], targets), 2))
+    writers = writers[:, :count]
+    claims = where(writers > 0, written_by(writers, scores, 1), -is_excused.astype(x.dtype))
 
-    claims, writers = predictions[..., 4], writers[:, :count]
-    truth = where(writers > 0, written_by(writers, scores, 1), -is_excused.astype(x.dtype))
-    of_claims = where(truth > 1e-5, -truth * ops.log_sigmoid(claims), where(truth > -0.5, -ops.log_sigmoid(-claims), 0))
-    return reduce_sum(where(is_matched, of_boxes, 0), 1) + reduce_sum(of_claims, 1)
+    offsets = truth.centres * side - cell.astype(x.dtype)
+    of_boxes = _placing_losses(chosen, truth, offsets, ops.index_select(priors, nearest, axis=0))
+    of_boxes = scores * (of_boxes + _class_losses(chosen[..., 5:], labels, class_num, use_label_smooth))
+    return reduce_sum(where(is_matched, of_boxes, 0), 1) + reduce_sum(_object_losses(predictions[..., 4], claims), 1)

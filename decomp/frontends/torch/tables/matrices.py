@@ -9,6 +9,8 @@ from decomp.frontends.torch.table import aten
 from primitives import Value
 from primitives.arrays import expand_dims, move_axis
 from primitives.checks import expect_shape
+from primitives.ops.movement import with_size
+from primitives.ops.operands import broadcast_together
 from shape_infer import Shape
 
 Steps = tuple[int, ...]
@@ -64,6 +66,8 @@ def trace(x: Value) -> Value:
 
 @aten("linalg_cross", promote=2)
 def cross(a: Value, b: Value, *, dim: int) -> Value:
+    a, b = broadcast_together(a, b)
+    expect_shape(a, with_size(a.shape, dim, 3), "An operand")
     return cross_product(a, b, dim)
 
 

@@ -13,6 +13,8 @@ import numpy as np
 from tests.frontends.paddle.programs import paddle
 
 F = paddle.nn.functional
+DIVIDES_BY_ZERO = "At a 0, Paddle's gradient kernel divides by it."
+WRONG_AT_ZERO = "At a logit of 0, Paddle's gradient is off by 1 from the derivative."
 
 
 def normal(rng, shape):
@@ -48,6 +50,7 @@ class Case:
     tolerance: float = 1e-6
     #: The feeds of `comparison.EDGES` at which Paddle is no reference, and "static" for its program with static sizes.
     left_out: tuple = ()
+    skips_nans: bool = False
     #: Why it has another reference, or leaves out an edge.
     why: str = ""
 
@@ -58,6 +61,10 @@ class Case:
     def by_differences(self, why):
         """For a gradient kernel that is missing, or disagrees with finite differences of eager Paddle's results."""
         return replace(self, reference="differences", why=why)
+
+    def but_for_nans(self, why):
+        """For a gradient that is NaN in Paddle at points where ours is a number. The other elements are compared."""
+        return replace(self, skips_nans=True, why=f"{self.why} {why}".strip())
 
     def not_at(self, *edges, why):
         return replace(self, left_out=(*self.left_out, *edges), why=f"{self.why} {why}".strip())

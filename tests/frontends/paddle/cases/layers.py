@@ -1,6 +1,6 @@
 """Normalisation and losses."""
 
-from tests.frontends.paddle.cases import F, case, chances, classes, normal, single
+from tests.frontends.paddle.cases import F, case, chances, classes, normal
 
 
 def normalizations():
@@ -55,8 +55,8 @@ def losses():
         draw=chances,
         i=(classes, "H 1"),
     )
-    # In f64, Paddle's kernel writes past the end of a buffer.
-    yield case("nll_loss", lambda x, i: F.nll_loss(x, i, ignore_index=1), "H 4", draw=single, i=(classes, "H"))
+    # For rows with an ignored label, Paddle's kernel writes past the end of a reduced result. Images are safe.
+    yield case("nll_loss", F.nll_loss, "H 4", i=(classes, "H"))
     yield case("label_smooth", F.label_smooth, "N 4")
     for name in (
         "mse_loss",

@@ -7,6 +7,7 @@ from tests.frontends.paddle.cases import case, normal
 from tests.frontends.paddle.programs import paddle
 
 linalg = paddle.linalg
+UNWRITTEN = "For a batch of one, Paddle's gradient holds memory that its kernel never wrote."
 
 
 def system(name, function, a="N D D", b="N D 2", draw=draw_dominant):
@@ -49,9 +50,13 @@ CASES = [
     definite("cholesky", linalg.cholesky),
     definite("cholesky-upper", lambda x: linalg.cholesky(x, upper=True)),
     system("cholesky_solve", lambda x, b: linalg.cholesky_solve(b, x.tril())),
-    system("cholesky_solve-upper", lambda x, b: linalg.cholesky_solve(b, x.triu(), upper=True), a="D D"),
+    system("cholesky_solve-upper", lambda x, b: linalg.cholesky_solve(b, x.triu(), upper=True), a="D D").not_at(
+        "one row", "ones", why=UNWRITTEN
+    ),
     system("triangular_solve", linalg.triangular_solve),
-    system("triangular_solve-transposed", lambda x, b: linalg.triangular_solve(x, b, False, True), b="D 2"),
+    system("triangular_solve-transposed", lambda x, b: linalg.triangular_solve(x, b, False, True), b="D 2").not_at(
+        "one row", "ones", why=UNWRITTEN
+    ),
     system("triangular_solve-unit", lambda x, b: linalg.triangular_solve(x, b, unitriangular=True)),
     system("solve", linalg.solve, draw=draw_regular),
     system("solve-shared", linalg.solve, a="D D", draw=draw_regular),
@@ -65,7 +70,7 @@ CASES = [
     factored("det", linalg.det),
     factored("slogdet", linalg.slogdet),
     factored("slogdet-logarithm", lambda x: linalg.slogdet(x)[1].sum(), "3 3"),
-    factored("slogdet_v2", lambda x: tuple(paddle.compat.slogdet(x))),
+    factored("slogdet_v2", lambda x: tuple(paddle.compat.slogdet(x))).not_at("ones", why=UNWRITTEN),
     factored("lu", lambda x: linalg.lu(x, get_infos=True)),
     factored("lu_unpack-tall", lambda x: linalg.lu_unpack(*linalg.lu(x))[1:], "N 5 3"),
     factored("lu_unpack-wide", lambda x: linalg.lu_unpack(*linalg.lu(x))[1:], "N 3 5"),

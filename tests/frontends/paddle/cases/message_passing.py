@@ -31,12 +31,15 @@ def messages():
             f"send_ue_recv-{message}-{reduction}",
             lambda x, y, i, j, m=message, r=reduction: G.send_ue_recv(x, y, i, j, m, r),
             "4 2 3",
-            "H 3",
+            "H 1 3",
             **EDGES,
         )
 
 
 CASES = [
+    case("send_ue_recv-ranks", G.send_ue_recv, "4 2 3", "H 3", **EDGES).not_at(
+        "static", why="Paddle reshapes y to a dynamic size, which it then rejects."
+    ),
     *messages(),
     case(
         "send_u_recv-sized",

@@ -24,6 +24,7 @@ CASES = [
     case("bilinear-unbiased", F.bilinear, "N 3", "N 2", "4 3 2"),
     case("cross", lambda x, y: [paddle.cross(x, y, -1), paddle.cross(x, y, 1)], "N 3 3", "N 3 3"),
     case("cross-first", paddle.cross, "2 3 3 W", "2 3 3 W"),
+    case("cross-first-sized", paddle.cross, "N 3 W", "N 3 W"),
     case("diag-vector", lambda x: [paddle.diag(x), paddle.diag(x, 2), paddle.diag(x, -1, 1.5)], "5"),
     case("diag-vector-sized", lambda x: [(paddle.diag(x, at, 1.5).cumsum(0) ** 2).sum() for at in (0, 2)], "W"),
     case("diag-matrix", lambda x: [paddle.diag(x), paddle.diag(x, 2), paddle.diag(x, -3, 1.5)], "H W"),

@@ -2,7 +2,7 @@
 
 import itertools
 
-from tests.frontends.paddle.cases import F, case, normal, on_kinks
+from tests.frontends.paddle.cases import DIVIDES_BY_ZERO, F, case, normal, on_kinks
 from tests.frontends.paddle.programs import paddle
 
 
@@ -17,7 +17,8 @@ def extremes():
 def reductions():
     for name in ("sum", "mean", "prod", "logsumexp", "var", "std"):
         function = getattr(paddle, name)
-        yield case(name, lambda x, f=function: [f(x), f(x, [0, 2]), f(x, -1, keepdim=True)], "N 3 W")
+        reduced = case(name, lambda x, f=function: [f(x), f(x, [0, 2]), f(x, -1, keepdim=True)], "N 3 W")
+        yield reduced.but_for_nans(DIVIDES_BY_ZERO) if name == "prod" else reduced
     yield case("argmax", lambda x: [x.argmax(), x.argmax(1, True), x.argmin(-1), (x > 0).any(1), (x > 0).all()], "N W")
     yield case(
         "norm",
@@ -29,7 +30,9 @@ def reductions():
     yield case("logcumsumexp", lambda x: [paddle.logcumsumexp(x), paddle.logcumsumexp(x, 1)], "N W")
     yield case("trace", lambda x: [paddle.trace(x), paddle.trace(x, 1, 1, 2)], "N H W")
     yield case("reduce_as", paddle.reduce_as, "N H W", fixed=(normal, "1 W"))
-    yield case("topk", lambda x: [*x.topk(2), *x.topk(1, 0, False), x.sort(1, True), x.argsort(0)], "N W")
+    yield case("topk", lambda x: [*x.topk(2), *x.topk(1, 0, False), x.sort(1, True), x.argsort(0)], "N W").not_at(
+        "ties", why="Paddle's `topk` picks among ties in no set order."
+    )
 
 
 def matrices():

@@ -1,6 +1,7 @@
 """Rescaling by a norm, simulated quantization, and small layers."""
 
 from functools import partial
+from itertools import chain
 
 from tests.frontends.paddle.cases import case, chances, normal, on_kinks, single
 from tests.frontends.paddle.programs import paddle
@@ -31,6 +32,25 @@ def quantizations():
     def state(rng, shape):
         return chances(rng, shape).astype("float32")
 
+    def linear(x, scale, *, axis, rounding, observing):
+        settings = dict(quant_axis=axis, bit_length=4, qmin=-8, qmax=7, round_type=rounding, is_test=True)
+        settings["only_observer"] = observing
+
+        def converted(name, x):
+            if paddle.in_dynamic_mode():  # as in Paddle's own layers
+                return getattr(paddle._legacy_C_ops, name)(x, scale, scale * 0, *chain(*settings.items()))
+            return getattr(ops, name)(x, scale, scale * 0, scale[:1], scale[:1], *settings.values())[0]
+
+        levels = converted("quantize_linear", x)
+        return [levels, converted("dequantize_linear", levels)]
+
+    for axis, rounding, observing in ((-1, 0, False), (0, 1, False), (1, 0, False), (-1, 1, True), (1, 0, True)):
+        yield case(
+            f"quantize_linear-{axis}-{rounding}-{observing}",
+            partial(linear, axis=axis, rounding=rounding, observing=observing),
+            fixed=(single, "3 3 W"),
+            fixed_scale=(state, "1" if axis < 0 else "3"),
+        )
     for rounding in (0, 1):
         yield case(
             f"quantize-{rounding}",

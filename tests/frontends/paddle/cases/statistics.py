@@ -62,7 +62,9 @@ CASES = [
     ),
     case("std", lambda x: [ops.std(x, [], False, True, 1.0), ops.std(x, [1], True, False, 0.0)], "N H W"),
     case("variance", lambda x: [ops.variance(x, [1], True), ops.variance(x, [0, 2], False)], fixed=(normal, "N H W")),
-    case("accuracy", lambda x, i: paddle.metric.accuracy(x, i, 2), fixed=(single, "H 4"), i=(classes, "H 1")),
+    case("accuracy", lambda x, i: paddle.metric.accuracy(x, i, 2), fixed=(single, "H 4"), i=(classes, "H 1")).not_at(
+        "ties", why=ANY_OF_EQUALS
+    ),
     case("l1_norm", ops.l1_norm, "N W", draw=single),
     case(
         "searchsorted",

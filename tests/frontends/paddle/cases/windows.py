@@ -8,7 +8,6 @@ from tests.frontends.paddle.cases import F, case, chances, normal
 from tests.frontends.paddle.programs import paddle
 
 V = paddle.vision.ops
-NO_WINDOW = "Where no window fits, Paddle gives an empty result, and we refuse."
 
 
 def boxes(rng, shape):
@@ -48,12 +47,11 @@ CASES = [
     case("maxout", lambda x: F.maxout(x, 3), "N 6 H W"),
     case("maxout-last", lambda x: F.maxout(x, 2, -1), "N H W 6"),
     case("lp_pool2d", lambda x: [F.lp_pool2d(x, 2, 3, 2, 1), F.lp_pool2d(x, 4, 2, ceil_mode=True)], "N 2 H W"),
-    case("lp_pool2d-last", lambda x: F.lp_pool2d(x, 1.5, 2, data_format="NHWC"), "N H W 2", draw=chances).not_at(
-        "ones", why=NO_WINDOW
-    ),
-    case("lp_pool2d-inf", lambda x: F.lp_pool2d(x, np.inf, 2), "N 2 H W", draw=chances).not_at("ones", why=NO_WINDOW),
+    case("lp_pool2d-last", lambda x: F.lp_pool2d(x, 1.5, 2, data_format="NHWC"), "N H W 2", draw=chances),
+    case("lp_pool2d-inf", lambda x: F.lp_pool2d(x, np.inf, 2), "N 2 H W", draw=chances),
     case("lp_pool1d", lambda x: F.lp_pool1d(x, 1, 3, 1), "N 2 H"),
     case("unpool3d", lambda x: F.max_unpool3d(*F.max_pool3d(x, 2, return_mask=True), 2), "N 2 2 4 6"),
+    case("unpool3d-overlapping", lambda x: F.max_unpool3d(*F.max_pool3d(x, 2, 1, return_mask=True), 2, 1), "N 2 D H W"),
     *fractional(),
     case("deformable_conv", deformed, "N 4 5 6", "N 24 3 4", "6 2 3 2", mask=(normal, "N 12 3 4")),
     case("deformable_conv-unmasked", deformed, "N 4 5 6", "N 24 3 4", "6 2 3 2"),
