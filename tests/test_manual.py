@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from decomp.cli.catalogue import ops_page
-from tests.frontends.figures import NODE_CASES, NODE_CASES_RIGHT, OPINFO_ENTRIES, OPINFO_RIGHT
+from tests.frontends.figures import NODE_CASES, NODE_CASES_RIGHT, OPINFO_ENTRIES, OPINFO_RIGHT, PADDLE_RIGHT
+from tests.frontends.paddle.left_out import LEFT_OUT
 from tests.sweeps import sweep
 
 ROOT = Path(__file__).parent.parent
@@ -59,10 +60,22 @@ def test_each_link_leads_to_a_file(page):
         ("README.md", f"| {NODE_CASES_RIGHT['as they come']:,} of {NODE_CASES:,} right"),
         ("docs/pytorch.md", f"| All {OPINFO_ENTRIES} | {OPINFO_RIGHT} | {OPINFO_ENTRIES - OPINFO_RIGHT} | 0 |"),
         *(("docs/importing.md", f"| {right:,} | {NODE_CASES - right} | 0 |") for right in NODE_CASES_RIGHT.values()),
+        *(
+            ("docs/importing.md", f"| {title} | {count} | {right} | 0 | 0 | {count - right} |")
+            for title, (right, count) in PADDLE_RIGHT.items()
+        ),
     ],
 )
 def test_the_figures_of_conformance_are_those_that_the_tests_demand(page, figures):
     assert figures in (ROOT / page).read_text(encoding="utf-8")
+
+
+def test_each_gradient_op_of_paddles_that_is_left_out_is_named_with_its_reason():
+    rows = (ROOT / "docs/importing.md").read_text(encoding="utf-8").splitlines()
+    right, count = PADDLE_RIGHT["Gradient ops"]
+    assert len(LEFT_OUT) == count - right
+    for name, reason in LEFT_OUT.items():
+        assert any(reason.rstrip(".") in row and f"`{name.removesuffix('_grad')}`" in row for row in rows), name
 
 
 def test_the_page_of_ops_is_current():

@@ -5,4 +5,4 @@ NODE_CASES = 1575
 #: For each way of giving a case's inputs. Most pass axes and shapes as data, where a real model stores them.
 NODE_CASES_RIGHT = {"as they come": 1247, "stored": 1271, "dynamic": 1226}
 #: For each of Paddle's lists, how many are right, and how many it has.
-PADDLE_RIGHT = {"Composite gradient rules": (88, 92), "Composite forward rules": (51, 55), "Gradient ops": (180, 391)}
+PADDLE_RIGHT = {"Composite gradient rules": (92, 92), "Composite forward rules": (55, 55), "Gradient ops": (280, 391)}

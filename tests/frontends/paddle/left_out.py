@@ -3,7 +3,7 @@
 #: For each reason, the ops without their `_grad`.
 REASONS = {
     "Paddle writes the gradient with forward ops, so no program holds it.": """
-        as_complex as_real assign cast conj flip print reverse scale sign split split_with_num unbind
+        as_complex as_real assign cast conj exponential_ flip print reverse scale sign split split_with_num unbind
     """,
     "Paddle's backward pass stops at the forward op, so no program holds it.": "assign_out_",
     "Only eager mode subscripts with it. A program has `gather_nd` and `index_put`.": """
@@ -41,7 +41,7 @@ REASONS = {
     """,
     "It switches Paddle's own checks for NaN.": "disable_check_model_nan_inf enable_check_model_nan_inf",
     "No primitive reads the bits of one dtype as another.": "view_dtype",
-    "Eigenvalues of a matrix that is not symmetric are not written.": "eig",
+    "We have no eigenvalues of a matrix that is not symmetric.": "eig",
     "No forward op has it as its gradient.": "straight_through_estimator",
 }
 

@@ -132,7 +132,7 @@ def activations():
         draw=special,
     )
     yield case("nan_to_num", lambda x: paddle.nan_to_num(x, 2.0, 5.0, -5.0), "H W", draw=special)
-    for name in "relu6 abs sign floor sigmoid tanh isfinite isinf argsort max amin".split():
+    for name in ("relu6", "abs", "sign", "floor", "sigmoid", "tanh", "isfinite", "isinf", "argsort", "max", "amin"):
         yield case(
             f"{name}-special",
             lambda x, name=name: (getattr(paddle, name, None) or getattr(F, name))(x.detach()),

@@ -95,7 +95,7 @@ WRITES = {
     ),
     "zeros": lambda x, y, i: assigned(paddle.zeros_like(x), 0, y) + x,
 }
-#: For these, eager Paddle's gradient kernels read or write out of bounds, or disagree with its own results.
+#: Eager Paddle runs these with kernels whose gradients crash, hold stray memory or are not the derivative.
 UNSOUND = {
     "read second", "read last", "read matrix", "read beside a number", "read beside a slice", "read beside a new axis",
     "read two", "read three", "read last two", "read apart", "read outer", "read lists", "read i32", "read each row",
