@@ -190,7 +190,9 @@ def grid_sample_grad(x: Value, grid: Value, g: Value, **settings: Any) -> tuple[
         extents = size_vector(x.shape[:1:-1]).astype(grid.dtype)
         border = full_like(extents, 1) if settings["align_corners"] else 1 - 1 / extents
         inside = where(grid < -border, -border, where(grid > border, border, grid))
-        return grid_sample(x, inside, **(settings | dict(padding_mode="zeros")))
+        return grid_sample(
+            x, inside, mode=settings["mode"], padding_mode="zeros", align_corners=settings["align_corners"]
+        )
 
     return pull_back(sampled, [x, grid], g)
 

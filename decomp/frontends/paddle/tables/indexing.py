@@ -99,7 +99,8 @@ def set_value_grad(g: Value, starts: Integers | None, ends: Integers = (), steps
             "It does not say what was assigned to, and the program has several assignments that it could belong to. "
             "Assign a tensor, or save the forward program and use decomp.grad."
         )
-    return set_value(g, starts, ends, steps, **(settings | dict(shape=(), values=0)))
+    settings.update(shape=(), values=0)
+    return set_value(g, starts, ends, steps, **settings)
 
 
 @paddle_op("set_value_with_tensor_grad")

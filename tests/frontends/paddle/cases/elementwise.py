@@ -16,7 +16,7 @@ def elementwise():
     yield unary("abs", owner=paddle, draw=on_kinks)
     yield unary("clip", -1.0, 0.5, owner=paddle, draw=on_kinks)
     yield unary("scale", 2.5, 1.0, False, owner=paddle)
-    yield unary("pow", 3.0, owner=paddle)
+    yield case("pow-number", lambda x: paddle.pow(x, 3.0), "N 3 W")
     yield case("gelu-tanh", lambda x: F.gelu(x, True), "N W")
     yield case("swiglu", lambda x, y: [F.swiglu(x, y), F.swiglu(x)], "N 4", "N 4")
     for name in ("add", "subtract", "multiply", "divide", "pow", "remainder", "atan2"):
