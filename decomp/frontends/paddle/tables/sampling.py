@@ -86,7 +86,7 @@ def truncated_gaussian(*, shape: Sizes, mean: float, std: float, a: float, b: fl
     return ops.hardtanh(mean + std * normal, low=a, high=b).astype(result)
 
 
-@paddle_op("rrelu")
+@paddle_op("rrelu", means=[])
 def rrelu(x: Value, *, lower: float, upper: float, is_test: bool) -> tuple[Value, Value]:
     """The result, and the slope at each element."""
     if is_test:

@@ -131,7 +131,7 @@ def erfinv(x: Value) -> Value:
     return ops.erfinv(x)
 
 
-@paddle_op("erfinv_grad")
+@paddle_op("erfinv_grad", means=[])
 def erfinv_grad(out: Value, g: Value) -> Value:
     return g * (math.sqrt(math.pi) / 2) * exp(out * out)
 

@@ -77,7 +77,7 @@ def _middles(rows: Value, *, skip_nan: bool) -> tuple[Value, Value]:
 
 
 def _define_median(name: str, *, skip_nan: bool) -> None:
-    @paddle_op(name, means=ops.median)
+    @paddle_op(name, means=[])
     def median(x: Value, *, axis: Ints, keepdim: bool, mode: str) -> tuple[Value, Value | None]:
         rows, shape = _as_rows(x, axis), reduced_shape(x, reduction_axes(x, axis or None), keepdim)
         lower, upper = _middles(rows, skip_nan=skip_nan)
