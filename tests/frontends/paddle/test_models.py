@@ -113,7 +113,7 @@ def test_a_gradient_that_paddle_has_decomposed_reads_the_statistics_of_the_forwa
         saved, feeds = saved_case(tmp_path, program)
     finally:
         paddle.base.core._set_prim_backward_enabled(False)
-    assert "norm_grad" not in str(saved.program)
+    assert not any(op.name().endswith("norm_grad") for op in saved.program.global_block().ops)
     assert_conforms(program, saved, feeds)
 
 
