@@ -51,7 +51,7 @@ _OPTIMIZERS = ("adadelta", "adagrad", "adam", "adamax", "adamw", "lamb", "moment
 #: Ops whose kernels give other types than the program states.
 _MISTYPED = (
     "accuracy", "as_strided", "bincount", "equal_all", "matrix_rank", "matrix_rank_atol_rtol", "matrix_rank_tol",
-    "multi_dot_grad", "multiplex_grad", "shuffle_batch", "slogdet", "unique", "unique_consecutive",
+    "multi_dot_grad", "multiplex_grad", "rmsprop", "shuffle_batch", "slogdet", "unique", "unique_consecutive",
 )  # fmt: skip
 #: A few static trips may change shapes as they go. More are better off as a scan.
 _MOST_UNROLLED = 16

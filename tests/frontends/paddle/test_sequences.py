@@ -75,7 +75,7 @@ def test_a_layer_that_was_saved_for_inference_loads(tmp_path):
     "make",
     [
         lambda: nn.RNN(nn.LSTMCell(3, 4)),
-        sweep(lambda: nn.BiRNN(nn.GRUCell(3, 4), nn.SimpleRNNCell(3, 2))),
+        sweep(lambda: nn.BiRNN(nn.GRUCell(3, 4), nn.SimpleRNNCell(3, 4))),
         sweep(lambda: nn.LSTM(3, 4, proj_size=2)),
     ],
     ids=["RNN", "BiRNN", "projection"],

@@ -118,7 +118,7 @@ def rmsprop(
         mean = decay * mean + (1 - decay) * g
         spread = square - mean * mean
     velocity = momentum * velocity + _scalar(rate, weight) * g / sqrt(spread + epsilon)
-    return weight - velocity, velocity, square, mean if centered else None
+    return weight - velocity, velocity, square, mean
 
 
 @paddle_op("lamb", overwrites=[0, 3, 4, 5, 6])
