@@ -17,6 +17,9 @@ from primitives.ir.operators import Operators
 from primitives.ir.results import as_results
 from shape_infer import DecompError
 
+#: The one key in a pattern's `**attrs`. A call that is given it has a variable for each attribute that it leaves out.
+_OTHER_ATTRIBUTES = "**"
+
 
 class Flip(Enum):
     """The axes of `.T` and `.mT` in a pattern, which does not know its ranks."""
@@ -104,7 +107,9 @@ class OpPattern(_Term):
 
 class _PatternScope(Scope):
     def call(self, op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> OpPattern:
-        inputs, attrs = op.bind(args, kwargs)
+        inputs, attrs = op.bind(args, {name: each for name, each in kwargs.items() if name != _OTHER_ATTRIBUTES})
+        if _OTHER_ATTRIBUTES in kwargs:
+            attrs = {name: Variable(name) for name in settings_of(op)} | attrs
         for operand in inputs:
             if not isinstance(operand, _Term | Real | None):
                 raise DecompError(f"In a pattern, {op.name} takes variables, ops and numbers, but got {operand!r}.")
@@ -113,11 +118,18 @@ class _PatternScope(Scope):
         )
 
 
+def settings_of(op: Op) -> list[str]:
+    """The attributes that `**attrs` stands for. A replacement gives every result, so it needs no `output_mask`."""
+    return [name for name in op.attribute_names if name != "output_mask"]
+
+
 def trace_pattern(pattern: Callable[..., Any]) -> tuple[OpPattern, ...]:
     """Each result of the pattern."""
     try:
+        parameters = inspect.signature(pattern).parameters.values()
+        names = [_OTHER_ATTRIBUTES if each.kind is each.VAR_KEYWORD else each.name for each in parameters]
         with _PatternScope():
-            returned = pattern(**{name: Variable(name) for name in inspect.signature(pattern).parameters})
+            returned = pattern(**{name: Variable(name) for name in names})
     except (AttributeError, TypeError, ValueError) as error:
         raise DecompError(f"A pattern may use ops and operators only: {error}") from error
     roots = tuple(returned) if isinstance(returned, tuple | list) else (returned,)

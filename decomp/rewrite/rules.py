@@ -12,7 +12,7 @@ from decomp.language import control
 from decomp.rewrite.joint_matching import JointMatcher, Surroundings
 from decomp.rewrite.loose_matching import LooseMatcher, LoosePattern
 from decomp.rewrite.matching import Match, Matcher, Mismatch, has_attribute, progress_of, result_of, with_numbers
-from decomp.rewrite.patterns import Variable, trace_pattern
+from decomp.rewrite.patterns import Variable, settings_of, trace_pattern
 from decomp.rewrite.spellings import variants
 from primitives import Node, Value
 from primitives.checks import known
@@ -30,7 +30,10 @@ class ByName:
         self.function = function
         self.name: str = getattr(function, "__name__", type(function).__name__)
         parameters = inspect.signature(function).parameters.values()
-        self.takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters)
+        rest = [each.name for each in parameters if each.kind is each.VAR_KEYWORD]
+        self.takes_all = bool(rest)
+        #: `**_` only lets a function leave names out.
+        self.reads_rest = any(not name.startswith("_") for name in rest)
         self.parameters = {each.name: each for each in parameters if each.kind is not each.VAR_KEYWORD}
 
     def check(self, offered: Iterable[str]) -> None:
@@ -63,15 +66,18 @@ class Rule:
         self.name = self.replacement.name
         self.__doc__ = replacement.__doc__
         takers = [self.replacement] if self.when is None else [self.replacement, self.when]
-        self._open = frozenset(name for taker in takers for name in taker.parameters)
         #: The pattern's results. There are none where the rule takes every call of `root`.
         self.patterns = () if isinstance(pattern, Op) else trace_pattern(pattern)
+        calls = [call for each in self.patterns for call in each.calls()]
+        self._open = frozenset(name for taker in takers for name in taker.parameters)
+        variables = {name for each in self.patterns for name in each.variables()}
+        if self.replacement.reads_rest and variables <= self.replacement.parameters.keys():
+            self._open |= {name for call in calls for name in settings_of(call.op)}
         if self.is_joint and not self._loose:
             raise DecompError(
                 f"The pattern of {self.name} has several results, so each should be computed by an op. "
                 "It cannot hold a reshape, a broadcast, or a transpose whose axes are a variable."
             )
-        calls = [call for each in self.patterns for call in each.calls()]
         #: The ops in the pattern, root first.
         self.ops = [pattern] if isinstance(pattern, Op) else [call.op for call in calls]
         self.root = self.ops[0]

@@ -353,3 +353,46 @@ def test_verify_names_a_wrong_rule_that_fired_through_reshapes_and_casts():
 
     report = decomp.verify(decompose(trace(function, **HEADS), rules=[unscaled]))
     assert not report.ok and "unscaled" in str(report)
+
+
+def conv_relu(x, w, b, *, stride=1, padding=0, dilation=1, groups=1, transposed=False, output_padding=0):
+    settings = dict(stride=stride, padding=padding, dilation=dilation, groups=groups)
+    return ops.relu(ops.conv(x, w, b, **settings, transposed=transposed, output_padding=output_padding))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "takes", "count"),
+    [
+        (lambda x, w, b, **attrs: ops.relu(ops.conv(x, w, b, **attrs)), "attrs", 3),
+        (lambda x, w, b, **attrs: ops.relu(ops.conv(x, w, b, dilation=1, **attrs)), "attrs", 2),
+        (lambda x, w, b: ops.relu(ops.conv(x, w, b)), "attrs", 3),
+        (lambda x, w, b: ops.relu(ops.conv(x, w, b)), "nothing more", 1),
+        (lambda x, w, b: ops.relu(ops.conv(x, w, b)), "variables", 1),
+    ],
+)
+def test_double_star_takes_the_attributes_that_a_pattern_leaves_out(pattern, takes, count):
+    def layers(x, w, b):
+        for settings in ({}, dict(padding=2, dilation=2), dict(stride=2, padding="same")):
+            x = ops.relu(ops.conv(x, w, b, **settings))
+        return x
+
+    kernel = decomp.op(conv_relu)
+    replacements = {
+        "attrs": lambda x, w, b, **attrs: kernel(x, w, b, **attrs),
+        "nothing more": lambda x, w, b, **_: kernel(x, w, b),
+        "variables": lambda x, **rest: kernel(x, rest["w"], rest["b"]),
+    }
+    graph = trace(layers, x="f32[B, 2, 9]", w="f32[2, 2, 3]", b="f32[2]")
+    low = decompose(graph, keep={"conv_relu"}, rules=[rule(pattern)(replacements[takes])])
+    assert low.op_counts()["conv_relu"] == count
+    assert_allclose(run(low), run(graph), rtol=1e-5, atol=1e-5)
+
+
+def test_double_star_in_a_pattern_opens_only_the_call_that_is_given_it():
+    @rule(lambda x, **attrs: ops.softmax(ops.leaky_relu(x, **attrs)))
+    def marked(x, slope):
+        return x * slope
+
+    for axis, fires in ((-1, True), (0, False)):
+        graph = trace(lambda x, axis=axis: ops.softmax(ops.leaky_relu(x, slope=0.5), axis=axis), x="f32[N, 3]")
+        assert ("exp" not in decompose(graph, rules=[marked]).op_counts()) == fires
