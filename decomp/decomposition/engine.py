@@ -198,12 +198,12 @@ class Rewriter:
 
     def _objection(self, rule: Rule, match: Match, values: ValueMap, around: Surroundings) -> str:
         adapters, node = match.adapters, match.nodes[0]
-        if match.adds_transpose:
+        if match.alters_operands:
             rules = self._book.eager[node.op]
             for rival in rules[rules.index(rule) + 1 :]:
                 other = self._match(rival, node, values, around)
-                if isinstance(other, Match) and len(other.nodes) >= len(match.nodes) and not other.adds_transpose:
-                    return f"{rival.name} fits without adding a transpose"
+                if isinstance(other, Match) and len(other.nodes) >= len(match.nodes) and not other.alters_operands:
+                    return f"{rival.name} fits the operands as they are"
         return self._book.protected(rule, [*match.nodes, *(adapters.crossed if adapters else ())])
 
     def _body_led_back_to(self, application: Application, nodes: Sequence[Node]) -> str | None:

@@ -7,15 +7,13 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from decomp.rewrite.commuting import synonyms
-from decomp.rewrite.loose_matching import LooseMatcher, LoosePattern, Partial, without_transposes
+from decomp.rewrite.loose_matching import LooseMatcher, LoosePattern, Partial, is_well_typed, without_transposes
 from decomp.rewrite.matching import Match
 from decomp.rewrite.patterns import OpPattern
 from decomp.rewrite.views import View
 from primitives import Graph, Node, Value
-from primitives.ir.builder import Builder, current_builder
 from primitives.ir.mapping import all_nodes
 from primitives.ir.op import Trait
-from shape_infer import DecompError
 
 #: The view that each result of the pattern is, by the result's position.
 Frames = Mapping[int, View]
@@ -74,7 +72,7 @@ class JointMatcher(LooseMatcher):
                 self._fail_whole(partial, f"no node gives result {missing[0]} of the pattern along with the others")
                 continue
             match = self.finished(partial, [frames.get(at) for at in range(len(roots))])
-            if match and all(_is_well_typed(roots[at], match) for at in missing):
+            if match and all(is_well_typed(self.pattern.written[at], match) for at in missing):
                 yield match
 
     def _including(self, node: Node, first: Node) -> Iterator[tuple[Frames, Partial]]:
@@ -157,16 +155,3 @@ class JointMatcher(LooseMatcher):
             self._fail_whole(partial, "a loop, a branch or a read_size lies between the pattern's results")
             return False
         return True
-
-
-def _is_well_typed(root: OpPattern, match: Match) -> bool:
-    """Whether a result that the graph lacks could be computed, at every size that the graph allows."""
-    scratch, facts = Builder(), current_builder().facts
-    scratch.facts = facts.extended(())
-    with scratch:
-        bound = {name: scratch.placeholder(x.type) if isinstance(x, Value) else x for name, x in match.bound.items()}
-        try:
-            root.record(bound)
-        except DecompError:
-            return False
-    return len(scratch.facts.requirements) == len(facts.requirements)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import primitives as p
 from decomp.rewrite.algebra import scalar_of
 from decomp.rewrite.commuting import Call, calls_giving, seen_as, stand_in, synonyms
+from decomp.rewrite.formulas import makes_whole_numbers
 from decomp.rewrite.matching import Adapters, Match, Matcher, broadcast_to, is_filled_with, orders, result_of
 from decomp.rewrite.patterns import Flip, OpPattern, Variable
 from decomp.rewrite.precision import objection_to, rounds_back, widest_in, working_dtype
@@ -22,9 +23,10 @@ from decomp.rewrite.spellings import Variant
 from decomp.rewrite.views import View, is_float_cast, is_rearranging
 from primitives import Node, Value
 from primitives.checks import same_size
+from primitives.ir.builder import Builder, current_builder
 from primitives.ir.op import Op, Trait
 from primitives.ir.primitive import Primitive
-from shape_infer import Shape, product
+from shape_infer import DecompError, Shape, product
 
 
 class Partial(NamedTuple):
@@ -58,8 +60,11 @@ class Partial(NamedTuple):
 class LoosePattern:
     """A pattern's results, and what may be seen through to find them."""
 
-    def __init__(self, variant: Variant) -> None:
+    def __init__(self, written: Sequence[OpPattern], variant: Variant) -> None:
+        #: The results as the rule has them, and as they are sought.
+        self.written = written
         self.roots = roots = variant.roots
+        self.conversions = variant.conversions
         self.start = Partial(Match(variant.settings, ()))
         calls = [call for root in roots for call in root.calls()]
         transposes = [call.attrs.get("axes") for call in calls if call.op is p.transpose]
@@ -123,8 +128,11 @@ class LooseMatcher(Matcher):
 
     def finished(self, partial: Partial, frames: Sequence[View | None]) -> Match | None:
         """With one dtype for all floats, if they differ, and a stand-in for each view."""
-        match, views, widened = partial.match, partial.views, None
+        match, widened = partial.match, None
         nodes = tuple(dict.fromkeys(match.nodes))
+        views = self._converted(partial.views, nodes)
+        if views is None:
+            return None
         if partial.has_casts:
             values = [view.base for name, view in views.items() if name in partial.not_factors]
             factors = [view.base for name, view in views.items() if name not in partial.not_factors]
@@ -139,7 +147,22 @@ class LooseMatcher(Matcher):
         stand_ins = {name: stand_in(view.type) for name, view in views.items()}
         inputs = {stand_ins[name]: view for name, view in views.items()}
         adapters = Adapters(inputs, tuple(frames), partial.crossed, widened)
-        return Match({**match.bound, **stand_ins}, nodes, match.broadcasts, adapters, partial.added_transposes > 0)
+        is_respelled = bool(self.pattern.conversions)
+        alters_operands = is_respelled or partial.added_transposes > 0
+        match = Match({**match.bound, **stand_ins}, nodes, match.broadcasts, adapters, alters_operands)
+        if is_respelled and not all(is_well_typed(root, match) for root in self.pattern.written):
+            return None
+        return match
+
+    def _converted(self, views: dict[str, View], nodes: Sequence[Node]) -> dict[str, View] | None:
+        """What the variables stand for in the pattern as it was written."""
+        converted = dict(views)
+        for name, convert in self.pattern.conversions.items():
+            view = convert(views) if name in views else None
+            if view is None or any(map(makes_whole_numbers, nodes)):
+                return None
+            converted[name] = view
+        return converted
 
     def _fail(self, match: Match, why: str) -> None:
         """The outline of a whole result has fitted by now, so this says more than any failure of one."""
@@ -296,6 +319,19 @@ class LooseMatcher(Matcher):
                 self._fail(
                     extended.match, f"a cast from {source.dtype} to {dtype} after {term.op.name} loses precision"
                 )
+
+
+def is_well_typed(root: OpPattern, match: Match) -> bool:
+    """Whether `root` could be computed on what the match has bound, at every size that the graph allows."""
+    scratch, facts = Builder(), current_builder().facts
+    scratch.facts = facts.extended(())
+    with scratch:
+        bound = {name: scratch.placeholder(x.type) if isinstance(x, Value) else x for name, x in match.bound.items()}
+        try:
+            root.record(bound)
+        except DecompError:
+            return False
+    return len(scratch.facts.requirements) == len(facts.requirements)
 
 
 def without_transposes(term: Any) -> OpPattern | None:

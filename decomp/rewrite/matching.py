@@ -45,8 +45,8 @@ class Match(NamedTuple):
     #: Whether an operand was taken from before its broadcast, so that a replacement may come out too small.
     broadcasts: bool = False
     adapters: Adapters | None = None
-    #: Whether the pattern has a `.T` or `.mT` that the graph lacks.
-    adds_transpose: bool = False
+    #: Whether the pattern has a `.T` or `.mT` that the graph lacks, or fits only when it is respelled.
+    alters_operands: bool = False
 
 
 class Mismatch(str):

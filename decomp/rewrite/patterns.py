@@ -139,6 +139,22 @@ def trace_pattern(pattern: Callable[..., Any]) -> tuple[OpPattern, ...]:
     return roots
 
 
+def with_calls_changed(
+    terms: Sequence[Any], change: Callable[[OpPattern], OpPattern], arguments: Mapping[str, Any] = {}
+) -> list[Any]:
+    """From the operands up, with `arguments` in place of variables. A call that several terms share stays shared."""
+    done: dict[int, OpPattern] = {}
+
+    def rewritten(term: Any) -> Any:
+        if not isinstance(term, OpPattern):
+            return arguments.get(term.name, term) if isinstance(term, Variable) else term
+        if id(term) not in done:
+            done[id(term)] = change(replace(term, inputs=[*map(rewritten, term.inputs)]))
+        return done[id(term)]
+
+    return [*map(rewritten, terms)]
+
+
 def _expect_connected(roots: Sequence[OpPattern]) -> None:
     reached = set(roots[0].tensors())
     for _ in roots:

@@ -121,7 +121,8 @@ class Rule:
     def _loose(self) -> list[LoosePattern]:
         if not self.spans_nodes or sum(1 for each in self.patterns for _ in each.calls()) < 2:
             return []
-        return [loose for loose in map(LoosePattern, variants(self.patterns, self._open)) if loose.is_usable]
+        spelled = (LoosePattern(self.patterns, variant) for variant in variants(self.patterns, self._open))
+        return [loose for loose in spelled if loose.is_usable]
 
     @property
     def spans_nodes(self) -> bool:

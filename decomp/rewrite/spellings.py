@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple, TypeVar
 
 import primitives as p
-from decomp.rewrite.patterns import OpPattern, Variable, trace_pattern
+from decomp.rewrite.patterns import OpPattern, Variable, trace_pattern, with_calls_changed
+from decomp.rewrite.respellings import Conversions, respellings
 from primitives.ir.op import Op
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -24,6 +25,7 @@ class Variant(NamedTuple):
     roots: Sequence[OpPattern]
     #: The attribute that each name has to stand for.
     settings: Mapping[str, Any]
+    conversions: Conversions
 
 
 SPELLINGS: dict[Op, list[Spelling]] = defaultdict(list)
@@ -38,14 +40,17 @@ def spelling_of(op: Op, **attrs: Any) -> Callable[[F], F]:
 
 
 def variants(roots: Sequence[OpPattern], open_attributes: frozenset[str]) -> Iterator[Variant]:
-    """The pattern itself, and then with each choice of spellings for its ops."""
+    """The pattern itself, and then with each choice of spellings for its ops and its variables."""
+    tensors = list(dict.fromkeys(name for root in roots for name in root.tensors()))
     calls = [call for root in roots for call in root.calls()]
     ops = list(dict.fromkeys(call.op for call in calls if call.op in SPELLINGS))
     for choice in product(*([None, *SPELLINGS[op]] for op in ops)):
         chosen = {op: spelling for op, spelling in zip(ops, choice) if spelling is not None}
         settings = _settings(calls, chosen, open_attributes)
         if settings is not None:
-            yield Variant(_written_out(roots, chosen, {}), settings)
+            for respelled, conversions in respellings(roots, tensors):
+                written = with_calls_changed(respelled, partial(_call_written_out, chosen=chosen))
+                yield Variant(written, settings, conversions)
 
 
 def _settings(
@@ -61,24 +66,11 @@ def _settings(
     return settings
 
 
-def _written_out(terms: Sequence[Any], chosen: Mapping[Op, Spelling], arguments: Mapping[str, Any]) -> list[Any]:
-    """A call that several terms share stays shared."""
-    done: dict[int, OpPattern] = {}
-
-    def rewritten(term: Any) -> Any:
-        if not isinstance(term, OpPattern):
-            return arguments.get(term.name, term) if isinstance(term, Variable) else term
-        if id(term) not in done:
-            done[id(term)] = _call_written_out(replace(term, inputs=[*map(rewritten, term.inputs)]), chosen)
-        return done[id(term)]
-
-    return [*map(rewritten, terms)]
-
-
 def _call_written_out(call: OpPattern, chosen: Mapping[Op, Spelling]) -> OpPattern:
     if call.op in chosen:
         formula = trace_pattern(chosen[call.op].formula)
-        written: OpPattern = _written_out(formula, {}, dict(zip(call.op.input_names, call.inputs)))[0]
+        arguments = dict(zip(call.op.input_names, call.inputs))
+        written: OpPattern = with_calls_changed(formula, partial(_call_written_out, chosen={}), arguments)[0]
         return written
     if call.op is not p.pow or not isinstance(call.inputs[1], int | float) or call.inputs[1] not in (2, 3):
         return call
