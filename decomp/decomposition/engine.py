@@ -51,7 +51,7 @@ class Rewriter:
         self._rewritten: dict[Hashable, Graph] = {}
         self._in_progress: dict[Hashable, str] = {}
         self._bodies_used: dict[Hashable, set[str]] = {}
-        self._is_traceable: dict[Hashable, bool] = {}
+        self._trials: dict[Hashable, Graph | None] = {}
         self._fired: list[str] = []
 
     def rewrite(self, graph: Graph) -> Graph:
@@ -177,24 +177,35 @@ class Rewriter:
         is_own_result = rule.name in node.origin.rules or rule.name in self._in_progress.values()
         if is_own_result or rule not in self._book.eager.get(node.op, ()):
             return exact
-        suits = partial(self._can_be_traced, rule)
-        loose = rule.match_loosely(node, around, suits)
+        choose = partial(self._best_match, rule)
+        loose = rule.match_loosely(node, around, choose)
         if isinstance(loose, Match):
             return loose
-        if rule.name in self._fired and isinstance(second := rule.match_loosely(rewritten, around, suits), Match):
+        if rule.name in self._fired and isinstance(second := rule.match_loosely(rewritten, around, choose), Match):
             return second
         return loose if progress_of(loose) >= progress_of(exact) and loose else exact
 
-    def _can_be_traced(self, rule: Rule, match: Match) -> bool:
-        """A replacement may take only some of the ranks that its pattern fits."""
-        application = Application(rule, match, current_builder().facts)
-        if application.key not in self._is_traceable:
+    def _best_match(self, rule: Rule, matches: Sequence[Match]) -> Match:
+        """The replacement may take only some of the ranks that its pattern fits, and the target only some of those."""
+        traceable = []
+        for match in matches:
+            replacement = self._trial(Application(rule, match, current_builder().facts))
+            if replacement is None:
+                continue
+            offered = [node for node in replacement.nodes if self._book.target.has(node.op)]
+            if all(self._book.is_legal(node) for node in offered if isinstance(node.op, Composite)):
+                return match
+            traceable.append(match)
+        return (traceable or matches)[0]
+
+    def _trial(self, application: Application) -> Graph | None:
+        """The replacement; None if it refuses its operands."""
+        if application.key not in self._trials:
             try:
-                application.trace()
-                self._is_traceable[application.key] = True
+                self._trials[application.key] = application.trace()
             except DecompError:
-                self._is_traceable[application.key] = False
-        return self._is_traceable[application.key]
+                self._trials[application.key] = None
+        return self._trials[application.key]
 
     def _objection(self, rule: Rule, match: Match, values: ValueMap, around: Surroundings) -> str:
         adapters, node = match.adapters, match.nodes[0]

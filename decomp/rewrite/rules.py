@@ -144,8 +144,11 @@ class Rule:
         found = next(self._allowed(matcher.matches(self.patterns[0], node, Match({}, ())), unmet), None)
         return found or (unmet[-1] if unmet else matcher.mismatch)
 
-    def match_loosely(self, node: Node, around: Surroundings, is_preferred: Callable[[Match], bool]) -> Match | str:
-        """As `match`, but through reshapes, transposes, broadcasts and casts, and for several results too."""
+    def match_loosely(self, node: Node, around: Surroundings, choose: Callable[[list[Match]], Match]) -> Match | str:
+        """As `match`, but through reshapes, transposes, broadcasts and casts, and for several results too.
+
+        Where there are several matches, `choose` gets them with the closest to the graph first.
+        """
         matches: list[Match] = []
         obstacles: list[str] = [Mismatch()]
         for loose in self._loose:
@@ -156,7 +159,7 @@ class Rule:
                 obstacles.append(matcher.mismatch)
         if not matches:
             return max(obstacles, key=progress_of)
-        return matches[0] if len(matches) == 1 else next(filter(is_preferred, matches), matches[0])
+        return matches[0] if len(matches) == 1 else choose(matches)
 
     def _allowed(self, matches: Iterable[Match], obstacles: list[str]) -> Iterator[Match]:
         """Those that meet the condition. Why the others do not is added to `obstacles`."""

@@ -478,3 +478,18 @@ def test_a_rule_that_moves_a_bias_into_its_convolution_comes_to_an_end():
     graph = trace(bias_after, **IMAGES, b="f32[3, 1, 1]")
     low = decompose(graph, target={"conv", "relu", "reshape"}, rules=[moving])
     assert_allclose(run(low), run(graph), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("limits", "rank"),
+    [({}, 3), (dict(when={"linear_gelu": lambda node: node.output.ndim == 2}), 2), (dict(max_rank=2), 2)],
+)
+def test_the_replacement_gets_a_rank_that_the_target_takes(limits, rank):
+    def flat(x, w, b):
+        return ops.gelu(as_captured(x.reshape(-1, 3, 4), w, b)).reshape(-1, 4)
+
+    rules = [fusing(linear_gelu)]
+    graph = trace(flat, **{**LINEAR, "x": "f32[B, 12]"})
+    low = decompose(graph, target=decomp.Target("npu", {*p.NAMES, "linear_gelu"}, rules=rules, **limits))
+    assert [node.output.ndim for node in low.nodes if node.op.name == "linear_gelu"] == [rank]
+    assert_allclose(run(low), run(graph), rtol=1e-5, atol=1e-5)

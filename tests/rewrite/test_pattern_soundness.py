@@ -53,6 +53,7 @@ UNARY = [
     centered_columns,
 ]
 BROADCASTING = [lambda x, y: x + y, lambda x, y: y - x, lambda x, y: x * y]
+SCALING = [lambda x, y: x * y, lambda x, y: x / y]
 ALIKE = [ops.gelu_grad, ops.softmax_grad]
 
 
@@ -114,7 +115,10 @@ class Case:
         return self.input(shape).astype(dtype)
 
     def step(self, x):
-        kind = self.random.choice("uuubbmma")
+        kind = self.random.choice("uuubbmmas")
+        if kind == "s":
+            self.steps.append(self.random.choice(SCALING))
+            return self.random.choice(SCALING)(x, 1.5)
         if kind == "u":
             function = self.random.choice(UNARY)
             self.steps.append(lambda x, _: function(x))
