@@ -6,7 +6,7 @@ No op declares that. A body may look at its inputs' types in any way, so it is t
 from collections.abc import Callable, Hashable, Sequence
 from enum import Enum, auto
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,9 @@ from decomp.language.composite import Composite
 from decomp.language.templates import splice
 from decomp.rewrite.views import is_float_cast, is_rearranging
 from primitives import Graph, Node, Value
+from primitives.ir.attributes import Attributes
 from primitives.ir.builder import ValueMap, current_builder
+from primitives.ir.graph import fingerprint
 from primitives.ir.mapping import copy_node, rebuild
 from primitives.ir.op import Trait
 from shape_infer import DecompError, Facts, Shape
@@ -54,6 +56,15 @@ def differ_only_in_rounding(node: Node, other: Node) -> bool:
     bodies = _body(node), _body(other)
     steps = [body and _steps(body, is_float_cast, _without_precision) for body in bodies]
     return steps[0] is not None and steps[0] == steps[1]
+
+
+def is_same_with(node: Node, name: str, setting: Any) -> bool:
+    """Whether a built-in op has the very same body with this for an attribute. A user's may mean more than its body."""
+    if not (isinstance(node.op, Composite) and node.op.is_built_in):
+        return False
+    other = Node(node.op, node.inputs, Attributes({**node.attrs, name: setting}), node.origin, node.outputs)
+    body, other_body = _body(node), _body(other)
+    return body is not None and other_body is not None and fingerprint(body) == fingerprint(other_body)
 
 
 def makes_whole_numbers(node: Node) -> bool:

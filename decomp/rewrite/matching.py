@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from decomp.rewrite.algebra import scalar_of, unbroadcast
+from decomp.rewrite.formulas import is_same_with
 from decomp.rewrite.patterns import Flip, OpPattern, Variable
 from decomp.rewrite.views import View
 from primitives import DType, Node, Value
@@ -134,7 +135,7 @@ class Matcher:
         if isinstance(wanted, Flip):
             wanted = wanted.axes(node.output.ndim)
         is_masked = name == "output_mask" and name not in pattern.attrs and _masks_more(node.attrs[name], wanted)
-        if is_masked or has_attribute(node, name, wanted):
+        if is_masked or has_attribute(node, name, wanted) or (name == "padding" and _pads_alike(node, wanted)):
             return match
         self._fail(match, f"{node.op.name} has {name}={node.attrs[name]}, not {wanted}")
         return None
@@ -175,6 +176,12 @@ def _masks_more(mask: Any, default: Any) -> bool:
     """Whether a node only leaves out results that the pattern's call would give."""
     are_flags = isinstance(mask, tuple) and isinstance(default, tuple) and len(mask) == len(default)
     return are_flags and all(given or not wanted for wanted, given in zip(mask, default))
+
+
+def _pads_alike(node: Node, wanted: Any) -> bool:
+    """The paddings "same" and "valid" stand for amounts."""
+    is_one_named = isinstance(wanted, str) != isinstance(node.attrs["padding"], str)
+    return is_one_named and is_same_with(node, "padding", wanted)
 
 
 def result_of(node: Node, position: int) -> Value | None:

@@ -493,3 +493,15 @@ def test_the_replacement_gets_a_rank_that_the_target_takes(limits, rank):
     low = decompose(graph, target=decomp.Target("npu", {*p.NAMES, "linear_gelu"}, rules=rules, **limits))
     assert [node.output.ndim for node in low.nodes if node.op.name == "linear_gelu"] == [rank]
     assert_allclose(run(low), run(graph), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "given", "count"),
+    [("same", 1, 1), (1, "same", 1), (0, "valid", 1), ("same", 0, 0), ("same", ((2, 0),), 0), (0, "same", 0)],
+)
+def test_a_named_padding_matches_the_amounts_that_it_comes_to(wanted, given, count):
+    def padded(x, w):
+        return ops.relu(ops.conv(x, w, padding=wanted))
+
+    types = dict(x="f32[B, 2, N]", w="f32[2, 2, 3]")
+    assert len(fused(padded, lambda x, w: ops.relu(ops.conv(x, w, padding=given)), types)) == count
