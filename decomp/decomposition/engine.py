@@ -11,6 +11,7 @@ from decomp.language.composite import Composite
 from decomp.language.templates import MAX_NESTING, Signature, cycle_to, signature_of
 from decomp.lowerings.control import obstacle, written_out
 from decomp.lowerings.vectorizing import is_to_be_vectorized, vectorized
+from decomp.rewrite.formulas import REFUSALS
 from decomp.rewrite.joint_matching import Surroundings
 from decomp.rewrite.matching import Match, progress_of
 from decomp.rewrite.rules import Rule
@@ -203,7 +204,7 @@ class Rewriter:
         if application.key not in self._trials:
             try:
                 self._trials[application.key] = application.trace()
-            except DecompError:
+            except REFUSALS:
                 self._trials[application.key] = None
         return self._trials[application.key]
 

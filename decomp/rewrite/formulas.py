@@ -16,11 +16,14 @@ from decomp.language.templates import splice
 from decomp.rewrite.views import is_float_cast, is_rearranging
 from primitives import Graph, Node, Value
 from primitives.ir.attributes import Attributes
-from primitives.ir.builder import ValueMap, current_builder
+from primitives.ir.builder import MISUSE, ValueMap, current_builder
 from primitives.ir.graph import fingerprint
 from primitives.ir.mapping import copy_node, rebuild
 from primitives.ir.op import Trait
 from shape_infer import DecompError, Facts, Shape
+
+#: What a user's function may raise when it is tried on types that the graph never gave it.
+REFUSALS = (DecompError, AssertionError, NotImplementedError, *MISUSE)
 
 
 class RowFormula(NamedTuple):
@@ -81,7 +84,7 @@ def _body(node: Node) -> Graph | None:
         return None
     try:
         return _in_primitives(node.op.template_of(node, current_builder().facts).graph)
-    except DecompError:
+    except REFUSALS:
         return None
 
 

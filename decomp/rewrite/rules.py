@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any, Self
 
 from decomp.language import control
+from decomp.rewrite.formulas import REFUSALS
 from decomp.rewrite.joint_matching import JointMatcher, Surroundings
 from decomp.rewrite.loose_matching import LooseMatcher, LoosePattern
 from decomp.rewrite.matching import Match, Matcher, Mismatch, has_attribute, progress_of, result_of, with_numbers
@@ -186,6 +187,10 @@ class Rule:
             answer = self.when(match.bound)
         except ShapeError as error:
             return f"its condition cannot be decided: {error}"
+        except REFUSALS as error:
+            if match.adapters is None:
+                raise
+            return f"its condition raised {type(error).__name__}: {error}"  # the ranks were our guess
         if isinstance(answer, Condition):
             return "" if known(answer) else f"its condition, {answer}, is not known to hold"
         named = f", {self.when.name.strip('_')}," if self.when.name.isidentifier() else ""

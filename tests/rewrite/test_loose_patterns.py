@@ -505,3 +505,30 @@ def test_a_named_padding_matches_the_amounts_that_it_comes_to(wanted, given, cou
 
     types = dict(x="f32[B, 2, N]", w="f32[2, 2, 3]")
     assert len(fused(padded, lambda x, w: ops.relu(ops.conv(x, w, padding=given)), types)) == count
+
+
+def test_a_body_that_takes_only_one_rank_is_not_moved_to_another():
+    @decomp.op
+    def gated(x):
+        assert x.ndim == 2
+        return p.tanh(x)
+
+    def formula(x, b):
+        return p.sin(gated(x) + b)
+
+    assert fused(formula, lambda x, w, b: p.sin(gated(x.reshape(-1, 4)).reshape(x.shape) + b), LINEAR) == [
+        "f32[B*T, 4] f32[4]"
+    ]
+
+
+def test_a_condition_or_a_replacement_that_fails_at_one_rank_gets_another():
+    def layer(x, w, b):
+        return ops.gelu(as_captured(x, w, b))
+
+    @rule(linear_gelu)
+    def for_matrices(x, w, b):
+        assert x.ndim == 2
+        return p.sin(x @ w + b)
+
+    assert fused(linear_gelu, layer, LINEAR, when=lambda x: x.shape[2] == 4) == ["f32[B, T, 4] f32[4, 4] f32[4]"]
+    assert "sin" in decompose(trace(layer, **LINEAR), rules=[for_matrices]).op_counts()
