@@ -109,7 +109,7 @@ class _PatternScope(Scope):
     def call(self, op: Op, args: Sequence[Any], kwargs: Mapping[str, Any]) -> OpPattern:
         inputs, attrs = op.bind(args, {name: each for name, each in kwargs.items() if name != _OTHER_ATTRIBUTES})
         if _OTHER_ATTRIBUTES in kwargs:
-            attrs = {name: Variable(name) for name in settings_of(op)} | attrs
+            attrs = {name: Variable(name) for name in _settings_of(op)} | attrs
         for operand in inputs:
             if not isinstance(operand, _Term | Real | None):
                 raise DecompError(f"In a pattern, {op.name} takes variables, ops and numbers, but got {operand!r}.")
@@ -118,7 +118,7 @@ class _PatternScope(Scope):
         )
 
 
-def settings_of(op: Op) -> list[str]:
+def _settings_of(op: Op) -> list[str]:
     """The attributes that `**attrs` stands for. A replacement gives every result, so it needs no `output_mask`."""
     return [name for name in op.attribute_names if name != "output_mask"]
 

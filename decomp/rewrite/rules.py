@@ -13,7 +13,7 @@ from decomp.rewrite.formulas import REFUSALS
 from decomp.rewrite.joint_matching import JointMatcher, Surroundings
 from decomp.rewrite.loose_matching import LooseMatcher, LoosePattern
 from decomp.rewrite.matching import Match, Matcher, Mismatch, has_attribute, progress_of, result_of, with_numbers
-from decomp.rewrite.patterns import Variable, settings_of, trace_pattern
+from decomp.rewrite.patterns import Variable, trace_pattern
 from decomp.rewrite.spellings import variants
 from primitives import Node, Value
 from primitives.checks import known
@@ -31,10 +31,7 @@ class ByName:
         self.function = function
         self.name: str = getattr(function, "__name__", type(function).__name__)
         parameters = inspect.signature(function).parameters.values()
-        rest = [each.name for each in parameters if each.kind is each.VAR_KEYWORD]
-        self.takes_all = bool(rest)
-        #: `**_` only lets a function leave names out.
-        self.reads_rest = any(not name.startswith("_") for name in rest)
+        self.takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters)
         self.parameters = {each.name: each for each in parameters if each.kind is not each.VAR_KEYWORD}
 
     def check(self, offered: Iterable[str]) -> None:
@@ -71,9 +68,6 @@ class Rule:
         self.patterns = () if isinstance(pattern, Op) else trace_pattern(pattern)
         calls = [call for each in self.patterns for call in each.calls()]
         self._open = frozenset(name for taker in takers for name in taker.parameters)
-        variables = {name for each in self.patterns for name in each.variables()}
-        if self.replacement.reads_rest and variables <= self.replacement.parameters.keys():
-            self._open |= {name for call in calls for name in settings_of(call.op)}
         if self.is_joint and not self._loose:
             raise DecompError(
                 f"The pattern of {self.name} has several results, so each should be computed by an op. "

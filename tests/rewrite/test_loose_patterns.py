@@ -365,7 +365,7 @@ def conv_relu(x, w, b, *, stride=1, padding=0, dilation=1, groups=1, transposed=
     [
         (lambda x, w, b, **attrs: ops.relu(ops.conv(x, w, b, **attrs)), "attrs", 3),
         (lambda x, w, b, **attrs: ops.relu(ops.conv(x, w, b, dilation=1, **attrs)), "attrs", 2),
-        (lambda x, w, b: ops.relu(ops.conv(x, w, b)), "attrs", 3),
+        (lambda x, w, b: ops.relu(ops.conv(x, w, b)), "attrs", 1),
         (lambda x, w, b: ops.relu(ops.conv(x, w, b)), "nothing more", 1),
         (lambda x, w, b: ops.relu(ops.conv(x, w, b)), "variables", 1),
     ],
