@@ -6,7 +6,7 @@ import pytest
 import decomp
 import primitives as p
 from decomp import ops
-from tests.decomposition.limits.chips import runner
+from tests.decomposition.limits.chips import npu, runner
 
 F16 = decomp.Target("half", p.NAMES, compute_dtype="f16")
 
@@ -55,3 +55,18 @@ def test_an_op_that_the_target_has_only_in_f16_stays_whole(tmp_path):
     low = lowered(ops.conv, path, x="f32[N, 1, 4]", weight="f32[1, 1, 2]")
     assert low.op_counts() == {"cast": 3, "conv": 1}
     assert runner(low)([[[1, 2, 3, 4]]], [[[1, 10]]])[0].tolist() == [[[21, 32, 43]]]
+
+
+def test_a_lookup_without_gather_rounds_nothing():
+    low = lowered(ops.embedding, npu(compute_dtype="f16"), weight="f32[3, 2]", indices="i64[N]")
+    table = np.array([[1.0001, 2], [1e5, 3], [1e-9, 4]], "f4")
+    assert runner(low)(table, [0, 2])[0].tolist() == table[[0, 2]].tolist()
+
+
+def test_a_sum_of_rows_without_scatter_add_passes_the_largest_f16():
+    def added(x, index, rows):
+        return p.scatter_add(x, p.broadcast(index[:, None], rows.shape), rows, 0)
+
+    low = lowered(added, npu(compute_dtype="f16"), x="f32[2, 2]", index="i64[N]", rows="f32[N, 2]")
+    totals = runner(low)(np.zeros((2, 2)), np.zeros(5001), np.full((5001, 2), [20, 1]))[0]
+    assert totals.tolist() == [[100020, 5001], [0, 0]]
