@@ -6,7 +6,6 @@ statistics, and an optimizer's update.
 
 from collections.abc import Callable
 from enum import Enum, auto
-from functools import partial
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from decomp.rewrite.algebra import made_by
 from decomp.rewrite.rules import Lowering, lowering
 from decomp.rewrite.simplifier import Simplifier
 from primitives import DType, Graph, Node, TensorType, Value
+from primitives.control import nested_operands
 from primitives.ir.builder import ValueMap, current_builder
 from primitives.ir.graph import graphs_in
 from primitives.ir.mapping import copy_node, rebuild
@@ -70,9 +70,10 @@ def with_mixed_precision(graph: Graph, dtype: DType, is_legal: Callable[[Node], 
 class _Narrower:
     def __init__(self, graph: Graph, dtype: DType, is_legal: Callable[[Node], bool]) -> None:
         self._dtype, self._is_legal = dtype, is_legal
-        self._kinds: dict[Value, _Kind] = {}
         self._on_the_way: set[Value] = set()
         self._find_ways(graph)
+        self._kinds = {graph.inputs[name]: _Kind.EXTREME for name, x in graph.stored.items() if self._overflows(x)}
+        self._choose(graph)
 
     def _find_ways(self, graph: Graph) -> None:
         """Note each value that leads to a contraction, other than through a sum."""
@@ -84,11 +85,19 @@ class _Narrower:
             if is_contraction(node) or (not _is_sum(node) and not self._on_the_way.isdisjoint(node.results)):
                 self._on_the_way.update(node.operands)
 
+    def _choose(self, graph: Graph) -> None:
+        """Give each value its kind. A loop or a branch takes its operands in their own dtype, so none is narrow."""
+        for node in graph.nodes:
+            for inner in graphs_in(node):
+                for formal, operand in zip(inner.inputs.values(), nested_operands(node)):
+                    if self._kinds.get(operand) in (_Kind.EXACT, _Kind.EXTREME):
+                        self._kinds[formal] = self._kinds[operand]
+                self._choose(inner)
+            kind = _Kind.NARROW if self._should_narrow(node) else self._kind_of_results(node)
+            self._kinds.update(dict.fromkeys(node.results, kind))
+
     def change(self, node: Node, values: ValueMap) -> Slots:
-        is_narrowed = self._should_narrow(node)
-        kind = _Kind.NARROW if is_narrowed else self._kind_of_results(node)
-        self._kinds.update(dict.fromkeys(node.results, kind))
-        if not is_narrowed:
+        if self._kinds[node.output] is not _Kind.NARROW:
             return copy_node(node, values)
         with current_builder().at(node.origin):
             operands = [x if x is None or not x.dtype.is_float else self._rounded(x) for x in values.of(node.inputs)]
@@ -120,6 +129,9 @@ class _Narrower:
 
     def _kind_of_results(self, node: Node) -> _Kind:
         kinds = set(self._operand_kinds(node))
+        if node.op.has(Trait.NESTING):
+            returned = (self._kinds.get(x) for inner in graphs_in(node) for x in inner.outputs.values())
+            return _Kind.EXTREME if _Kind.EXTREME in returned else _Kind.ORDINARY
         if node.op in (p.constant, p.pad) and node.output.dtype.is_float:
             kinds.add(self._kind_of_number(np.asarray(node.attrs["value"])))
         if node.op is p.cast and not kinds:
@@ -131,12 +143,19 @@ class _Narrower:
         return _Kind.EXACT if kinds <= {_Kind.CONSTANT, _Kind.EXACT} else _Kind.ORDINARY
 
     def _kind_of_number(self, array: Array) -> _Kind:
-        limits, magnitudes = self._dtype.finfo, abs(array.astype(np.float64))
-        magnitudes = magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)]
-        is_any_below = partial(np.less, magnitudes.min(initial=1))
-        if is_any_below(float(limits.smallest_subnormal)) or magnitudes.max(initial=1) > float(limits.max):
+        limits, smallest = self._dtype.finfo, _magnitudes(array).min(initial=1)
+        if smallest < float(limits.smallest_subnormal) or self._overflows(array):
             return _Kind.EXTREME
-        return _Kind.EXACT if is_any_below(float(limits.smallest_normal)) else _Kind.CONSTANT
+        return _Kind.EXACT if smallest < float(limits.smallest_normal) else _Kind.CONSTANT
+
+    def _overflows(self, array: Array) -> bool:
+        return bool(_magnitudes(array).max(initial=1) > float(self._dtype.finfo.max))
+
+
+def _magnitudes(array: Array) -> Array:
+    """Of the numbers that are finite, and not 0."""
+    magnitudes: Array = abs(array[np.isfinite(array) & (array != 0)].astype(np.float64))
+    return magnitudes
 
 
 def _is_sum(node: Node) -> bool:

@@ -6,6 +6,7 @@ import pytest
 import decomp
 import primitives as p
 from decomp import ops
+from primitives.ir.builder import Builder
 from tests.decomposition.limits.chips import npu, runner
 
 F16 = decomp.Target("half", p.NAMES, compute_dtype="f16")
@@ -70,3 +71,32 @@ def test_a_sum_of_rows_without_scatter_add_passes_the_largest_f16():
     low = lowered(added, npu(compute_dtype="f16"), x="f32[2, 2]", index="i64[N]", rows="f32[N, 2]")
     totals = runner(low)(np.zeros((2, 2)), np.zeros(5001), np.full((5001, 2), [20, 1]))[0]
     assert totals.tolist() == [[100020, 5001], [0, 0]]
+
+
+def huge_mask(masked):
+    return p.where(masked, -1e30, p.constant(0, "f32"))
+
+
+def masked_in_a_loop(x, w, masked):
+    mask = huge_mask(masked)
+    return decomp.scan(lambda carry, _: (ops.softmax(carry @ w + mask) @ w, carry), x, x)[0]
+
+
+def masked_by_a_branch(x, w, masked):
+    mask = decomp.cond(masked[0, 0], lambda: huge_mask(masked), lambda: x)
+    return ops.softmax(x @ w + mask) @ w
+
+
+@pytest.mark.parametrize("function", [masked_in_a_loop, masked_by_a_branch])
+def test_a_huge_mask_gives_no_nan_across_a_nested_graph(function):
+    target = npu(p.NAMES | {"scan", "cond"}, compute_dtype="f16")
+    low = lowered(function, target, x="f32[1, 2]", w="f32[2, 2]", masked="bool[1, 2]")
+    assert runner(low)([[1, 1]], np.eye(2), [[True, True]])[0].tolist() == [[0.5, 0.5]]
+
+
+def test_a_huge_mask_gives_no_nan_where_it_is_stored():
+    with Builder() as builder:
+        x, w = builder.input("x", "f32[1, 2]"), builder.input("w", "f32[2, 2]")
+        mask = builder.input("mask", "f32[1, 2]", np.full((1, 2), -1e30, "f4"))
+        graph = builder.finish({"out": ops.softmax(x @ w + mask) @ w})
+    assert runner(decomp.decompose(graph, target=F16))([[1, 1]], np.eye(2))[0].tolist() == [[0.5, 0.5]]
