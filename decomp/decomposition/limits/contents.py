@@ -1,5 +1,6 @@
 """What kind of work a node does, even if it is a composite op that a target takes whole."""
 
+from collections.abc import Hashable, Iterator
 from weakref import WeakKeyDictionary
 
 import primitives as p
@@ -7,7 +8,7 @@ from decomp.language.composite import Composite
 from primitives import Graph, Node
 from primitives.ir.mapping import all_nodes
 from primitives.ir.op import Op, Trait
-from shape_infer import Facts
+from shape_infer import DecompError, Facts
 
 _IN_BODY: WeakKeyDictionary[Graph, frozenset[Op]] = WeakKeyDictionary()
 
@@ -46,3 +47,22 @@ def is_elementwise(node: Node) -> bool:
 def _is_elementwise_or_scalar(node: Node) -> bool:
     tensors = node.operands if node.op is p.broadcast else (*node.operands, *node.results)
     return all(x.ndim == 0 for x in tensors) or is_elementwise(node)
+
+
+def is_same_on_each_element(node: Node, moved: Node) -> bool:
+    """Whether an elementwise node still does the same as `moved`, which has its axes in another order.
+
+    A composite op may not: it may scale by the size of its last axis, or work along an axis of size 1.
+    """
+    try:
+        return is_elementwise(moved) and list(_steps(moved)) == list(_steps(node))
+    except DecompError:
+        return False
+
+
+def _steps(node: Node) -> Iterator[Hashable]:
+    if isinstance(node.op, Composite):
+        for step in node.op.template_of(node, Facts()).graph.nodes:
+            yield from _steps(step)
+    elif node.op is not p.broadcast:
+        yield node.op, node.attrs.key

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import primitives as p
-from decomp.decomposition.limits.contents import is_elementwise, slides_over_images
+from decomp.decomposition.limits.contents import is_elementwise, is_same_on_each_element, slides_over_images
 from decomp.decomposition.limits.outlines import outline
 from decomp.language.composite import Composite
 from decomp.language.variants import CHANNELS_LAST, conversions_of
@@ -102,7 +102,7 @@ class _Layout:
             return None
         moved = outline(node, lambda x: TensorType(x.dtype, _permuted(x.shape, order) if x.ndim else ()))
         moved.attrs = attrs
-        if not self._is_legal(moved):
+        if (isinstance(op, Composite) and not is_same_on_each_element(node, moved)) or not self._is_legal(moved):
             return None
         return [each._replace(leads=leader.leads) for each in self._record(moved, node, values, lambda rank: order)]
 

@@ -63,3 +63,19 @@ def test_a_channels_last_graph_is_differentiated_and_no_plain_rule_fires_on_it()
     step = decomp.decompose(decomp.grad(low), rules=[plain_rule])
     for ours, theirs in zip(runner(step)(x.detach(), w.detach())[1:], expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-12)
+
+
+def test_a_kept_op_that_only_looks_elementwise_gets_its_own_axes():
+    @decomp.op
+    def over_width(x):
+        return x / x.shape[-1]
+
+    def function(x, w):
+        image = ops.conv(x, w)
+        return over_width(image), ops.narrow(image, axis=1, start=0, length=2)
+
+    graph = decomp.trace(function, x="f32[1, 1, 3, 4]", w="f32[2, 1, 1, 1]")
+    low = decomp.decompose(graph, keep=["over_width", "narrow"], target=npu(layout="channels_last"))
+    x = np.arange(12).reshape(1, 1, 3, 4)
+    scaled, whole = runner(low)(x, np.ones((2, 1, 1, 1)))
+    assert (scaled.tolist(), whole.tolist()) == ((x / 4).repeat(2, 1).tolist(), x.repeat(2, 1).tolist())
