@@ -24,7 +24,7 @@ class Judge:
         return self.before_layout(in_dtype(node, dtype) if dtype and is_contraction(node) else node)
 
     def before_layout(self, node: Node) -> bool:
-        if self._limits.layout and has_to_be_channels_last(node):
+        if self._limits.layout and self._target.has(node.op) and has_to_be_channels_last(node):
             node = as_channels_last(node)
         return self._accepts(node, at_any_rank=can_merge_axes(node.op) or node.op is p.reshape)
 

@@ -79,3 +79,10 @@ def test_a_kept_op_that_only_looks_elementwise_gets_its_own_axes():
     x = np.arange(12).reshape(1, 1, 3, 4)
     scaled, whole = runner(low)(x, np.ones((2, 1, 1, 1)))
     assert (scaled.tolist(), whole.tolist()) == ((x / 4).repeat(2, 1).tolist(), x.repeat(2, 1).tolist())
+
+
+def test_the_gradient_of_a_channels_last_graph_is_lowered_again():
+    target = npu(layout="channels_last")
+    graph = decomp.trace(lambda x, w: p.reduce_sum(ops.conv(x, w)), x="f32[1, 1, 3]", w="f32[1, 1, 2]")
+    step = decomp.decompose(decomp.grad(decomp.decompose(graph, target=target)), target=target)
+    assert [x.tolist() for x in runner(step)([[[1, 2, 3]]], [[[1, 10]]])] == [53, [[[1, 11, 10]]], [[[3, 5]]]]
