@@ -16,7 +16,7 @@ import primitives as p
 from decomp.language.composite import Composite
 from decomp.rewrite.algebra import made_by, scalar_of, unbroadcast
 from primitives import Graph, Node, Value
-from primitives.control import nested_operands
+from primitives.control import nested_operands, scan, scan_parts
 from primitives.ir.graph import graphs_in
 from primitives.ir.op import Trait
 from primitives.ir.types import I64
@@ -58,8 +58,9 @@ class Magnitudes:
     def _walk(self, graph: Graph) -> None:
         for node in graph.nodes:
             for inner in graphs_in(node):
-                self._bounds.update(zip(inner.inputs.values(), map(self._of, nested_operands(node))))
-                self._walk(inner)
+                self._enter(inner, list(map(self._of, nested_operands(node))))
+            if node.op is scan:
+                self._follow_carries(node)
             indices = [x for x in node.results if x.dtype is I64]
             if indices:
                 self._bounds.update(dict.fromkeys(indices, self._of_results(node)))
@@ -69,6 +70,22 @@ class Magnitudes:
             elif not (indices and (node.op in _MODULAR or node.op.has(Trait.VIEW))):
                 self._demand(node.operands)
         self._demand(list(graph.outputs.values()))
+
+    def _enter(self, inner: Graph, bounds: Sequence[_Bound]) -> list[_Bound]:
+        """The bounds of its outputs, given those of its first inputs."""
+        self._bounds.update(zip(inner.inputs.values(), bounds))
+        self._walk(inner)
+        return list(map(self._of, inner.outputs.values()))
+
+    def _follow_carries(self, node: Node) -> None:
+        """Take each carry to grow, on every trip, as much as on the second. The first may only replace it."""
+        body, carries = node.attrs["body"], scan_parts(node, node.operands).carries
+        initial = list(map(self._of, carries))
+        after_one = [before | self._of(x) for before, x in zip(initial, body.outputs.values())]
+        if after_one != initial:
+            growths = [after - before for before, after in zip(after_one, self._enter(body, after_one))]
+            trips = _bound(node.attrs["length"])
+            self._enter(body, [before + _times(growth, trips) for before, growth in zip(after_one, growths)])
 
     def _demand(self, values: Sequence[Value]) -> None:
         for x in values:

@@ -49,6 +49,20 @@ def test_sizes_that_a_loop_multiplies_are_required_too():
         low.binder.bind({"x": (2**16, 2**16)})
 
 
+def test_what_a_loop_adds_up_is_required_but_not_what_it_only_keeps():
+    def last_carry(step):
+        def function(x):
+            return decomp.scan(lambda carry, at: (step(carry, x.shape[1]), at), p.constant(0, "i64"), x)[0]
+
+        return runner(lowered(function, x="f32[N, M, 0]"))
+
+    added, kept = last_carry(lambda carry, size: carry + size), last_carry(lambda c, size: p.where(c < size, size, c))
+    assert added(np.empty((5, 2**27, 0)))[0] == 5 * 2**27
+    assert kept(np.empty((5, 2**29, 0)))[0] == 2**29
+    with pytest.raises(ShapeError, match="i32"):
+        added(np.empty((5, 2**29, 0)))
+
+
 def test_a_long_search_is_bounded_quickly_and_tightly():
     low = lowered(ops.searchsorted, **dict(zip(ops.searchsorted.input_names, ["f32[N]", "f32[M]"])))
     low.binder.bind(dict(zip(low.inputs, [(10**6,), (10**6,)])))
