@@ -14,18 +14,20 @@ import numpy as np
 
 import primitives as p
 from decomp.language.composite import Composite
-from decomp.rewrite.algebra import made_by, scalar_of, unbroadcast
+from decomp.rewrite.algebra import made_by, operands_of, scalar_of, unbroadcast
 from primitives import Graph, Node, Value
 from primitives.control import nested_operands, scan, scan_parts
 from primitives.ir.graph import graphs_in
 from primitives.ir.op import Trait
 from primitives.ir.types import I64
-from shape_infer import Facts, Size, ge, maximum, product
+from shape_infer import Facts, Size, ge, maximum, product, substitute, symbols_in
 
 #: These stand for "below all" and "above all", and so do those of i32.
 EXTREMES = (I64.lowest, I64.highest)
 #: An operand of these may wrap around, as long as the result fits.
 _MODULAR = (p.add, p.sub, p.mul)
+#: Far beyond i32.
+_HOPELESS = 2**40
 
 #: A sum of sizes, each with how often it counts. `a | b` is above both, and stays short where `max` would nest.
 _Bound: TypeAlias = Counter[Size]
@@ -41,6 +43,14 @@ def _times(a: _Bound, b: _Bound) -> _Bound:
 
 def _as_size(bound: _Bound) -> Size:
     return sum(size * count for size, count in bound.items())
+
+
+def _capped(bound: _Bound) -> _Bound:
+    """A bound that is hopeless even at the smallest sizes becomes a number. Squared again, it would grow for ever."""
+    size = _as_size(bound)
+    at_small_sizes = substitute(size, dict.fromkeys(symbols_in(size), 2))
+    assert isinstance(at_small_sizes, int)
+    return _bound(min(at_small_sizes, I64.highest)) if at_small_sizes > _HOPELESS else bound
 
 
 def _above_all(bounds: Iterable[_Bound]) -> _Bound:
@@ -105,14 +115,16 @@ class Magnitudes:
             return _bound(self._absolute(attrs["size"]))
         elif op is p.argsort:
             return _bound(operands[0].shape[attrs["axis"]])
+        elif op is p.sub and (divisor := _divisor_of_remainder(*operands)) is not None:
+            return self._of(divisor)
         elif op in (p.add, p.sub):
             return bounds[0] + bounds[1]
         elif op in (p.mul, p.matmul):
-            bounds = [_times(*bounds)]
+            bounds = [_capped(_times(*bounds))]
         elif op is p.div:
             return self._quotient(bounds[0], operands[1])
         elif op is p.pow and (power := scalar_of(operands[1])) is not None:
-            return _bound(product([_as_size(bounds[0])] * min(power, 64)))
+            return _capped(_bound(product([_as_size(bounds[0])] * min(power, 64))))
         elif op is p.gather:
             return bounds[0]
         elif op is p.scatter_add:
@@ -131,6 +143,15 @@ class Magnitudes:
 
     def _absolute(self, size: Size) -> Size:
         return size if self._facts.decide(ge(size, 0)) else maximum(size, -size)
+
+
+def _divisor_of_remainder(x: Value, y: Value) -> Value | None:
+    """If `x - y` is `x - x // divisor * divisor`."""
+    if factors := operands_of(p.mul, y):
+        quotient, divisor = factors
+        if list(map(id, operands_of(p.div, quotient))) == [id(x), id(divisor)]:
+            return divisor
+    return None
 
 
 def _terms(node: Node) -> Size:

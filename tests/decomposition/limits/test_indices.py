@@ -39,6 +39,29 @@ def test_a_remainder_requires_little_more_than_its_dividend():
         low.binder.bind({"x": (2048, 1024, 1024)})
 
 
+def stepped(step, times):
+    def function(x):
+        y = p.iota(x.shape[0])
+        for _ in range(times):
+            y = step(y, x.shape[0])
+        return y
+
+    return lowered(function, x="f32[N]")
+
+
+@pytest.mark.parametrize("step", [lambda y, size: (3 * y + 1) % 7, lambda y, size: (y * y + 1) % size])
+def test_a_remainder_is_no_larger_than_its_divisor(step):
+    expected = np.arange(1000)
+    for _ in range(30):
+        expected = step(expected, 1000)
+    assert runner(stepped(step, 30))(np.empty(1000))[0].tolist() == expected.tolist()
+
+
+def test_a_size_that_is_squared_again_and_again_is_refused():
+    with pytest.raises(UnsupportedOpError, match="index_dtype=i32"):
+        stepped(lambda y, size: y * y + size, 40)
+
+
 def test_sizes_that_a_loop_multiplies_are_required_too():
     def scaled(x):
         return decomp.scan(lambda carry, at: (carry, at * x.shape[1]), 0.0, p.iota(x.shape[0]))[1]
