@@ -9,6 +9,7 @@ from decomp.decomposition.limits.precision import contractions_in
 from decomp.decomposition.plugins import installed_rules
 from decomp.decomposition.target import Target
 from decomp.lowerings import LOWERINGS, TO_COMPOSITES
+from decomp.lowerings.bits import BITS_IN_I32
 from decomp.lowerings.contractions import sum_by_matmul
 from decomp.lowerings.one_hot import gather_by_matmul, scatter_by_matmul
 from decomp.lowerings.pooling import INSTEAD_OF
@@ -83,7 +84,7 @@ class Rulebook:
         if layout is not None:
             yield conv_grad_channels_last
         if index_dtype is I32:
-            yield uniform_in_i32
+            yield from (uniform_in_i32, *BITS_IN_I32)
         yield from (rule for op, rule in TO_COMPOSITES.items() if has(op))
         yield from (rule for op, rules in INSTEAD_OF.items() if not has(op) for rule in rules)
         unfit: list[Rule] = []

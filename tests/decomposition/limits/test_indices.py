@@ -132,6 +132,13 @@ def test_random_bits_are_the_same_from_an_i32_seed(ops_of_target):
         assert (runner(low)(seed)[0] == runner(graph)(seed)[0]).all()
 
 
+@pytest.mark.parametrize("name", ["bitwise_and", "bitwise_or", "bitwise_xor", "shift_right"])
+def test_bit_operations_on_integers_that_fit_are_those_of_i64(name):
+    x, y = np.array([5, -7, 2**31 - 1, -(2**31), 9, -9]), np.array([3, 2, 31, 31, 40, 40])
+    low = lowered(lambda x, y: getattr(ops, name)(x, y), x="i64[N]", y="i64[N]")
+    assert runner(low)(x, y)[0].tolist() == getattr(np, name.replace("shift_right", "right_shift"))(x, y).tolist()
+
+
 def test_static_index_arithmetic_becomes_constants():
     def function(x):
         return ops.tril(ops.interpolate(x, size=(50, 60), mode="linear"))
