@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from decomp.decomposition.decomposing import decompose, rewrite
 from decomp.decomposition.needs import remedies_for
+from decomp.decomposition.refusals import refusals
 from decomp.decomposition.rulebook import Attempt, Rulebook
 from decomp.language.composite import Composite
 from decomp.rewrite.matching import progress_of
@@ -67,7 +68,7 @@ def explain(graph: Graph, op: Op, book: Rulebook) -> Explanation:
         )
         for rule in candidates
     ]
-    refused = [node for node in left if not book.is_legal(node)]
+    refused = [refusal.node for refusal in refusals(decomposed, book) if refusal.node.op is op]
     replacement = attempts[fired[0]].replacement if fired else None
     if replacement is None:
         return Explanation(verdicts, None, None, {}, len(refused), remedies_for(refused), len(left) < len(usual))

@@ -8,6 +8,8 @@ from click.testing import CliRunner
 import decomp
 import primitives as p
 from decomp.cli import main
+from decomp.decomposition.decomposing import rulebook
+from decomp.decomposition.explaining import explain
 
 LIMITS = dict(max_rank=4, index_dtype="i32", layout="channels_last", compute_dtype="f16")
 
@@ -47,3 +49,9 @@ def test_needs_names_the_limit_that_each_node_breaks(tmp_path):
         "log": ["when.log.static"],
     }
     assert "breaks max_rank=4" in CliRunner().invoke(main, command).output
+
+
+def test_explain_counts_no_node_as_refused_that_only_awaits_i32():
+    book = rulebook(target=decomp.Target("i32", p.NAMES, index_dtype="i32"))
+    assert explain(decomp.trace(lambda x: p.iota(x.size), x="f32[N]"), p.iota, book).refused == 0
+    assert explain(decomp.trace(lambda: p.iota(2**31 + 1)), p.iota, book).refused == 1
