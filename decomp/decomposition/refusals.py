@@ -70,8 +70,9 @@ def expect_legal(refused: Sequence[Refusal], target: Target) -> None:
     lines = []
     for (op, limits), texts in sorted(groups.items()):
         shown = texts if limits else texts[:_MAX_OF_A_LACKING_OP]
-        lines += [text + f" ({count} nodes)" * (count > 1) for text, count in Counter(shown).items()]
-        lines += [f"and {len(texts) - len(shown)} more of {op}"] * (len(texts) > len(shown))
+        lines += [f"{text} ({count} nodes)" if count > 1 else text for text, count in Counter(shown).items()]
+        if len(texts) > len(shown):
+            lines.append(f"and {len(texts) - len(shown)} more of {op}")
     if lines:
         listed = "".join(f"\n  {line}" for line in lines)
         raise UnsupportedOpError(f"No rule leads from these ops to ones that {target.name} accepts:{listed}")

@@ -34,21 +34,32 @@ class Limits(NamedTuple):
 
     def broken_by(self, node: Node) -> list[str]:
         """Each limit that the node breaks, as it is written in a target."""
-        conversions = conversions_of(node.op)
-        if self == NO_LIMITS and not conversions:
+        if self == NO_LIMITS and not conversions_of(node.op):
             return []
-        tensors = (*node.operands, *node.results)
-        is_broken = {
-            "max_rank": self.max_rank is not None and any(x.ndim > self.max_rank for x in tensors),
-            "index_dtype": any(x.dtype is I64 for x in tensors)
-            if self.index_dtype is I32
-            else INDICES_IN_I32 in conversions,
-            "layout": not self.layout if CHANNELS_LAST in conversions else self.layout and slides_over_images(node),
-            "compute_dtype": self.compute_dtype is not None and not self.is_in_compute_dtype(node),
+        is_met = {
+            "max_rank": self._meets_max_rank(node),
+            "index_dtype": self._meets_index_dtype(node),
+            "layout": self._meets_layout(node),
+            "compute_dtype": self._meets_compute_dtype(node),
         }
-        return [self.spell(name) for name in self._fields if is_broken[name]]
+        return [self.spell(name) for name, met in is_met.items() if not met]
 
-    def is_in_compute_dtype(self, node: Node) -> bool:
+    def _meets_max_rank(self, node: Node) -> bool:
+        return self.max_rank is None or all(x.ndim <= self.max_rank for x in (*node.operands, *node.results))
+
+    def _meets_index_dtype(self, node: Node) -> bool:
+        if self.index_dtype is I32:
+            return all(x.dtype is not I64 for x in (*node.operands, *node.results))
+        return INDICES_IN_I32 not in conversions_of(node.op)
+
+    def _meets_layout(self, node: Node) -> bool:
+        if CHANNELS_LAST in conversions_of(node.op):
+            return self.layout is not None
+        return self.layout is None or not slides_over_images(node)
+
+    def _meets_compute_dtype(self, node: Node) -> bool:
+        if self.compute_dtype is None:
+            return True
         return all(x.dtype is self.compute_dtype for x in node.operands if x.dtype.is_float) or not is_contraction(node)
 
     def spell(self, name: str) -> str:
