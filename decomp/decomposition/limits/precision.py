@@ -1,7 +1,7 @@
 """Mixed precision: contractions in the compute dtype, and the cheap steps from one to the next.
 
-The graph's inputs and outputs keep their dtypes. So do sums, and whatever leads only to sums and to outputs: the loss,
-statistics, and an optimizer's update.
+The graph's inputs and outputs keep their dtypes. So do sums, and whatever leads to an output or only to sums: the loss,
+statistics, and an optimizer's update, even where a later step reads it.
 """
 
 from collections.abc import Callable
@@ -76,14 +76,18 @@ class _Narrower:
         self._choose(graph)
 
     def _find_ways(self, graph: Graph) -> None:
-        """Note each value that leads to a contraction, other than through a sum."""
-        outputs = set(graph.outputs.values())
+        """Note each value that leads to a contraction, and not to an output. A sum or a contraction ends a way."""
+        to_outputs = set(graph.outputs.values())
         for node in reversed(graph.nodes):
             for inner in graphs_in(node):
                 self._find_ways(inner)
-            self._on_the_way -= outputs.intersection(node.results)
-            if is_contraction(node) or (not _is_sum(node) and not self._on_the_way.isdisjoint(node.results)):
+            self._on_the_way -= to_outputs.intersection(node.results)
+            if is_contraction(node):
                 self._on_the_way.update(node.operands)
+            elif not _is_sum(node):
+                for way in (self._on_the_way, to_outputs):
+                    if not way.isdisjoint(node.results):
+                        way.update(node.operands)
 
     def _choose(self, graph: Graph) -> None:
         """Give each value its kind. A loop or a branch takes its operands in their own dtype, so none is narrow."""

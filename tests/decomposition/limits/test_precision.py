@@ -100,3 +100,16 @@ def test_a_huge_mask_gives_no_nan_where_it_is_stored():
         mask = builder.input("mask", "f32[1, 2]", np.full((1, 2), -1e30, "f4"))
         graph = builder.finish({"out": ops.softmax(x @ w + mask) @ w})
     assert runner(decomp.decompose(graph, target=F16))([[1, 1]], np.eye(2))[0].tolist() == [[0.5, 0.5]]
+
+
+def test_weights_and_momentum_keep_their_precision_from_one_unrolled_step_to_the_next():
+    def three_steps(x, w, momentum):
+        for _ in range(3):
+            momentum = momentum + x @ w
+            w = w - 2.0**-14 * momentum
+        return w, momentum
+
+    low = lowered(three_steps, x="f32[1, 1]", w="f32[1, 1]", momentum="f32[1, 1]")
+    w, momentum = runner(low)([[2.0**-12]], [[1]], [[1]])
+    assert momentum.item() == pytest.approx(1 + 3 * 2.0**-12, abs=1e-6)
+    assert w.item() == pytest.approx(1 - 3 * 2.0**-14, abs=1e-6)
