@@ -19,7 +19,7 @@ from primitives import Graph, Node, Value
 from primitives.control import nested_operands, scan, scan_parts
 from primitives.ir.graph import graphs_in
 from primitives.ir.op import Trait
-from primitives.ir.types import I64
+from primitives.ir.types import I32, I64, Array
 from shape_infer import Facts, Size, ge, maximum, product, substitute, symbols_in
 
 #: These stand for "below all" and "above all", and so do those of i32.
@@ -109,8 +109,7 @@ class Magnitudes:
         op, attrs, operands = node.op, node.attrs, node.operands
         bounds = list(map(self._of, operands))
         if op in (p.constant, p.pad):
-            numbers = np.asarray(attrs["value"])
-            bounds.append(_bound(int(abs(numbers[~np.isin(numbers, EXTREMES)]).max(initial=1))))
+            bounds.append(_bound(_largest_magnitude(np.asarray(attrs["value"]))))
         elif op in (p.iota, p.dim):
             return _bound(self._absolute(attrs["size"]))
         elif op is p.argsort:
@@ -143,6 +142,12 @@ class Magnitudes:
 
     def _absolute(self, size: Size) -> Size:
         return size if self._facts.decide(ge(size, 0)) else maximum(size, -size)
+
+
+def _largest_magnitude(numbers: Array) -> int:
+    ordinary = numbers[~np.isin(numbers, EXTREMES)]
+    magnitudes = np.where(ordinary == I32.lowest, I32.highest, abs(ordinary))  # the lowest i32 fits too
+    return int(magnitudes.max(initial=1))
 
 
 def _divisor_of_remainder(x: Value, y: Value) -> Value | None:

@@ -54,7 +54,7 @@ def test_a_remainder_is_no_larger_than_its_divisor(step):
     expected = np.arange(1000)
     for _ in range(30):
         expected = step(expected, 1000)
-    assert runner(stepped(step, 30))(np.empty(1000))[0].tolist() == expected.tolist()
+    assert runner(stepped(step, 30))(np.zeros(1000))[0].tolist() == expected.tolist()
 
 
 def test_a_size_that_is_squared_again_and_again_is_refused():
@@ -67,7 +67,7 @@ def test_sizes_that_a_loop_multiplies_are_required_too():
         return decomp.scan(lambda carry, at: (carry, at * x.shape[1]), 0.0, p.iota(x.shape[0]))[1]
 
     low = lowered(scaled, x="f32[N, M]")
-    assert runner(low)(np.empty((3, 5)))[0].tolist() == [0, 5, 10]
+    assert runner(low)(np.zeros((3, 5)))[0].tolist() == [0, 5, 10]
     with pytest.raises(ShapeError, match="i32"):
         low.binder.bind({"x": (2**16, 2**16)})
 
@@ -104,6 +104,12 @@ def test_what_never_fits_is_refused_with_every_node_and_limit():
     assert "iota of i64[2147483653]: it breaks index_dtype=i32" in message
     assert "it breaks max_rank=4; the input volume has 5 axes" in message
     assert "read_size of i64[]" in message and "sin of f32[N]" in message
+
+
+def test_the_lowest_i32_fits_and_one_less_does_not():
+    assert runner(lowered(lambda i: i == -(2**31), i="i64[N]"))([0, -(2**31)])[0].tolist() == [False, True]
+    with pytest.raises(UnsupportedOpError, match="may reach 2147483649"):
+        lowered(lambda i: i == -(2**31) - 1, i="i64[N]")
 
 
 def test_a_stored_value_has_to_fit():
