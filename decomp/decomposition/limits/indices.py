@@ -61,12 +61,24 @@ def _takes_i32(op: Composite[..., Any], narrow: Node) -> bool:
 def overflows(graph: Graph) -> dict[Node, str]:
     """The nodes whose integers are too large for i32 at every size, each with the reason."""
     facts = Facts(graph.requirements)
-    return {
+    computing = {
         node: f"it may reach {size}"
         for node, sizes in Magnitudes(graph).demands.items()
         for size in sizes
         if facts.decide(le(size, I32.highest)) is False
     }
+    stored = _stored_overflows(graph)
+    return computing | {node: stored[x] for node in graph.nodes for x in node.operands if x in stored}
+
+
+def _stored_overflows(graph: Graph) -> dict[Value, str]:
+    found = {}
+    for name, array in graph.stored.items():
+        if graph.inputs[name].dtype is I64:
+            lost = array[(array != _saturated(array)) & ~np.isin(array, EXTREMES)]
+            if lost.size:
+                found[graph.inputs[name]] = f"the stored value of {name} holds {lost[0]}"
+    return found
 
 
 class _NarrowBuilder(Simplifier):
@@ -84,13 +96,13 @@ class _NarrowBuilder(Simplifier):
 
 def with_i32_indices(graph: Graph) -> Graph:
     """For a graph that has no `overflows`."""
+    if unread := list(_stored_overflows(graph).values()):
+        raise ShapeError(f"The target holds indices in i32, but {unread[0]}.")
     with _NarrowBuilder() as builder:
         values = map_nodes(graph.nodes, builder.adopt_inputs(graph), _narrow)
     for name, array in graph.stored.items():
         if graph.inputs[name].dtype is I64:
             builder.stored[name] = read_only(_saturated(array))
-            if (lost := array[(array != builder.stored[name]) & ~np.isin(array, EXTREMES)]).size:
-                raise ShapeError(f"{_REASON} The stored value of {name} holds {lost[0]}, which is too large for that.")
     for node, sizes in Magnitudes(graph).demands.items():
         for size in sizes:
             builder.facts.require(le(size, I32.highest), _REASON, node.describe())

@@ -112,11 +112,12 @@ def test_the_lowest_i32_fits_and_one_less_does_not():
         lowered(lambda i: i == -(2**31) - 1, i="i64[N]")
 
 
-def test_a_stored_value_has_to_fit():
+@pytest.mark.parametrize("use, error", [(lambda x: x + 1, UnsupportedOpError), (lambda x: x, ShapeError)])
+def test_a_stored_value_has_to_fit(use, error):
     with Builder() as builder:
         table = builder.input("table", "i64[2]", np.array([1, 2**33]))
-        graph = builder.finish({"out": table + 1})
-    with pytest.raises(ShapeError, match="table holds 8589934592"):
+        graph = builder.finish({"out": use(table)})
+    with pytest.raises(error, match="table holds 8589934592"):
         decomp.decompose(graph, target=I32)
 
 
