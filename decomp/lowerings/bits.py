@@ -18,4 +18,4 @@ def _in_i32(op: Composite[..., Any]) -> Rule:
     return rule(op, when=lambda x: x.dtype is I64)(bits_in_i32)
 
 
-BITS_IN_I32 = tuple(map(_in_i32, (ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor, ops.shift_right)))
+BITS_IN_I32 = (_in_i32(ops.bitwise_and), _in_i32(ops.bitwise_or), _in_i32(ops.bitwise_xor), _in_i32(ops.shift_right))
