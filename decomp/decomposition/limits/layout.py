@@ -69,7 +69,8 @@ class _Layout:
                 return copy_node(node, values)
             restored: dict[Value | None, Value] = {}
             for value, held in zip(node.results, results, strict=True):
-                if held.order != tuple(range(value.ndim)):
+                # An image that the model itself keeps channels-last is in its own order, and still leads.
+                if held.order != tuple(range(value.ndim)) or (held.leads and value.ndim > 2):
                     self._held[value] = held
                 restored[value] = p.transpose(held.tensor, [held.order.index(axis) for axis in range(value.ndim)])
             return tuple(map(restored.get, node.outputs))

@@ -86,3 +86,20 @@ def test_the_gradient_of_a_channels_last_graph_is_lowered_again():
     graph = decomp.trace(lambda x, w: p.reduce_sum(ops.conv(x, w)), x="f32[1, 1, 3]", w="f32[1, 1, 2]")
     step = decomp.decompose(decomp.grad(decomp.decompose(graph, target=target)), target=target)
     assert [x.tolist() for x in runner(step)([[[1, 2, 3]]], [[[1, 10]]])] == [53, [[[1, 11, 10]]], [[[3, 5]]]]
+
+
+def test_a_model_that_is_channels_last_itself_transposes_only_its_weights():
+    def in_nhwc(op, x, *weights, **settings):
+        return p.transpose(op(p.transpose(x, (0, 3, 1, 2)), *weights, **settings), (0, 2, 3, 1))
+
+    def network(x, w):
+        features = ops.relu(in_nhwc(ops.conv, x, w))
+        return in_nhwc(ops.conv, in_nhwc(ops.max_pool, features, kernel_size=2), w)
+
+    low = decomp.decompose(
+        decomp.trace(network, x="f32[N, 9, 9, 3]", w="f32[3, 3, 2, 2]"), target=npu(layout="channels_last")
+    )
+    assert [node.inputs[0] for node in low.nodes if node.op is p.transpose] == [low.inputs["w"]]
+    x, w = torch.randn(2, 9, 9, 3), torch.randn(3, 3, 2, 2)
+    expected = torch.conv2d(torch.max_pool2d(torch.conv2d(x.permute(0, 3, 1, 2), w).relu(), 2), w)
+    np.testing.assert_allclose(runner(low)(x, w)[0], expected.permute(0, 2, 3, 1), atol=1e-4)
