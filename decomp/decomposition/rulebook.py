@@ -10,8 +10,6 @@ from decomp.decomposition.plugins import installed_rules
 from decomp.decomposition.target import Target
 from decomp.lowerings import LOWERINGS, TO_COMPOSITES
 from decomp.lowerings.bits import BITS_IN_I32
-from decomp.lowerings.contractions import sum_by_matmul
-from decomp.lowerings.one_hot import gather_by_matmul, scatter_by_matmul
 from decomp.lowerings.pooling import INSTEAD_OF
 from decomp.lowerings.randomness import uniform_by_hash, uniform_in_i32
 from decomp.lowerings.ranks import within_rank
@@ -87,12 +85,8 @@ class Rulebook:
             yield from (uniform_in_i32, *BITS_IN_I32)
         yield from (rule for op, rule in TO_COMPOSITES.items() if has(op))
         yield from (rule for op, rules in INSTEAD_OF.items() if not has(op) for rule in rules)
-        unfit: list[Rule] = []
-        if compute_dtype is not None:
-            unfit += [sum_by_matmul, gather_by_matmul, scatter_by_matmul]  # the product would round their data
-        if index_dtype is I32:
-            unfit.append(uniform_by_hash)  # it needs 64 bits
-        yield from (rule for rule in LOWERINGS if rule not in unfit)
+        needs_i64 = uniform_by_hash
+        yield from (rule for rule in LOWERINGS if rule is not needs_i64 or index_dtype is not I32)
 
     def judging_by(self, accepts: Callable[[Node], bool]) -> Self:
         """The same rules, for a pass that leaves some of the target's limits to later ones."""

@@ -5,11 +5,14 @@ from weakref import WeakKeyDictionary
 
 import primitives as p
 from decomp.language.composite import Composite
+from decomp.lowerings.contractions import sum_by_matmul
+from decomp.lowerings.one_hot import gather_by_matmul, scatter_by_matmul
 from primitives import Graph, Node
 from primitives.ir.mapping import all_nodes
 from primitives.ir.op import Op, Trait
 from shape_infer import DecompError, Facts
 
+_BY_MATMUL = frozenset(rule.name for rule in (sum_by_matmul, gather_by_matmul, scatter_by_matmul))
 _IN_BODY: WeakKeyDictionary[Graph, frozenset[Op]] = WeakKeyDictionary()
 
 
@@ -24,9 +27,10 @@ def primitives_in(node: Node) -> frozenset[Op]:
 
 
 def is_contraction(node: Node) -> bool:
-    """Whether it multiplies matrices of floats, or convolves."""
-    has_floats = any(x.dtype.is_float for x in node.operands)
-    return has_floats and any(op.has(Trait.CONTRACTION) for op in primitives_in(node))
+    """Whether it multiplies matrices of floats, or convolves; and not just in the place of a sum or a lookup."""
+    if not any(x.dtype.is_float for x in node.operands) or not _BY_MATMUL.isdisjoint(node.origin.rules):
+        return False
+    return any(op.has(Trait.CONTRACTION) for op in primitives_in(node))
 
 
 def slides_over_images(node: Node) -> bool:

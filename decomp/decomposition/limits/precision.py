@@ -58,7 +58,7 @@ def contractions_in(dtype: DType) -> list[Lowering]:
         return result.astype(node.output.dtype)
 
     def is_in_another(node: Node) -> bool:
-        return node.output.dtype.is_float and node.output.dtype is not dtype
+        return is_contraction(node) and node.output.dtype is not dtype
 
     return [lowering(op, when=is_in_another)(in_compute_dtype) for op in (p.matmul, p.convolve)]
 

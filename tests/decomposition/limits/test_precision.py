@@ -60,6 +60,7 @@ def test_an_op_that_the_target_has_only_in_f16_stays_whole(tmp_path):
 
 def test_a_lookup_without_gather_rounds_nothing():
     low = lowered(ops.embedding, npu(compute_dtype="f16"), weight="f32[3, 2]", indices="i64[N]")
+    assert all(x.ndim < 3 for node in low.nodes for x in node.results)  # no tokens x vocabulary x width
     table = np.array([[1.0001, 2], [1e5, 3], [1e-9, 4]], "f4")
     assert runner(low)(table, [0, 2])[0].tolist() == table[[0, 2]].tolist()
 
