@@ -86,11 +86,32 @@ def _geometry(
     return _Geometry(attrs, (x.shape[0], filters, *extents))
 
 
+def _same_in_torch(size: int, reach: int, step: int, transposed: bool) -> tuple[int, int]:
+    """PyTorch has "same" only at stride 1, so this is ONNX's SAME_UPPER, worked out apart from `same_padding`."""
+    total = reach - step if transposed else max(reach - (size % step or step), 0)
+    low = max(total, 0) // 2
+    return low, total - low
+
+
 def _in_torch(torch: Any, x: Any, weight: Any, bias: Any, stride: Any, padding: Any, dilation: Any, groups: int,
               transposed: bool, output_padding: Any) -> Any:  # fmt: skip
-    settings = (list(per_axis(each, x.ndim - 2, "")) for each in (stride, padding, dilation, output_padding))
-    stride, padding, dilation, output_padding = settings
-    return torch.convolution(x, weight, bias, stride, padding, dilation, transposed, output_padding, groups)
+    rank = x.ndim - 2
+    stride, dilation, output_padding = (list(per_axis(each, rank, "")) for each in (stride, dilation, output_padding))
+    if padding == "same":
+        reaches = [(taps - 1) * gap + 1 for taps, gap in zip(weight.shape[2:], dilation)]
+        padding = [_same_in_torch(*each, transposed) for each in zip(x.shape[2:], reaches, stride)]
+    pairs = padding_pairs(0 if padding == "valid" else padding, rank)
+
+    def convolved(image: Any, bias: Any, amounts: Sequence[Size]) -> Any:
+        return torch.convolution(image, weight, bias, stride, amounts, dilation, transposed, output_padding, groups)
+
+    if all(isinstance(low, int) and low == high and low >= 0 for low, high in pairs):
+        return convolved(x, bias, [low for low, _ in pairs])
+    amounts = [amount for pair in reversed(pairs) for amount in pair]
+    if not transposed:
+        return convolved(torch.nn.functional.pad(x, amounts), bias, [0] * rank)
+    out = torch.nn.functional.pad(convolved(x, None, [0] * rank), [-amount for amount in amounts])
+    return out if bias is None else out + bias.reshape(-1, *[1] * rank)
 
 
 @checked(
