@@ -3,6 +3,7 @@
 `output_size` has an entry for each of the last axes that is pooled; one number stands for every axis after `[N, C]`.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain
@@ -187,12 +188,18 @@ def fractional_max_pool_grad(
     return route_to_winners(x, indices, out_grad, spatial_sizes(output_size, x.ndim, "output_size"))
 
 
+def _draw_places(rng: Any, indices: Any, output_size: Sizes) -> Any:
+    """Positions in each plane of the result, which repeat only where there are too few."""
+    extents = spatial_sizes(output_size, indices.ndim, "output_size")
+    planes, count = indices.shape[: -len(extents)], math.prod(indices.shape[-len(extents) :])
+    room = max(int(product(extents)), 1)
+    return rng.random((*planes, max(room, count))).argsort()[..., :count].reshape(indices.shape) % room
+
+
 @checked(
     dict(x="f32[N, C, 2, 3]", indices="i64[N, C, 2, 3]", output_size=(4, 5)),
     reference=lambda torch, x, indices, output_size: torch.ops.aten.max_unpool2d(x, indices, output_size),
-    draw=dict(
-        indices=lambda rng, indices: rng.random((*indices.shape[:2], 20)).argsort()[..., :6].reshape(indices.shape)
-    ),
+    draw=dict(indices=_draw_places),
     conventions="Where indices repeat, the last element wins.",
 )
 @op(widen=False)
