@@ -87,13 +87,14 @@ def for_every_format(confines: Confines) -> list[Rule]:
 
 def convolutions(confines: Confines, dtypes: Collection[DType], max_rank: float = math.inf) -> list[Rule]:
     """A target's `convolve` stays one convolution, even where slices and products would run faster."""
+    if not confines.has_target:
+        return []
     kept = [*dtypes, F16] if confines.computes_in_f16 else dtypes
 
     def has_dynamic_filter(weight: Value) -> bool:
         return not is_static(*weight.shape) and weight.dtype in kept and weight.ndim - 2 <= max_rank
 
-    by_kernel = [convolve_by_kernel(kept, max_rank), lowering(p.convolve, when=has_dynamic_filter)(_by_dynamic_filter)]
-    return [*by_kernel] if confines.has_target else []
+    return [convolve_by_kernel(kept, max_rank), lowering(p.convolve, when=has_dynamic_filter)(_by_dynamic_filter)]
 
 
 def _by_dynamic_filter(

@@ -130,6 +130,16 @@ def test_a_users_op_stays_whole_in_a_loop_and_a_branch_with_sizes_as_attributes(
     np.testing.assert_allclose(total, [7 - 1 / (1 + np.e), 14], rtol=1e-6)
 
 
+def test_a_composite_may_have_a_name_that_stablehlo_cannot_spell(tmp_path):
+    @decomp.op
+    def größer(x):
+        return x + 1
+
+    graph, path = decomp.trace(lambda x: größer(x), x="f32[N]"), tmp_path / "named.mlir"
+    decomp.export(graph, path, target=keeping(größer))
+    assert calls_in(path) == ["user.gr$f6$$df$er"]
+
+
 def test_c_computes_the_ops_that_a_target_keeps(tmp_path):
     decomp.export(TWO_CONVOLUTIONS, tmp_path / "step.c", target=keeping("conv_grad"), style="plain")
     assert "_conv_grad(" in (tmp_path / "step.c").read_text()

@@ -1,5 +1,6 @@
 """A call as a `stablehlo.composite`, which names the op and carries its attributes."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from primitives import Node
 def write_composite(w: Writer, node: Node, decomposition: str) -> list[Tensor]:
     function: Function = node.attrs["function"]
     settings = ", ".join(f"{quoted(name)} = {_attribute(value)}" for name, value in attributes_of(node).items())
-    name = quoted(f"{function.domain}.{function.op.name}")
+    name = quoted(f"{function.domain}.{_spelled(function.op.name)}")
     operands, operand_types = w.signature([*node.operands, *map(w, node.attrs["sizes"])])
     types = [value.type for value in node.results]
     return w.define_several(
@@ -21,6 +22,11 @@ def write_composite(w: Writer, node: Node, decomposition: str) -> list[Tensor]:
         f": ({operand_types}) -> ({', '.join(map(type_text, types))})",
         types,
     )
+
+
+def _spelled(name: str) -> str:
+    """A composite's name has only ASCII letters, digits, `_` and `$`. Any other character becomes its code point."""
+    return re.sub(r"\W", lambda found: f"${ord(found[0]):x}$", name, flags=re.ASCII)
 
 
 def _attribute(value: Any) -> str:
