@@ -22,6 +22,11 @@ RUNNABLE = (".onnx", ".mlir", ".c")
 GRAPHS = (".dg", *RUNNABLE, *PICTURES)
 
 
+def expect_folder_of(path: Path) -> None:
+    if not path.expanduser().parent.is_dir():
+        raise click.BadParameter(f"The folder {path.parent} does not exist.")
+
+
 def output_option(purpose: str, suffixes: Sequence[str] = GRAPHS) -> Callable[[F], F]:
     """The command receives `outputs`. A path that cannot work is refused before any long work starts."""
 
@@ -30,8 +35,7 @@ def output_option(purpose: str, suffixes: Sequence[str] = GRAPHS) -> Callable[[F
             if path.suffix.lower() not in suffixes:
                 advice = did_you_mean(path.suffix, suffixes)
                 raise click.BadParameter(f"The suffix of {path} is not one of {', '.join(suffixes)}.{advice}")
-            if not path.expanduser().parent.is_dir():
-                raise click.BadParameter(f"The folder {path.parent} does not exist.")
+            expect_folder_of(path)
             if path.suffix.lower() == ".onnx":
                 import_extra("onnx", "Writing ONNX")
         return paths

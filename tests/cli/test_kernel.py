@@ -1,11 +1,14 @@
 """`decomp kernel`: one op as plain C, with its test."""
 
+import shlex
 import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
+from onnx.reference import ReferenceEvaluator
 
 from decomp.cli.kernel.calls import as_typed
 from decomp.foreign.c_library import ExportedLibrary
@@ -100,12 +103,104 @@ def test_verify_fails_for_a_wrong_rule(cli):
             {"a_grad": "f32[N, K]", "b_grad": "f32[K, M]"},
         ),
         ('aten.tanh_backward "x=bf16[N]"', "tanh_grad", {"out": "bf16[N]", "out_grad": "bf16[N]"}, {"grad": "bf16[N]"}),
-        ('Softmax "x=f32[N,3]"', "softmax", {"x": "f32[N, 3]"}, {"out": "f32[N, 3]"}),
+        ('Softmax "x=f32[N,3]" axis=1', "softmax", {"x": "f32[N, 3]"}, {"out": "f32[N, 3]"}),
     ],
 )
 def test_names_and_types_are_worked_out(cli, line, op, inputs, outputs):
     found = cli(f"kernel {line} -o k.c --json")
     assert (found["op"], found["inputs"], found["outputs"]) == (op, inputs, outputs)
+
+
+def onnx_result(op_type, x, **attributes):
+    inputs, feed = {"LayerNormalization": ["x", "scale"]}.get(op_type, ["x"]), {"x": x}
+    if "scale" in inputs:
+        feed["scale"] = np.ones(x.shape[attributes["axis"] :], np.float32)
+    return ReferenceEvaluator(onnx.helper.make_node(op_type, inputs, ["y"], **attributes)).run(None, feed)[0]
+
+
+@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize(
+    ("op_type", "attributes"),
+    [
+        ("MaxPool", dict(kernel_shape=(2, 2))),
+        sweep("HardSigmoid", {}),
+        sweep("Selu", {}),
+        sweep("ArgMax", {}),
+        sweep("ReduceMax", {}),
+        sweep("GlobalAveragePool", {}),
+        sweep("LayerNormalization", dict(axis=2)),
+    ],
+)
+def test_an_onnx_name_has_onnxs_defaults(cli, op_type, attributes):
+    cli(f'kernel {op_type} "X=f32[N,C,H,W]" {typed(attributes)} -o k.c')
+    x = torch.randn(2, 3, 4, 5).numpy()
+    result, expected = ExportedLibrary(Path("k.c")).run(dict(x=x))[0], onnx_result(op_type, x, **attributes)
+    np.testing.assert_allclose(result, expected, atol=1e-5, strict=True)
+
+
+@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize(
+    ("line", "forward"),
+    [
+        ("aten::reflection_pad2d_backward padding=1,2,0,1", torch.nn.ReflectionPad2d((1, 2, 0, 1))),
+        sweep("replication_pad2d_backward padding=2", torch.nn.ReplicationPad2d(2)),
+        sweep("avg_pool2d_backward kernel_size=2", torch.nn.AvgPool2d(2)),
+        sweep("leaky_relu_backward negative_slope=0.25", torch.nn.LeakyReLU(0.25)),
+    ],
+)
+def test_an_aten_name_reads_its_arguments_as_aten_does(cli, line, forward):
+    cli(f'kernel {line} "self=f32[C,H,W]" -o k.c')
+    x = torch.randn(3, 4, 6, requires_grad=True)
+    out_grad = torch.randn_like(out := forward(x))
+    (result,) = ExportedLibrary(Path("k.c")).run(dict(x=x.detach().numpy(), out_grad=out_grad.numpy()))
+    np.testing.assert_allclose(result, torch.autograd.grad(out, x, out_grad)[0], atol=1e-5)
+
+
+@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ('depthwise_conv2d_grad "x=f32[N,4,H,W]" "filter=f32[4,1,3,3]"', "groups=4"),
+        (f"conv_grad {CONV} padding=SAME", "padding='same'"),
+        ('embedding_dense_backward "grad=f32[N,D]" "indices=i64[N]" num_weights=V padding_idx=-1', "V, scale_grad"),
+        ('upsample_nearest2d_backward "grad=f32[N,C,2*H,2*W]" input_size=N,C,H,W', "input_size=(H, W)"),
+        ('aten.addmm "a=f32[N,K]" "b=f32[K,M]"', "The kernel is our matmul"),
+        ('pd_op.leaky_relu "x=f32[N]"', "Check that it has our defaults: slope=0.01"),
+    ],
+)
+def test_a_foreign_habit_is_followed_or_warned_of(cli, line, said):
+    assert said in cli(f"kernel {line} -o k.c")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "padding=same stride=2",
+        sweep("padding=valid"),
+        sweep("padding=same stride=3 dilation=2"),
+        sweep('"padding=(0, 2),"'),
+        sweep('"padding=(-1, 2)," stride=2'),
+        sweep("padding=same stride=3 transposed=true"),
+        sweep("padding=same dilation=3 transposed=true"),
+        sweep('"padding=(1, 0)," stride=2 transposed=true output_padding=1'),
+    ],
+)
+def test_pytorch_checks_a_convolution_with_any_padding(cli, settings):
+    found = cli(f'kernel conv_grad "x=f32[N,2,L]" "weight=f32[2,2,2]" "bias=f32[2]" {settings} -o k.c --verify --json')
+    assert statuses(found)["PyTorch"] == "passed"
+
+
+def test_a_kernel_is_tested_at_other_shapes_than_its_ops_example(cli):
+    found = cli('kernel max_unpool2d "x=f32[N,C,2,2]" "indices=i64[N,C,2,2]" output_size=3 -o k.c --verify --json')
+    assert set(statuses(found).values()) == {"passed"}
+
+
+def test_the_command_in_a_test_builds_it_whatever_its_name(cli):
+    cli('kernel relu_grad "x=f32[N]" -o "./-my kernel.c"')
+    command = Path("-my kernel_test.c").read_text().splitlines()[2].removeprefix("/*").removesuffix("*/")
+    subprocess.run(shlex.split(command), check=True)
+    assert subprocess.check_output("./a.out") == b"3 of 3 examples passed\n"
+    assert "like kernel.c" in cli('kernel relu_grad "x=f32[N]" -o k.C', 2)
 
 
 def test_a_size_that_no_input_has_is_an_argument(cli):

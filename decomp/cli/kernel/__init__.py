@@ -2,6 +2,7 @@
 
 naming      the op that a name means
 arguments   its types and attributes, from text
+conventions what a foreign name says of those
 calls       the call as a graph, with what follows from the forward op
 cases       inputs and expected values
 files       the source, the header and the test
@@ -19,16 +20,17 @@ from decomp.cli.kernel.arguments import read_arguments
 from decomp.cli.kernel.calls import kernel_of
 from decomp.cli.kernel.cases import MOST_NUMBERS, Cases
 from decomp.cli.kernel.checking import check_kernel
+from decomp.cli.kernel.conventions import in_our_terms
 from decomp.cli.kernel.files import write_kernel
-from decomp.cli.kernel.naming import implied_settings, meant_by
+from decomp.cli.kernel.naming import meant_by
 from decomp.cli.options import import_option, json_option, pairs
+from decomp.cli.writing import expect_folder_of
 
 
 def _c_file(_context: click.Context, _parameter: click.Parameter, path: Path) -> Path:
-    if path.suffix.lower() != ".c":
-        raise click.BadParameter(f"A kernel is C, so its name should end in .c: -o {path.stem or 'kernel'}.c")
-    if not path.expanduser().parent.is_dir():
-        raise click.BadParameter(f"The folder {path.parent} does not exist.")
+    if path.suffix != ".c":  # a compiler takes .C for C++
+        raise click.BadParameter(f"A kernel is C, so its name should be like kernel.c, but is {path.name}.")
+    expect_folder_of(path)
     return path.expanduser()
 
 
@@ -66,7 +68,7 @@ def kernel(name: str, typed: Mapping[str, str], output: Path, verify: bool, as_j
     meant = meant_by(name)
     given = read_arguments(meant, typed)
     with working("Writing the kernel"):
-        found = kernel_of(meant, implied_settings(name, meant, given) | given)
+        found = kernel_of(meant, in_our_terms(name, meant, given))
         cases = Cases(found)
         examples = cases.examples()
         written = write_kernel(found, examples, output)

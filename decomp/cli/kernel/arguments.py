@@ -17,9 +17,16 @@ from shape_infer.text import MAX_NESTING, parse_size
 _OUR_NAMES = {
     "input": "x", "self": "x", "output": "out", "result": "out", "grad": "out_grad", "grad_out": "out_grad",
     "grad_output": "out_grad", "filter": "weight", "dim": "axis", "keepdims": "keepdim", "strides": "stride",
-    "paddings": "padding", "dilations": "dilation",
+    "paddings": "padding", "dilations": "dilation", "group": "groups", "kernel_shape": "kernel_size",
+    "output_size": "size", "epsilon": "eps", "train": "training", "negative_slope": "slope", "threshold": "limit",
+    "lambd": "limit", "min_val": "low", "max_val": "high", "is_causal": "causal", "attn_mask": "mask", "X": "x",
+    "W": "weight",
 }  # fmt: skip
-_WORDS = {"true": True, "false": False, "none": None}
+#: In any case, since `padding=SAME` would otherwise name a size.
+_WORDS = {
+    "true": True, "false": False, "none": None,
+    "valid": "valid", "same": "same", "same_upper": "same", "same_lower": "same_lower",
+}  # fmt: skip
 
 
 def tensor_names(meant: Meant) -> list[str]:

@@ -1,5 +1,6 @@
 """A kernel's three files: its source, its header and its test."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from string import Template
@@ -45,8 +46,7 @@ def _test(kernel: Kernel, examples: Sequence[Example], source: Path, test: Path)
     text = Template(Path(__file__).with_name("test.c.in").read_text("utf-8")).substitute(
         name=name,
         NAME=name.upper(),
-        source_name=note(source.name)[3:-3],
-        test_name=note(test.name)[3:-3],
+        command=note(shlex.join(["cc", f"./{source.name}", f"./{test.name}", "-lm"])),
         header_name=source.with_suffix(".h").name,
         size_count=max(len(kernel.size_names), 1),
         sizes="".join(f"each->sizes[{at}], " for at in range(len(kernel.size_names))),

@@ -1,33 +1,19 @@
 """Which op the command line means, by our name or a foreign one."""
 
 import re
-import warnings
-from collections.abc import Collection
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from decomp.decomposition.registry import find_op
 from decomp.frontends.common.names import namesakes
 from decomp.frontends.lookup import ops_called
 from decomp.language.backpropagation import derived_op
 from decomp.language.composite import Composite
-from decomp.language.gradients import MASK
 from primitives.control import Control
 from primitives.ir.op import Op
 from shape_infer import DecompError, UnsupportedOpError
 
 _GRADIENT_NAME = re.compile(r"(?P<forward>.+)_(grad|backward)")
-#: The settings that a part of a foreign name stands for.
-_IMPLIED: dict[str, dict[str, Any]] = {
-    "transpose": {"transposed": True},
-    "_aa(_|$)|antialias": {"antialias": True},
-    r"nearest(\dd|_interp)": {"mode": "nearest"},
-    r"linear(\dd|_interp)": {"mode": "linear"},
-    "nearest_exact": {"mode": "nearest-exact"},
-    "lanczos": {"mode": "lanczos"},
-    "bicubic": {"mode": "cubic"},
-    "safe_softmax": {"safe": True},
-}
 
 
 class Meant(NamedTuple):
@@ -49,7 +35,9 @@ class Meant(NamedTuple):
 
 def meant_by(name: str) -> Meant:
     """Our own names come first. A prefix such as `aten.` asks for the foreign one."""
-    forward_name = found["forward"] if (found := _GRADIENT_NAME.fullmatch(name)) else None
+    name = name.replace("aten::", "aten.")  # as a schema or a profile spells it
+    gradient_name = _GRADIENT_NAME.fullmatch(name)
+    forward_name = gradient_name["forward"] if gradient_name else None
     try:
         return _meaning_of(find_op(name))
     except UnsupportedOpError as error:
@@ -66,14 +54,14 @@ def meant_by(name: str) -> Meant:
 
 def _foreign(name: str) -> Op | None:
     found = ops_called(name)
-    chosen = [op for op in found if op in _namesakes(name)] or found
+    chosen = [op for op in found if op in namesakes_in(name)] or found
     if len(chosen) > 1:
         raise DecompError(f"{name} is several of our ops. Type one of: {', '.join(op.name for op in chosen)}.")
     return next(iter(chosen), None)
 
 
-def _namesakes(name: str) -> list[Op]:
-    return [op for part in name.split(".") for op in namesakes(part)]
+def namesakes_in(name: str) -> list[Op]:
+    return [op for part in re.split("[.:]", name) for op in namesakes(part)]
 
 
 def _meaning_of(op: Op) -> Meant:
@@ -88,19 +76,3 @@ def _gradient_of(op: Op) -> Meant:
     _meaning_of(op)
     written = op.written_gradient if isinstance(op, Composite) else None
     return Meant(op, written.op if written else None)
-
-
-def implied_settings(name: str, meant: Meant, given: Collection[str]) -> dict[str, Any]:
-    """What a foreign name says of the attributes. It warns where the name may say more than is known here."""
-    if not meant.is_foreign:
-        return {}
-    op = meant.ops[0]
-    named = (each for pattern, each in _IMPLIED.items() if re.search(pattern, name, re.IGNORECASE))
-    implied = {key: value for settings in named for key, value in settings.items() if key in op.attribute_names}
-    left = [key for key in op.attribute_names if key in op.defaults and key not in (*given, *implied, MASK)]
-    if left and set(meant.ops).isdisjoint(_namesakes(name)):
-        defaults = ", ".join(f"{key}={op.defaults[key]}" for key in left)
-        warnings.warn(
-            f"{name} is a case of our {meant.name}. Check that it has our defaults: {defaults}.", stacklevel=1
-        )
-    return implied
