@@ -1,14 +1,18 @@
+import math
 from collections import Counter
 
 import numpy as np
 import onnx
 import pytest
+import torch
 
 import decomp
 import primitives as p
 from decomp import ops
 from decomp.foreign.runtimes import load_exported
 from primitives.ir.builder import Builder
+from tests.exporters.routes import exported
+from tests.sweeps import sweep
 
 
 @pytest.fixture
@@ -199,3 +203,51 @@ def test_a_plain_recurrent_layer_stays_whole_at_any_size(settings, op_type, path
     assert load_exported(path)(arrays)[0].shape == (2, 0, 2)
     step = decomp.grad(decomp.trace(lambda **x: ops.sum(layer(**x)[0]), x="f32[T, B, 3]", **types))
     assert not op_types(step, path).keys() & {"LSTM", "GRU"}
+
+
+DEPTHWISE = [
+    ((2, 3, 9, 8), (3, 1, 3, 3), dict(padding=1)),
+    ((3, 2, 10, 9), (4, 1, 3, 2), dict(stride=(2, 3), padding=(1, 0))),
+    sweep((2, 2, 12, 11), (2, 1, 5, 3), dict(stride=2, dilation=(2, 3), padding=2)),
+    sweep((1, 2, 12, 11), (2, 1, 3, 3), dict(padding=1)),
+    sweep((2, 3, 20), (3, 1, 4), dict(stride=3)),
+    sweep((2, 3, 20), (3, 1, 3), dict(dilation=4, padding=8)),
+    sweep((2, 2, 5, 6, 7), (2, 1, 2, 3, 2), dict(stride=(1, 2, 1), padding=1)),
+    sweep((2, 2, 12, 9), (2, 1, 1, 1), dict(stride=2)),
+]
+
+
+@pytest.mark.parametrize("route", ["onnxruntime", sweep("openvino")])
+@pytest.mark.parametrize("is_static", [False, True], ids=["dynamic", "static"])
+@pytest.mark.parametrize(("shape", "weight_shape", "settings"), DEPTHWISE)
+def test_a_depthwise_weights_gradient_is_right_by_rows(shape, weight_shape, settings, is_static, route, tmp_path):
+    batch, channels, *extents = shape
+    names, settings = ["D", "H", "W"][: len(extents)], dict(settings, groups=channels)
+    forward = decomp.trace(
+        lambda x, weight: ops.sum(ops.conv(x, weight, **settings) ** 2),
+        x=f"f32[N, {channels}, {', '.join(names)}]",
+        weight=f"f32{list(weight_shape)}",
+    )
+    sizes = dict(zip(names, extents), N=batch) if is_static else None
+    function = exported(decomp.grad(forward, wrt=["weight"]), route, tmp_path, sizes)
+    if route == "onnxruntime":  # the forward op, and one for each column of taps at least
+        written = [node.op_type for node in onnx.load(tmp_path / "graph.onnx").graph.node]
+        assert written.count("Conv") > math.prod(weight_shape[3:])
+    others = [] if is_static or route == "openvino" else [(0, *shape[1:]), (1, channels, *(n + 3 for n in extents))]
+    for each in shape, *others:
+        x, weight = torch.randn(each), torch.randn(weight_shape)
+        wide = weight.double().requires_grad_()
+        getattr(torch, f"conv{len(extents)}d")(x.double(), wide, **settings).square().sum().backward()
+        _, result = function(dict(x=x.numpy(), weight=weight.numpy()))
+        np.testing.assert_allclose(result, wide.grad, atol=1e-5 * float(wide.grad.abs().max()))
+
+
+def test_an_infinity_reaches_only_the_taps_of_a_depthwise_gradient_that_meet_it(tmp_path):
+    def weight_grad(x, weight, g):
+        return ops.conv_grad(x, weight, g, groups=2)[1]
+
+    graph = decomp.trace(weight_grad, x="f32[N, 2, H + 2, W + 2]", weight="f32[2, 1, 3, 3]", g="f32[N, 2, H, W]")
+    x, weight, g = (np.ones(shape, np.float32) for shape in ((1, 2, 4, 4), (2, 1, 3, 3), (1, 2, 2, 2)))
+    x[0, 0, 0, 3] = np.inf
+    (result,) = exported(graph, "onnxruntime", tmp_path)(dict(x=x, weight=weight, g=g))
+    assert result.ravel().tolist() == [4, 4, np.inf, *[4] * 15]

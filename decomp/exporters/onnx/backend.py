@@ -65,6 +65,7 @@ def backend_for(confines: Confines) -> Backend:
             in_float64(arithmetic.cos_by_double_angle),
             in_float64(arithmetic.erf_by_polynomial),
             in_float64(arithmetic.atan_by_polynomial),
+            weight_gradients.depthwise_gradient_by_rows,
             weight_gradients.weight_gradient_by_positions,
             weight_gradients.weight_gradient_by_matmul,
             convolution.convolve_by_kernel([F32]),

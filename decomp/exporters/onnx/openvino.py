@@ -13,7 +13,7 @@ from decomp.lowerings import ranks, windows
 from decomp.lowerings.limbs import uniform_by_limbs
 from decomp.lowerings.precision import HALVES, is_narrow, widening
 from decomp.lowerings.sequences import argsort_by_counting, cumprod_by_scan
-from decomp.lowerings.weight_gradients import is_weight_gradient
+from decomp.lowerings.weight_gradients import is_depthwise_gradient, is_weight_gradient, weight_gradient_by_positions
 from decomp.rewrite.algebra import made_by, operands_of, scalar_of, unbroadcast
 from decomp.rewrite.rules import lowering
 from primitives import Node, Value
@@ -82,6 +82,10 @@ def convolve_apart(node: Node, x: Value, weight: Value) -> Value:
     return ops.maximum(out, out)
 
 
+def _is_narrow_depthwise_gradient(node: Node, weight: Value, stride: Steps, groups: int) -> bool:
+    return is_narrow(weight) and is_depthwise_gradient(node, weight, stride, groups)
+
+
 def _may_be_minus_infinity(x: Value) -> bool:
     """OpenVINO starts a maximum from the lowest finite number, so a wholly masked row of attention goes unnoticed."""
     bounds = map(scalar_of, operands_of(ops.maximum, x))
@@ -131,6 +135,8 @@ WORKAROUNDS = [
     cumprod_by_scan,  # it has no f64 to add logarithms in
     *widening(HALVES, F32, [p.cumprod]),
     matmul_by_copy,
+    *(rule.only(_is_narrow_depthwise_gradient) for rule in widening(HALVES, F32, [p.convolve])),
+    weight_gradient_by_positions.only(is_depthwise_gradient),  # it has no convolution by a filter of dynamic size
     convolve_apart,
     convolve_by_copy,
     maximum_of_finite,
