@@ -60,7 +60,7 @@ target_option = click.option(
     "--target",
     metavar="NAME|FILE",
     callback=_target,
-    help="Stop at the ops of a target: onnx, stablehlo, openvino, a .toml file or file.py:NAME.",
+    help="Stop at the ops of a target: onnx, stablehlo, openvino, aten, a .toml file or file.py:NAME.",
 )
 rules_option = click.option(
     "--rules",

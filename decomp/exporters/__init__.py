@@ -11,6 +11,7 @@ from decomp.decomposition.decomposing import decompose
 from decomp.decomposition.target import RUNNABLE, Target, TargetLike
 from decomp.exporters import onnx, stablehlo
 from decomp.exporters.confines import Confines
+from decomp.exporters.fx.kept import KEPT as KEPT_IN_ATEN
 from decomp.exporters.onnx.composites import KEPT
 from decomp.exporters.onnx.openvino import WORKAROUNDS
 from decomp.exporters.spellings import CONTROL_FORMS, format_target
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 
 format_target("openvino", KEPT | CONTROL_FORMS, WORKAROUNDS)
+_ATEN = format_target("aten", KEPT_IN_ATEN | CONTROL_FORMS)
 
 STATES, STYLES = ("stored", "external"), ("fast", "plain")
 #: The ops that each format has. A picture shows any.
@@ -111,10 +113,17 @@ def _write(graph: Graph, file: Path, target: Target | None, is_external: bool, s
             write_picture(graph, file)
 
 
-def to_torch(graph: Graph) -> torch.fx.GraphModule:
-    """A module of plain ATen ops, for any device. It takes the inputs with no stored value, and returns a tuple."""
+def to_torch(graph: Graph, *, target: TargetLike = None) -> torch.fx.GraphModule:
+    """A module of plain ATen ops, for any device. It takes the inputs with no stored value, and returns a tuple.
+
+    An op that `target` keeps is ATen's own op where ATen has it, and is decomposed where not. The target `"aten"`
+    keeps all that ATen has: convolutions, attention, norms and their gradients.
+    """
     expect_graph(graph)
     import_extra("torch", "to_torch")
     from decomp.exporters.fx.module import build_module
 
-    return build_module(decompose(graph, target=RUNNABLE))
+    graph = decompose(graph, target=RUNNABLE if target is None else target)
+    if not all(map(_ATEN.accepts, all_nodes(graph))):
+        graph = decompose(graph, target=_ATEN)
+    return build_module(graph)

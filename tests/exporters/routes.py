@@ -32,8 +32,8 @@ def portable_artifact(path):
 
 def exported(graph, route, folder, sizes=None):
     """A function from the inputs that have no stored value, by name, to the outputs."""
-    if route == "fx":
-        module = decomp.to_torch(graph)
+    if route in ("fx", "aten"):
+        module = decomp.to_torch(graph, target="aten" if route == "aten" else None)
         return lambda arrays: [to_array(tensor) for tensor in module(*map(to_tensor, arrays.values()))]
     if route == "openvino":
         decomp.export(graph, folder / "graph.onnx", sizes, target="openvino", state="external")

@@ -1,1 +1,1 @@
-"""Building a `torch.fx.GraphModule`. Importing a module of this package imports PyTorch."""
+"""Building a `torch.fx.GraphModule`. Each module of this package but `kept` imports PyTorch."""

@@ -2,6 +2,7 @@
 
 import primitives as p
 from decomp.decomposition.backends import Backend
+from decomp.exporters.fx.kept import KEPT
 from decomp.exporters.fx.ops import SPELLINGS
 from decomp.lowerings import convolution, indexing, integers, weight_gradients
 from decomp.lowerings.empty import without_empty_tensors
@@ -14,7 +15,7 @@ from primitives.ir.types import F32, F64
 
 BACKEND = Backend(
     "FX",
-    [*SPELLINGS, *CONTROL.values()],
+    [*SPELLINGS, *KEPT, *CONTROL.values()],
     [
         *without_empty_tensors(SPELLINGS),
         integers.any_as_maximum,

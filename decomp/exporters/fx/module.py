@@ -7,6 +7,8 @@ from torch import fx
 
 from decomp.exporters.broadcasts import with_implicit_broadcasts
 from decomp.exporters.fx.backend import BACKEND
+from decomp.exporters.fx.composites import write_composite
+from decomp.exporters.fx.kept import KEPT
 from decomp.exporters.fx.ops import SPELLINGS
 from decomp.exporters.fx.writer import Writer, aten
 from decomp.exporters.sizes import checks_after, checks_of
@@ -18,7 +20,7 @@ from shape_infer.size import is_static
 
 
 def build_module(graph: Graph) -> fx.GraphModule:
-    """The module of a graph of primitives and control forms."""
+    """The module of a graph that the target "aten" accepts."""
     graph = with_implicit_broadcasts(BACKEND.lower(graph))
     writer = Writer(graph)
     for name, value in graph.inputs.items():
@@ -50,6 +52,8 @@ def _write_nodes(w: Writer, graph: Graph) -> None:
             for condition, message in checks_after(graph, node):
                 w.check(condition, message)
             w.nodes[node.output] = w.nodes[node.operands[0]]
+        elif node.op in KEPT:
+            write_composite(w, node)
         else:
             if node.is_check:
                 _check_index(w, node)

@@ -105,13 +105,13 @@ def _(w: Writer, out: Value, x: Value, axes: Sequence[int]) -> Node:
     return w.op(aten.flip.default, x, list(axes))
 
 
-def _padded(w: Writer, x: Value, padding: Pairs, value: float) -> Node:
+def padded(w: Writer, x: Value | Node, padding: Pairs, value: float) -> Node:
     return w.op(aten.constant_pad_nd.default, x, w.sizes(sum(reversed(padding), ())), value)
 
 
 @SPELLINGS.of(p.pad)
 def _(w: Writer, out: Value, x: Value, low: Shape, high: Shape, value: float) -> Node:
-    return _padded(w, x, list(zip(low, high)), value)
+    return padded(w, x, list(zip(low, high)), value)
 
 
 @SPELLINGS.of(p.concat)
@@ -128,7 +128,7 @@ def _(w: Writer, out: Value, x: Value, axes: Sequence[int]) -> Node:
 def _(w: Writer, out: Value, x: Value, axes: Sequence[int]) -> Node:
     # amax refuses an empty axis.
     padding = [(0, w.facts.simplify(maximum(1 - size, 0)) if axis in axes else 0) for axis, size in enumerate(x.shape)]
-    filled = _padded(w, x, padding, x.dtype.lowest) if any(high != 0 for _, high in padding) else x
+    filled = padded(w, x, padding, x.dtype.lowest) if any(high != 0 for _, high in padding) else x
     return w.op(aten.amax.default, filled, list(axes))
 
 
@@ -166,7 +166,7 @@ def _(w: Writer, out: Value, x: Value, weight: Value, stride: Steps, padding: Pa
       input_dilation: Steps, groups: int) -> Node:  # fmt: skip
     even, none = [low if low == high else 0 for low, high in padding], [0] * len(stride)
     uneven = [(low - both, high - both) for (low, high), both in zip(padding, even)]
-    image = _padded(w, x, uneven, 0) if any(sum(uneven, ())) else x
+    image = padded(w, x, uneven, 0) if any(sum(uneven, ())) else x
     return w.op(aten.convolution.default, image, weight, None, stride, even, dilation, False, none, groups)
 
 
