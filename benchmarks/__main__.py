@@ -7,7 +7,18 @@ from pathlib import Path
 import click
 import torch
 
-from benchmarks import calls, capture, ceilings, decomposition, kernels, optimizer, recomputation, sequences, steps
+from benchmarks import (
+    calls,
+    capture,
+    ceilings,
+    decomposition,
+    kernels,
+    optimizer,
+    recomputation,
+    sequences,
+    steps,
+    tiles,
+)
 from benchmarks.cases import CASES, FOUNDING
 from benchmarks.chart import draw
 from benchmarks.models import STEPS
@@ -15,7 +26,7 @@ from benchmarks.report import print_cells, print_heading, print_summary, timing_
 from benchmarks.timing import EAGER, INDUCTOR, OURS, XLA, Row
 from decomp.runtime.machine import usable_cores
 
-PARTS = ("kernels", "steps", "sequences", "optimizer", "recomputation", "decomposition", "capture", "call")
+PARTS = ("kernels", "steps", "tiles", "sequences", "optimizer", "recomputation", "decomposition", "capture", "call")
 
 
 @click.command()
@@ -31,6 +42,8 @@ def main(parts: tuple[str, ...], only: tuple[str, ...], chart: Path | None) -> N
         rows += run_kernels(only)
     if "steps" in parts:
         rows += run_steps(only)
+    if "tiles" in parts:
+        run_tiles()
     if "sequences" in parts:
         run_sequences(only)
     if "optimizer" in parts:
@@ -76,6 +89,13 @@ def run_steps(only: tuple[str, ...]) -> list[Row]:
         seconds = [f"{cold[OURS]:.1f} s", f"{cold[INDUCTOR]:.0f} s", f"{cold[INDUCTOR] / cold[OURS]:.1f}x"]
         print_cells([row.name, *seconds, f"{warm:.1f} s", rebuilt, *(f"{size / 1e6:.0f} MB" for size in peak.values())])
     return [costs.row for costs in measured]
+
+
+def run_tiles() -> None:
+    print_heading("Tiled steps", ["Step", "Tokens", OURS, EAGER, "Over eager", "Peak memory", f"{EAGER}'s"])
+    for case in tiles.CASES:
+        row, peaks = tiles.measure(case, usable_cores())
+        print_cells([*timing_cells(row), *(f"{size / 1e6:.0f} MB" for size in peaks.values())])
 
 
 def run_sequences(only: tuple[str, ...]) -> None:

@@ -1,4 +1,4 @@
-"""The three training steps."""
+"""The training steps."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -29,12 +29,20 @@ def gpt2() -> TrainingStep:
     return TrainingStep(module, (tokens, torch.ones_like(tokens), tokens.clone()), ZOO["gpt2"].dynamic)
 
 
+def llama() -> TrainingStep:
+    settings: dict[str, Any] = dict(hidden_size=384, intermediate_size=1024, num_hidden_layers=4, vocab_size=8192)
+    settings |= dict(num_attention_heads=6, num_key_value_heads=2, use_cache=False)
+    module = TransformersLoss("LlamaForCausalLM", ("input_ids", "attention_mask", "labels"), **settings)
+    tokens = torch.randint(8192, (4, 256))
+    return TrainingStep(module, (tokens, torch.ones_like(tokens), tokens.clone()), ZOO["llama"].dynamic)
+
+
 def unet3d() -> TrainingStep:
     model = ZOO["unet3d"]
     return TrainingStep(model.build(), model.inputs(B=2, D=48, H=48, W=48), model.dynamic)
 
 
-STEPS: dict[str, Callable[[], TrainingStep]] = {"ResNet-18": resnet18, "GPT-2": gpt2, "unet3d": unet3d}
+STEPS: dict[str, Callable[[], TrainingStep]] = {"ResNet-18": resnet18, "GPT-2": gpt2, "Llama": llama, "unet3d": unet3d}
 
 
 def build(name: str) -> TrainingStep:

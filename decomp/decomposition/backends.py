@@ -23,6 +23,9 @@ class Backend(Target):
         for lowering in lowerings:
             self._lowerings[lowering.root].append(lowering)
 
+    def extended(self, ops: Collection[Op], lowerings: Sequence[Rule]) -> "Backend":
+        return Backend(self.name, [*self._spelled, *ops], [*self.rules, *lowerings])
+
     def accepts(self, node: Node) -> bool:
         return node.op in self._spelled and not any(each.fits(node) for each in self._lowerings[node.op])
 

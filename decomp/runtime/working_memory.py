@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from decomp.codegen.c.graph_code import GraphCode
+from decomp.codegen.tiling.regions import large_products
 from decomp.decomposition.decomposing import decompose
 from decomp.decomposition.target import RUNNABLE
 from decomp.language.steps import as_trainer_runs_it, carried_inputs
@@ -32,8 +33,9 @@ def each_working_memory(graph: Graph, sizes: Mapping[str, int]) -> Iterator[int]
         error.where = readers[0].describe()
         raise error
     if carried_inputs(graph):
-        yield arena_bytes(GraphCode(*as_trainer_runs_it(graph)), sizes, threads)
-    code = GraphCode(graph)
+        trained, in_place = as_trainer_runs_it(graph)
+        yield arena_bytes(GraphCode(trained, in_place, tiled=large_products(trained, sizes)), sizes, threads)
+    code = GraphCode(graph, tiled=large_products(graph, sizes))
     yield arena_bytes(code, sizes, threads)
     yield _workspace_bytes(code, sizes)
     if sizes:

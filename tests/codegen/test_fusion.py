@@ -116,11 +116,10 @@ def layers(count):
 
 
 def test_a_chain_of_layers_takes_turns_in_two_buffers():
-    """One layer stores its product. In a longer chain, each step reads one buffer and writes another."""
+    """One layer writes over its product. In a longer chain, each layer reads one buffer and writes another."""
     assert steps(layers(6)) == ["PD_CONTRACT_F32", "kernel"] * 6
-    assert workspace(layers(6), N=N, C=C) == workspace(layers(1), N=N, C=C) + MATRIX
+    assert workspace(layers(6), N=N, C=C) == workspace(layers(1), N=N, C=C) + 2 * MATRIX
 
 
 def test_like_layers_share_their_code():
-    """The last layer differs, since nothing reads its result again."""
-    assert len(GraphCode(layers(6)).functions) == 2
+    assert len(GraphCode(layers(6)).functions) == 1

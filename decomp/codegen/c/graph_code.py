@@ -5,21 +5,35 @@ from collections.abc import Collection
 from decomp.codegen.c.ceilings import Ceilings
 from decomp.codegen.c.programs import Catalogue, Program
 from decomp.codegen.c.tables import program_tables
-from decomp.codegen.loops.preparing import prepare
+from decomp.codegen.loops.preparing import NATIVE, WITH_PAIRS, prepare
 from decomp.codegen.loops.staging import Staging
-from primitives import Graph
+from decomp.codegen.tiling.loops import with_tiles
+from decomp.codegen.tiling.regions import large_products
+from primitives import Graph, Node
 from primitives.ir.graph import size_readers
 
 
 class GraphCode:
     """A graph of primitives in C. Its external arrays are the inputs, then the constants, then the outputs."""
 
-    def __init__(self, graph: Graph, in_place: Collection[str] = (), *, is_bounded: bool = False) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        in_place: Collection[str] = (),
+        *,
+        is_bounded: bool = False,
+        tiled: Collection[Node] | None = None,
+        has_bf16_dots: bool = False,
+    ) -> None:
         """Each input in `in_place` is overwritten with `<input>.new`, which is then no output.
 
-        Bounded code plans all its memory before it runs, for the largest sizes that it may read.
+        Bounded code plans all its memory before it runs, for the largest sizes that it may read. The products in
+        `tiled` are computed a block at a time; by default, the `large_products` among the static ones.
         """
-        self.prepared = prepare(graph)
+        self.prepared = prepare(
+            with_tiles(graph, large_products(graph, {}) if tiled is None else tiled),
+            WITH_PAIRS if has_bf16_dots else NATIVE,
+        )
         staging = Staging(self.prepared, in_place)
         self.constants = list(staging.constants.values())
         self.read_sizes = tuple(dict.fromkeys(node.attrs["name"] for node in size_readers(self.prepared)))
@@ -27,7 +41,7 @@ class GraphCode:
         self.size_names = (*graph.size_names, *self.read_sizes)
         self.has_control = bool(self.read_sizes or self.prepared.depth)
         catalogue = Catalogue()
-        #: Whether all memory is planned before a run. It is where only trimming reads sizes, which all have limits.
+        #: Whether all memory is planned before a run. It is where only trimming and tiling read sizes.
         self.is_bounded = is_bounded or not size_readers(graph)
         ceilings = Ceilings() if self.is_bounded and self.read_sizes else None
         self.program = Program(staging, list(staging.constants), catalogue, ceilings)

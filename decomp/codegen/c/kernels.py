@@ -50,11 +50,7 @@ class KernelWriter:
 
     def write(self) -> KernelCode:
         kernel, arguments = self._kernel, self._arguments
-        rows, row = self._one_nest() if self._rows is None else self._several_nests(self._rows)
-        if kernel.pieces is None:
-            items, body = rows, self._over_rows("begin", "end", row)
-        else:
-            items, body = kernel.pieces, self._over_pieces(kernel.pieces, rows, row)
+        items, body = self._work()
         if self._unread:
             body.append("pd_finish_streaming();")
         work = sum(product(loop.extent for loop in stage.loops) for stage in kernel.stages)
@@ -65,6 +61,14 @@ class KernelWriter:
         body, words = without_unread(body)
         declarations = arguments.declarations(kernel.written, words)
         return KernelCode(declarations, body, list(arguments.buffers), [items, work, *arguments.sizes], row_sizes)
+
+    def _work(self) -> tuple[Size, list[str]]:
+        """How many items threads can share, and the lines that run those from `begin` to `end`."""
+        rows, row = self._one_nest() if self._rows is None else self._several_nests(self._rows)
+        pieces = self._kernel.pieces
+        if pieces is None:
+            return rows, self._over_rows("begin", "end", row)
+        return pieces, self._over_pieces(pieces, rows, row)
 
     def _one_nest(self) -> tuple[Size, list[str]]:
         """The rows are the leading loops, and the tiles of the last one that may be shared."""

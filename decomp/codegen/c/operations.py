@@ -34,8 +34,8 @@ class Form:
         held, listed = HELD_AS[dtype], ", ".join(operands)
         if name == "where":
             return f"{self.type(dtype)}_select({listed})" if self.prefix else "{} ? {} : {}".format(*operands)
-        if name == "max":
-            return f"{self.type(dtype)}_max({listed})"
+        if name in ("max", "pair"):
+            return f"{self.type(dtype)}_{name}({listed})"
         if name in ("less", "equal"):
             return self._compare(name, operands[0], operands[1], dtype)
         if name in _SYMBOLS and dtype.is_float:

@@ -9,14 +9,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 from decomp.codegen.c.ceilings import Ceilings
+from decomp.codegen.c.epilogues import EpilogueWriter, heir_of, is_epilogue
 from decomp.codegen.c.functions import Functions
 from decomp.codegen.c.kernels import KernelCode, KernelWriter
 from decomp.codegen.c.packing import packings_in
 from decomp.codegen.loops.expressions import Buffer
-from decomp.codegen.loops.grouping import Kernel
+from decomp.codegen.loops.grouping import Kernel, Step
 from decomp.codegen.loops.in_place import schedule
 from decomp.codegen.loops.stages import LibraryCall
 from decomp.codegen.loops.staging import Nesting, Staging
@@ -24,6 +26,7 @@ from primitives import DType, Graph, Node
 from primitives.control import scan
 from primitives.flow import indicator_of
 from primitives.ir.graph import has_read_size
+from primitives.ir.op import Trait
 from shape_infer import Requirement, Size, product
 
 
@@ -123,9 +126,12 @@ class Program:
         self._begin_phase(self._holder, self._graph.entry_requirements if self._holder else ())
         for packing in self._packings.values():
             self._use(packing.panels)
+        epilogues = self._epilogues()
         for step in self.steps:
+            if step in epilogues:
+                self._prepare_for(epilogues[step], *step.written)
             if isinstance(step, Kernel):
-                self._add_kernel(step)
+                self._add_kernel(step, is_epilogue=step in epilogues.values())
             elif isinstance(step, Nesting):
                 self._add_nesting(step)
             else:
@@ -156,20 +162,45 @@ class Program:
             phase.temporary_end = len(self.temporaries)
         phase.sizes = range(phase.sizes.start, len(self.sizes))
 
-    def _add_kernel(self, kernel: Kernel) -> None:
-        code = self._write(kernel)
+    def _epilogues(self) -> dict[Step, Kernel]:
+        """The kernels that the contraction before them can run. One that updates an input has to wait."""
+        writers = Counter(buffer for step in self.steps for buffer in step.written)
+        return {
+            call: kernel
+            for call, kernel in pairwise(self.steps[: self.first_update])
+            if isinstance(call, LibraryCall) and call.node.op.has(Trait.CONTRACTION) and isinstance(kernel, Kernel)
+            if writers[call.written[0]] == 1 and is_epilogue(kernel, call.written[0])
+        }
+
+    def _prepare_for(self, epilogue: Kernel, result: Buffer) -> None:
+        """What an epilogue writes has its memory as the contraction starts, and perhaps that of the result."""
+        local = self._local_to(epilogue)
+        for stage in epilogue.stages:
+            if stage.target.buffer not in local:
+                self._use(stage.target.buffer)
+        is_short_lived = self._users[result] == 2 and result not in self._buffers
+        if is_short_lived and (heir := heir_of(result, epilogue, local)):
+            self._buffers[result] = self._buffers[heir]
+
+    def _local_to(self, kernel: Kernel) -> set[Buffer]:
+        return {buffer for buffer in kernel.written if self._users[buffer] == 1} - self._buffers.keys()
+
+    def _add_kernel(self, kernel: Kernel, *, is_epilogue: bool) -> None:
+        if is_epilogue:
+            code = EpilogueWriter(kernel, self._local_to(kernel), set(), self._catalogue.number_site).write()
+        else:
+            code = self._write(kernel)
         nodes = [node for stage in kernel.stages for node in (stage.node, *stage.reader.nodes) if node is not None]
         self._row_sizes.update(code.row_sizes)
         function, note = self._catalogue.functions.name_for(code, nodes), nodes[0].describe() if nodes else "copy"
-        self._add_entry("PD_RUN_KERNEL", function, code.buffers, code.sizes, note)
+        self._add_entry("PD_EPILOGUE" if is_epilogue else "PD_RUN_KERNEL", function, code.buffers, code.sizes, note)
 
     def _write(self, kernel: Kernel) -> KernelCode:
         used_here_alone = {buffer for buffer in kernel.written if self._users[buffer] == 1}
-        local = used_here_alone - self._buffers.keys()
         writes = Counter(stage.target.buffer for stage in kernel.stages)
         final = used_here_alone & self.outputs if self._holder is None else set()
         unread = {buffer for buffer in final - kernel.read if writes[buffer] == 1}
-        return KernelWriter(kernel, local, unread, self._catalogue.number_site).write()
+        return KernelWriter(kernel, self._local_to(kernel), unread, self._catalogue.number_site).write()
 
     def _add_library_call(self, step: LibraryCall) -> None:
         buffers, sizes = [*step.read, *step.written], list(step.sizes)

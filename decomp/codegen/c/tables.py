@@ -1,5 +1,6 @@
 """A program and those nested in it, as the tables of `include/program.h`."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
@@ -21,6 +22,8 @@ def program_tables(
         parts = [size_table("pd_graph_sizes", program.sizes, size_names), *_arrays(program, "")]
         fields = [".sizes = &pd_graph_sizes,", *_fields(program, "")]
     fields.append(f".scratch_bytes = {'PD_CONTRACT_SCRATCH' if has_contractions else 0},")
+    if has_contractions and os.environ.get("DECOMP_DIRECT_SUMS", "0") not in ("", "0"):
+        fields.append(".wants_direct_sums = 1,")
     parts.append(_structure(f"{linkage}const pd_program pd_graph", fields))
     return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
 

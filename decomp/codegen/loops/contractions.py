@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import primitives as p
 from decomp.codegen.loops.indices import Index
+from decomp.codegen.loops.pairs import matmul_of_pairs
 from primitives import Node
 from shape_infer import Size, ceil_divide, maximum
 
@@ -29,7 +30,7 @@ class Contraction(NamedTuple):
 
 
 def contractions_of(node: Node) -> Iterator[Contraction]:
-    if node.op is p.matmul:
+    if node.op in (p.matmul, matmul_of_pairs):
         yield _matrix_product(node)
     else:
         for phase in combinations(*map(range, node.attrs["input_dilation"])):

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import primitives as p
 from decomp.codegen.loops.convolutions import convolve_within_input, depthwise_as_short_sum
 from decomp.codegen.loops.invariants import with_invariants_outside, with_repeats_inside
+from decomp.codegen.loops.pairs import matmul_by_pairs, matmul_of_pairs, pair
 from decomp.codegen.loops.trimming import with_products_trimmed
 from decomp.decomposition.backends import Backend
 from decomp.lowerings.arithmetic import drop_stop_gradient
@@ -50,7 +51,7 @@ NARROWING = (
     *widening([BOOL], I32, primitives_with(Trait.ACCUMULATING)),
 )
 
-_BACKEND = Backend(
+NATIVE = Backend(
     "the native backend",
     [*PRIMITIVES.values(), *CONTROL.values(), valid_convolve],
     [
@@ -61,9 +62,11 @@ _BACKEND = Backend(
         depthwise_as_short_sum,
     ],
 )
+#: For a processor that has bf16 dot products.
+WITH_PAIRS = NATIVE.extended([pair, matmul_of_pairs], [matmul_by_pairs])
 
 
-def prepare(graph: Graph, backend: Backend = _BACKEND) -> Graph:
+def prepare(graph: Graph, backend: Backend = NATIVE) -> Graph:
     simplify = Facts(graph.requirements).simplify
 
     def respell(node: Node, values: ValueMap) -> Slots:
@@ -72,4 +75,5 @@ def prepare(graph: Graph, backend: Backend = _BACKEND) -> Graph:
 
     respelled = rebuild(graph, respell, resize=simplify)
     inside = with_repeats_inside(respelled)
-    return with_invariants_outside(backend.lower(with_products_trimmed(inside) if backend is _BACKEND else inside))
+    is_native = backend in (NATIVE, WITH_PAIRS)
+    return with_invariants_outside(backend.lower(with_products_trimmed(inside) if is_native else inside))

@@ -12,6 +12,7 @@ import primitives as p
 from decomp.codegen.loops.contractions import Contraction, contractions_of
 from decomp.codegen.loops.expressions import Access, Bound, Buffer, Expression, Literal, Load, Lookup
 from decomp.codegen.loops.indices import ZERO, Index, Loop, Space, within_loops
+from decomp.codegen.loops.pairs import matmul_of_pairs
 from decomp.codegen.loops.reading import Indices, Reader, window_source
 from decomp.codegen.loops.stages import PIECE, LibraryCall, Stage, are_too_few
 from decomp.codegen.loops.storing import MAX_UNROLLED_TERMS, Policy, behind_reshapes, choose_stored
@@ -318,7 +319,8 @@ class Staging:
                 for loop in loops:
                     sizes += [int(role), loop.extent, *(access.address.stride(loop) for access in accesses)]
             read = [access.buffer for access in accesses[:2]]
-            return LibraryCall(node, f"PD_CONTRACT_{buffer.dtype.name}", read, [buffer], sizes), accesses[:2]
+            elements = "PAIRS" if node.op is matmul_of_pairs else buffer.dtype.name
+            return LibraryCall(node, f"PD_CONTRACT_{elements}", read, [buffer], sizes), accesses[:2]
 
         shape = [size for _, size in contraction.axes]
         while isinstance(built := within_loops(shape, self._facts, build), Value):

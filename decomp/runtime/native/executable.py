@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from decomp.codegen.tiling.regions import large_products
 from decomp.language.steps import NEW
 from decomp.runtime.interpreter import index_error
 from decomp.runtime.native.libraries import Libraries
@@ -39,10 +40,18 @@ class Executable:
     append to its arguments.
     """
 
-    def __init__(self, graph: Graph, threads: int, in_place: Collection[str] = ()) -> None:
-        """A run overwrites each input in `in_place` with `<input>.new`, and leaves that output out."""
-        self._graph, self._threads = graph, threads
-        self._libraries = libraries = Libraries(graph, in_place)
+    def __init__(
+        self, graph: Graph, threads: int, in_place: Collection[str] = (), tiled: frozenset[Node] | None = None
+    ) -> None:
+        """A run overwrites each input in `in_place` with `<input>.new`, and leaves that output out.
+
+        Sizes at which other products than the `tiled` ones are large get code of their own, when they first come.
+        """
+        self._graph, self._threads, self._in_place = graph, threads, in_place
+        self._tiled = large_products(graph, {}) if tiled is None else tiled
+        self._by_tiling: dict[frozenset[Node], Executable] = {}
+        self._by_shapes: dict[Shapes, Executable] = {}
+        self._libraries = libraries = Libraries(graph, in_place, self._tiled)
         self._run_if_alike = libraries.runtime.pd_run_arrays_if_alike
         names, self._constants = graph.input_names, tuple(libraries.code.constants)
         #: For each place in the tuple, the number of the graph's input that stands there.
@@ -98,7 +107,11 @@ class Executable:
     def run(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
         """The outputs, from dense inputs of the right dtypes, in the graph's order."""
         inputs = (*[arrays[at] for at in self._order], *self._constants)
-        plan = self._remembered_plan(inputs) or self._new_plan(tuple(map(_shape_of, inputs)))
+        plan, shapes = self._remembered_plan(inputs), tuple(map(_shape_of, inputs))
+        if plan is None:
+            if other := self._by_shapes.get(shapes) or self._tiled_otherwise(shapes):
+                return other.run(arrays)
+            plan = self._new_plan(shapes)
         try:
             session = self._idle.pop()
         except IndexError:
@@ -111,6 +124,17 @@ class Executable:
             raise DecompError(f"There is not enough memory for this run: {error}") from None
         status = self._libraries.runtime.pd_run_arrays(session.address, inputs, outputs)
         return self._conclude(session, status, inputs, outputs)
+
+    def _tiled_otherwise(self, shapes: Shapes) -> Executable | None:
+        tiled = large_products(self._graph, self._graph.binder.bind(dict(zip(self._positions, shapes))))
+        if tiled == self._tiled:
+            return None
+        if tiled not in self._by_tiling:
+            self._by_tiling[tiled] = Executable(self._graph, self._threads, self._in_place, tiled)
+        if len(self._by_shapes) >= _REMEMBERED_PLANS:
+            self._by_shapes = {}
+        self._by_shapes[shapes] = self._by_tiling[tiled]
+        return self._by_tiling[tiled]
 
     def _conclude(
         self, session: Session, status: int, inputs: tuple[Any, ...], outputs: tuple[Array, ...]

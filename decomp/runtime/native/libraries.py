@@ -11,7 +11,7 @@ import numpy as np
 
 from decomp.codegen.c.graph_code import GraphCode
 from decomp.runtime.native.toolchain import CompilerError, Toolchain, Workers
-from primitives import DType, Graph
+from primitives import DType, Graph, Node
 from primitives.ir.mapping import all_nodes
 from primitives.ir.op import Trait
 
@@ -26,6 +26,9 @@ _CONTRACTIONS = {
     f"PD_CONTRACT_{type.upper()}": f'#define PD_CONTRACTION pd_contract_{type}\n#include "contraction.c"\n'
     for type in ("f32", "f64")
 }
+_CONTRACTIONS["PD_CONTRACT_PAIRS"] = (
+    '#define PD_BF16_PAIRS\n#define PD_CONTRACTION pd_contract_pairs\n#include "contraction.c"\n'
+)
 
 #: Loaded once and kept, since the pool's threads run until the process ends.
 _shared: dict[tuple[Toolchain, str], ctypes.CDLL] = {}
@@ -34,13 +37,15 @@ _shared: dict[tuple[Toolchain, str], ctypes.CDLL] = {}
 class Libraries:
     """Builds them all side by side, the shared ones while the graph's C is still being written."""
 
-    def __init__(self, graph: Graph, in_place: Collection[str] = ()) -> None:
+    def __init__(self, graph: Graph, in_place: Collection[str] = (), tiled: Collection[Node] = ()) -> None:
         toolchain = Toolchain.find()
         _check_object_layouts()
         with Workers() as pool:
             sources = [*(_CONTRACTIONS[kind] for kind in _likely_contractions(graph)), _RUNTIME]
             started = [pool.submit(_load_shared, toolchain, source) for source in sources]
-            self.code = GraphCode(graph, in_place)
+            has_bf16 = any(x.dtype is DType.BF16 for node in all_nodes(graph) for x in node.operands)
+            has_bf16_dots = has_bf16 and "__AVX512BF16__" in toolchain.macros()
+            self.code = GraphCode(graph, in_place, tiled=tiled, has_bf16_dots=has_bf16_dots)
             kernels = toolchain.load(translation_units(self.code))
         *_, self.runtime = (future.result() for future in started)
         _declare_functions(self.runtime)

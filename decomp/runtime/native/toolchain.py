@@ -91,6 +91,11 @@ class Toolchain(NamedTuple):
         self._run(folder, *(source.absolute() for source in sources), "-o", folder / "program", "-lm")
         return folder / "program"
 
+    @cache  # noqa: B019  (a process has few toolchains)
+    def macros(self) -> str:
+        """What the compiler defines for this processor."""
+        return self._run(INCLUDE, "-dM", "-E", "-x", "c", os.devnull)
+
     def _build(self, sources: Sequence[str], folder: Path) -> bytes:
         units = [folder / f"unit{number}.c" for number in range(len(sources))]
         for unit, source in zip(units, sources):
@@ -103,12 +108,13 @@ class Toolchain(NamedTuple):
         self._run(folder, "-shared", *units, "-o", library, "-lm", "-pthread")
         return library.read_bytes()
 
-    def _run(self, folder: Path, *arguments: str | Path) -> None:
+    def _run(self, folder: Path, *arguments: str | Path) -> str:
         command = [*self.command, "-I", INCLUDE, *arguments]
         finished = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
         if finished.returncode:
             complaint = finished.stderr.replace(f"{folder}/", "").strip()[:2000] or f"exit status {finished.returncode}"
             raise CompilerError(f"The C compiler {self.command[0]} failed.\n{complaint}")
+        return finished.stdout
 
 
 def _load_copy(library: bytes, folder: Path) -> ctypes.CDLL:

@@ -62,7 +62,7 @@ def steps_of(graph: Graph, sizes: Mapping[str, int], threads: int) -> tuple[list
     The last step gives the outputs. It includes a `Trainer`'s updates, which all wait until then.
     """
     positions = {node: at for at, node in enumerate(graph.nodes)}
-    code = GraphCode(*as_trainer_runs_it(_numbered(graph)))
+    code = GraphCode(*as_trainer_runs_it(_numbered(graph)), tiled=())
     footprints = _footprints(graph, code.program, sizes, threads)
     tasks: dict[Value, Task] = {}
     memo: dict[Size, Size] = {}

@@ -129,6 +129,30 @@ static nest convolution(void) {
     return n;
 }
 
+/* A 3x3 convolution with enough channels for Winograd: forward, through a mirrored filter, or for the filter. */
+static nest small_filter(void) {
+    const int64_t kind = between(0, 2), sign = kind == 1 ? -1 : 1, is_long = one_in(6);
+    const int64_t width = any_extent(is_long ? 300 : 22), height = any_extent(is_long ? 3 : 22);
+    const int64_t pitch = width + between(2, 3), image = pitch * (height + 2), plane = width * height;
+    const int64_t inputs = between(12, one_in(3) ? 90 : 40), outputs = between(12, one_in(3) ? 90 : 40);
+    const int64_t groups = one_in(4) ? 2 : 1, images = any_extent(is_long ? 12 : 4);
+    nest n = {0};
+    add(&n, PD_SUM, 3, 1, sign, 0);
+    add(&n, PD_SUM, 3, pitch, 3 * sign, 0);
+    add(&n, PD_SUM, inputs, image, 9, 0);
+    add(&n, PD_ROW, width, 1, 0, 1);
+    add(&n, PD_ROW, height, pitch, 0, width);
+    add(&n, PD_ROW, images, image * inputs * groups, 0, plane * outputs * groups);
+    add(&n, PD_COLUMN, outputs, 0, 9 * inputs, plane);
+    add(&n, PD_BATCH, groups, image * inputs, 9 * inputs * outputs, plane * outputs);
+    for (pd_loop *loop = n.loops; kind == 2 && loop < n.loops + n.count; loop++) {
+        const pd_role role = loop->role == PD_SUM ? PD_ROW : loop->role == PD_ROW ? PD_SUM : loop->role;
+        *loop = (pd_loop){role, loop->extent, loop->a, loop->c, loop->b};
+    }
+    shuffle(&n);
+    return n;
+}
+
 static array measure(nest *n, int which, bool wide) {
     array x = {.size = 1, .wide = wide};
     for (pd_loop *loop = n->loops; loop < n->loops + n->count; loop++) {
@@ -217,7 +241,7 @@ static void accumulate(const nest *n, int depth, array x[3], int64_t a, int64_t 
 }
 
 static void contract(const nest *n, array x[3], int threads) {
-    const pd_team team = {threads, scratch, PD_CONTRACT_SCRATCH, NULL, NULL};
+    const pd_team team = {.threads = threads, .scratch = scratch, .scratch_bytes = PD_CONTRACT_SCRATCH};
     void *at[3];
     for (int which = A; which <= C; which++) at[which] = x[which].data + bytes(&x[which], x[which].origin);
     fill(&x[C], UNTOUCHED);
@@ -245,7 +269,7 @@ static double *snapshot(const array *x) {
 static void expect(const nest *n, const array *c, const double *expected, double tolerance) {
     for (int64_t i = 0; i < c->size; i++) {
         const double got = get(c, i), want = expected[i];
-        if (got == want || (isnan(got) && isnan(want)) || fabs(got - want) < tolerance * fabs(want)) continue;
+        if (got == want || (isnan(got) && isnan(want)) || fabs(got - want) < tolerance * fmax(fabs(want), 1)) continue;
         printf("f%d: c[%lld] is %.17g, not %.17g, for\n", c->wide ? 64 : 32, (long long)i, got, want);
         for (const pd_loop *loop = n->loops; loop < n->loops + n->count; loop++)
             printf("  {%d, %lld, %lld, %lld, %lld}\n", (int)loop->role, (long long)loop->extent,
@@ -282,6 +306,25 @@ static void check_threads(void) {
     release(x);
 }
 
+/* The sums are whole numbers, so a wrong term would be off by far more than a rounding. */
+static void check_small_filter(void) {
+    nest n = small_filter();
+    array x[3];
+    prepare(x, &n, false, small_integer);
+    const int spoiled = (int)between(A, 5);
+    if (spoiled <= B) set(&x[spoiled], between(0, x[spoiled].size - 1), one_in(2) ? NAN : INFINITY);
+    accumulate(&n, 0, x, x[A].origin, x[B].origin, x[C].origin);
+    double *expected = snapshot(&x[C]);
+    contract(&n, x, 1);
+    expect(&n, &x[C], expected, 0.02);
+    double *alone = snapshot(&x[C]);
+    contract(&n, x, (int)between(2, MAX_THREADS));
+    expect(&n, &x[C], alone, 0);
+    free(alone);
+    free(expected);
+    release(x);
+}
+
 /* Millions of equal terms: added one by one in f32, they are off by several percent. */
 static void check_long_sum(void) {
     const int64_t rows = any_extent(20), columns = any_extent(70), terms = MAX_ELEMENTS - between(0, 999);
@@ -304,6 +347,7 @@ int main(int argc, char **argv) {
     if (argc != 3) return 2;
     void (*const check)(void) = !strcmp(argv[1], "values")     ? check_values
                                 : !strcmp(argv[1], "threads")  ? check_threads
+                                : !strcmp(argv[1], "filter")   ? check_small_filter
                                 : !strcmp(argv[1], "long_sum") ? check_long_sum
                                                                : abort;
     scratch = aligned_alloc(64, MAX_THREADS * PD_CONTRACT_SCRATCH);

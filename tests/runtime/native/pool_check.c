@@ -56,7 +56,7 @@ static void visit(void *context, int64_t begin, int64_t end, int thread) {
 static void *cover_ranges(void *unused) {
     for (int round = 0; round < 3000; round++) {
         tally t = {.count = round * 37 % MAX_COUNT, .grain = round % 23, .threads = 1 + round % 6};
-        pd_parallel(&(pd_team){t.threads, NULL, 0, NULL, NULL}, visit, &t, t.count, t.grain);
+        pd_parallel(&(pd_team){.threads = t.threads}, visit, &t, t.count, t.grain);
         for (int i = 0; i < t.count; i++) assert(t.visits[i] == 1);
     }
     return unused;
@@ -72,7 +72,7 @@ static void meet(void *context, int64_t begin, int64_t end, int thread) {
 
 static void use_two_threads(void) {
     atomic_int arrived = 0;
-    pd_parallel(&(pd_team){2, NULL, 0, NULL, NULL}, meet, &arrived, 2, 1);
+    pd_parallel(&(pd_team){.threads = 2}, meet, &arrived, 2, 1);
     assert(threads_started > 0);
 }
 
@@ -83,7 +83,7 @@ static void check_coverage(void) {
 
 static void check_laziness(void) {
     tally t = {.count = 19, .grain = 10, .threads = 4};
-    pd_parallel(&(pd_team){4, NULL, 0, NULL, NULL}, visit, &t, t.count, t.grain);
+    pd_parallel(&(pd_team){.threads = 4}, visit, &t, t.count, t.grain);
     assert(t.visits[18] == 1 && threads_started == 0);
 }
 
@@ -105,7 +105,7 @@ static void nest_calls(void *context, int64_t begin, int64_t end, int thread) {
     cover_ranges(context);
 }
 
-static void check_nesting(void) { pd_parallel(&(pd_team){2, NULL, 0, NULL, NULL}, nest_calls, NULL, 2, 1); }
+static void check_nesting(void) { pd_parallel(&(pd_team){.threads = 2}, nest_calls, NULL, 2, 1); }
 
 /* Another thread keeps the pool busy, so some children are copied in the middle of a job. */
 static void check_fork(void) {

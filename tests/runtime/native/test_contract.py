@@ -47,6 +47,10 @@ def test_thread_count_changes_no_bit(contract_check):
     assert run(contract_check, "threads", "1000") == "ok\n"
 
 
+def test_small_filters_match_plain_loops_at_any_thread_count(contract_check):
+    assert run(contract_check, "filter", "40") == "ok\n"
+
+
 def test_millions_of_terms_keep_five_digits(contract_check):
     assert run(contract_check, "long_sum", "8") == "ok\n"
 
@@ -54,7 +58,8 @@ def test_millions_of_terms_keep_five_digits(contract_check):
 @pytest.mark.parametrize("instructions", sorted(INSTRUCTION_SETS.keys() - {"native"}))
 def test_narrower_vectors_match_plain_loops(tmp_path, instructions):
     flags = [*INSTRUCTION_SETS[instructions], "-ffp-contract=fast"]
-    assert run(build_contract_check(tmp_path, "gcc", *flags), "values", "600") == "ok\n"
+    program = build_contract_check(tmp_path, "gcc", *flags)
+    assert run(program, "values", "600") == run(program, "filter", "15") == "ok\n"
 
 
 @pytest.mark.sweep
@@ -64,6 +69,7 @@ def test_every_build_is_clean_under_sanitizers(tmp_path, compiler, instructions)
     program = build_contract_check(tmp_path, compiler, *INSTRUCTION_SETS[instructions], *SANITIZE)
     assert run(program, "values", "3000") == "ok\n"
     assert run(program, "threads", "1000") == "ok\n"
+    assert run(program, "filter", "100") == "ok\n"
 
 
 @pytest.mark.parametrize("check", ["coverage", "laziness", "sleep", "callers", "nesting", "fork", "refusal"])

@@ -27,5 +27,10 @@ PD_API PD_UNUSED void pd_contract_f32(const pd_team *team, int count, const pd_l
                                       const float *a, const float *b, float *c);
 PD_API PD_UNUSED void pd_contract_f64(const pd_team *team, int count, const pd_loop *loops,
                                       const double *a, const double *b, double *c);
+#ifdef PD_BF16_PAIRS
+/* Each element of a and b holds two bf16, and a term is the sum of two products. It needs AVX-512's BF16. */
+PD_API PD_UNUSED void pd_contract_pairs(const pd_team *team, int count, const pd_loop *loops,
+                                        const float *a, const float *b, float *c);
+#endif
 
 #endif

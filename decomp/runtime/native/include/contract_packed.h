@@ -351,9 +351,12 @@ static void pdc_run_packed(const pdc_plan *plan, const pdc_job *job, void *scrat
             if (!(first && last) || batch.offset[PDC_FLAT] == job->batches.begin)
                 pdc_packed_prepare_terms(work, plan, pdc_block(job->terms, k, depth));
             pdc_find_panels(work, plan, job, b, batch.offset[PDC_FLAT], k);
-            for (int64_t row = job->rows.begin; row < job->rows.end; row += PDC_STRIP_ROWS)
-                pdc_packed_strip(work, plan, job, pdc_block(job->rows, row, PDC_STRIP_ROWS), a, c,
-                                 first, last);
+            for (int64_t row = job->rows.begin; row < job->rows.end; row += PDC_STRIP_ROWS) {
+                const pdc_range strip = pdc_block(job->rows, row, PDC_STRIP_ROWS);
+                const pdc_range matrix = pdc_block(job->batches, batch.offset[PDC_FLAT], 1);
+                pdc_packed_strip(work, plan, job, strip, a, c, first, last);
+                if (last && plan->finishes_strips) pdc_run_epilogue(plan, (pdc_range[]){matrix, strip, job->columns}, job->thread);
+            }
         }
     }
 }

@@ -36,6 +36,9 @@ enum {
     PDC_MAX_PARTS = 64,
     PDC_MIN_PART_TERMS = 2048,
 
+    PDC_EPILOGUE_ELEMENTS = 1 << 15, /* of the small matrices that one job takes, so that they stay in the cache */
+    PDC_MIN_EPILOGUE_RUN = 32,
+
     PDC_TINY_PRODUCTS = 256,   /* up to here, plain loops finish before a plan is made */
     PDC_MIN_JOB_CYCLES = 20000 /* less is not worth handing to another thread */
 };
@@ -64,6 +67,8 @@ typedef struct {
     bool packs_a;         /* packed: whether a is copied rather than read in place */
     const pd_packing *kept; /* packed: where the panels of b outlast this call; or NULL */
     pdc_cut cuts[4];      /* by pd_role */
+    const pd_epilogue *epilogue; /* to run after each job; or NULL */
+    bool finishes_strips;        /* packed: whether it runs sooner, after each strip of rows */
 } pdc_plan;
 
 /* The estimates below are in cycles for one batch, on a core that issues two multiply-adds or two
@@ -262,7 +267,42 @@ static void pdc_cut_outputs(pdc_plan *plan, int width) {
         batches = PDC_DOT_SUMS / (pdc_longest_piece(rows) * pdc_longest_piece(columns));
         break;
     }
+    if (plan->epilogue)
+        batches = pdc_min(batches, 1 + PDC_EPILOGUE_ELEMENTS / (pdc_longest_piece(rows) * pdc_longest_piece(columns)));
     pdc_cut_axis(plan, PD_BATCH, 1, batches);
+}
+
+/* The axis along which the results lie side by side, in runs that are worth a call; or PD_SUM. */
+static pd_role pdc_dense_role(const pdc_nest *nest) {
+    for (pd_role role = PD_COLUMN; role >= PD_ROW; role--) {
+        const pdc_axis *axis = &nest->axes[role];
+        int64_t run = 1;
+        for (int i = 0; i < axis->count && axis->loops[i].stride[PDC_C] == run; i++) run *= axis->loops[i].extent;
+        if (run >= PDC_MIN_EPILOGUE_RUN) return role;
+    }
+    return PD_SUM;
+}
+
+/* Runs the epilogue on a block of results, given by pd_role, in runs that are as long as can be. */
+static void pdc_run_epilogue(const pdc_plan *plan, const pdc_range block[3], int thread) {
+    const pdc_axis *axes = plan->nest->axes;
+    const pd_role dense = pdc_dense_role(plan->nest), other = dense == PD_ROW ? PD_COLUMN : PD_ROW;
+    pdc_range pending = {0, 0};
+    PDC_EACH_POINT(batch, &axes[PD_BATCH], block[PD_BATCH]) {
+        PDC_EACH_POINT(line, &axes[other], block[other]) {
+            pdc_cursor along;
+            pdc_seek(&along, &axes[dense], block[dense].begin);
+            for (int64_t run; (run = pdc_run(&along, block[dense].end)) > 0; pdc_advance(&along, run)) {
+                const int64_t at = plan->nest->origin[PDC_C] + batch.offset[PDC_C] + line.offset[PDC_C] + along.offset[PDC_C];
+                if (at != pending.end) {
+                    if (pdc_length(pending)) plan->epilogue->task(plan->epilogue->context, pending.begin, pending.end, thread);
+                    pending.begin = at;
+                }
+                pending.end = at + run;
+            }
+        }
+    }
+    plan->epilogue->task(plan->epilogue->context, pending.begin, pending.end, thread);
 }
 
 /* The axis whose further cutting repeats the least work, or PD_SUM if none can be cut. */

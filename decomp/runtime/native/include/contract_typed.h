@@ -27,6 +27,9 @@ static inline bool pdc_goes_on(const pdc_job *job, int64_t k) {
 #include "contract_packed.h"
 #include "contract_direct.h"
 #include "contract_dots.h"
+#if PDC_HAS_WINOGRAD
+#include "contract_winograd.h"
+#endif
 
 typedef struct {
     const pdc_plan *plan;
@@ -57,7 +60,7 @@ static void pdc_run_plainly(const pdc_nest *nest, const pdc_real *a, const pdc_r
                 for (int64_t i = 0; i < run; i++) {
                     pdc_real sum = 0;
                     for (int64_t k = 0; k < terms; k++)
-                        sum += a[in_a + i * along[PDC_A] + a_terms[k]] * b[in_b + b_terms[k]];
+                        sum = pdc_add_product(a[in_a + i * along[PDC_A] + a_terms[k]], b[in_b + b_terms[k]], sum);
                     out[i * along[PDC_C]] = sum;
                 }
             }
@@ -87,6 +90,8 @@ static void pdc_run_jobs(void *context, int64_t begin, int64_t end, int thread) 
         case PDC_DIRECT: pdc_run_direct(plan, &job, scratch); break;
         case PDC_DOTS: pdc_run_dots(plan, &job, scratch); break;
         }
+        if (plan->epilogue && !plan->finishes_strips)
+            pdc_run_epilogue(plan, (pdc_range[]){job.batches, job.rows, job.columns}, thread);
     }
 }
 
@@ -139,7 +144,15 @@ PD_API void PDC_TYPED(pd_contract)(const pd_team *team, int count, const pd_loop
     pdc_build_nest(&swapped, count, loops, true);
     pdc_plan plan = pdc_fastest_plan(&given, PDC_WIDTH, team->packing);
     pdc_keep_faster(&plan, pdc_fastest_plan(&swapped, PDC_WIDTH, team->packing));
+#if PDC_HAS_WINOGRAD
+    if (!team->wants_direct_sums && pdw_contract(team, count, loops, a, b, c, plan.cycles)) return;
+#endif
     pdc_cut_sum(&plan, PDC_WIDTH);
+    if (team->epilogue && plan.cuts[PD_SUM].pieces == 1 && pdc_dense_role(plan.nest) != PD_SUM) {
+        plan.epilogue = team->epilogue;
+        plan.finishes_strips = plan.strategy == PDC_PACKED && pdc_dense_role(plan.nest) == PD_COLUMN;
+        team->epilogue->has_run = 1;
+    }
     pdc_cut_outputs(&plan, PDC_WIDTH);
 
     const pdc_nest *nest = plan.nest;

@@ -6,6 +6,7 @@
 #define pdc_store PDC_TYPED(pdc_store)
 #define pdc_splat PDC_TYPED(pdc_splat)
 #define pdc_fma PDC_TYPED(pdc_fma)
+#define pdc_add_product PDC_TYPED(pdc_add_product)
 #define pdc_mask_of PDC_TYPED(pdc_mask_of)
 #define pdc_fma_lanes PDC_TYPED(pdc_fma_lanes)
 #define pdc_load_lanes PDC_TYPED(pdc_load_lanes)
@@ -77,11 +78,19 @@ PDC_INLINE pdc_vector pdc_load(const pdc_real *from) {
 PDC_INLINE void pdc_store(pdc_real *to, pdc_vector v) { memcpy(to, &v, sizeof v); }
 
 /* Subtracting zero changes no value, not even -0, so only the broadcast is left. */
-PDC_INLINE pdc_vector pdc_splat(pdc_real x) { return x - (pdc_vector){0}; }
+PDC_INLINE pdc_vector pdc_splat(pdc_real x) {
+#if PDC_IS_PAIR
+    return _mm512_set1_ps(x); /* its bits may be those of a signalling NaN */
+#else
+    return x - (pdc_vector){0};
+#endif
+}
 
 /* x * y + sum, fused wherever the processor can, whatever the compiler's flags say. */
 PDC_INLINE pdc_vector pdc_fma(pdc_vector x, pdc_vector y, pdc_vector sum) {
-#if defined(PDC_X86)
+#if PDC_IS_PAIR
+    return _mm512_dpbf16_ps(sum, (__m512bh)x, (__m512bh)y);
+#elif defined(PDC_X86)
     return PDC_X86(fmadd)(x, y, sum);
 #elif defined(__aarch64__) && PDC_REAL_BYTES == 4
     return (pdc_vector)vfmaq_f32((float32x4_t)sum, (float32x4_t)x, (float32x4_t)y);
@@ -90,6 +99,10 @@ PDC_INLINE pdc_vector pdc_fma(pdc_vector x, pdc_vector y, pdc_vector sum) {
 #else
     return x * y + sum;
 #endif
+}
+
+PDC_INLINE pdc_real pdc_add_product(pdc_real x, pdc_real y, pdc_real sum) {
+    return PDC_IS_PAIR ? pdc_fma(pdc_splat(x), pdc_splat(y), pdc_splat(sum))[0] : sum + x * y;
 }
 
 PDC_INLINE pdc_mask pdc_mask_of(pdc_lanes lanes) {
@@ -101,7 +114,9 @@ PDC_INLINE pdc_mask pdc_mask_of(pdc_lanes lanes) {
 
 /* Adds x * y to `sum` in the given lanes. Without mask registers, x and y have to be zero in the others. */
 PDC_INLINE pdc_vector pdc_fma_lanes(pdc_vector x, pdc_vector y, pdc_vector sum, pdc_lanes lanes PD_UNUSED) {
-#if PDC_VECTOR_BYTES == 64
+#if PDC_IS_PAIR
+    return _mm512_mask_dpbf16_ps(sum, (__mmask16)lanes, (__m512bh)x, (__m512bh)y);
+#elif PDC_VECTOR_BYTES == 64
     return PDC_X86(mask3_fmadd)(x, y, sum, lanes);
 #else
     return pdc_fma(x, y, sum);

@@ -122,6 +122,11 @@ PD_INLINE wide_i32 wide_f32_to_bf16(wide_f32 x) {
     return wide_i32_select(pd_magnitude(x) <= INFINITY, (wide_i32)rounded, (wide_i32)(bits >> 16 | 0x40));
 }
 
+/* The word that holds both, which are bf16 numbers, for pd_contract_pairs. */
+PD_INLINE wide_f32 wide_f32_pair(wide_f32 x, wide_f32 y) { return (wide_f32)((wide_u32)x >> 16 | ((wide_u32)y & 0xffff0000)); }
+PD_INLINE f32 f32_pair(f32 x, f32 y) { return wide_f32_pair(wide_f32_splat(x), wide_f32_splat(y))[0]; }
+#define slim_f32_pair(x, y) PD_EACH_LANE2(f32_pair, x, y)
+
 PD_INLINE wide_f32 wide_f32_from_f16(wide_i32 bits) {
     const wide_i32 size = bits & 0x7fff;
     const wide_i32 normal = (size << 13) + (112 << 23) + ((size >= 0x7c00) & (112 << 23));

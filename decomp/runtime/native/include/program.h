@@ -33,13 +33,14 @@ typedef struct {
 
 /* What a step's sizes are:
  *   kernel       the items to share among threads, the elements that they add up to, then the kernel's own
+ *   epilogue     the same. Its items are the elements of the contraction before it, which may run it block by block
  *   contraction  the offsets into a, b and c, then each `pd_loop`'s five fields, and then perhaps the
  *                `elements` and `is_of_a` of a `pd_packing`, whose panels are the last buffer. After a and b may
  *                come a buffer of two more offsets, from data
  *   sort         the elements before, along and after the axis
  * control.h describes the other kinds. */
 typedef enum {
-    PD_RUN_KERNEL, PD_CONTRACT_F32, PD_CONTRACT_F64, PD_SORT_I64, PD_SORT_F64,
+    PD_RUN_KERNEL, PD_EPILOGUE, PD_CONTRACT_F32, PD_CONTRACT_F64, PD_CONTRACT_PAIRS, PD_SORT_I64, PD_SORT_F64,
     PD_SCAN, PD_COND, PD_NEXT_PHASE, PD_HAND_OVER
 } pd_step_kind;
 
@@ -104,6 +105,7 @@ typedef struct pd_program {
     i32 first_update; /* the steps from this one on write inputs, so once begun they all run */
     const i32 *operands;
     size_t scratch_bytes;
+    int wants_direct_sums;
     /* The rest is 0 unless the graph has loops, branches or sizes from data. */
     const pd_phase *phases;
     i32 phase_count, size_count;

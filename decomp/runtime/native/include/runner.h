@@ -87,12 +87,16 @@ static void pd_run_contraction(pd_team team, const pd_step *step, const pd_call 
         pd_contract_f32(&team, count, loops, (f32 *)a + in_a, (f32 *)b + in_b, (f32 *)c + at[2]);
     else if (PD_IS(step, PD_CONTRACT_F64))
         pd_contract_f64(&team, count, loops, (f64 *)a + in_a, (f64 *)b + in_b, (f64 *)c + at[2]);
+#ifdef PD_BF16_PAIRS
+    else if (PD_IS(step, PD_CONTRACT_PAIRS))
+        pd_contract_pairs(&team, count, loops, (f32 *)a + in_a, (f32 *)b + in_b, (f32 *)c + at[2]);
+#endif
 }
 #endif
 
 static void pd_run_step(const pd_team *team, const pd_step *step, pd_call *call, int is_repeat PD_UNUSED) {
     const i64 *const sizes = call->sizes;
-    if (step->kind == PD_RUN_KERNEL) {
+    if (step->kind == PD_RUN_KERNEL || step->kind == PD_EPILOGUE) {
         pd_share(team, step->kernel, call, sizes[0], sizes[1]);
     } else if (PD_IS(step, PD_SORT_I64) || PD_IS(step, PD_SORT_F64)) {
         const i64 rows = sizes[0] * sizes[2];
@@ -109,22 +113,24 @@ static void pd_run_step(const pd_team *team, const pd_step *step, pd_call *call,
 void __asan_poison_memory_region(const volatile void *start, size_t bytes);
 void __asan_unpoison_memory_region(const volatile void *start, size_t bytes);
 
-static void pd_allow_only(const pd_frame *frame, char *arena, const pd_step *step) {
+static void pd_allow_only(const pd_frame *frame, char *arena, const pd_step *step, const pd_step *last) {
     const pd_program *const program = frame->program;
     const pd_place *const places = frame->places;
     for (const pd_place *place = places; place < places + frame->placed; place++)
         (step ? __asan_poison_memory_region : __asan_unpoison_memory_region)(arena + place->offset, (size_t)place->bytes);
-    for (int at = 0; step && at < step->buffer_count; at++) {
-        const i32 number = program->operands[step->first_operand + at] - program->external_count;
-        if (number < 0) continue;
-        const pd_temporary temporary = program->temporaries[number];
-        const i64 exact = frame->sizes[temporary.elements] * temporary.element_bytes;
-        for (i64 start = 0; start < places[number].bytes; start += places[number].bytes_per_thread)
-            __asan_unpoison_memory_region(arena + places[number].offset + start, (size_t)exact);
+    for (; step && step <= last; step++) {
+        for (int at = 0; at < step->buffer_count; at++) {
+            const i32 number = program->operands[step->first_operand + at] - program->external_count;
+            if (number < 0) continue;
+            const pd_temporary temporary = program->temporaries[number];
+            const i64 exact = frame->sizes[temporary.elements] * temporary.element_bytes;
+            for (i64 start = 0; start < places[number].bytes; start += places[number].bytes_per_thread)
+                __asan_unpoison_memory_region(arena + places[number].offset + start, (size_t)exact);
+        }
     }
 }
 #else
-#define pd_allow_only(frame, arena, step) ((void)0)
+#define pd_allow_only(frame, arena, step, last) ((void)0)
 #endif
 
 static int pd_goes_on(const pd_runner *runner) { return !runner->fault.kind && !pd_is_stopped(&runner->team, 0); }
@@ -139,39 +145,63 @@ static int pd_run_steps(pd_runner *runner, pd_frame *frame, void *const *externa
 
 #include "control.h"
 
+/* A step's arguments, which `buffers` and `sizes` have room for. */
+static pd_call pd_call_for(pd_runner *runner, const pd_frame *frame, void *const *externals, const pd_step *step,
+                           pd_buffer *buffers, i64 *sizes) {
+    const i32 *const operands = frame->program->operands + step->first_operand;
+    for (int at = 0; at < step->buffer_count; at++) {
+        const i32 temporary = operands[at] - frame->program->external_count;
+        buffers[at] = temporary < 0 ? (pd_buffer){externals[operands[at]], 0}
+                                    : (pd_buffer){runner->team.scratch + frame->places[temporary].offset,
+                                                  frame->places[temporary].bytes_per_thread};
+    }
+    for (int at = 0; at < step->size_count; at++) sizes[at] = frame->sizes[operands[step->buffer_count + at]];
+    return (pd_call){buffers, sizes, &runner->fault, &runner->team};
+}
+
+/* Runs a contraction, and the step after it. */
+static void pd_run_with_epilogue(pd_runner *runner, const pd_frame *frame, void *const *externals, const pd_step *step,
+                                 pd_call *call) {
+    const pd_step *const next = step + 1;
+    pd_buffer buffers[next->buffer_count + 1];
+    i64 sizes[next->size_count + 1];
+    pd_call next_call = pd_call_for(runner, frame, externals, next, buffers, sizes);
+    pd_epilogue epilogue = {next->kernel, &next_call, 0};
+    pd_team team = runner->team;
+    team.epilogue = &epilogue;
+    pd_run_step(&team, step, call, frame->is_repeat);
+    if (!epilogue.has_run) pd_run_step(&runner->team, next, &next_call, 0);
+}
+
 static int pd_run_steps(pd_runner *runner, pd_frame *frame, void *const *externals) {
     const pd_program *const program = frame->program;
-    char *const arena = runner->team.scratch;
+    const pd_step *const end = program->steps + program->step_count;
     int goes_on = 1;
-    for (const pd_step *step = program->steps; goes_on && step < program->steps + program->step_count; step++) {
+    for (const pd_step *step = program->steps; goes_on && step < end; step++) {
         if (step == program->steps + program->first_update) runner->team.watch = NULL;
-        const i32 *const operands = program->operands + step->first_operand;
         pd_buffer buffers[step->buffer_count + 1];
         i64 sizes[step->size_count + 1];
-        for (int at = 0; at < step->buffer_count; at++) {
-            const i32 temporary = operands[at] - program->external_count;
-            buffers[at] = temporary < 0 ? (pd_buffer){externals[operands[at]], 0}
-                                        : (pd_buffer){arena + frame->places[temporary].offset,
-                                                      frame->places[temporary].bytes_per_thread};
-        }
-        for (int at = 0; at < step->size_count; at++) sizes[at] = frame->sizes[operands[step->buffer_count + at]];
-        pd_call call = {buffers, sizes, &runner->fault, &runner->team};
-        pd_allow_only(frame, arena, step);
+        pd_call call = pd_call_for(runner, frame, externals, step, buffers, sizes);
+        const int has_epilogue = step + 1 < end && step[1].kind == PD_EPILOGUE;
+        pd_allow_only(frame, runner->team.scratch, step, step + has_epilogue);
         if (step->kind >= PD_SCAN)
             pd_run_control(runner, frame, step, &call);
         else if (runner->has_read_size && step->kind == PD_RUN_KERNEL && sizes[1] > PD_MOST_WORK)
             pd_fail(runner, frame, PD_SIZE_FAULT);
+        else if (has_epilogue)
+            pd_run_with_epilogue(runner, frame, externals, step++, &call);
         else
             pd_run_step(&runner->team, step, &call, frame->is_repeat);
         goes_on = pd_goes_on(runner);
     }
-    pd_allow_only(frame, arena, NULL);
+    pd_allow_only(frame, runner->team.scratch, NULL, NULL);
     return goes_on;
 }
 
 /* Stops after a step that sets the runner's fault, or once its team's watch says so. Runs may share one `plan`. */
 PD_API void pd_run(pd_runner *runner, const pd_program *program, i64 *plan, void *const *externals) {
     runner->team.scratch_bytes = program->scratch_bytes;
+    runner->team.wants_direct_sums = program->wants_direct_sums;
     const i64 start = (i64)program->scratch_bytes * runner->team.threads;
     if (program->phase_count > 1) {
         pd_plan_and_run(runner, program, start, externals);

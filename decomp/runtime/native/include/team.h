@@ -25,6 +25,15 @@ typedef struct {
     int is_repeat; /* whether this very contraction has run before, with these panels */
 } pd_packing;
 
+typedef void (*pd_task)(void *context, int64_t begin, int64_t end, int thread);
+
+/* A task over the elements of a contraction's dense result. The contraction runs it on all of them or on none. */
+typedef struct {
+    pd_task task;
+    void *context;
+    int has_run;
+} pd_epilogue;
+
 /* Thread t owns the `scratch_bytes` at `scratch + t * scratch_bytes`, which are 64-byte aligned. */
 typedef struct {
     int threads;
@@ -32,13 +41,13 @@ typedef struct {
     size_t scratch_bytes;
     pd_watch *watch;           /* or NULL */
     const pd_packing *packing; /* or NULL */
+    pd_epilogue *epilogue;     /* or NULL */
+    int wants_direct_sums;     /* and so no Winograd */
 } pd_team;
 
 static inline PD_UNUSED int pd_is_stopped(const pd_team *team, int thread) {
     return team->watch && team->watch->is_stopped(team->watch, thread);
 }
-
-typedef void (*pd_task)(void *context, int64_t begin, int64_t end, int thread);
 
 /* Runs `task` over [0, count) in chunks of at least `grain`, on up to `team->threads` threads.
  * Where the chunks end depends on the thread count, so results must not. */
