@@ -10,7 +10,7 @@ from primitives.arrays import narrow
 from primitives.checks import same_size
 from primitives.ir.builder import current_builder
 from primitives.ir.op import Trait
-from shape_infer import Size, maximum, product
+from shape_infer import Shape, Size, maximum, product
 
 
 class Place(NamedTuple):
@@ -82,7 +82,8 @@ class Block:
 
     def _broadcast(self, node: Node, numbers: Value | None) -> Value | None:
         (source,), shape = node.operands, (self._place.length, self._width)
-        *leading, last = (*[1] * (node.output.ndim - source.ndim), *source.shape)
+        aligned: Shape = (*[1] * (node.output.ndim - source.ndim), *source.shape)
+        leading, last = aligned[:-1], aligned[-1]
         is_wide = last != 1
         if is_wide and not self._has_the_columns(source):
             return None
@@ -125,7 +126,7 @@ class Block:
         return narrow(matrices, 0, self._place.matrix, 1).reshape(x.shape[-2:])
 
 
-def _rows_behind(numbers: Value, source: list[Size], broadcast: tuple[Size, ...]) -> Value:
+def _rows_behind(numbers: Value, source: Shape, broadcast: Shape) -> Value:
     """For rows of a broadcast, the rows of its source, given the leading axes of both."""
     terms = [
         numbers // maximum(product(broadcast[axis + 1 :]), 1) % maximum(size, 1) * product(source[axis + 1 :])
