@@ -1,7 +1,6 @@
-"""Slices, reading and writing at computed positions, sorting and scanning."""
+"""Slices, reading and writing at computed positions, and scanning."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -229,21 +228,6 @@ def embedding(index: Value, weight: Value, *, padding_idx: int, sparse: bool = F
 def one_hot(index: Value, num_classes: Size, *, result: DType) -> Value:
     checked = ops.index_select(iota(num_classes), index, axis=0)  # a class out of range is an error
     return (expand_dims(checked, -1) == iota(num_classes)).astype(result)
-
-
-def _ordered(order: Callable[[Value], tuple[Value, Value]], x: Value) -> tuple[Value, Value]:
-    """A tensor of no axes is in order as it is."""
-    return order(x) if x.ndim else (x, zeros((), DType.I64))
-
-
-@paddle_op("topk", means=ops.topk, grad="x _ g k")
-def topk(x: Value, k: Size, *, axis: int, largest: bool, sorted: bool) -> tuple[Value, Value]:
-    return _ordered(partial(ops.topk, k=k, axis=axis, largest=largest), x)
-
-
-@paddle_op("argsort", means=ops.sort, grad="_ x g")
-def argsort(x: Value, *, axis: int, descending: bool, stable: bool = False) -> tuple[Value, Value]:
-    return _ordered(partial(ops.sort, axis=axis, descending=descending), x)
 
 
 def _scanned(

@@ -1,18 +1,20 @@
-"""Order statistics, running extremes, and the rarer reductions."""
+"""Sorting, order statistics, running extremes, and the rarer reductions."""
 
 from collections.abc import Callable
+from functools import partial
 
 from decomp import ops
 from decomp.frontends.common.elementwise import divide
 from decomp.frontends.common.table import Ints, choose
+from decomp.frontends.paddle.quickselect import selected
 from decomp.frontends.paddle.table import dtype_of, paddle_op, pull_back
 from decomp.ops.extrema import reduced_shape, reduction_axes
-from primitives import DType, Value, argsort, gather, reduce_sum, reshape, scatter_add, transpose, where
-from primitives.arrays import full_like, isnan, larger, positions, zeros_like
+from primitives import DType, Value, gather, reduce_sum, reshape, scatter_add, transpose, where
+from primitives.arrays import full_like, isnan, larger, pad_axis, positions, squeeze, zeros_like
 from primitives.checks import require
 from primitives.ops.movement import with_size
 from primitives.ops.operands import lift
-from shape_infer import ge, product
+from shape_infer import Size, ge, product
 
 Finder = Callable[..., tuple[Value, Value]]
 
@@ -23,9 +25,27 @@ def _found(find: Finder, x: Value, **settings: int) -> tuple[Value, Value]:
     return (values, indices) if x.ndim else (values.reshape(), indices.reshape())
 
 
+@paddle_op("argsort", means=ops.sort, grad="_ x g")
+def argsort(x: Value, *, axis: int, descending: bool, stable: bool = False) -> tuple[Value, Value]:
+    return _found(ops.sort, x, axis=axis, descending=descending)
+
+
+@paddle_op("topk", means=ops.topk)
+def topk(x: Value, k: Size, *, axis: int, largest: bool, sorted: bool) -> tuple[Value, Value]:
+    find = partial(ops.topk, k=k, axis=axis, largest=largest)
+    return _found(lambda x: selected(find, x, axis, k - 1, largest=largest, is_sorted=sorted), x)
+
+
+@paddle_op("topk_grad")
+def topk_grad(x: Value, indices: Value, g: Value, k: Size, *, axis: int, largest: bool, sorted: bool) -> Value:
+    return to_the_indices(x, indices, g, axis=axis)
+
+
 @paddle_op("kthvalue")
 def kthvalue(x: Value, *, k: int, axis: int, keepdim: bool) -> tuple[Value, Value]:
-    return _found(ops.kthvalue, x, k=k, axis=axis, keepdim=keepdim)
+    find = partial(ops.kthvalue, k=k, axis=axis, keepdim=True)
+    value, index = _found(lambda x: selected(find, x, axis, k - 1), x)
+    return (value, index) if keepdim or not x.ndim else (squeeze(value, axis), squeeze(index, axis))
 
 
 @paddle_op("mode")
@@ -54,7 +74,7 @@ paddle_op("cummin")(_running(ops.cummin))
 
 
 @paddle_op("cummax_grad", "cummin_grad")
-def running_grad(x: Value, indices: Value, g: Value, *, axis: int) -> Value:
+def to_the_indices(x: Value, indices: Value, g: Value, *, axis: int) -> Value:
     return scatter_add(zeros_like(x), indices.astype(DType.I64), g, axis) if x.ndim else g
 
 
@@ -67,13 +87,16 @@ def _as_rows(x: Value, axis: Ints) -> Value:
 
 
 def _middles(rows: Value, *, skip_nan: bool) -> tuple[Value, Value]:
-    """Where the lower and the upper middle element of each row are. A NaN that is not skipped is both."""
+    """Where the lower and the upper middle element of each row are. The first NaN is both, unless it is skipped."""
     require(ge(rows.shape[1], 1), "A median needs at least one element.")
     numbers = reduce_sum((~isnan(rows)).astype(DType.I64), 1)[:, None]
     is_nan = numbers == 0 if skip_nan else numbers < rows.shape[1]
-    order = argsort(rows, 1)
-    lower, upper = (gather(order, where(is_nan, numbers, rank), 1) for rank in ((numbers - 1) // 2, numbers // 2))
-    return lower, upper
+    # To skip NaN, Paddle selects as many elements of each row as the fullest has.
+    last_rank = ops.amax(pad_axis(numbers, 0, 0, 1)) - 1 if skip_nan else rows.shape[1] // 2
+    _, order = selected(partial(ops.sort, axis=1), rows, 1, last_rank)
+    first_nan = ops.argmax(isnan(rows).astype(DType.I32), axis=1, keepdim=True)
+    lower, upper = (gather(order, rank, 1) for rank in (larger(numbers - 1, 0) // 2, numbers // 2))
+    return where(is_nan, first_nan, lower), where(is_nan, first_nan, upper)
 
 
 def _define_median(name: str, *, skip_nan: bool) -> None:

@@ -30,9 +30,7 @@ def reductions():
     yield case("logcumsumexp", lambda x: [paddle.logcumsumexp(x), paddle.logcumsumexp(x, 1)], "N W")
     yield case("trace", lambda x: [paddle.trace(x), paddle.trace(x, 1, 1, 2)], "N H W")
     yield case("reduce_as", paddle.reduce_as, "N H W", fixed=(normal, "1 W"))
-    yield case("topk", lambda x: [*x.topk(2), *x.topk(1, 0, False), x.sort(1, True), x.argsort(0)], "N W").not_at(
-        "ties", why="Paddle's `topk` picks among ties in no set order."
-    )
+    yield case("topk", lambda x: [*x.topk(2), *x.topk(1, 0, False), x.sort(1, True), x.argsort(0)], "N W")
 
 
 def matrices():

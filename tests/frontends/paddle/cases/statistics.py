@@ -6,7 +6,7 @@ from tests.frontends.paddle.cases import case, classes, normal, on_kinks, single
 from tests.frontends.paddle.programs import paddle
 
 ops = paddle._C_ops
-ANY_OF_EQUALS = "Paddle's selection is not stable, so which of equal elements it takes is unspecified."
+LONG_ROWS = "Which of equal elements Paddle takes is followed only in short rows."
 
 
 def with_nan(rng, shape):
@@ -26,15 +26,18 @@ def kth(x):
     return [*paddle.kthvalue(x, 2), *paddle.kthvalue(x, 1, 0, True), *paddle.kthvalue(x, 3, 1)]
 
 
+def selections(x):
+    return [*x.topk(4), *x.topk(2, largest=False), *x.median(1, mode="min"), *x.topk(5, sorted=False)]
+
+
 def medians(function):
     axes = [None, 1, -1, *([[0, 2]] if function is paddle.nanmedian else [])]
     for axis in axes:
         name = f"{function.__name__}-{axis}"
         mean = case(name, lambda x, a=axis: [function(x, a), function(x, a, True)], "N H W")
-        yield mean.not_at("ties", why=ANY_OF_EQUALS)
+        yield mean.not_at("ties", why=LONG_ROWS) if axis is None else mean
         yield case(f"{name}-odd", lambda x, a=axis: function(x, a), "3 5 7", draw=on_kinks)
-        lower = case(f"{name}-min", lambda x, a=axis: function(x, a, mode="min"), "N H W")
-        yield lower.not_at("ties", why=ANY_OF_EQUALS) if isinstance(axis, int) else lower
+        yield case(f"{name}-min", lambda x, a=axis: function(x, a, mode="min"), "N H W")
 
 
 def running(function):
@@ -42,8 +45,13 @@ def running(function):
 
 
 CASES = [
-    case("kthvalue", kth, "N 4 W").not_at("ties", why=ANY_OF_EQUALS),
-    case("kthvalue-ties", lambda x: kth(x)[::2], fixed=(on_kinks, "N 4 W")),
+    case("kthvalue", kth, "N 4 W"),
+    case("kthvalue-ties", lambda x: paddle.kthvalue(x, 3), "40 W", draw=on_kinks),
+    *(case(f"ties-among-{width}", selections, f"40 {width}", draw=on_kinks) for width in (5, 12, 32)),
+    case("ties-with-nan", lambda x: [*selections(x), *paddle.nanmedian(x, 1, mode="min")], fixed=(with_nan, "40 H")),
+    case("long-rows", lambda x: [*selections(x.flatten()[None])[:6], *paddle.kthvalue(x.flatten(), 9)], "N H W").not_at(
+        "ties", why=LONG_ROWS
+    ),
     case("kthvalue-scalar", lambda x: paddle.kthvalue(x, 1), ""),
     case("mode", lambda x: [*paddle.mode(x), *paddle.mode(x, 1, True)], "N H W", draw=on_kinks),
     *medians(paddle.median),
@@ -62,9 +70,7 @@ CASES = [
     ),
     case("std", lambda x: [ops.std(x, [], False, True, 1.0), ops.std(x, [1], True, False, 0.0)], "N H W"),
     case("variance", lambda x: [ops.variance(x, [1], True), ops.variance(x, [0, 2], False)], fixed=(normal, "N H W")),
-    case("accuracy", lambda x, i: paddle.metric.accuracy(x, i, 2), fixed=(single, "H 4"), i=(classes, "H 1")).not_at(
-        "ties", why=ANY_OF_EQUALS
-    ),
+    case("accuracy", lambda x, i: paddle.metric.accuracy(x, i, 2), fixed=(single, "H 4"), i=(classes, "H 1")),
     case("l1_norm", ops.l1_norm, "N W", draw=single),
     case(
         "searchsorted",
@@ -73,4 +79,4 @@ CASES = [
         fixed_x=(on_kinks, "N W"),
     ),
 ]
-QUICK = {"kthvalue"}
+QUICK = {"kthvalue-ties"}
