@@ -121,6 +121,9 @@ REFUSED = {
     "Save the forward program, and use decomp.grad.",
 }
 
+#: For an integer operand the program states an integer result, which these kernels do not give.
+GIVE_F32_FOR_INTEGERS = ("exp", "expm1", "log", "log10", "log1p", "log2")
+
 
 def dtype_of(name: str) -> DType:
     """The dtype that a type (`f32`) or an attribute (`float32`) names."""

@@ -32,7 +32,7 @@ from decomp.frontends.paddle.pir import (
     all_operations,
 )
 from decomp.frontends.paddle.reference import run_in_paddle
-from decomp.frontends.paddle.table import REFUSED, dtype_of, paddle_op
+from decomp.frontends.paddle.table import GIVE_F32_FOR_INTEGERS, REFUSED, dtype_of, paddle_op
 from primitives import DType, Graph, Value, constant
 from primitives.arrays import zeros
 from primitives.checks import check, require
@@ -246,6 +246,8 @@ def _is_mistyped(name: str, operand_types: Sequence[Any]) -> bool:
     tensors = [each for each in operand_types if isinstance(each, Declared)]
     if name in ("all", "any"):  # the program states the operand's dtype
         return any(each.dtype != "bool" for each in tensors)
+    if name in GIVE_F32_FOR_INTEGERS:
+        return any(not dtype_of(part_type(each.dtype)).is_float for each in tensors)
     if name == "matmul":  # it states the batch of the longer operand, which the other may broadcast
         ranks = {len(each.dims) for each in tensors}
         return len(ranks) > 1 and min(ranks) > 2

@@ -10,7 +10,7 @@ import primitives as p
 from decomp import ops
 from decomp.frontends.common.elementwise import divide, expect_full_slices
 from decomp.frontends.common.table import supported
-from decomp.frontends.paddle.table import paddle_op
+from decomp.frontends.paddle.table import GIVE_F32_FOR_INTEGERS, paddle_op
 from decomp.ops.formulas import isfinite, isinf
 from primitives import DType, Value, where
 from primitives.arrays import isnan, zeros_like
@@ -59,8 +59,10 @@ _BINARY_STEPS: dict[str, Binary] = {
 }  # fmt: skip
 
 
-def _unary(function: Unary) -> Callable[..., Value]:
+def _unary(name: str, function: Unary) -> Callable[..., Value]:
     def entry(x: Value, *, result: DType | None = None) -> Value:
+        if name in GIVE_F32_FOR_INTEGERS and not x.dtype.is_float:
+            result = DType.F32
         return function(x.astype(result) if result is not None and result.is_float else x)
 
     return entry
@@ -76,12 +78,12 @@ def _binary(function: Binary) -> Callable[..., Value]:
 
 
 for _name, _function in _UNARY.items():
-    paddle_op(_name, grad="x g")(_unary(_function))
+    paddle_op(_name, grad="x g")(_unary(_name, _function))
 for _name, (_function, _gradient) in _BY_RESULT.items():
-    paddle_op(_name)(_unary(_function))
+    paddle_op(_name)(_unary(_name, _function))
     paddle_op(f"{_name}_grad", means=_gradient if isinstance(_gradient, Op) else [])(_binary(_gradient))
 for _name, _function in (_STEPS | _TESTS).items():
-    paddle_op(_name)(_unary(_function))
+    paddle_op(_name)(_unary(_name, _function))
 for _name, _combine in _BINARY.items():
     paddle_op(_name, means=_combine, grad="x y g")(_binary(_combine))
 for _name, _combine in _BINARY_STEPS.items():

@@ -16,6 +16,8 @@ from shape_infer import product
 
 Reduction = Callable[..., Value]
 
+_NO_DTYPE = "Undefined(ALL_DTYPE)"
+
 
 def _axes(axis: Ints, reduce_all: bool) -> Ints | None:
     return None if reduce_all or not axis else axis
@@ -56,7 +58,9 @@ paddle_op("any")(_reduction(ops.any))
 
 
 @paddle_op("sum")
-def sum_(x: Value, axis: Ints, *, keepdim: bool, result: DType) -> Value:
+def sum_(x: Value, axis: Ints, *, keepdim: bool, result: DType, dtype: str = _NO_DTYPE) -> Value:
+    if dtype == _NO_DTYPE and x.dtype.is_float:
+        result = x.dtype  # after the `log` of integers, the program states an integer type for floats
     return ops.sum(x.astype(result), axis=axis or None, keepdim=keepdim).astype(result)
 
 

@@ -4,6 +4,11 @@ from tests.frontends.paddle.cases import F, case, chances, classes, on_kinks, si
 from tests.frontends.paddle.programs import paddle
 
 
+def of_integers(i):
+    results = [getattr(paddle, name)(i + 1) for name in ("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt")]
+    return [*results, results[0].sum(1), i.astype("int32").exp().mean(0) / 3]
+
+
 def elementwise():
     smooth = "asinh atan cos cosh erf exp expm1 sin sinh square tan tanh stanh sign floor ceil round trunc"
     yield from (unary(name, owner=paddle) for name in smooth.split())
@@ -27,6 +32,7 @@ def elementwise():
         "logic", lambda x: [(x > 0) & (x < 1), ~(x > 0), paddle.logical_xor(x > 0, x < 1), paddle.isnan(x)], "N W"
     )
     yield case("integers", lambda i: [(i - 1) // 2, (i - 1) % 2, i * 3 + 1, i.astype("float32")], i=(classes, "N W"))
+    yield case("of-integers", of_integers, i=(classes, "N W"))
     yield case("where", lambda x, y: paddle.where(x > y, x, 2 * y), "N W", "N W")
     yield case("masked_fill", lambda x: paddle.masked_fill(x, x > 0, 2.0), "N W")
     yield case("lerp", paddle.lerp, "N W", "N W", "W")
