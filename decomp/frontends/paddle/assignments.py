@@ -8,7 +8,7 @@ assignments that come after its own. That settles a chain. Branches side by side
 that the gradient ops around them read. If that leaves a doubt, the op stays as it is, and is refused.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import networkx as nx
 
@@ -46,6 +46,7 @@ class _Flow:
             for id, each in makers.items()
             if each not in backward and operations[each].name != "pd_op.full_like"
         }
+        self._items = _list_items(operations)
         self._assignments = {each for each in self._paths if operations[each].name.removesuffix("_") == _ASSIGNMENT}
         self._after = {each: nx.descendants(self._paths, each) for each in self._assignments}
         #: The assignment of each gradient op so far, or None where it is in doubt.
@@ -81,12 +82,27 @@ class _Flow:
         for operation in (self._operations[each] for each in before):
             sources = operation.operands[: len(operation.results)]
             # Unless it skips an operand, a gradient op starts with the values that it gives the gradients of.
-            if operation.is_gradient and all(id in self._forward for id in sources):
-                pairs = zip(sources, operation.results)
-                found.update(self._forward[id] for id, result in pairs if result.id in handed_on)
+            if operation.is_gradient and all(id in self._forward for id in self._tensors(sources)):
+                pairs = zip(self._tensors(sources), self._tensors(result.id for result in operation.results))
+                found.update(self._forward[id] for id, gradient in pairs if gradient in handed_on)
         return found
 
     def _causes_in(self, after: set[int]) -> set[int]:
         """Forward ops that lead to the assignment: those that the gradient ops `after` read."""
         readers = (self._operations[each] for each in after if self._operations[each].is_gradient)
-        return {self._forward[id] for each in readers for id in each.operands if id in self._forward}
+        return {self._forward[id] for each in readers for id in self._tensors(each.operands) if id in self._forward}
+
+    def _tensors(self, ids: Iterable[int]) -> list[int]:
+        """These values, with its items in the place of each list."""
+        return [item for id in ids for item in self._items.get(id, [id])]
+
+
+def _list_items(operations: Sequence[Operation]) -> dict[int, Sequence[int]]:
+    """The tensors in each list that the program makes of them, or takes apart."""
+    items: dict[int, Sequence[int]] = {}
+    for operation in operations:
+        if operation.name == "builtin.combine":
+            items.update((result.id, operation.operands) for result in operation.results)
+        elif operation.name == "builtin.split":
+            items.update((id, [result.id for result in operation.results]) for id in operation.operands)
+    return items

@@ -90,6 +90,8 @@ WRITES = {
     "chain": lambda x, y, i: assigned(assigned(assigned(x, 0, 1.0) + x, 1, 2.0).sin(), at[:, 2], 3.0),
     "side by side": lambda x, y, i: assigned(x.sin(), 0, 1.0) * assigned(x * y, 1, 2.0) + assigned(x, 2, 3.0).cos(),
     "scaled side by side": lambda x, y, i: assigned(x, 0, 1.0) * 2 + assigned(x, 1, 1.0) * 3,
+    "joined": lambda x, y, i: paddle.concat([assigned(x, 0, 1.0), x * y, assigned(x, 1, 0.0)]),
+    "stacked": lambda x, y, i: paddle.stack([assigned(z := paddle.concat([x, x * y]), 0, 1.0), assigned(z, 1, 0.0)]),
     "beside one with no gradient": lambda x, y, i: (
         (z := assigned(x, 0, 1.0)) * (assigned(z, 1, 2.0) > 0).astype(x.dtype)
     ),
@@ -144,5 +146,5 @@ CASES = [
 ]
 QUICK = {
     "read two", "write chain", "write side by side", "write beside one with no gradient", "write backwards",
-    "write new axis", "index_put-repeated-False",
+    "write new axis", "write joined", "index_put-repeated-False",
 }  # fmt: skip
