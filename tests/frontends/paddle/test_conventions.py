@@ -49,10 +49,11 @@ def test_the_gradient_of_an_assignment_that_cannot_be_told_from_another_is_refus
         with_gradient(tmp_path, lambda x: paddle.add_n([assigned(x, 0, 1.0) * 2, assigned(x, 1, 1.0)]), x=np.ones(3))
 
 
-def test_a_window_that_lies_wholly_beyond_the_image_is_refused(tmp_path):
-    """Paddle gives it the lowest f32."""
+@pytest.mark.parametrize("pool", [F.max_pool2d, lambda x, *sizes, **mode: F.lp_pool2d(x, 2, *sizes, **mode)])
+def test_a_window_that_lies_wholly_beyond_the_image_is_refused(tmp_path, pool):
+    """Paddle keeps it, where PyTorch drops it."""
     with pytest.raises(decomp.ShapeError, match="the last window should start inside"):
-        with_gradient(tmp_path, lambda x: F.max_pool2d(x, 2, 2, 1, ceil_mode=True), x=np.ones((1, 1, 3, 3)))
+        with_gradient(tmp_path, lambda x: pool(x, 2, 2, 1, ceil_mode=True), x=np.ones((1, 1, 3, 3)))
 
 
 def test_an_assertion_of_the_program_is_checked_in_the_run(tmp_path):

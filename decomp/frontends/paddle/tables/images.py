@@ -73,6 +73,30 @@ def _windows(x: Value, taps: Sizes, strides: Ints, paddings: Ints, algorithm: st
     return dict(kernel_size=taps, stride=strides, padding=padding, ceil_mode=ceil_mode)
 
 
+@paddle_op("lp_pool2d", grad="x _ g")
+def power_pool(
+    x: Value,
+    kernel_size: Sizes,
+    *,
+    strides: Ints,
+    paddings: Ints,
+    ceil_mode: bool,
+    exclusive: bool,
+    data_format: str,
+    pooling_type: str,
+    global_pooling: bool,
+    adaptive: bool,
+    padding_algorithm: str,
+    norm_type: float,
+) -> Value:
+    supported(pooling_type == "lp" and not (adaptive or global_pooling), "A form other than that of lp_pool2d")
+    x, restore = channels_first(x, data_format)
+    windows = _windows(x, kernel_size, strides, paddings, padding_algorithm, ceil_mode)
+    if norm_type == float("inf"):
+        return restore(ops.max_pool(x, **windows))
+    return restore(ops.avg_pool(x**norm_type, **windows, divisor_override=1) ** (1 / norm_type))
+
+
 @paddle_op("max_pool2d_with_index", "max_pool3d_with_index", means=[ops.max_pool, ops.adaptive_max_pool])
 def max_pool_with_index(
     x: Value,

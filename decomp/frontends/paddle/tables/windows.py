@@ -1,11 +1,9 @@
 """The rarer kinds of pooling, and deformable convolution."""
 
 from itertools import product
-from typing import Any
 
 from decomp import ops
-from decomp.frontends.common.table import Ints, Sizes, supported
-from decomp.frontends.paddle.layouts import channels_first, window_padding
+from decomp.frontends.common.table import Ints
 from decomp.frontends.paddle.table import paddle_op
 from decomp.frontends.paddle.tables import images
 from decomp.ops.planes import flatten_plane, plane_position, read_plane, require_small_plane, winning_label
@@ -25,31 +23,6 @@ def maxout(x: Value, *, groups: int, axis: int) -> Value:
     axis = normalize_axis(axis, x.ndim)
     grouped = reshape(x, with_size(x.shape, axis, x.shape[axis] // groups, groups))
     return squeeze(gather(grouped, ops.argmax(grouped, axis=axis + 1, keepdim=True), axis + 1), axis + 1)
-
-
-@paddle_op("lp_pool2d", grad="x _ g")
-def power_pool(
-    x: Value,
-    kernel_size: Sizes,
-    *,
-    strides: Ints,
-    paddings: Ints,
-    ceil_mode: bool,
-    exclusive: bool,
-    data_format: str,
-    pooling_type: str,
-    global_pooling: bool,
-    adaptive: bool,
-    padding_algorithm: str,
-    norm_type: float,
-) -> Value:
-    supported(pooling_type == "lp" and not (adaptive or global_pooling), "A form other than that of lp_pool2d")
-    x, restore = channels_first(x, data_format)
-    padding = window_padding(x, kernel_size, strides, paddings, padding_algorithm)
-    windows: dict[str, Any] = dict(kernel_size=kernel_size, stride=strides, padding=padding, ceil_mode=ceil_mode)
-    if norm_type == float("inf"):
-        return restore(ops.max_pool(x, **windows))
-    return restore(ops.avg_pool(x**norm_type, **windows, divisor_override=1) ** (1 / norm_type))
 
 
 @paddle_op("unpool3d", means=ops.max_unpool)
