@@ -11,6 +11,7 @@ from decomp.frontends.common.table import Sizes, supported
 from decomp.frontends.paddle.layouts import channel_axis
 from decomp.frontends.paddle.table import paddle_op, pull_back
 from decomp.frontends.paddle.tables.images import pool
+from decomp.frontends.paddle.tables.normalization import is_training
 from primitives import Value, broadcast, reduce_sum, reshape
 from primitives.arrays import full, sum_to, zeros_like
 from primitives.checks import check
@@ -152,12 +153,10 @@ def batch_norm_double_grad(
     momentum: float,
     epsilon: float,
     data_format: str,
-    is_test: bool,
-    use_global_stats: bool,
-    trainable_statistics: bool,
+    **mode: bool,
 ) -> tuple[Any, ...]:
     """The batch's statistics are computed again, since they move with x."""
-    training = not (use_global_stats or (is_test and not trainable_statistics))
+    training = is_training(**mode)
     axis = channel_axis(x, data_format)
 
     def gradients(x: Value, weight: Value | None, g: Value) -> Optionals:

@@ -216,12 +216,19 @@ def _is_one_row(updates: Value, row_rank: int) -> bool:
     return all(size == 1 for size in updates.shape[: max(updates.ndim - row_rank, 0)])
 
 
+def _without_padding(rows: Value, index: Value, padding_idx: int) -> Value:
+    """Unlike PyTorch's, an embedding gives zeros for the padding."""
+    return rows if padding_idx == -1 else where(expand_dims(index == padding_idx, -1), 0, rows)
+
+
 @paddle_op("embedding", grad="index weight g")
 def embedding(index: Value, weight: Value, *, padding_idx: int, sparse: bool = False) -> Value:
-    """Unlike PyTorch's, it gives zeros for the padding."""
-    if padding_idx == -1:
-        return ops.embedding(weight, index)
-    return where(expand_dims(index == padding_idx, -1), 0, ops.embedding(weight, index))
+    return _without_padding(ops.embedding(weight, index), index, padding_idx)
+
+
+@paddle_op("embedding_with_scaled_gradient", means=ops.embedding, grad="index weight g")
+def embedding_by_frequency(index: Value, weight: Value, *, padding_idx: int) -> Value:
+    return _without_padding(ops.embedding(weight, index, scale_grad_by_freq=True), index, padding_idx)
 
 
 @paddle_op("one_hot")

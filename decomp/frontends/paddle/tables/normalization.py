@@ -14,7 +14,7 @@ from primitives.ops.movement import with_size
 from shape_infer import ne, normalize_axis, product
 
 
-def _is_training(*, is_test: bool, use_global_stats: bool, trainable_statistics: bool) -> bool:
+def is_training(*, is_test: bool, use_global_stats: bool, trainable_statistics: bool) -> bool:
     return not (use_global_stats or (is_test and not trainable_statistics))
 
 
@@ -32,7 +32,7 @@ def batch_norm(
     **mode: bool,
 ) -> tuple[Value | None, ...]:
     importer().freeze(mean, variance)
-    training = _is_training(**mode)
+    training = is_training(**mode)
     out, saved_mean, rstd, *running = ops.batch_norm(
         x, weight, bias, mean, variance, training=training, momentum=1 - momentum, eps=epsilon,
         axis=channel_axis(x, data_format), correction=0,
@@ -67,7 +67,7 @@ def batch_norm_grad(
     data_format: str,
     **mode: bool,
 ) -> tuple[Value | None, ...]:
-    training = _is_training(**mode)
+    training = is_training(**mode)
     gradients = ops.batch_norm_grad(x, weight, mean, rstd, g, training=training, axis=channel_axis(x, data_format))
     return tuple(_unless_lone(x, data_format, gradients, [g, 0, 0])) if training else gradients
 

@@ -154,12 +154,6 @@ def temporal_shift_grad(g: Value, **settings: Any) -> tuple[Value, ...]:
     return pull_back(lambda x: temporal_shift(x, **settings), [g], g)
 
 
-@paddle_op("embedding_with_scaled_gradient", means=ops.embedding, grad="index weight g")
-def embedding_by_frequency(index: Value, weight: Value, *, padding_idx: int) -> Value:
-    out = ops.embedding(weight, index, scale_grad_by_freq=True)
-    return out if padding_idx == -1 else where(expand_dims(index == padding_idx, -1), 0, out)
-
-
 @paddle_op("c_embedding", means=ops.embedding, grad="weight index g")
 def embedding_shard(weight: Value, index: Value, *, start_index: int, vocab_size: int = -1) -> Value:
     """The rows from `start_index` on of a larger table. Any other is zeros."""
