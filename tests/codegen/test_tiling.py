@@ -110,11 +110,35 @@ def test_dropout_draws_the_same_bits_and_an_infinity_under_the_mask_still_gives_
             np.testing.assert_allclose(ours, whole, atol=1e-12)
 
 
-@pytest.mark.parametrize("smoothing", [0, 0.1])
-def test_cross_entropy_over_a_vocabulary_takes_one_loop_and_no_product_twice(small_blocks, smoothing):
+def cross_entropy(logits, labels, **options):
+    return F.cross_entropy(logits.flatten(0, 1), labels.flatten(), ignore_index=0, **options)
+
+
+def gathered(logits, labels):
+    return (logits.logsumexp(-1, keepdim=True) - logits.gather(-1, labels[..., None])).mean()
+
+
+def tempered(logits, labels):
+    """A sum of all elements, and a term that only some rows share."""
+    return (logits[:, 1:] + labels[:, :, None].sum(1, keepdim=True) * torch.arange(17) / 99).softmax(-1).square().sum()
+
+
+LOSSES = {
+    "plain": cross_entropy,
+    "smoothed": lambda logits, labels: cross_entropy(logits, labels, label_smoothing=0.1),
+    "shifted": lambda logits, labels: cross_entropy(logits[:, :-1], labels[:, 1:], label_smoothing=0.1),
+    "transposed": lambda logits, labels: F.cross_entropy(logits.mT, labels, label_smoothing=0.1),
+    "shifted and transposed": lambda logits, labels: F.cross_entropy(logits[:, :-1].mT, labels[:, 1:]),
+    "gathered": gathered,
+    "shifted and gathered": lambda logits, labels: gathered(logits[:, :-1], labels[:, 1:]),
+    "without the first rows": tempered,
+}
+
+
+@pytest.mark.parametrize("function", LOSSES.values(), ids=LOSSES)
+def test_a_loss_over_a_vocabulary_takes_one_loop_and_no_product_twice(small_blocks, function):
     def loss(hidden, weight, bias, labels):
-        logits = F.linear(hidden, weight, bias)
-        return F.cross_entropy(logits.flatten(0, 1), labels.flatten(), ignore_index=0, label_smoothing=smoothing)
+        return function(F.linear(hidden, weight, bias), labels)
 
     def inputs(B, T):
         floats = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in [(B, T, 2), (17, 2), 17]]
@@ -123,12 +147,28 @@ def test_cross_entropy_over_a_vocabulary_takes_one_loop_and_no_product_twice(sma
     dynamic = [{0: "B", 1: "T"}, {}, {}, {0: "B", 1: "T"}]
     graph = tiled(decomp.from_torch(loss, inputs(2, 3), dynamic, backward=True), dict(B=4, T=9))
     assert (graph.op_counts()["scan"], graph.op_counts()["matmul"]) == (1, 3)
+    assert "scatter_add" not in {node.op.name for node in graph.nodes}
     assert_is_pytorchs(decomp.compile(graph, "numpy"), loss, inputs(2, 5))
 
 
+def test_an_infinity_in_a_dropped_row_reaches_no_sum(small_blocks):
+    graph = tiled(decomp.trace(lambda a, b: p.reduce_sum((a @ b)[:-1]), a="f32[20, 2]", b="f32[2, 20]"), {})
+    a, b = np.ones((20, 2), "f4"), np.ones((2, 20), "f4")
+    a[-1] = np.inf
+    assert "scan" in graph.op_counts() and decomp.compile(graph, "numpy")(a, b)[0] == 19 * 20 * 2
+
+
 def test_a_matrix_that_is_needed_whole_is_left_alone(small_blocks):
-    for function in (lambda a, b: a @ b, lambda a, b: p.reduce_max(a @ b, 0), lambda a, b: p.cumsum(a @ b, 1)[:, -1]):
-        graph = decomp.trace(function, a="f32[20, 2]", b="f32[2, 20]")
+    readers = [
+        lambda x: x,
+        lambda x: p.reduce_max(x, 0),
+        lambda x: p.cumsum(x, 1)[:, -1],
+        lambda x: p.reduce_max(x + x.T, 1),
+        lambda x: p.reduce_max(x.T, 1),
+        lambda x: p.reduce_max(x[:-1] + x[1:], 1),
+    ]
+    for reader in readers:
+        graph = decomp.trace(lambda a, b: reader(a @ b), a="f32[20, 2]", b="f32[2, 20]")  # noqa: B023
         assert not regions.large_products(graph, {})
 
 

@@ -118,9 +118,7 @@ class _Tiler:
         """Only then is a masked column sure to add nothing: zero times an infinity is NaN."""
         region = self._region
         needed = [x for node in needed_nodes(region, self._exits) if node.op is p.matmul for x in node.operands]
-        operands = dict.fromkeys(
-            _untransposed(x) for x in needed if x not in region.wide and x not in region.transposed
-        )
+        operands = dict.fromkeys(_untransposed(x) for x in needed if x not in region.wide)
         return reduce(and_, (p.reduce_sum(self._outer(x) * 0) == 0 for x in operands))
 
     def _one_matrix(self, number: Size, is_finite: Value | None) -> Sequence[Value]:
@@ -148,7 +146,7 @@ class _Tiler:
 
     def _is_flipped(self, node: Node) -> bool:
         """Whether it is a product with the wide matrix on the right. A block gives its transpose."""
-        return node.op is p.matmul and node.operands[1] in {*self._region.wide, *self._region.transposed}
+        return node.op is p.matmul and node.operands[1] in self._region.wide
 
     def _depth(self, node: Node) -> Size:
         """How many numbers an exit gives for each row or column."""
@@ -162,6 +160,9 @@ class _Tiler:
         if node in self._stacked:
             padded = parts.reshape(region.batch, parts.shape[-3] * parts.shape[-2], self._depth(node))
             parts = narrow(padded, 1, 0, region.rows)
+        if region.cut and region.exits[node] is Exit.ROW_NUMBERS and region.wide[node.operands[0]].is_cut:
+            numbers = parts.reshape(region.cut.operands[0].shape[:-1])
+            parts = p.slice(numbers, region.cut.attrs["start"][:-1], region.cut.output.shape[:-1])
         return p.reshape(parts.mT if self._is_flipped(node) else parts, out.shape).astype(out.dtype)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import primitives as p
 from decomp.codegen.tiling.blocks import Block
-from decomp.codegen.tiling.regions import Region
+from decomp.codegen.tiling.regions import PLAIN, Region, swaps_last_axes
 from decomp.rewrite.algebra import scalar_of
 from primitives import Node, Value
 from primitives.arrays import larger, smaller
@@ -47,7 +47,7 @@ class Mask(NamedTuple):
     source: Value
 
     def is_visible(self, block: Block) -> Value:
-        rows = block.rows(self.source)
+        rows = block.of(self.source)
         if self.node.op is p.add:
             return rows != -math.inf
         return ~rows if scalar_of(self.node.operands[1]) == -math.inf else rows
@@ -56,6 +56,10 @@ class Mask(NamedTuple):
 def masks_for(region: Region, exits: Collection[Node]) -> list[Mask]:
     """Those under which no element has any effect on these exits."""
     nodes = needed_nodes(region, exits)
+    has_indices = any(node.op in (p.gather, p.scatter_add) for node in nodes)  # which may name any column
+    is_plain = all(region.wide.get(node.output, PLAIN) == PLAIN or swaps_last_axes(node) for node in nodes)
+    if has_indices or not is_plain:
+        return []
     masks = (mask for node in nodes if (mask := _as_mask(node, region)))
     return [mask for mask in masks if _has_no_effect(mask, nodes, region)]
 
@@ -72,7 +76,7 @@ def visible_width(masks: Collection[Mask], block: Block, columns: Size) -> Value
 
 def needed_nodes(region: Region, exits: Collection[Node]) -> list[Node]:
     """The nodes of the region that a block of these exits computes, each after those that it reads."""
-    inside = {*region.wide, *region.transposed, *region.row_numbers}
+    inside = {*region.wide, *region.row_numbers}
     order: dict[Node, None] = {}
 
     def visit(node: Node) -> None:
@@ -105,7 +109,7 @@ def _has_no_effect(mask: Mask, nodes: list[Node], region: Region) -> bool:
             hidden[node.output] = _MINUS_INFINITY if is_sure else None
         elif node not in region.exits:
             hidden[node.output] = _hidden_result(node, operands)
-        elif node.op is p.gather or (_MINUS_INFINITY if node.op is p.reduce_max else _ZERO) not in operands:
+        elif (_MINUS_INFINITY if node.op is p.reduce_max else _ZERO) not in operands:
             return False
     return True
 

@@ -1,8 +1,9 @@
 """Finding the wide matrices of a graph, and the nodes at which they become small again."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import NamedTuple
 
 import primitives as p
 from decomp.codegen.loops.aliases import is_alias
@@ -33,6 +34,31 @@ class Exit(Enum):
     COLUMN_SUM = auto()
 
 
+class Layout(NamedTuple):
+    """How a value holds a region's rows."""
+
+    #: Its shape is `[..., columns, rows]`, perhaps with axes of 1 between the two.
+    is_transposed: bool = False
+    #: It lacks the rows that the region's `cut` drops.
+    is_cut: bool = False
+
+    def column_axis(self, x: Value) -> int:
+        """The axis that a row lies along; -1 if x has too few."""
+        if not self.is_transposed:
+            return x.ndim - 1
+        return max((axis for axis, size in enumerate(x.shape[:-1]) if size != 1), default=-1)
+
+    def has_the_same_rows(self, x: Value, reshaped: Value, same: Callable[[Size, Size], bool]) -> bool:
+        axis, new_axis = self.column_axis(x), self.column_axis(reshaped)
+        if min(axis, new_axis) < 0:
+            return False
+        return same(x.shape[axis], reshaped.shape[new_axis]) and same(x.shape[-1], reshaped.shape[-1])
+
+
+#: That of a product's result.
+PLAIN = Layout()
+
+
 @dataclass(eq=False)
 class Region:
     """Matrices of one shape. However their leading axes are arranged, they hold `batch * rows` rows of `columns`."""
@@ -40,13 +66,13 @@ class Region:
     batch: Size
     rows: Size
     columns: Size
-    products: list[Node]
-    wide: set[Value] = field(default_factory=set)
-    #: Their transposes, which only products read, each with the matrix that it is of.
-    transposed: dict[Value, Value] = field(default_factory=dict)
+    products: list[Node] = field(default_factory=list)
+    wide: dict[Value, Layout] = field(default_factory=dict)
     #: What follows from each row's numbers alone, such as the reciprocal of its sum.
     row_numbers: set[Value] = field(default_factory=set)
     exits: dict[Node, Exit] = field(default_factory=dict)
+    #: A slice that drops a few rows, as `logits[:, :-1]` does.
+    cut: Node | None = None
 
 
 def large_products(graph: Graph, sizes: Mapping[str, int]) -> frozenset[Node]:
@@ -62,7 +88,7 @@ def _is_large(node: Node, sizes: Mapping[str, int]) -> bool:
     if not node.output.dtype.is_float or any(not symbols_in(size) <= sizes.keys() for size in shape):
         return False
     *batch, rows, columns, terms = (evaluate(size, sizes) for size in shape)
-    is_much_larger = columns >= _LEAST_WIDENING * terms and rows >= _LEAST_BLOCKS * terms
+    is_much_larger = terms > 0 and columns >= _LEAST_WIDENING * terms and rows >= _LEAST_BLOCKS * terms
     matrix = rows * columns
     return is_much_larger and matrix >= _LEAST_MATRIX_ELEMENTS and int(product(batch)) * matrix >= _LEAST_ELEMENTS
 
@@ -74,9 +100,9 @@ def regions_of(graph: Graph, products: Collection[Node]) -> list[Region]:
     for start in (node for node in graph.nodes if node in products):
         if not any(start.output in region.wide for region in regions):
             *batch, rows, columns = start.output.shape
-            region = Region(product(batch), rows, columns, [])
+            region = Region(product(batch), rows, columns)
             is_tileable = _Explorer(region, facts, readers).explore(start)
-            if is_tileable and {*region.wide, *region.transposed}.isdisjoint(graph.outputs.values()):
+            if is_tileable and region.wide.keys().isdisjoint(graph.outputs.values()):
                 regions.append(region)
     return regions
 
@@ -96,69 +122,106 @@ class _Explorer:
 
     def explore(self, start: Node) -> bool:
         """Fill the region from one product. False if some reader cannot work on blocks of rows."""
-        region, waiting = self._region, [start.output]
+        region, waiting = self._region, [(start.output, PLAIN)]
+        others: dict[Node, Value] = {}
         while waiting:
-            value = waiting.pop()
+            value, layout = waiting.pop()
             if value in region.wide:
+                if region.wide[value] != layout:  # as in `x + x.T`
+                    return False
                 continue
-            region.wide.add(value)
+            region.wide[value] = layout
             if value.node is not None and value.node.op is p.matmul:
                 region.products.append(value.node)
             for node in self._readers[value]:
-                if self._keeps_rows(node):
-                    waiting += [node.output, *(product for x in node.operands for product in self._products_behind(x))]
-                elif swaps_last_axes(node):
-                    region.transposed[node.output] = value
-        readers = {node for value in (*region.wide, *region.transposed) for node in self._readers[value]}
-        for node in readers:
-            if node.output not in region.wide and node.output not in region.transposed:
-                if (kind := self._exit(node)) is None:
-                    return False
-                region.exits[node] = kind
+                if self._keeps_rows(node, layout):
+                    behind = [source for x in node.operands for source in self._sources_behind(x, layout)]
+                    waiting += [(x, layout) for x in (node.output, *behind)]
+                elif moved := self._layout_after(node, layout):
+                    waiting.append((node.output, moved))
+                else:
+                    others[node] = value
+        for node, value in others.items():
+            if (kind := self._exit(node, value)) is None:
+                return False
+            region.exits[node] = kind
         self._find_row_numbers()
-        return all(self._is_computed_by_rows(value.node) for value in region.wide if value.node)
+        return True
 
-    def _is_computed_by_rows(self, node: Node) -> bool:
-        needed_whole = {*self._region.transposed, *(self._region.wide if node.op is p.matmul else ())}
-        return needed_whole.isdisjoint(node.operands)
+    def _keeps_rows(self, node: Node, layout: Layout) -> bool:
+        if node.op is p.reshape:
+            return layout.has_the_same_rows(node.operands[0], node.output, self._same)
+        if _adds_once_to_each_row(node, layout):
+            return self._region.wide.keys().isdisjoint(node.operands[1:])
+        return node.op.has(Trait.ELEMENTWISE)
 
-    def _keeps_rows(self, node: Node) -> bool:
-        return (node.op is p.reshape or node.op.has(Trait.ELEMENTWISE)) and self._has_the_columns(node.output)
+    def _layout_after(self, node: Node, layout: Layout) -> Layout | None:
+        """None unless the node only moves rows."""
+        x = node.operands[0]
+        if swaps_last_axes(node) and layout.column_axis(x) >= x.ndim - 2:
+            return layout._replace(is_transposed=not layout.is_transposed)
+        if layout == PLAIN and self._region.cut is None and self._drops_a_few_rows(node):
+            self._region.cut = node
+            return Layout(is_cut=True)
+        return PLAIN if layout == Layout(is_cut=True) and self._undoes_the_cut(node) else None
 
-    def _has_the_columns(self, x: Value) -> bool:
-        return x.ndim > 0 and self._same(x.shape[-1], self._region.columns)
+    def _drops_a_few_rows(self, node: Node) -> bool:
+        """The dropped rows are computed all the same, so this is not for `logits[:, -1:]`."""
+        if node.op is not p.slice or set(node.attrs["step"]) != {1}:
+            return False
+        return self._same(node.output.shape[-1], self._region.columns) and all(
+            not isinstance(kept, int) or (isinstance(size, int) and 2 * kept > size)
+            for kept, size in zip(node.output.shape, node.operands[0].shape)
+        )
 
-    def _products_behind(self, value: Value) -> list[Value]:
-        """The products of the region's shape that `value` follows from, element by element."""
+    def _undoes_the_cut(self, node: Node) -> bool:
+        cut = self._region.cut
+        if node.op is not p.pad or cut is None or node.output.ndim != cut.output.ndim:
+            return False
+        padding = (*node.operands[0].shape, *node.attrs["low"], *node.output.shape)
+        slicing = (*cut.output.shape, *cut.attrs["start"], *cut.operands[0].shape)
+        return all(map(self._same, padding, slicing))
+
+    def _sources_behind(self, value: Value, layout: Layout) -> list[Value]:
+        """The products and scatters that `value` follows from, element by element. Each would be stored whole."""
         found, waiting = [], [value]
         while waiting:
             node = waiting.pop().node
-            if node is None or node in self._traced or not self._has_the_columns(node.output):
+            if node is None or node in self._traced or not self._has_the_columns(node.output, layout):
                 continue
             self._traced.add(node)
-            if node.op is p.matmul and self._same(node.output.shape[-2], self._region.rows):
+            is_product = node.op is p.matmul and layout == PLAIN
+            if is_product and self._same(node.output.shape[-2], self._region.rows):
                 found.append(node.output)
-            elif self._keeps_rows(node):
+            elif _adds_once_to_each_row(node, layout):
+                found.append(node.output)
+                waiting.append(node.operands[0])
+            elif self._keeps_rows(node, layout):
                 waiting += node.operands
         return found
 
-    def _exit(self, node: Node) -> Exit | None:
-        region, x = self._region, node.operands[0]
-        last = x.ndim - 1
-        if node.op is p.matmul:
-            places = [at for at, each in enumerate(node.operands) if each in region.wide or each in region.transposed]
-            matrix = region.transposed.get(node.operands[places[0]], node.operands[places[0]])
-            if len(places) > 1 or not self._same(matrix.shape[-2], region.rows):
-                return None
-            sums_along_rows = (matrix is node.operands[places[0]]) == (places == [0])
-            return Exit.ROW_PRODUCT if sums_along_rows else Exit.COLUMN_PRODUCT
-        if x not in region.wide or any(each in region.wide for each in node.operands[1:]):
+    def _has_the_columns(self, x: Value, layout: Layout) -> bool:
+        axis = layout.column_axis(x)
+        return axis >= 0 and self._same(x.shape[axis], self._region.columns)
+
+    def _exit(self, node: Node, x: Value) -> Exit | None:
+        """What the node is to the region, whose wide value `x` it reads."""
+        region = self._region
+        if node.output in region.wide or sum(each in region.wide for each in node.operands) > 1:
             return None
-        if node.op is p.gather and node.attrs["axis"] == last and node.output.shape[-1] == 1:
+        layout = region.wide[x]
+        axis = layout.column_axis(x)
+        if node.op is p.matmul:
+            row_count = x.shape[-1 if layout.is_transposed else -2]
+            if layout.is_cut or axis < x.ndim - 2 or not self._same(row_count, region.rows):
+                return None
+            summed_axis = x.ndim - 1 if x is node.operands[0] else x.ndim - 2
+            return Exit.ROW_PRODUCT if summed_axis == axis else Exit.COLUMN_PRODUCT
+        if node.op is p.gather and x is node.operands[0] and _has_one_index_for_each_row(node, axis):
             return Exit.ROW_NUMBERS
-        if node.op.has(Trait.REDUCTION) and node.attrs["axes"] == (last,):
+        if node.op.has(Trait.REDUCTION) and node.attrs["axes"] == (axis,):
             return Exit.ROW_NUMBERS
-        if node.op is p.reduce_sum and set(range(last)) <= set(node.attrs["axes"]):
+        if node.op is p.reduce_sum and {axis, *node.attrs["axes"]} == set(range(x.ndim)):
             return Exit.COLUMN_SUM
         return None
 
@@ -170,6 +233,15 @@ class _Explorer:
                 found.add(value)
                 following = self._readers[value]
                 waiting += [node.output for node in following if node.op is p.reshape or node.op.has(Trait.ELEMENTWISE)]
+
+
+def _adds_once_to_each_row(node: Node, layout: Layout) -> bool:
+    """As the gradient of a gather of labels does."""
+    return node.op is p.scatter_add and _has_one_index_for_each_row(node, layout.column_axis(node.output))
+
+
+def _has_one_index_for_each_row(node: Node, column_axis: int) -> bool:
+    return bool(node.attrs["axis"] == column_axis and node.operands[1].shape[column_axis] == 1)
 
 
 def swaps_last_axes(node: Node) -> bool:
