@@ -158,6 +158,20 @@ def test_an_infinity_in_a_dropped_row_reaches_no_sum(small_blocks):
     assert "scan" in graph.op_counts() and decomp.compile(graph, "numpy")(a, b)[0] == 19 * 20 * 2
 
 
+def test_a_maximum_is_compared_with_the_very_blocks_that_it_came_from(small_blocks):
+    """The backward pass joins the transposed scores with a product of its own."""
+
+    def loss(q, k, v):
+        scores = (q @ k.T).T * 2
+        return scores.amax(0).sin().sum() + (v @ scores).sin().sum()
+
+    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in [(9, 2), (9, 2), (2, 9)]]
+    graph = tiled(decomp.from_torch(loss, inputs, backward=True), {})
+    assert "scan" in graph.op_counts()
+    assert not any(node.op is p.matmul and graph.inputs["q"] is node.operands[0] for node in graph.nodes)
+    assert_is_pytorchs(decomp.compile(graph, "numpy"), loss, inputs)
+
+
 def test_a_matrix_that_is_needed_whole_is_left_alone(small_blocks):
     readers = [
         lambda x: x,

@@ -94,16 +94,23 @@ def _is_large(node: Node, sizes: Mapping[str, int]) -> bool:
 
 
 def regions_of(graph: Graph, products: Collection[Node]) -> list[Region]:
-    """A region for each set of these products whose results meet, unless some node needs one of them whole."""
+    """A region for each set of these products whose results meet, unless some node needs one of them whole.
+
+    No two share a node. One would read the other's product whole, with other bits than its blocks have, and a
+    maximum's gradient would then find no element that equals the maximum.
+    """
     facts, readers = Facts(graph.requirements), _readers(graph)
     regions: list[Region] = []
+    taken: set[Node | None] = set()
     for start in (node for node in graph.nodes if node in products):
-        if not any(start.output in region.wide for region in regions):
+        if start not in taken:
             *batch, rows, columns = start.output.shape
             region = Region(product(batch), rows, columns)
             is_tileable = _Explorer(region, facts, readers).explore(start)
-            if is_tileable and region.wide.keys().isdisjoint(graph.outputs.values()):
+            nodes = {*region.exits, *(x.node for x in region.wide)}
+            if is_tileable and taken.isdisjoint(nodes) and region.wide.keys().isdisjoint(graph.outputs.values()):
                 regions.append(region)
+                taken |= nodes
     return regions
 
 
