@@ -52,6 +52,19 @@ def test_an_infinity_lands_where_the_direct_sums_put_it(spoiled):
         np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 
+def test_an_infinity_in_a_later_trip_of_a_loop_spoils_nothing_else():
+    """The direct sums of that trip cannot count on a filter that the first trip packed."""
+
+    def frames(xs, w):
+        return decomp.scan(lambda carry, x: (carry, ops.conv(x, w, padding=1)), None, xs)[1]
+
+    graph = decomp.trace(frames, xs="f32[T, 1, 64, H, W]", w="f32[64, 64, 3, 3]")
+    x, w, g = images(channels=64, filters=64, height=20, width=20)
+    x[2, 0, 0, 0] = np.inf
+    (ours,) = decomp.compile(graph, "native")(x[:, None], w)
+    np.testing.assert_allclose(ours[:, 0], in_pytorch(x, w, g)[0], atol=1e-3)
+
+
 def test_a_flat_image_keeps_its_ties():
     x, w, g = images()
     inside = decomp.compile(CONVOLUTION, "native")(np.broadcast_to(x[..., :1, :1], x.shape), w, g)[0][..., 1:-1, 1:-1]

@@ -145,7 +145,11 @@ PD_API void PDC_TYPED(pd_contract)(const pd_team *team, int count, const pd_loop
     pdc_plan plan = pdc_fastest_plan(&given, PDC_WIDTH, team->packing);
     pdc_keep_faster(&plan, pdc_fastest_plan(&swapped, PDC_WIDTH, team->packing));
 #if PDC_HAS_WINOGRAD
-    if (!team->wants_direct_sums && pdw_contract(team, count, loops, a, b, c, plan.cycles)) return;
+    pdw_plan winograd;
+    if (!team->wants_direct_sums && pdw_is_faster(&winograd, count, loops, plan.cycles)) {
+        if (pdw_contract(team, &winograd, count, loops, a, b, c)) return;
+        plan.kept = NULL; /* the earlier trips of a loop may have packed nothing */
+    }
 #endif
     pdc_cut_sum(&plan, PDC_WIDTH);
     if (team->epilogue && plan.cuts[PD_SUM].pieces == 1 && pdc_dense_role(plan.nest) != PD_SUM) {

@@ -415,24 +415,28 @@ static bool pdw_run(const pd_team *team, const pdw_plan *plan, const float *a, c
     return !shared.is_spoiled;
 }
 
-/* Does the contraction, if that takes fewer than `cycles` for each batch. A transform spreads a NaN or an infinity over
- * its tile, so if any result is one, this returns false too, and the direct sums decide where they land. */
-static bool pdw_contract(const pd_team *team, int count, const pd_loop *loops, const float *a, const float *b, float *c,
-                         double cycles) {
-    pdw_plan plan;
-    if (!pdw_recognize(&plan, count, loops, false) && !pdw_recognize(&plan, count, loops, true)) return false;
-    pdw_choose_size(&plan);
-    if (plan.cycles >= cycles) return false;
-    if (plan.parts == 1 || count == PD_CONTRACT_MAX_LOOPS) return plan.parts = 1, pdw_run(team, &plan, a, b, c, 0);
+/* Makes a plan, if the loops have the form. Returns whether it takes fewer than `cycles` for each batch. */
+static bool pdw_is_faster(pdw_plan *plan, int count, const pd_loop *loops, double cycles) {
+    if (!pdw_recognize(plan, count, loops, false) && !pdw_recognize(plan, count, loops, true)) return false;
+    pdw_choose_size(plan);
+    if (count == PD_CONTRACT_MAX_LOOPS) plan->parts = 1; /* adding parts takes one more loop */
+    return plan->cycles < cycles;
+}
+
+/* A transform spreads a NaN or an infinity over its tile. So if any result is one, this returns false, and the direct
+ * sums have to decide where they land. */
+static bool pdw_contract(const pd_team *team, pdw_plan *plan, int count, const pd_loop *loops, const float *a,
+                         const float *b, float *c) {
+    if (plan->parts == 1) return pdw_run(team, plan, a, b, c, 0);
 
     static const float one = 1;
     pd_loop redirected[PD_CONTRACT_MAX_LOOPS], adding[PD_CONTRACT_MAX_LOOPS];
     memcpy(redirected, loops, (size_t)count * sizeof *loops);
-    const int64_t part_size = pdw_redirect(count, redirected, adding, plan.parts);
+    const int64_t part_size = pdw_redirect(count, redirected, adding, plan->parts);
     float *const partials = (float *)(void *)(team->scratch + PDC_PRIVATE_BYTES);
-    pdw_recognize(&plan, count, redirected, true);
-    pdw_cut(&plan, plan.n);
-    if (!pdw_run(team, &plan, a, b, partials, part_size)) return false;
+    pdw_recognize(plan, count, redirected, true);
+    pdw_cut(plan, plan->n);
+    if (!pdw_run(team, plan, a, b, partials, part_size)) return false;
     pd_team adders = *team;
     adders.packing = NULL;
     pd_contract_f32(&adders, count + 1, adding, partials, &one, c);
