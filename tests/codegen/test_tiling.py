@@ -54,6 +54,11 @@ def entropy(q, k, v, keep):
     return (weights * weights.log()).sum(-1, keepdim=True) + weights @ v
 
 
+def zero_over_zero(q, k, v, keep):
+    scores = q @ k.mT
+    return (scores.masked_fill(~keep[:, None, None], -math.inf).softmax(-1) / (scores > 0)) @ v
+
+
 #: Each with whether the masked columns may be left out.
 ATTENTIONS = {
     "plain": (lambda q, k, v, keep: attend(q, k, v), False),
@@ -63,6 +68,7 @@ ATTENTIONS = {
     "grouped": (lambda q, k, v, keep: attend(q, k[:, :1], v[:, :1], is_causal=True, enable_gqa=True), True),
     "written out": (written_out, True),
     "zero times a logarithm": (entropy, False),
+    "zero over zero": (zero_over_zero, False),
 }
 
 

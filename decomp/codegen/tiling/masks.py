@@ -9,7 +9,7 @@ from typing import NamedTuple
 import primitives as p
 from decomp.codegen.tiling.blocks import Block
 from decomp.codegen.tiling.regions import PLAIN, Region, swaps_last_axes
-from decomp.rewrite.algebra import scalar_of
+from decomp.rewrite.algebra import made_by, scalar_of
 from primitives import Node, Value
 from primitives.arrays import larger, smaller
 from primitives.ir.op import Trait
@@ -26,7 +26,7 @@ class _Hidden(Enum):
     FINITE = auto()
 
 
-_MINUS_INFINITY, _ZERO, _FINITE = _Hidden
+_MINUS_INFINITY, _ZERO, _FINITE = _Hidden.MINUS_INFINITY, _Hidden.ZERO, _Hidden.FINITE
 #: From an op and what its operands hold, to what its result does.
 _ARITHMETIC: dict[tuple[object, ...], _Hidden] = {
     (p.exp, _MINUS_INFINITY): _ZERO,
@@ -126,6 +126,8 @@ def _hidden_result(node: Node, operands: list[_Hidden | None]) -> _Hidden | None
         if operands[1] is operands[2]:
             return operands[1]
         return _FINITE if set(operands[1:]) == {_FINITE, _ZERO} else None
+    if op is p.div and not made_by(p.broadcast, node.operands[1]):  # the divisor may be 0 under the mask alone
+        return None
     if op.has(Trait.COMMUTATIVE) and (op, *operands) not in _ARITHMETIC:
         operands.reverse()
     return _ARITHMETIC.get((op, *operands))
