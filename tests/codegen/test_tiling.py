@@ -116,6 +116,19 @@ def test_dropout_draws_the_same_bits_and_an_infinity_under_the_mask_still_gives_
             np.testing.assert_allclose(ours, whole, atol=1e-12)
 
 
+@pytest.mark.parametrize("name", ["causal", "padded"])
+def test_pytorchs_dropout_leaves_out_the_masked_columns_too(small_blocks, name):
+    def dropped(q, k, v, keep):
+        mask = keep[:, None, None] if name == "padded" else None
+        return attend(q, k, v, mask, dropout_p=0.3, is_causal=mask is None)
+
+    step, arrays = attention_step(dropped)[1], [x.detach().numpy() for x in heads(2, 8, 8)]
+    graph = tiled(step, dict(B=2, T=8, S=8))
+    assert skips_columns(graph)
+    for ours, whole in zip(*(decomp.compile(each, "numpy")(*arrays) for each in (graph, step)), strict=True):
+        np.testing.assert_allclose(ours, whole, atol=1e-12)
+
+
 def cross_entropy(logits, labels, **options):
     return F.cross_entropy(logits.flatten(0, 1), labels.flatten(), ignore_index=0, **options)
 

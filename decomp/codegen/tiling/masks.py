@@ -75,20 +75,27 @@ def visible_width(masks: Collection[Mask], block: Block, columns: Size) -> Value
 
 
 def needed_nodes(region: Region, exits: Collection[Node]) -> list[Node]:
-    """The nodes of the region that a block of these exits computes, each after those that it reads."""
+    """The region's nodes that a block of these exits computes, and their elementwise operands, such as dropout's.
+
+    Each comes after those that it reads.
+    """
     inside = {*region.wide, *region.row_numbers}
     order: dict[Node, None] = {}
 
     def visit(node: Node) -> None:
         if node not in order:
             for x in node.operands:
-                if x.node is not None and (x in inside or x.node.op in (p.broadcast, p.cast)):
+                if x.node is not None and (x in inside or _is_elementwise_operand(x.node, node)):
                     visit(x.node)
             order[node] = None
 
     for node in exits:
         visit(node)
     return list(order)
+
+
+def _is_elementwise_operand(node: Node, reader: Node) -> bool:
+    return reader.op.has(Trait.ELEMENTWISE) and (node.op is p.broadcast or node.op.has(Trait.ELEMENTWISE))
 
 
 def _as_mask(node: Node, region: Region) -> Mask | None:
