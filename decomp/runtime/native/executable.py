@@ -107,8 +107,8 @@ class Executable:
     def run(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
         """The outputs, from dense inputs of the right dtypes, in the graph's order."""
         inputs = (*[arrays[at] for at in self._order], *self._constants)
-        plan, shapes = self._remembered_plan(inputs), tuple(map(_shape_of, inputs))
-        if plan is None:
+        if (plan := self._remembered_plan(inputs)) is None:
+            shapes = tuple(map(_shape_of, inputs))
             if other := self._by_shapes.get(shapes) or self._tiled_otherwise(shapes):
                 return other.run(arrays)
             plan = self._new_plan(shapes)
