@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import primitives as p
 from decomp.codegen.tiling.blocks import Block
-from decomp.codegen.tiling.regions import Region
-from decomp.rewrite.algebra import scalar_of
+from decomp.codegen.tiling.regions import PLAIN, Region, swaps_last_axes
+from decomp.rewrite.algebra import made_by, scalar_of
 from primitives import Node, Value
 from primitives.arrays import larger, smaller
 from primitives.ir.op import Trait
@@ -26,7 +26,7 @@ class _Hidden(Enum):
     FINITE = auto()
 
 
-_MINUS_INFINITY, _ZERO, _FINITE = _Hidden
+_MINUS_INFINITY, _ZERO, _FINITE = _Hidden.MINUS_INFINITY, _Hidden.ZERO, _Hidden.FINITE
 #: From an op and what its operands hold, to what its result does.
 _ARITHMETIC: dict[tuple[object, ...], _Hidden] = {
     (p.exp, _MINUS_INFINITY): _ZERO,
@@ -47,7 +47,7 @@ class Mask(NamedTuple):
     source: Value
 
     def is_visible(self, block: Block) -> Value:
-        rows = block.rows(self.source)
+        rows = block.of(self.source)
         if self.node.op is p.add:
             return rows != -math.inf
         return ~rows if scalar_of(self.node.operands[1]) == -math.inf else rows
@@ -56,6 +56,10 @@ class Mask(NamedTuple):
 def masks_for(region: Region, exits: Collection[Node]) -> list[Mask]:
     """Those under which no element has any effect on these exits."""
     nodes = needed_nodes(region, exits)
+    has_indices = any(node.op in (p.gather, p.scatter_add) for node in nodes)  # which may name any column
+    is_plain = all(region.wide.get(node.output, PLAIN) == PLAIN or swaps_last_axes(node) for node in nodes)
+    if has_indices or not is_plain:
+        return []
     masks = (mask for node in nodes if (mask := _as_mask(node, region)))
     return [mask for mask in masks if _has_no_effect(mask, nodes, region)]
 
@@ -71,20 +75,27 @@ def visible_width(masks: Collection[Mask], block: Block, columns: Size) -> Value
 
 
 def needed_nodes(region: Region, exits: Collection[Node]) -> list[Node]:
-    """The nodes of the region that a block of these exits computes, each after those that it reads."""
-    inside = {*region.wide, *region.transposed, *region.row_numbers}
+    """The region's nodes that a block of these exits computes, and their elementwise operands, such as dropout's.
+
+    Each comes after those that it reads.
+    """
+    inside = {*region.wide, *region.row_numbers}
     order: dict[Node, None] = {}
 
     def visit(node: Node) -> None:
         if node not in order:
             for x in node.operands:
-                if x.node is not None and (x in inside or x.node.op in (p.broadcast, p.cast)):
+                if x.node is not None and (x in inside or _is_elementwise_operand(x.node, node)):
                     visit(x.node)
             order[node] = None
 
     for node in exits:
         visit(node)
     return list(order)
+
+
+def _is_elementwise_operand(node: Node, reader: Node) -> bool:
+    return reader.op.has(Trait.ELEMENTWISE) and (node.op is p.broadcast or node.op.has(Trait.ELEMENTWISE))
 
 
 def _as_mask(node: Node, region: Region) -> Mask | None:
@@ -105,7 +116,7 @@ def _has_no_effect(mask: Mask, nodes: list[Node], region: Region) -> bool:
             hidden[node.output] = _MINUS_INFINITY if is_sure else None
         elif node not in region.exits:
             hidden[node.output] = _hidden_result(node, operands)
-        elif node.op is p.gather or (_MINUS_INFINITY if node.op is p.reduce_max else _ZERO) not in operands:
+        elif (_MINUS_INFINITY if node.op is p.reduce_max else _ZERO) not in operands:
             return False
     return True
 
@@ -122,6 +133,8 @@ def _hidden_result(node: Node, operands: list[_Hidden | None]) -> _Hidden | None
         if operands[1] is operands[2]:
             return operands[1]
         return _FINITE if set(operands[1:]) == {_FINITE, _ZERO} else None
+    if op is p.div and not made_by(p.broadcast, node.operands[1]):  # the divisor may be 0 under the mask alone
+        return None
     if op.has(Trait.COMMUTATIVE) and (op, *operands) not in _ARITHMETIC:
         operands.reverse()
     return _ARITHMETIC.get((op, *operands))
