@@ -16,6 +16,7 @@ enum {
     PDW_BLOCK = 64,   /* channels, and columns, in one block */
     PDW_CELLS = 2304, /* a block's tiles, times n*n */
     PDW_STAGED = 1560, /* the pixels under a block's tiles, were those all in one line */
+    PDW_MIN_PIXELS = 100, /* with fewer, the time goes to the filter's memory, which the estimates leave out */
     PDW_ARRAY = (PDW_CELLS + 36) * PDW_BLOCK,
     PDW_PARTIAL_FLOATS = PDC_PARTIAL_BYTES / 4,
 };
@@ -422,7 +423,8 @@ static bool pdw_contract(const pd_team *team, int count, const pd_loop *loops, c
     pdw_plan plan;
     if (!pdw_recognize(&plan, count, loops, false) && !pdw_recognize(&plan, count, loops, true)) return false;
     pdw_choose_size(&plan);
-    if (plan.cycles >= cycles) return false;
+    const int64_t pixels = plan.plane.items->size * plan.plane.extent[0] * plan.plane.extent[1];
+    if (plan.cycles >= cycles || pixels < PDW_MIN_PIXELS) return false;
     if (plan.parts == 1 || count == PD_CONTRACT_MAX_LOOPS) return plan.parts = 1, pdw_run(team, &plan, a, b, c, 0);
 
     static const float one = 1;
