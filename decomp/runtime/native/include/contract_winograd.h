@@ -16,6 +16,7 @@ enum {
     PDW_BLOCK = 64,   /* channels, and columns, in one block */
     PDW_CELLS = 2304, /* a block's tiles, times n*n */
     PDW_STAGED = 1560, /* the pixels under a block's tiles, were those all in one line */
+    PDW_MIN_PIXELS = 100, /* with fewer, the time goes to the filter's memory, which the estimates leave out */
     PDW_ARRAY = (PDW_CELLS + 36) * PDW_BLOCK,
     PDW_PARTIAL_FLOATS = PDC_PARTIAL_BYTES / 4,
 };
@@ -420,7 +421,8 @@ static bool pdw_is_faster(pdw_plan *plan, int count, const pd_loop *loops, doubl
     if (!pdw_recognize(plan, count, loops, false) && !pdw_recognize(plan, count, loops, true)) return false;
     pdw_choose_size(plan);
     if (count == PD_CONTRACT_MAX_LOOPS) plan->parts = 1; /* adding parts takes one more loop */
-    return plan->cycles < cycles;
+    const int64_t pixels = plan->plane.items->size * plan->plane.extent[0] * plan->plane.extent[1];
+    return plan->cycles < cycles && pixels >= PDW_MIN_PIXELS;
 }
 
 /* A transform spreads a NaN or an infinity over its tile. So if any result is one, this returns false, and the direct
