@@ -8,7 +8,7 @@ ZOO_LIBRARIES = torch==2.14.1 torchvision==0.29.1 transformers==5.27.1 timm==1.0
 	torch-geometric==2.8.1 einops
 PORT ?= 8000
 
-.PHONY: demo quick test lint sweep install-check torch-versions oldest-onnxruntime conformance mutants fuzz bench docs
+.PHONY: demo quick test lint sweep install-check torch-versions oldest-onnxruntime conformance mutants fuzz bench bench-avx2 docs
 .PHONY: browser browser-test chromium microcontroller zoo
 
 demo: .venv-core/installed
@@ -70,6 +70,12 @@ fuzz: .venv/installed
 # Where they are set, these two variables slow NumPy down.
 bench: .venv/installed
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(DEV)/python -m benchmarks --chart docs/speed.svg
+
+# For a machine that has AVX-512: with us and every peer held to AVX2.
+bench-avx2: .venv/installed
+	env -u OPENBLAS_L2_SIZE OPENBLAS_CORETYPE=Haswell DECOMP_CFLAGS=-march=haswell ATEN_CPU_CAPABILITY=avx2 \
+		MKL_ENABLE_INSTRUCTIONS=AVX2 ONEDNN_MAX_CPU_ISA=AVX2 XLA_FLAGS=--xla_cpu_max_isa=AVX2 \
+		$(DEV)/python -m benchmarks kernels layers steps tiles
 
 docs: .venv/installed
 	$(DEV)/decomp ops --markdown > docs/ops.md

@@ -8,10 +8,12 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 from decomp.decomposition.decomposing import decompose, rewrite, rulebook
 from decomp.decomposition.rulebook import Attempt
-from decomp.rewrite.rules import Rule
+from decomp.decomposition.target import Target
+from decomp.rewrite.rules import Lowering, Rule
 from decomp.rewrite.views import is_float_cast, is_rearranging
 from decomp.runtime.compiled import compile
 from decomp.verification.comparison import Comparison
@@ -19,10 +21,10 @@ from decomp.verification.examination import Judge, examine
 from decomp.verification.inputs.sampler import BRIEF, THOROUGH, Effort, Sampler
 from decomp.verification.nesting import Site, sites
 from decomp.verification.report import Check, Culprit, Report, merged
-from decomp.verification.rule_examples import graphs_for
+from decomp.verification.rule_examples import USED_BY, graphs_for
 from decomp.verification.subgraphs import cut_out, inlined, kind_of, standalone
 from decomp.verification.subject import Subject
-from primitives import Graph, Node
+from primitives import NAMES, Graph, Node
 from primitives.ir.graph import fingerprint, graphs_in
 from primitives.ir.mapping import all_nodes
 from primitives.ir.op import Trait
@@ -62,7 +64,7 @@ def verify_rule(rule: Rule, seed: int = 0) -> Report:
                 continue
             seen.add(key)
             if _fires(rule, graph):
-                subject = Subject(decompose(graph, rules=[rule]), inlined(graph))
+                subject = Subject(decompose(graph, **_applying(rule)), inlined(graph))
                 checks.append(check_rewrite(_REPLACED, subject, seed, BRIEF if checks else THOROUGH))
                 if checks[-1].failure or len(checks) == _MOST_GRAPHS_PER_RULE:
                     break
@@ -72,9 +74,16 @@ def verify_rule(rule: Rule, seed: int = 0) -> Report:
     return Report(merged(checks or [Check.skipped(_REPLACED, advice)]), seed, f"rule {rule.name}, for {rule.root.name}")
 
 
+def _applying(rule: Rule) -> dict[str, Any]:
+    """The arguments of `decompose` that put the rule to work. Only as a target's does a lowering see other nodes."""
+    if isinstance(rule, Lowering) and rule.root in USED_BY:
+        return {"target": Target(f"without {rule.root.name}", NAMES - {rule.root.name}, rules=[rule])}
+    return {"rules": [rule]}
+
+
 def _fires(rule: Rule, graph: Graph) -> bool:
     attempts: list[Attempt] = []
-    rewrite(graph, rulebook(rules=[rule]), attempts.append)
+    rewrite(graph, rulebook(**_applying(rule)), attempts.append)
     return any(attempt.rule is rule and not attempt.obstacle for attempt in attempts)
 
 

@@ -5,8 +5,11 @@ from contextlib import suppress
 from itertools import islice, product
 from typing import Any
 
+import primitives as p
+from decomp import ops
+from decomp.decomposition.decomposing import decompose
 from decomp.rewrite.patterns import Flip, OpPattern, Variable
-from decomp.rewrite.rules import Rule
+from decomp.rewrite.rules import Lowering, Rule
 from decomp.verification.examples import checked_through, examples_of, in_dtype, in_every_dtype
 from decomp.verification.round_trips import round_trip_of_example
 from decomp.verification.subgraphs import standalone
@@ -18,11 +21,15 @@ from primitives.ir.results import as_results
 from shape_infer import DecompError
 
 _MOST_COMBINATIONS = 200
+#: Some lowerings of these primitives ask how the operands were made, as they are in the bodies of these ops.
+USED_BY: dict[Op, Op] = {p.gather: ops.index_select, p.scatter_add: ops.index_select_grad, p.convolve: ops.conv_grad}
 
 
 def graphs_for(rule: Rule) -> Iterator[Graph]:
     if not rule.patterns:
         yield from _graphs_with(rule.root)
+        if isinstance(rule, Lowering) and rule.root in USED_BY:
+            yield from map(decompose, _graphs_with(USED_BY[rule.root]))
         return
     calls = list({id(call): call for pattern in rule.patterns for call in pattern.calls()}.values())
     choices = [[n for graph in _graphs_with(call.op) for n in graph.nodes if n.op is call.op] for call in calls]

@@ -42,12 +42,12 @@ def test_a_compiler_is_given_only_the_ops_of_its_target_and_may_lack_a_dtype():
             raise NotImplementedError
         return decomp.compile(graph, "numpy")
 
-    target = p.NAMES - {"convolve", "gather", "sub"}
+    target = p.NAMES - {"convolve", "reduce_max", "sub"}
     notes = {check.name: check for check in verify_backend(compiler, target=target, dtypes=["i8", "i32"]).checks}
     assert given <= target
     assert notes["add"].notes == ("i32; not implemented: i8",)
     assert notes["sub"].status == "passed" and "as lowered" in notes["sub"].notes[0]
-    assert "gather is missing" in notes["gather"].failure.message
+    assert "reduce_max is missing" in notes["reduce_max"].failure.message
 
 
 @pytest.mark.parametrize("backend", [3, {"convolute": np.add}, {}])

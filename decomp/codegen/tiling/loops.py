@@ -6,8 +6,6 @@ from functools import reduce
 from operator import and_
 from typing import NamedTuple
 
-import networkx as nx
-
 import primitives as p
 from decomp.codegen.tiling.blocks import Block, Place
 from decomp.codegen.tiling.masks import masks_for, needed_nodes, visible_width
@@ -70,6 +68,8 @@ def _in_order(graph: Graph, regions: Sequence[Region]) -> list[Node | _Loop]:
     steps: dict[Node, Node | _Loop] = {node: node for node in positions}
     for (region, _), exits in together.items():
         steps |= dict.fromkeys(exits, _Loop(region, tuple(exits)))
+    import networkx as nx  # slow to import
+
     order = nx.DiGraph((steps[earlier], steps[node]) for node in positions for earlier in needs[node])
     order.add_nodes_from(steps.values())
     first_positions = {steps[node]: at for node, at in reversed(positions.items())}
