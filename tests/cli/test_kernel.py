@@ -119,6 +119,13 @@ def onnx_result(op_type, x, **attributes):
 
 
 @pytest.mark.filterwarnings("default")
+def test_paddles_relu6_grad_is_found(cli):
+    cli('kernel relu6_grad "x=f32[N]" -o k.c')
+    arrays = dict(out=np.float32([0, 3, 6]), out_grad=np.float32([5, 5, 5]))
+    assert ExportedLibrary(Path("k.c")).run(arrays)[0].tolist() == [0, 5, 0]
+
+
+@pytest.mark.filterwarnings("default")
 @pytest.mark.parametrize(
     ("op_type", "attributes"),
     [

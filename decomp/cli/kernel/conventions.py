@@ -18,6 +18,7 @@ _IMPLIED: dict[str, dict[str, Any]] = {
     "nearest_exact": {"mode": "nearest-exact"},
     "lanczos": {"mode": "lanczos"},
     "bicubic": {"mode": "cubic"},
+    "relu6": {"kind": "relu6"},
     "safe_softmax": {"safe": True},
     "[Ss]elu": {"alpha": 1.6732632423543772, "scale": 1.0507009873554805},
     "HardSigmoid": {"slope": 0.2},

@@ -80,8 +80,9 @@ def _binary(function: Binary) -> Callable[..., Value]:
 for _name, _function in _UNARY.items():
     paddle_op(_name, grad="x g")(_unary(_name, _function))
 for _name, (_function, _gradient) in _BY_RESULT.items():
-    paddle_op(_name)(_unary(_name, _function))
-    paddle_op(f"{_name}_grad", means=_gradient if isinstance(_gradient, Op) else [])(_binary(_gradient))
+    _op, _gradient_op = (each.func if isinstance(each, partial) else each for each in (_function, _gradient))
+    paddle_op(_name, means=_op if isinstance(_op, Op) else None)(_unary(_name, _function))
+    paddle_op(f"{_name}_grad", means=_gradient_op if isinstance(_gradient_op, Op) else [])(_binary(_gradient))
 for _name, _function in (_STEPS | _TESTS).items():
     paddle_op(_name)(_unary(_name, _function))
 for _name, _combine in _BINARY.items():
