@@ -13,6 +13,7 @@ from benchmarks import (
     ceilings,
     decomposition,
     kernels,
+    layers,
     optimizer,
     recomputation,
     sequences,
@@ -21,17 +22,29 @@ from benchmarks import (
 )
 from benchmarks.cases import CASES, FOUNDING
 from benchmarks.chart import draw
+from benchmarks.layer_cases import LAYERS
 from benchmarks.models import STEPS
 from benchmarks.report import print_cells, print_heading, print_summary, timing_cells, timing_columns
 from benchmarks.timing import EAGER, INDUCTOR, OURS, XLA, Row
 from decomp.runtime.machine import usable_cores
 
-PARTS = ("kernels", "steps", "tiles", "sequences", "optimizer", "recomputation", "decomposition", "capture", "call")
+PARTS = (
+    "kernels",
+    "layers",
+    "steps",
+    "tiles",
+    "sequences",
+    "optimizer",
+    "recomputation",
+    "decomposition",
+    "capture",
+    "call",
+)
 
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
-@click.option("--only", multiple=True, help="A kernel or training step to run, by name. May be repeated.")
+@click.option("--only", multiple=True, help="A kernel, layer or training step to run, by name. May be repeated.")
 @click.option("--chart", type=click.Path(dir_okay=False, path_type=Path), help="Draw the results in this file.")
 def main(parts: tuple[str, ...], only: tuple[str, ...], chart: Path | None) -> None:
     """Time primdecomp beside its peers, each on every usable core. Times are medians, in milliseconds."""
@@ -40,6 +53,8 @@ def main(parts: tuple[str, ...], only: tuple[str, ...], chart: Path | None) -> N
     parts, rows = parts or PARTS, []
     if "kernels" in parts:
         rows += run_kernels(only)
+    if "layers" in parts:
+        run_layers(only)
     if "steps" in parts:
         rows += run_steps(only)
     if "tiles" in parts:
@@ -73,6 +88,22 @@ def run_kernels(only: tuple[str, ...]) -> list[Row]:
     print_summary("Over the fastest peer", rows)
     print_summary("The founding five, over eager", [row for row in rows if row.name in FOUNDING], EAGER)
     return rows
+
+
+def run_layers(only: tuple[str, ...]) -> None:
+    threads, rows = usable_cores(), []
+    torch.set_num_threads(threads)
+    print_heading("Layers, forward and backward", ["Layer", "Shape", OURS, EAGER, "Over eager"])
+    for layer in LAYERS:
+        if layer.name in only or not only:
+            rows.append(layers.measure(layer, threads))
+            print_cells(timing_cells(rows[-1].beside(EAGER)))
+    print_summary("Over eager", rows, EAGER)
+    products = [row.beside(layers.BLAS) for row in rows if layers.BLAS in row.seconds]
+    if products:
+        print_heading("Matrix products", ["Layer", "Shape", OURS, layers.BLAS, "Over BLAS"])
+        for row in products:
+            print_cells(timing_cells(row))
 
 
 def run_steps(only: tuple[str, ...]) -> list[Row]:

@@ -26,8 +26,12 @@ class Row(NamedTuple):
         theirs = self.seconds[peer] if peer else min(time for name, time in self.seconds.items() if name != OURS)
         return theirs / self.seconds[OURS]
 
+    def beside(self, peer: str) -> "Row":
+        """With no other peer."""
+        return self._replace(seconds={name: self.seconds[name] for name in (OURS, peer)})
 
-def median_seconds(rivals: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
+
+def median_seconds(rivals: Mapping[str, Callable[[], Any]], per_turn: float = SECONDS_PER_TURN) -> dict[str, float]:
     """Rivals take turns, so that a slow spell of the machine falls on all. Each turn starts with an untimed call."""
     samples: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(ROUNDS):
@@ -35,7 +39,7 @@ def median_seconds(rivals: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
             time.sleep(PAUSE_SECONDS)
             run()
             turn: list[float] = []
-            while len(turn) < 2 or sum(turn) < SECONDS_PER_TURN:
+            while len(turn) < 2 or sum(turn) < per_turn:
                 turn.append(seconds(run))
             samples[name] += turn
     return {name: statistics.median(times) for name, times in samples.items()}
