@@ -81,7 +81,7 @@ def adaptive_avg_pool(x: Value, *, output_size: Sizes) -> Value:
     for index, length in map(_adaptive_windows, extents, counts):
         used = iota(index.shape[1]) < length
         maps.append(Taps(index, where(used, 1 / length.astype(x.dtype), 0), used))
-    return resample(x, maps)
+    return resample(x, maps, shrinks=True)
 
 
 @gradient_of(adaptive_avg_pool)

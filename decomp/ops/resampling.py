@@ -67,9 +67,10 @@ class Taps:
         return terms if self.used is None else where(reshape(self.used, shape), terms, 0)
 
 
-def resample(x: Value, maps: Sequence[Taps | None]) -> Value:
-    """Apply a map to each of the last axes; None leaves one alone. The innermost goes first, while x is small."""
-    for axis, taps in reversed(list(enumerate(maps, x.ndim - len(maps)))):
+def resample(x: Value, maps: Sequence[Taps | None], *, shrinks: bool = False) -> Value:
+    """Apply a map to each of the last axes; None leaves one alone. The innermost has its turn while x is smallest."""
+    turns = list(enumerate(maps, x.ndim - len(maps)))
+    for axis, taps in turns if shrinks else reversed(turns):
         x = x if taps is None else taps.apply(x, axis)
     return x
 

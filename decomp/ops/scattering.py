@@ -95,8 +95,13 @@ _IN_RANGE = dict(index=lambda x, axis: (0, x.shape[axis]))
 def scatter(x: Value, index: Value, updates: Value, *, axis: int) -> Value:
     """x, after `x[i, index[i, j]] = updates[i, j]`, for axis 1."""
     axis = _check_operands(x, index, updates, axis)
-    writers = last_writers(index, axis, x.shape[axis])
-    return where(writers > 0, written_by(writers, updates, axis), x)
+    nothing = -0.0 if x.dtype.is_float else 0  # adding it changes no number, not even a zero's sign
+    if index.shape[axis] != 1:
+        order = argsort(index, axis)
+        index = gather(index, order, axis)
+        updates = where(ends_run(index, axis), gather(updates, order, axis), full((), nothing, x.dtype))
+    is_written = scatter_add(zeros(x.shape, BOOL), index, full(index.shape, True, BOOL), axis)
+    return scatter_add(where(is_written, full((), nothing, x.dtype), x), index, updates, axis)
 
 
 def _reduce_in_torch(torch: Any, x: Any, index: Any, updates: Any, axis: int, reduce: str, include_self: bool) -> Any:
