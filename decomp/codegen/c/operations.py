@@ -7,7 +7,7 @@ from primitives import DType
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "less": "<", "equal": "=="}
 #: maths.h has these for f32 vectors. Every other function is the C library's, one lane at a time.
-_VECTORIZED = ("exp", "log", "tanh", "erf")
+_VECTORIZED = ("exp", "log", "tanh", "erf", "sin", "cos", "atan", "pow")
 
 
 class Form:

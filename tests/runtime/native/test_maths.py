@@ -38,6 +38,28 @@ def check_accuracy(step):
 
 
 @np.errstate(all="ignore")
+def check_powers():
+    rng = np.random.default_rng(0)
+    special = np.float32([0, 1, 0.5, 2, 3, 2.5, 1e-45, 1e-40, 3e38, 2**23 + 1, 2**24, 2**31, math.inf, math.nan])
+    special = np.concatenate([special, -special])
+    bases = floats(65537)
+    pairs = [
+        np.meshgrid(special, special),
+        (bases, rng.uniform(-160, 140, len(bases)) / np.log2(np.abs(bases))),  # results from the whole range
+        (bases, rng.integers(-5, 6, len(bases))),
+        (1 + rng.uniform(-1e-4, 1e-4, 9999), rng.uniform(-1e6, 1e6, 9999)),
+    ]
+    x, y = (np.concatenate([np.ravel(pair[side]) for pair in pairs]).astype(np.float32) for side in (0, 1))
+    run = decomp.compile(decomp.trace(lambda x, y: p.pow(x, y), x="f32[N]", y="f32[N]"), "native")
+    (got,), exact = run(x, y), np.float_power(x.astype(np.float64), y)
+    rounded = exact.astype(np.float32)
+    is_exact = ~np.isfinite(rounded) | (rounded == exact)
+    assert_array_equal(got[is_exact], rounded[is_exact])
+    assert_array_equal(np.signbit(got[rounded == 0]), np.signbit(rounded[rounded == 0]))
+    assert (np.abs(got - exact) / np.spacing(np.abs(rounded)))[~is_exact].max() <= 0.6
+
+
+@np.errstate(all="ignore")
 def check_narrow_floats():
     """Every value widens, and the numbers at and beside each midpoint round to the nearest, ties to even."""
 
@@ -61,6 +83,18 @@ def test_each_function_is_within_a_few_last_places_over_the_whole_range(step):
     check_accuracy(step)
 
 
+def test_a_power_is_exact_where_f32_can_hold_it_and_follows_c_at_special_values():
+    check_powers()
+
+
+def test_sines_keep_their_digits_beside_multiples_of_a_right_angle():
+    nearest = np.float32(np.arange(1, 200_000) * (np.pi / 2))
+    x = np.concatenate([nearest, np.nextafter(nearest, np.float32(0))])
+    run = decomp.compile(decomp.trace(lambda x: (p.sin(x), p.cos(x)), x="f32[N]"), "native")
+    for got, exact in zip(run(x), (np.sin(x, dtype=np.float64), np.cos(x, dtype=np.float64))):
+        assert (np.abs(got - exact) <= ALLOWED["sin"] * np.spacing(np.float32(abs(exact)))).all()
+
+
 def test_sixteen_bit_floats_convert_exactly():
     check_narrow_floats()
 
@@ -69,7 +103,7 @@ def test_a_value_has_the_same_bits_as_a_scalar_and_in_each_kind_of_vector():
     """Otherwise `x == amax(x)` could find no winner where x is recomputed."""
 
     def functions(x):
-        return [getattr(p, name)(x) for name in ("exp", "log", "tanh", "erf", "sin", "cos", "atan")]
+        return [x**1.7, *(getattr(p, name)(x) for name in ("exp", "log", "tanh", "erf", "sin", "cos", "atan"))]
 
     def everywhere(x, beside_f64, one):
         return *functions(x), *(y.astype("f64") for y in functions(beside_f64)), *functions(one)
@@ -78,7 +112,7 @@ def test_a_value_has_the_same_bits_as_a_scalar_and_in_each_kind_of_vector():
     x = np.random.default_rng(0).uniform(0, 6, 203).astype(np.float32)
     for at, one in enumerate(x):
         results = run(x, x, one)
-        for wide, slim, scalar in zip(results[:7], results[7:14], results[14:]):
+        for wide, slim, scalar in zip(results[:8], results[8:16], results[16:]):
             assert wide[at] == slim[at] == scalar
 
 

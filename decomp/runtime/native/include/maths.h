@@ -7,12 +7,14 @@
 
 #include "vectors.h"
 
-enum { PD_CURRENT_ROUNDING = 4 }; /* the last argument of AVX-512's arithmetic */
+#if defined(PD_MASK_REGISTERS) || (defined(__AVX2__) && defined(__FMA__))
+#define PD_FUSES_PRODUCTS 1
+#endif
 
 PD_INLINE wide_f32 pd_fma(wide_f32 a, wide_f32 b, wide_f32 c) {
 #if defined(PD_MASK_REGISTERS)
     return __builtin_ia32_vfmaddps512_mask(a, b, c, -1, PD_CURRENT_ROUNDING);
-#elif defined(__AVX2__) && defined(__FMA__)
+#elif defined(PD_FUSES_PRODUCTS)
     return __builtin_ia32_vfmaddps256(a, b, c);
 #else
     return a * b + c;
@@ -48,12 +50,13 @@ PD_INLINE wide_f32 pd_with_sign_of(wide_f32 x, wide_f32 source) {
     return (wide_f32)((wide_i32)pd_magnitude(x) | ((wide_i32)source & INT32_MIN));
 }
 
+#define PD_ROUNDER 0x1.8p23f /* so large that a sum with it has no fraction */
 #define PD_LN2_HIGH 0.693359375f /* few bits, so that its multiples are exact */
 #define PD_LN2_LOW (-2.12194440e-4f)
 
 /* Returns the whole number n that is nearest to x / log(2), and puts n + `bias` in the low bits of `bits`. */
 PD_INLINE wide_f32 pd_halvings(wide_f32 x, f32 bias, wide_u32 *bits) {
-    const wide_f32 rounder = wide_f32_splat(0x1.8p23f + bias); /* so large that a sum with it has no fraction */
+    const wide_f32 rounder = wide_f32_splat(PD_ROUNDER + bias);
     const wide_f32 shifted = pd_fma(x, wide_f32_splat(1.44269504f), rounder);
     *bits = (wide_u32)shifted;
     return shifted - rounder;
@@ -65,16 +68,21 @@ PD_INLINE wide_f32 pd_small_expm1(wide_f32 x) {
     return pd_fma(x * x, pd_polynomial(x, series, 5), x);
 }
 
-/* 2^n is made of two factors, so that a result may be subnormal or infinite. */
+/* Where no instruction scales by 2^n, that is made of two factors, so that a result may be subnormal or infinite. */
 PD_INLINE wide_f32 wide_f32_exp(wide_f32 x) {
     const wide_i32 vanishes = x < -104.0f; /* kept out of the arithmetic, where an underflow is slow */
     x = (wide_f32)(~vanishes & (wide_i32)pd_at_most(x, 89.0f));
     wide_u32 bits;
     const wide_f32 n = pd_halvings(x, 2 * 127, &bits);
     const wide_f32 rest = pd_fma(n, wide_f32_splat(-PD_LN2_LOW), pd_fma(n, wide_f32_splat(-PD_LN2_HIGH), x));
+#ifdef PD_MASK_REGISTERS
+    const wide_f32 near_one = pd_small_expm1(rest) + 1.0f;
+    return __builtin_ia32_scalefps512_mask(near_one, n, (wide_f32){0}, pd_lanes_of(~vanishes), PD_CURRENT_ROUNDING);
+#else
     const wide_u32 half = bits >> 1 << 23;
     const wide_f32 first = (wide_f32)half, second = (wide_f32)((wide_u32)~vanishes & ((bits << 23) - half));
     return pd_fma(pd_small_expm1(rest), first, first) * second;
+#endif
 }
 
 /* e^x - 1, for |x| below 80. Far from 0 it loses a few bits, which tanh and erf have no use for. */
@@ -90,6 +98,35 @@ PD_INLINE wide_f32 wide_f32_tanh(wide_f32 x) {
     return pd_with_sign_of(grown / (grown + 2.0f), x);
 }
 
+#ifdef PD_FUSES_PRODUCTS
+/* A minimax fit around each of eight points, up to where erf rounds to 1. A register holds one coefficient of each. */
+PD_INLINE wide_f32 wide_f32_erf(wide_f32 x) {
+    static const wide_f32 fits[] = {
+        {0.0f, 0.547528446f, 0.867058277f, 0.975797713f, 0.997345984f, 0.999827683f, 0.999993443f,
+         0.999999881f},
+        {1.12837923f, 0.85091418f, 0.364903331f, 0.0889876038f, 0.0123408204f, 0.000973238086f,
+         4.36470909e-05f, 1.11337033e-06f},
+        {-1.14220541e-06f, -0.452047884f, -0.38771084f, -0.141823664f, -0.0262269191f, -0.00258179591f,
+         -0.000137583585f, -1.0584673e-05f},
+        {-0.376075894f, -0.123570271f, 0.152941093f, 0.121046506f, 0.033040043f, 0.00425278069f,
+         0.000280871871f, 9.8352748e-06f},
+        {-0.000818502391f, 0.183466896f, 0.0480282344f, -0.0491746403f, -0.0262803789f, -0.00490829023f,
+         -0.000457389047f, 0.000226005519f},
+        {0.118857235f, -0.000994354603f, -0.064764522f, -0.005641344f, 0.0123346187f, 0.0038609195f,
+         0.000443599536f, 2.4440571e-05f},
+        {-0.0205653738f, -0.0475431681f, 0.00958766881f, 0.0156962778f, -0.00236503338f, -0.00100902014f,
+         0.000153074769f, -0.00231779669f},
+    };
+    const f32 spacing = 17.0f / 32;
+    const wide_f32 size = pd_at_most(pd_magnitude(x), 3.9f);
+    const wide_f32 shifted = pd_fma(size, wide_f32_splat(1 / spacing), wide_f32_splat(PD_ROUNDER));
+    const wide_f32 rest = pd_fma(shifted - PD_ROUNDER, wide_f32_splat(-spacing), size);
+    const wide_i32 nearest = (wide_i32)shifted & (PD_WIDE_LANES - 1);
+    wide_f32 sum = PD_PERMUTE(fits[6], nearest);
+    PD_UNROLL for (int power = 5; power >= 0; power--) sum = pd_fma(sum, rest, PD_PERMUTE(fits[power], nearest));
+    return pd_with_sign_of(sum, x);
+}
+#else
 /* A minimax fit of log(erfc(x)) / x on [0, 4], beyond which erf rounds to 1. */
 PD_INLINE wide_f32 wide_f32_erf(wide_f32 x) {
     static const f32 fit[] = {-1.12837923f,     -0.636616468f,   -0.102814443f,   0.0193218142f,
@@ -97,6 +134,7 @@ PD_INLINE wide_f32 wide_f32_erf(wide_f32 x) {
     const wide_f32 size = pd_at_most(pd_magnitude(x), 4.0f);
     return pd_with_sign_of(pd_expm1(size * pd_polynomial(size, fit, 8)), x);
 }
+#endif
 
 /* x = 2^n (1 + f) with 1 + f near 1, and log(1 + f) = 2 atanh(f / (2 + f)). */
 PD_INLINE wide_f32 wide_f32_log(wide_f32 x) {
@@ -112,6 +150,9 @@ PD_INLINE wide_f32 wide_f32_log(wide_f32 x) {
     const wide_f32 not_positive = wide_f32_select(x == 0.0f, wide_f32_splat(-INFINITY), wide_f32_splat(NAN));
     return wide_f32_select(x > 0.0f, wide_f32_select(x < INFINITY, result, x), not_positive);
 }
+
+#include "maths_angles.h"
+#include "maths_power.h"
 
 /* The 16-bit floats are held as their bits. Both narrowings round to nearest, ties to even. */
 
@@ -177,6 +218,9 @@ PD_NARROWER_FORMS(f32, exp, f32, PD_ALONE, )
 PD_NARROWER_FORMS(f32, log, f32, PD_ALONE, )
 PD_NARROWER_FORMS(f32, tanh, f32, PD_ALONE, )
 PD_NARROWER_FORMS(f32, erf, f32, PD_ALONE, )
+PD_NARROWER_FORMS(f32, sin, f32, PD_ALONE, )
+PD_NARROWER_FORMS(f32, cos, f32, PD_ALONE, )
+PD_NARROWER_FORMS(f32, atan, f32, PD_ALONE, )
 PD_NARROWER_FORMS(f32, from_f16, i32, PD_ALONE, )
 PD_NARROWER_FORMS(f32, from_bf16, i32, PD_ALONE, )
 PD_NARROWER_FORMS(i32, to_f16, f32, PD_ALONE, )

@@ -27,6 +27,13 @@ PD_DECLARE(f32);
 #define PD_INTEGER i32
 #include "vector_type.h"
 
+#if defined(__AVX2__) && PD_LANES == 8
+#define PD_GREATER __builtin_ia32_maxps256
+#elif PD_LANES == 16 && defined(__clang__)
+#define PD_GREATER(a, b) __builtin_ia32_maxps512(a, b, PD_CURRENT_ROUNDING)
+#elif PD_LANES == 16
+#define PD_GREATER(a, b) __builtin_ia32_maxps512_mask(a, b, a, -1, PD_CURRENT_ROUNDING)
+#endif
 #define PD_SCALAR f32
 #define PD_BITS 32
 #define PD_INTEGER i32

@@ -24,6 +24,14 @@
         __VA_ARGS__                                                                                \
     }
 
+enum { PD_LINE_BYTES = 64, PD_BYTES_AHEAD = 6 * 1024 };
+
+/* Asks for the `bytes` that a loop will touch soon. Processors do not foresee masked moves, nor look past a page. */
+PD_INLINE void pd_prefetch(const void *now, size_t bytes) {
+    __builtin_prefetch((const void *)((uintptr_t)now + PD_BYTES_AHEAD));
+    if (bytes > PD_LINE_BYTES) __builtin_prefetch((const void *)((uintptr_t)now + PD_BYTES_AHEAD + PD_LINE_BYTES));
+}
+
 /* A streaming store passes the cache by, and so need not read the line that it overwrites. It needs aligned arrays,
  * which a standalone program is not promised. */
 #if defined(PD_MASKED_MOVES) && !defined(PD_SERIAL)
@@ -51,10 +59,12 @@ PD_INLINE i64 pd_to_next_line(const f32 *at) { return (i64)(-(uintptr_t)at / siz
 #endif
 
 PD_INLINE void wide_f32_stream(f32 *to, int streaming, pd_lanes lanes, wide_f32 x) {
-    if (PD_STREAMS && streaming)
+    if (PD_STREAMS && streaming && (uintptr_t)to % sizeof x == 0) {
         PD_STREAM(to, x);
-    else
+    } else {
+        pd_prefetch(to, sizeof x);
         wide_f32_store(to, 1, lanes, x);
+    }
 }
 
 /* Ends a kernel that streams, so that other threads see what it wrote. */

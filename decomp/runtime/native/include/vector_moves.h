@@ -42,6 +42,10 @@ PD_INLINE void PD_NAME(_store_adjacent)(PD_SCALAR *to, pd_lanes lanes, PD_VECTOR
 /* The elements `from[step*lane]` in the given lanes, and 0 in the others, whose memory is not touched. */
 PD_INLINE PD_VECTOR PD_NAME(_load)(const PD_SCALAR *from, i64 step, pd_lanes lanes) {
     if (step == 1) return PD_NAME(_load_adjacent)(from, lanes);
+#ifdef PD_INTEGER
+    if (__builtin_constant_p(step) && step == -1 && lanes == PD_ALL)
+        return PD_PERMUTE(PD_NAME(_load_adjacent)(from - (PD_LANES - 1), PD_ALL), PD_LANES - 1 - PD_NAME(_numbers)());
+#endif
 #if defined(PD_MASKED_MOVES) && defined(PD_INTEGER)
     if (__builtin_constant_p(step) && step == 2) {
         /* The first half is in the even lanes of one vector, and the second in the odd lanes of another. */

@@ -1,5 +1,6 @@
 /* The functions of one vector type, whose elements are `PD_SCALAR`s of `PD_BITS` bits. Included once for each.
- * A type that is computed in, not just stored, also names the integer of its size, `PD_INTEGER`. */
+ * A type that is computed in, not just stored, also names the integer of its size, `PD_INTEGER`.
+ * `PD_GREATER(a, b)` may name an instruction for `a > b ? a : b`. */
 
 #define PD_VECTOR PD_TYPE(PD_SCALAR)
 #define PD_NAME(suffix) PD_JOIN(PD_VECTOR, suffix)
@@ -23,7 +24,7 @@ PD_INLINE PD_VECTOR PD_NAME(_ramp)(i64 first, i64 step) {
 }
 
 PD_INLINE PD_VECTOR PD_NAME(_blend)(PD_MASK mask, PD_VECTOR a, PD_VECTOR b) {
-    return (PD_VECTOR)((mask & (PD_MASK)a) | (~mask & (PD_MASK)b));
+    return (PD_VECTOR)((mask & (PD_MASK)a) ^ (~mask & (PD_MASK)b)); /* with `|`, gcc misses the masked move */
 }
 
 PD_INLINE PD_VECTOR PD_NAME(_select)(PD_TYPE(i32) condition, PD_VECTOR a, PD_VECTOR b) {
@@ -47,7 +48,11 @@ PD_INLINE PD_VECTOR PD_NAME(_choose)(pd_lanes lanes, PD_VECTOR a, PD_VECTOR b) {
 /* NaN if either is. */
 PD_INLINE PD_VECTOR PD_NAME(_max)(PD_VECTOR a, PD_VECTOR b) {
     const PD_VECTOR same = b;
+#ifdef PD_GREATER
+    return PD_NAME(_blend)((PD_MASK)(b != same), b, PD_GREATER(b, a));
+#else
     return PD_NAME(_blend)((PD_MASK)((b > a) | (b != same)), b, a);
+#endif
 }
 
 PD_INLINE PD_SCALAR PD_NAME(_add_lanes)(PD_VECTOR x) {
@@ -72,3 +77,4 @@ PD_INLINE PD_SCALAR PD_NAME(_max_lanes)(PD_VECTOR x) {
 #undef PD_SCALAR
 #undef PD_BITS
 #undef PD_INTEGER
+#undef PD_GREATER

@@ -3,6 +3,8 @@
  * These are the builtins behind <immintrin.h>, which takes longer to read than most graphs take to build.
  * A type and its functions are named for the bits of a lane and the count of lanes, as in `pd_32x16_load`. */
 
+enum { PD_CURRENT_ROUNDING = 4 }; /* the last argument of AVX-512's arithmetic */
+
 #if defined(PD_MASK_REGISTERS)
 
 #define PD_MASKED_TYPE(name, scalar, bytes, instruction)                        \

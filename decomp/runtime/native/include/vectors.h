@@ -112,6 +112,28 @@ PD_INLINE slim_i64 slim_i32_widen(slim_i32 x) { return PD_LOW_HALF(x, slim_i64);
 
 PD_INLINE slim_f32 wide_f32_add_halves(wide_f32 x) { return PD_LOW_HALF(x, slim_f32) + PD_HIGH_HALF(x, slim_f32); }
 
+/* The lanes in which a comparison holds. */
+
+PD_INLINE pd_lanes pd_lanes_of(wide_i32 holds) {
+#if defined(PD_MASK_REGISTERS)
+    return __builtin_ia32_cvtd2mask512(holds);
+#elif defined(__AVX2__)
+    return (pd_lanes)__builtin_ia32_movmskps256((wide_f32)holds);
+#else
+    return (pd_lanes)((holds[0] & 1) | (holds[1] & 2) | (holds[2] & 4) | (holds[3] & 8));
+#endif
+}
+
+PD_INLINE pd_lanes pd_slim_lanes_of(slim_i64 holds) {
+#if defined(PD_MASK_REGISTERS)
+    return __builtin_ia32_cvtq2mask512((pd_64x8)holds);
+#elif defined(__AVX2__)
+    return (pd_lanes)__builtin_ia32_movmskpd256((slim_f64)holds);
+#else
+    return (pd_lanes)((holds[0] & 1) | (holds[1] & 2));
+#endif
+}
+
 /* Wide vectors go to 64-bit memory in two halves, so that the loop around them can stay wide. */
 
 PD_INLINE void wide_i32_store_widened(i64 *to, i64 step, pd_lanes lanes, wide_i32 x) {
@@ -129,5 +151,6 @@ PD_INLINE void wide_f32_add_widened(f64 *to, i64 step, pd_lanes lanes, wide_f32 
 }
 
 #include "vector_loops.h"
+#include "vector_tiles.h"
 
 #endif
