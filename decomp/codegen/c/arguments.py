@@ -1,7 +1,7 @@
 """A kernel's arguments. All but the smallest sizes are passed at run time, so that like layers share their code."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from itertools import count
 
 from decomp.codegen.c.text import STORED_AS, comment
@@ -16,8 +16,8 @@ _RESERVED_SIZES = 2
 
 
 class Arguments:
-    def __init__(self, private: Mapping[Buffer, range], number_site: Callable[[Node], int]) -> None:
-        """A `private` buffer holds just one row for each thread; its range says which axes number the rows."""
+    def __init__(self, private: Mapping[Buffer, Collection[int]], number_site: Callable[[Node], int]) -> None:
+        """A `private` buffer holds just one row for each thread; beside it are the axes that number the rows."""
         self.buffers: dict[Buffer, str] = {}
         self.sizes: list[Size] = []
         self.private = private

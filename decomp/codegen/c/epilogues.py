@@ -3,7 +3,6 @@
 from collections.abc import Collection
 
 from decomp.codegen.c.kernels import KernelWriter
-from decomp.codegen.c.nests import Tile
 from decomp.codegen.loops.expressions import Access, Buffer
 from decomp.codegen.loops.grouping import Kernel
 from decomp.codegen.loops.indices import count_through
@@ -49,7 +48,7 @@ class EpilogueWriter(KernelWriter):
         length = self._arguments.size(last.extent)
         row = [
             f"const i64 start = i64_max(begin - {length}*row, 0), stop = i64_min(end - {length}*row, {length});",
-            *self._nest(nest, [last], outer, Tile(0, "start", "stop")),
+            *self._nest(nest, [last], outer, {0: ("start", "stop")}),
         ]
         body = self._over_rows(f"i64_div(begin, {length})", "last", row)
         return product(level.extent for level in levels), [f"const i64 last = i64_div(end - 1, {length}) + 1;", *body]

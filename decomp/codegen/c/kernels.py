@@ -10,7 +10,7 @@ from decomp.codegen.c.text import block, literal
 from decomp.codegen.loops.expressions import Buffer
 from decomp.codegen.loops.grouping import Kernel, Rows
 from decomp.codegen.loops.indices import Loop
-from decomp.codegen.loops.nests import Level, Nest, levels_of, share_loops
+from decomp.codegen.loops.nests import Level, Nest, crossed_level, levels_of, share_loops
 from decomp.codegen.loops.stages import PIECE, Stage
 from primitives import Node
 from shape_infer import Shape, Size, ceil_divide, product
@@ -19,6 +19,8 @@ from shape_infer import Shape, Size, ceil_divide, product
 _ROWS_PER_LOOK = 1024
 #: A long innermost loop is shared among threads in tiles of this many elements.
 _TILE = 4096
+#: `PD_TILE_SIDE` of vector_tiles.h.
+_TILE_SIDE = 64
 
 
 class KernelCode(NamedTuple):
@@ -74,6 +76,8 @@ class KernelWriter:
         """The rows are the leading loops, and the tiles of the last one that may be shared."""
         nest: Nest = {stage: stage.loops for stage in self._kernel.stages}
         levels = levels_of(nest)
+        if crossed := crossed_level(levels):
+            return self._transposing_nest(nest, levels, crossed)
         tiled = next((at for at, level in enumerate(levels) if level.is_vector), len(levels) - 1)
         leading = next((at for at, level in enumerate(levels) if at == tiled or not level.is_parallel), 0)
         extents = tuple(level.extent for level in levels[:leading])
@@ -81,13 +85,28 @@ class KernelWriter:
         if tiles != 1:
             extents += (tiles,)
         names = self._name_counters(extents)
-        lines, tile = [], None
+        lines, tile = [], {}
         if tiles != 1:
             stop = f"i64_min(start + {_TILE}, {self._arguments.size(levels[tiled].extent)})"
             lines.append(f"const i64 start = {_TILE}*{names[-1]}, stop = {stop};")
-            tile = Tile(tiled - leading, "start", "stop")
+            tile[tiled - leading] = "start", "stop"
         outer = {run[-1]: name for level, name in zip(levels[:leading], names) for run in level.runs.values()}
         return product(extents), lines + self._nest(nest, levels[leading:], outer, tile)
+
+    def _transposing_nest(self, nest: Nest, levels: Sequence[Level], crossed: Level) -> tuple[Size, list[str]]:
+        """The rows are square tiles of the crossed loop and the innermost, within all the others."""
+        *leading, lanes = (level for level in levels if level is not crossed)
+        tiles = (ceil_divide(level.extent, _TILE_SIDE) for level in (lanes, crossed))
+        extents = (*(level.extent for level in leading), *tiles)
+        *names, column, row = self._name_counters(extents)
+        height, width = (self._arguments.size(level.extent) for level in (crossed, lanes))
+        lines = [
+            f"const i64 top = {_TILE_SIDE}*{row}, bottom = i64_min(top + {_TILE_SIDE}, {height});",
+            f"const i64 start = {_TILE_SIDE}*{column}, stop = i64_min(start + {_TILE_SIDE}, {width});",
+        ]
+        outer = {run[-1]: name for level, name in zip(leading, names) for run in level.runs.values()}
+        tile = {0: ("top", "bottom"), 1: ("start", "stop")}
+        return product(extents), lines + self._nest(nest, [crossed, lanes], outer, tile)
 
     def _several_nests(self, rows: Rows) -> tuple[Size, list[str]]:
         outer: dict[Loop, str] = {}
@@ -96,9 +115,9 @@ class KernelWriter:
             names = self._name_counters(tuple(level.extent for level in levels))
             outer.update({level.runs[stage][-1]: name for level, name in zip(levels, names)})
         nests = share_loops(self._kernel.stages, rows.loops)
-        return rows.count, [line for nest in nests for line in self._nest(nest, levels_of(nest), outer, None)]
+        return rows.count, [line for nest in nests for line in self._nest(nest, levels_of(nest), outer, {})]
 
-    def _nest(self, nest: Nest, levels: Sequence[Level], outer: Mapping[Loop, str], tile: Tile | None) -> list[str]:
+    def _nest(self, nest: Nest, levels: Sequence[Level], outer: Mapping[Loop, str], tile: Tile) -> list[str]:
         others = [stage for stage in self._kernel.stages if stage not in nest]
         unstored = self._local - {access.buffer for stage in others for access in stage.accesses}
         unstored -= {stage.target.buffer for stage in nest if not stage.is_plain}

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TypeAlias
 
 from decomp.codegen.c.arguments import Arguments
 from decomp.codegen.c.indexing import IndexWriter, lane_loops_of
@@ -12,22 +13,22 @@ from decomp.codegen.c.terms import Scopes, Term
 from decomp.codegen.c.text import HELD_AS, STORED_AS, block, indented, literal
 from decomp.codegen.c.widths import before_widening, compared_ramp, has_64_bit_lanes
 from decomp.codegen.loops.expressions import Access, Apply, Buffer, Expression, Literal, Load, Padded, Position
-from decomp.codegen.loops.indices import Loop
-from decomp.codegen.loops.nests import Level, summed_depth
+from decomp.codegen.loops.indices import Atom, Index, Loop
+from decomp.codegen.loops.nests import Level, loads_across, summed_depth
 from decomp.codegen.loops.stages import Stage
 from primitives import DType
-from shape_infer import product
+from shape_infer import Size, product
 
 #: A longer loop gains too little from a second copy to be worth the compiler's time.
 _MAX_COPIED_EXPRESSIONS = 160
+#: Each takes 16 kB of the stack, and of the cache.
+_MAX_TRANSPOSED_LOADS = 2
+_MAX_PREFETCHED_ROWS = 4
+_ELEMENTS_PER_LINE = 16
 
 
-class Tile(NamedTuple):
-    """Narrows the loop at one depth to a range."""
-
-    depth: int
-    start: str
-    stop: str
+#: For some depths, the start and the stop that the loop there is narrowed to.
+Tile: TypeAlias = Mapping[int, tuple[str, str]]
 
 
 class NestWriter:
@@ -48,11 +49,15 @@ class NestWriter:
         self._before_sums: list[str] = []
         self._after_sums: list[str] = []
         self._computed: dict[Expression | Buffer, Term] = {}
-        self._streamed: Stage | None = None
+        self._prefetched: dict[Buffer, list[Size]] = defaultdict(list)
+        self._streamed: list[Stage] = []
 
-    def write(self, tile: Tile | None, unstored: set[Buffer], unread: set[Buffer]) -> list[str]:
+    def write(self, tile: Tile, unstored: set[Buffer], unread: set[Buffer]) -> list[str]:
         """The `unstored` buffers are read in this nest alone, and the `unread` ones nowhere in the program."""
-        self._streamed = next((each for each in self._stages if self._may_stream(each, unread)), None)
+        if len(tile) == 2:
+            self._transpose_loads(tile)
+        self._streamed = [stage for stage in self._stages if self._may_stream(stage, unread)]
+        self._streamed = [stage for stage in self._streamed if self._is_in_step(stage, self._streamed[0])]
         for stage in self._stages:
             for lookup in stage.reader.lookups:
                 self._indices.look_up(lookup)
@@ -68,7 +73,7 @@ class NestWriter:
 
     # Loops
 
-    def _lines_from(self, depth: int, tile: Tile | None) -> list[str]:
+    def _lines_from(self, depth: int, tile: Tile) -> list[str]:
         lines = list(self._scopes.statements[depth])
         if depth < len(self._levels):
             lines += self._loop(depth, self._lines_from(depth + 1, tile), tile)
@@ -84,17 +89,14 @@ class NestWriter:
         has_moved_statements = any(self._scopes.statements[depth:-1])
         return block(f"if ({' && '.join(tests)})", lines) if tests and has_moved_statements else lines
 
-    def _loop(self, depth: int, body: list[str], tile: Tile | None) -> list[str]:
+    def _loop(self, depth: int, body: list[str], tile: Tile) -> list[str]:
         counter, level = f"i{depth}", self._levels[depth]
-        if tile and tile.depth == depth:
-            start, stop = tile.start, tile.stop
-        else:
-            start, stop = "0", self._arguments.size(level.extent)
+        start, stop = tile.get(depth) or ("0", self._arguments.size(level.extent))
         if not level.is_vector:
             return block(f"for (i64 {counter} = {start}; {counter} < {stop}; {counter}++)", body)
         macro, parameters = "PD_FOR_VECTORS", [self._vectors.lanes, counter, start, stop]
-        if self._streamed is not None:
-            target = self._streamed.target
+        if self._streamed:
+            target = self._streamed[0].target
             row = f"{self._arguments.buffer(target.buffer)} + ({self._indices.at_start(target.address).text})"
             macro = "PD_FOR_VECTORS_STREAMING"
             parameters += [row, self._arguments.size(product(target.buffer.shape))]
@@ -111,6 +113,10 @@ class NestWriter:
         target = stage.target
         is_dense = target.address.stride(self._levels[-1].runs[stage][-1]) == 1
         return is_dense and stage.is_plain and target.buffer in unread and target.buffer.dtype is DType.F32
+
+    def _is_in_step(self, stage: Stage, other: Stage) -> bool:
+        """Whether both targets reach the start of a cache line together."""
+        return len({self._indices.first_lane(each.target.address) for each in (stage, other)}) == 1
 
     def _summed_depth(self, stage: Stage) -> int | None:
         return summed_depth(stage, [level.runs[stage][-1] for level in self._levels])
@@ -164,8 +170,43 @@ class NestWriter:
 
     def _load(self, load: Load) -> Term:
         fetched = self._fetch(load.access)
+        self._prefetch(load.access)
         type = self._form(fetched).type(load.dtype)
         return self._define(type, fetched.text, [fetched], is_vector=fetched.is_vector)
+
+    def _transpose_loads(self, tile: Tile) -> None:
+        """What a tile reads across an array's rows is first copied, transposed, to where vectors can load it."""
+        (top, bottom), (start, stop) = tile[0], tile[1]
+        loads = [load for load in loads_across(*self._levels) if load.dtype is DType.F32]
+        type = self._vectors.type(DType.F32)
+        for load in loads[:_MAX_TRANSPOSED_LOADS]:
+            pointer, _, step = self._place(load.access)
+            name = self._arguments.new_name("tile")
+            terms = {atom: size for atom, size in load.access.address.terms.items() if self._is_outer(atom)}
+            origin = self._indices.first_lane(Index(terms, load.access.address.offset)).text
+            corner = f"{pointer} + ({origin} + {top} + {step}*{start})"
+            self._scopes.statements[0] += [
+                f"pd_tile {name};",
+                f"pd_load_tile(&{name}, {corner}, {step}, {bottom} - {top}, {stop} - {start});",
+            ]
+            text = f"{type}_load(&{name}.at[i0 - {top}][i1 - {start}], 1, live)"
+            self._computed[load] = self._define(type, text, [Term("i1", 2)], is_vector=True)
+
+    def _is_outer(self, atom: Atom) -> bool:
+        return not any(atom in run for level in self._levels for run in level.runs.values())
+
+    def _prefetch(self, access: Access) -> None:
+        """Once for each row of an array that the loops sweep through."""
+        pointer, first, step = self._place(access)
+        is_swept = step in ("1", "2") and any(access.address.loops.issuperset(stage.loops) for stage in self._stages)
+        if not is_swept or access.buffer in self._arguments.private:
+            return
+        rows, offset = self._prefetched[access.buffer], access.address.offset
+        if len(rows) < _MAX_PREFETCHED_ROWS and not any(_are_near(offset, other) for other in rows):
+            rows.append(offset)
+            self._innermost.append(
+                f"pd_prefetch({pointer} + ({first.text}), {step}*{self._vectors.lanes}*sizeof *{pointer});"
+            )
 
     def _position(self, position: Position) -> Term:
         first, step = self._indices.first_lane(position.index), self._indices.lane_step(position.index)
@@ -225,11 +266,13 @@ class NestWriter:
             line = f"{pointer}[{first.text}] = {self._for_memory(stage, SCALAR, value.text, dtype)};"
         else:
             line = self._vector_store(stage, f"{pointer} + ({first.text})", step, self._as_vector(value, dtype), dtype)
+        if stage.is_plain and stage not in self._streamed:
+            self._prefetch(stage.target)
         allowed = self._indices.holds(stage.target.guard).text
         lines.append(f"if ({allowed}) {line}" if allowed else line)
 
     def _vector_store(self, stage: Stage, address: str, step: str, vector: Term, dtype: DType) -> str:
-        if stage is self._streamed:
+        if stage in self._streamed:
             return f"wide_f32_stream({address}, streaming, live, {vector.text});"
         form, stored = self._vectors, stage.target.buffer.dtype
         if form is WIDE and stored.numpy.itemsize == 8:
@@ -263,3 +306,8 @@ class NestWriter:
         else:
             result = Term(total, len(self._levels), is_vector=bool(self._lane_loops))
         self._store(stage, result, running, self._innermost if stage.scans else self._after_sums)
+
+
+def _are_near(offset: Size, other: Size) -> bool:
+    distance = offset - other
+    return isinstance(distance, int) and abs(distance) < _ELEMENTS_PER_LINE

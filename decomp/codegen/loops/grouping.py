@@ -26,7 +26,7 @@ class Rows:
     #: For each stage, the loops that together count the rows.
     loops: dict[Stage, Sequence[Loop]]
     #: For each buffer that is only touched row by row, the axes that number its rows.
-    axes: dict[Buffer, range]
+    axes: dict[Buffer, tuple[int, ...]]
 
     def including(self, stage: Stage, loops: Sequence[Loop], written: set[Buffer]) -> Rows | None:
         """With one more stage; None if that would need what another row writes."""
@@ -39,14 +39,13 @@ class Rows:
                 axes.setdefault(access.buffer, found)
         return Rows(self.count, {**self.loops, stage: loops}, axes)
 
-    def _row_axes(self, access: Access, loops: Sequence[Loop]) -> range | None:
+    def _row_axes(self, access: Access, loops: Sequence[Loop]) -> tuple[int, ...] | None:
         used = [axis for axis, index in enumerate(access.indices) if any(loop in index.terms for loop in loops)]
         if not used:
             return None
-        span = slice(used[0], used[-1] + 1)
-        shape = access.buffer.shape[span]
-        matches = product(shape) == self.count and flatten(access.indices[span], shape) == count_through(loops)
-        return range(span.start, span.stop) if matches else None
+        indices, shape = [access.indices[axis] for axis in used], [access.buffer.shape[axis] for axis in used]
+        matches = product(shape) == self.count and flatten(indices, shape) == count_through(loops)
+        return tuple(used) if matches else None
 
     def loops_for(self, stage: Stage, shared: set[Buffer]) -> Sequence[Loop] | None:
         """The stage's loops that count the same rows, as a buffer that it shares with the kernel shows."""
@@ -55,7 +54,7 @@ class Rows:
                 indices = [access.indices[axis] for axis in self.axes[access.buffer]]
                 loops = [loop for loop in stage.loops if any(loop in index.terms for index in indices)]
                 if product(loop.extent for loop in loops) == self.count and self._suit(stage, loops):
-                    return loops
+                    return loops if loops[0] is stage.loops[0] or _sweeps(stage, shared) else None
         return None
 
     def _suit(self, stage: Stage, loops: Sequence[Loop]) -> bool:
@@ -65,6 +64,11 @@ class Rows:
             return len(loops) == len(stage.loops)  # one number per row, which needs no vector
         is_batch_alone = list(loops) == stage.loops[:1] and all(len(each) == 1 for each in self.loops.values())
         return not (is_batch_alone and len(_row_loops(stage)) > 1)  # too few rows for the threads and the cache
+
+
+def _sweeps(stage: Stage, buffers: set[Buffer]) -> bool:
+    """Whether its outermost loop moves through one of these. If not, they are too small to be worth reordering it."""
+    return any(stage.loops[0] in access.address.loops for access in stage.accesses if access.buffer in buffers)
 
 
 def _row_loops(stage: Stage) -> list[Loop]:

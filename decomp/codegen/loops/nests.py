@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from decomp.codegen.loops.expressions import Access
+from decomp.codegen.loops.expressions import Access, Load
 from decomp.codegen.loops.indices import Loop
 from decomp.codegen.loops.stages import Stage
 from shape_infer import Size, product
+
+_LEAST_TILED = 8
 
 
 class Level(NamedTuple):
@@ -46,6 +48,30 @@ def _continues(stage: Stage, outer: Loop, inner: Loop) -> bool:
     if outer is stage.vector or any((outer in role) != (inner in role) for role in (stage.reduced, stage.serial)):
         return False
     return all(index.stride(outer) == index.stride(inner) * inner.extent for index in stage.indices)
+
+
+def loads_across(level: Level, lanes: Level) -> list[Load]:
+    """The loads whose elements are adjacent along `level`, and far apart from one lane to the next."""
+    return [
+        load
+        for stage, run in level.runs.items()
+        for load in stage.reader.expressions
+        if isinstance(load, Load) and not (load.access.guard or load.access.address.irregular_loops)
+        if load.access.address.stride(run[-1]) == 1 and _is_long(load.access.address.stride(lanes.runs[stage][-1]))
+    ]
+
+
+def crossed_level(levels: Sequence[Level]) -> Level | None:
+    """Where a nest transposes, the level that has to be tiled along with its vectors."""
+    if not (levels and levels[-1].is_vector and _is_long(levels[-1].extent)):
+        return None
+    if not all(stage.is_plain for stage in levels[-1].runs):
+        return None
+    return next((level for level in levels[:-1] if _is_long(level.extent) and loads_across(level, levels[-1])), None)
+
+
+def _is_long(count: Size) -> bool:
+    return not isinstance(count, int) or count >= _LEAST_TILED
 
 
 def summed_depth(stage: Stage, loops: Sequence[Loop]) -> int | None:

@@ -7,7 +7,12 @@ input; sizes that are known to be equal are spelled alike; and nothing uses the 
 from collections.abc import Sequence
 
 import primitives as p
-from decomp.codegen.loops.convolutions import convolve_within_input, depthwise_as_short_sum
+from decomp.codegen.loops.convolutions import (
+    convolve_within_input,
+    depthwise_as_fold,
+    depthwise_as_long_sums,
+    depthwise_as_short_sum,
+)
 from decomp.codegen.loops.invariants import with_invariants_outside, with_repeats_inside
 from decomp.codegen.loops.pairs import matmul_by_pairs, matmul_of_pairs, pair
 from decomp.codegen.loops.trimming import with_products_trimmed
@@ -26,18 +31,26 @@ from primitives.ir.node import Slots
 from primitives.ir.op import Trait
 from primitives.ir.primitive import PRIMITIVES, primitives_with
 from primitives.ir.types import BOOL, F32, F64, I8, I32, I64, U8
-from shape_infer import Facts
+from shape_infer import Facts, product
+
+_MOST_TINY_PRODUCTS = 128
 
 
-@lowering(p.argsort, when=lambda x: x.dtype not in (F64, I64))
+@lowering(p.argsort, when=lambda x: x.dtype not in (F32, F64, I64))
 def _sort_wide_keys(x: Value, axis: int) -> Value:
-    return p.argsort(x.astype(F64 if x.dtype.is_float else I64), axis)
+    return p.argsort(x.astype(F32 if x.dtype.is_float else I64), axis)
 
 
 @lowering(p.reduce_max, when=lambda x: x.dtype in (BOOL, I8, U8))
 def _maximum_through_i32(x: Value, axes: Sequence[int]) -> Value:
     """An empty row gives the lowest i32, which has to become the lowest of x's dtype."""
     return larger(p.reduce_max(x.astype(I32), axes), int(x.dtype.lowest)).astype(x.dtype)
+
+
+def _are_tiny_matrices(a: Value, b: Value) -> bool:
+    """In a batch of these, setting up each contraction would take longer than its few products."""
+    products = product([*a.shape[-2:], b.shape[-1]])
+    return a.ndim > 2 and isinstance(products, int) and 0 < products <= _MOST_TINY_PRODUCTS
 
 
 _COMPUTING = primitives_with(Trait.ARITHMETIC, Trait.ACCUMULATING)
@@ -57,7 +70,9 @@ NATIVE = Backend(
     [
         *NARROWING,
         _sort_wide_keys,
-        matmul_by_sum.only(lambda a: a.dtype.is_integer),
+        matmul_by_sum.only(lambda a, b: a.dtype.is_integer or _are_tiny_matrices(a, b)),
+        depthwise_as_fold,
+        depthwise_as_long_sums,
         convolve_within_input,
         depthwise_as_short_sum,
     ],

@@ -19,10 +19,10 @@ from decomp.codegen.loops.expressions import (
     Padded,
     Position,
 )
-from decomp.codegen.loops.indices import ZERO, Index, Space, flatten
+from decomp.codegen.loops.indices import ZERO, Index, Loop, Space, flatten, loops_of
 from primitives import DType, Node, Value
 from primitives.ir.op import Trait
-from shape_infer import Size, minimum
+from shape_infer import Shape, Size, minimum
 
 E = TypeVar("E", bound=Expression)
 Indices = tuple[Index, ...]
@@ -52,12 +52,20 @@ class Reader:
             if 0 in value.shape:
                 self._read[key] = Literal(0, value.dtype)
             elif value in self._homes:
-                self._read[key] = self.note(Load(Access(self._homes[value], indices, guard)))
+                needed = () if guard and self._is_beyond(guard, indices, value.shape) else guard
+                self._read[key] = self.note(Load(Access(self._homes[value], indices, needed)))
             else:
                 assert value.node is not None
                 self.nodes[value.node] = None
                 self._read[key] = self._compute(value.node, indices, guard)
         return self._read[key]
+
+    def _is_beyond(self, guard: Guard, indices: Indices, shape: Shape) -> bool:
+        """Whether the guard is about other loops, and the element exists without it. Its load can then leave those."""
+        positions = [bound.position for bound in guard]
+        if not all(isinstance(atom, Loop) for position in positions for atom in position.terms):
+            return False
+        return loops_of(positions).isdisjoint(loops_of(indices)) and all(map(self.space.stays_below, indices, shape))
 
     def read_padded(
         self, value: Value, indices: Sequence[Index], axes: Sequence[int], fill: float, guard: Guard = ()

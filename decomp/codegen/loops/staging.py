@@ -13,6 +13,7 @@ from decomp.codegen.loops.contractions import Contraction, contractions_of
 from decomp.codegen.loops.expressions import Access, Bound, Buffer, Expression, Literal, Load, Lookup
 from decomp.codegen.loops.indices import ZERO, Index, Loop, Space, within_loops
 from decomp.codegen.loops.pairs import matmul_of_pairs
+from decomp.codegen.loops.ranges import span_read
 from decomp.codegen.loops.reading import Indices, Reader, window_source
 from decomp.codegen.loops.stages import PIECE, LibraryCall, Stage, are_too_few
 from decomp.codegen.loops.storing import MAX_UNROLLED_TERMS, Policy, behind_reshapes, choose_stored
@@ -27,6 +28,7 @@ from shape_infer.size import is_static
 
 _MAX_CONTRACTION_LOOPS = 32
 _MAX_PIECES = 16
+_MOST_INTERLEAVED = 4
 #: Each piece starts on a cache line, so that its vectors are aligned and no two threads write to one line.
 _PARTIALS_PER_LINE = 8
 #: The least work that is worth a piece of its own: rows of a column sum, and elements of a total.
@@ -101,11 +103,13 @@ class Staging:
             self._contract(node)
         elif op.has(Trait.REDUCTION) and node not in self._unrolled:
             self.homes[out] = self._reduce(node)
+        elif op is p.fold:
+            self._fold(node)
         elif op.has(Trait.CUMULATIVE):
             self.homes[out] = self._scan(node)
         else:
             special: dict[Op, Callable[[Node], Buffer]] = {
-                p.concat: self._concat, p.scatter_add: self._scatter, p.fold: self._fold, p.argsort: self._sort,
+                p.concat: self._concat, p.scatter_add: self._scatter, p.argsort: self._sort,
             }  # fmt: skip
             self.homes[out] = special[op](node) if op in special else self._copy(out)
 
@@ -186,14 +190,17 @@ class Staging:
         self._stage(updates.shape, build)
         return buffer
 
-    def _fold(self, node: Node) -> Buffer:
+    def _fold(self, node: Node) -> None:
         (x,), strides, dilations = node.operands, node.attrs["stride"], node.attrs["dilation"]
-        buffer, leading = Buffer(x.dtype, node.output.shape), x.ndim - 2 * len(strides)
+        leading = x.ndim - 2 * len(strides)
         taps = x.shape[leading : leading + len(strides)]
         if is_static(*taps) and max(math.prod(taps), math.prod(strides)) <= self.policy.most_unrolled_terms:
+            result, starts = self._cropped(node.output, leading)
+            self.homes[result] = Buffer(x.dtype, result.shape)
             for phases in combinations(*map(range, strides)):
-                self._fold_phase(node, buffer, list(map(int, taps)), phases)
-            return buffer
+                self._fold_phase(node, self.homes[result], list(map(int, taps)), phases, starts)
+            return
+        buffer = self.homes[node.output] = Buffer(x.dtype, node.output.shape)
 
         def build(reader: Reader, indices: Indices) -> Stage:
             target = Access(buffer, window_source(indices, strides, dilations))
@@ -203,15 +210,32 @@ class Staging:
 
         self._fill(node, buffer, buffer.shape, lambda reader, indices: Literal(0, x.dtype))
         self._stage(x.shape, build)
-        return buffer
 
-    def _fold_phase(self, node: Node, buffer: Buffer, taps: Sequence[int], phases: Sequence[int]) -> None:
+    def _cropped(self, value: Value, leading: int) -> tuple[Value, list[int]]:
+        """The only part of a value that is read, zeros around it included, and its starts past the `leading` axes."""
+        whole = value, [0] * (value.ndim - leading)
+        if not self._has_one_reader(value):
+            return whole
+        (reader,) = self._readers[value]
+        if reader.op is p.slice and set(reader.attrs["step"]) == {1}:
+            starts = list(reader.attrs["start"])
+        elif reader.op is p.pad and repr(reader.attrs["value"]) in ("0", "0.0"):  # but not -0.0
+            starts = [-low for low in reader.attrs["low"]]
+        else:
+            return whole
+        keeps_leading = reader.output.shape[:leading] == value.shape[:leading] and starts[:leading] == [0] * leading
+        return (reader.output, starts[leading:]) if keeps_leading and is_static(*starts) else whole
+
+    def _fold_phase(
+        self, node: Node, buffer: Buffer, taps: Sequence[int], phases: Sequence[int], starts: Sequence[int]
+    ) -> None:
         """The outputs at `phase + stride*i` are all reached by the same taps, so each is one short sum."""
         (x,), strides, dilations = node.operands, node.attrs["stride"], node.attrs["dilation"]
         leading = x.ndim - 2 * len(strides)
+        firsts = [phase + start for phase, start in zip(phases, starts)]
         reaching = [
-            [(tap, (phase - tap * gap) // stride) for tap in range(count) if (phase - tap * gap) % stride == 0]
-            for count, phase, stride, gap in zip(taps, phases, strides, dilations)
+            [(tap, (first - tap * gap) // stride) for tap in range(count) if (first - tap * gap) % stride == 0]
+            for count, first, stride, gap in zip(taps, firsts, strides, dilations)
         ]
 
         def total(reader: Reader, indices: Indices) -> Expression:
@@ -280,6 +304,8 @@ class Staging:
         keys = self.homes.get(x) or self._copy(x, node)
         order, spare = Buffer(DType.I64, x.shape), Buffer(DType.I64, (4, *x.shape))
         sizes = [product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])]
+        is_returned = node.output in self._returned
+        sizes += (0, x.shape[axis]) if is_returned else span_read(node.output, axis, self._readers, self._stored)
         self.steps.append(LibraryCall(node, f"PD_SORT_{x.dtype.name}", [keys], [order, spare], sizes))
         return order
 
@@ -361,8 +387,19 @@ def _is_strided(access: Access) -> bool:
 def _vectorized(stage: Stage) -> Stage:
     """Run the innermost loop on vectors, if its lanes have evenly spaced targets."""
     if stage.loops and stage.may_vectorize(last := stage.loops[-1]) and stage.target.address.stride(last) != 0:
-        stage.vector = last
+        stage.vector = stage.loops[-2] if _interleaves(stage) else last
     return stage
+
+
+def _interleaves(stage: Stage) -> bool:
+    """Whether the innermost loop takes one element from each of a few rows, along which vectors would do better."""
+    if len(stage.loops) < 2 or not stage.is_plain:
+        return False
+    along, across = stage.loops[-2:]
+    is_short = [isinstance(loop.extent, int) and loop.extent <= _MOST_INTERLEAVED for loop in (along, across)]
+    if is_short != [False, True] or not stage.may_vectorize(along) or stage.target.address.stride(along) == 0:
+        return False
+    return any(load.address.stride(along) == 1 and load.address.stride(across) not in (0, 1) for load in stage.loads)
 
 
 def _contiguous_loop(stage: Stage) -> Loop | None:
@@ -372,8 +409,8 @@ def _contiguous_loop(stage: Stage) -> Loop | None:
         return sum(len(load.address.terms) for load in stage.loads if load.address.stride(loop) in (1, 2))
 
     roomy = [loop for loop in stage.loops if not isinstance(loop.extent, int) or loop.extent >= 4]
-    best = max(reversed(roomy or stage.loops), key=merit, default=None)
-    return best if best is not None and stage.may_vectorize(best) else None
+    ranked = sorted(roomy or stage.loops, key=merit)[::-1]
+    return next((loop for loop in ranked if (merit(loop) or loop is ranked[0]) and stage.may_vectorize(loop)), None)
 
 
 def _arrange_reduction(stage: Stage, may_cut: bool) -> Stage:

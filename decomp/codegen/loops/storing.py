@@ -1,6 +1,7 @@
 """Choosing which values get memory of their own. Every other value is recomputed wherever it is read."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from enum import IntEnum
 from itertools import filterfalse
@@ -53,7 +54,8 @@ def choose_stored(graph: Graph, policy: Policy) -> tuple[set[Value], set[Node]]:
     stored = set(graph.inputs.values()) | {behind_reshapes(value) for value in graph.outputs.values()}
     stored.update(value for node in graph.nodes if not _can_fuse(node.op) for value in node.results)
     stored.update(behind_reshapes(value) for node in graph.nodes if _is_control(node) for value in node.operands)
-    demands = _find_demands(graph, stored)
+    parts = _only_parts_read(graph, stored)
+    demands = _find_demands(graph, stored, parts)
     costs: dict[Value, _Cost] = {}
 
     def cost_of(value: Value) -> _Cost:
@@ -68,9 +70,22 @@ def choose_stored(graph: Graph, policy: Policy) -> tuple[set[Value], set[Node]]:
             stored.add(node.output)
         demand = demands.get(node.output)
         is_read_in_place = policy.picks_in_place and demand is _Demand.FROM_MEMORY and _picks_one_slice(node, stored)
+        if node.op.has(Trait.VIEW) and node not in parts:
+            demand = None
         if not is_read_in_place and _deserves_memory(node, cost, demand, policy):
             stored.add(node.output)
     return stored, unrolled
+
+
+def _only_parts_read(graph: Graph, stored: set[Value]) -> set[Node]:
+    """The slices that are all that is read of a computed value. They get memory in its place."""
+    uses = Counter(value for node in graph.nodes for value in node.operands)
+    slices = ((node, node.operands[0]) for node in graph.nodes if node.op is p.slice)
+    return {
+        node
+        for node, whole in slices
+        if uses[whole] == 1 and whole not in stored and whole.node is not None and whole.node.op.has(Trait.ELEMENTWISE)
+    }
 
 
 def _is_control(node: Node) -> bool:
@@ -99,7 +114,7 @@ def _may_unroll(node: Node, operand: _Cost, policy: Policy) -> bool:
     return is_short and not operand.unrolls and terms * len(operand.ops) <= _MAX_FUSED_OPS
 
 
-def _find_demands(graph: Graph, stored: set[Value]) -> dict[Value, _Demand]:
+def _find_demands(graph: Graph, stored: set[Value], parts: set[Node]) -> dict[Value, _Demand]:
     """Walk backward. A value that one node reads, at one place per element, is fused into that reader for free."""
     demands: dict[Value, _Demand] = {}
     readers: dict[Value, Node] = {}
@@ -109,7 +124,8 @@ def _find_demands(graph: Graph, stored: set[Value]) -> dict[Value, _Demand]:
             (node.op.has(Trait.ELEMENTWISE) or node.op is p.reshape) and out not in stored and out not in demands
         )
         reader = readers.get(out, node) if reads_in_step else node
-        passed_on = demands.get(out) if node.op.has(Trait.VIEW) and out not in stored else None
+        passes_on = node.op.has(Trait.VIEW) and out not in stored and node not in parts
+        passed_on = demands.get(out) if passes_on else None
         for position, value in enumerate(node.operands):
             shared = _Demand.BY_SEVERAL_READERS if readers.setdefault(value, reader) is not reader else None
             found = [each for each in (demands.get(value), passed_on, shared, _own_demand(node, position)) if each]
@@ -151,7 +167,7 @@ def _deserves_memory(node: Node, cost: _Cost, demand: _Demand | None, policy: Po
         return True
     if node.op is p.constant and node.output.size != 1:
         return True
-    if demand is None or node.op.has(Trait.VIEW):
+    if demand is None:
         return False
     if not policy.may_repeat(cost.ops):
         return True

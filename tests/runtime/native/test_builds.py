@@ -11,7 +11,8 @@ from decomp.runtime.native.libraries import translation_units
 from decomp.runtime.native.toolchain import INCLUDE
 from tests.random_graphs import every_primitive_graph
 from tests.runtime.native.support import check_against_reference, fused_graph, run, run_python
-from tests.runtime.native.test_maths import check_accuracy, check_narrow_floats
+from tests.runtime.native.test_corners import check_sorts, check_transposes
+from tests.runtime.native.test_maths import check_accuracy, check_narrow_floats, check_powers
 from tests.sweeps import sweep
 
 FLAGS = {
@@ -56,6 +57,14 @@ def test_each_build_matches_the_reference(build, seed):
 def test_each_build_has_accurate_maths(build):
     check_accuracy(step=40009)
     check_narrow_floats()
+    check_powers()
+
+
+@pytest.mark.sweep
+def test_each_build_sorts_and_transposes(build):
+    check_sorts("f32")
+    check_sorts("f64")
+    check_transposes()
 
 
 @pytest.mark.parametrize(
@@ -68,7 +77,11 @@ def test_runs_are_clean_under_address_and_undefined_behaviour_sanitizers(instruc
         del os.environ["LD_PRELOAD"]  # which would slow the compiler down
         from tests.runtime.native.test_builds import work_out
         from tests.codegen.test_indices import check_bad_indices
+        from tests.runtime.native.test_corners import check_sorts, check_transposes
         check_bad_indices("native")
+        if {len(seeds) > 1}:
+            check_sorts("f32")
+            check_transposes()
         for seed in {seeds}:
             work_out(seed)
     """

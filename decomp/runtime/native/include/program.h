@@ -37,10 +37,11 @@ typedef struct {
  *   contraction  the offsets into a, b and c, then each `pd_loop`'s five fields, and then perhaps the
  *                `elements` and `is_of_a` of a `pd_packing`, whose panels are the last buffer. After a and b may
  *                come a buffer of two more offsets, from data
- *   sort         the elements before, along and after the axis
+ *   sort         the elements before, along and after the axis, then the start and the stop of the ranks to write
  * control.h describes the other kinds. */
 typedef enum {
-    PD_RUN_KERNEL, PD_EPILOGUE, PD_CONTRACT_F32, PD_CONTRACT_F64, PD_CONTRACT_PAIRS, PD_SORT_I64, PD_SORT_F64,
+    PD_RUN_KERNEL, PD_EPILOGUE, PD_CONTRACT_F32, PD_CONTRACT_F64, PD_CONTRACT_PAIRS,
+    PD_SORT_I64, PD_SORT_F32, PD_SORT_F64,
     PD_SCAN, PD_COND, PD_NEXT_PHASE, PD_HAND_OVER
 } pd_step_kind;
 

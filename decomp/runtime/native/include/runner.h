@@ -98,9 +98,11 @@ static void pd_run_step(const pd_team *team, const pd_step *step, pd_call *call,
     const i64 *const sizes = call->sizes;
     if (step->kind == PD_RUN_KERNEL || step->kind == PD_EPILOGUE) {
         pd_share(team, step->kernel, call, sizes[0], sizes[1]);
-    } else if (PD_IS(step, PD_SORT_I64) || PD_IS(step, PD_SORT_F64)) {
+    } else if (PD_IS(step, PD_SORT_I64) || PD_IS(step, PD_SORT_F32) || PD_IS(step, PD_SORT_F64)) {
+        const pd_task sort =
+            PD_IS(step, PD_SORT_I64) ? pd_sort_i64 : PD_IS(step, PD_SORT_F32) ? pd_sort_f32 : pd_sort_f64;
         const i64 rows = sizes[0] * sizes[2];
-        pd_share(team, step->kind == PD_SORT_F64 ? pd_sort_floats : pd_sort_integers, call, rows, 16 * rows * sizes[1]);
+        pd_share(team, sort, call, rows, 16 * rows * sizes[1]);
 #ifndef PD_NO_CONTRACTIONS
     } else {
         pd_run_contraction(*team, step, call, is_repeat);

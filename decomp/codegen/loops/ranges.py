@@ -1,0 +1,35 @@
+"""Which part of an axis is ever read. A sort of which only one end is read becomes a selection."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache, reduce
+
+import primitives as p
+from primitives import Node, Value
+from primitives.ir.op import Trait
+from shape_infer import Size, maximum, minimum
+
+#: From a start up to a stop.
+Span = tuple[Size, Size]
+
+
+def span_read(value: Value, axis: int, readers: Mapping[Value, Sequence[Node]], stored: Collection[Value]) -> Span:
+    """What its readers need of a value. One that is not `stored` computes only what its own readers need."""
+
+    @cache
+    def read_of(source: Value) -> Span:
+        spans = [read_by(reader) or (0, source.shape[axis]) for reader in readers[source]]
+        starts, stops = zip(*spans or [(0, source.shape[axis])])
+        return reduce(minimum, starts), reduce(maximum, stops)
+
+    def read_by(reader: Node) -> Span | None:
+        if reader.op is not p.slice and not reader.op.has(Trait.ELEMENTWISE):
+            return None
+        out = reader.output
+        start, stop = (0, out.shape[axis]) if out in stored else read_of(out)
+        if reader.op is not p.slice:
+            return start, stop
+        offset, step = reader.attrs["start"][axis], reader.attrs["step"][axis]
+        first, last = offset + start * step, offset + (stop - 1) * step
+        return (first, last + 1) if step > 0 else (last, first + 1)
+
+    return read_of(value)
