@@ -9,15 +9,18 @@ from torch import Tensor
 
 import decomp
 from benchmarks.layer_cases import Layer
-from benchmarks.timing import EAGER, OURS, Row, expect_close, median_seconds
+from benchmarks.timing import EAGER, OURS, PAUSE_SECONDS, Row, expect_close, median_seconds
 
 BLAS = "NumPy's BLAS"
-_SECONDS_PER_TURN = 0.04
+_SECONDS_PER_TURN = 0.06
+#: OpenBLAS's threads spin for longer than PyTorch's and ours.
+_PAUSE_AFTER_BLAS = 0.2
 
 
 def measure(layer: Layer, threads: int) -> Row:
     shape = "x".join(map(str, _shapes(layer)[0]))
-    return Row(layer.name, shape, median_seconds(checked_rivals(layer, threads), _SECONDS_PER_TURN))
+    pause = _PAUSE_AFTER_BLAS if layer.is_product else PAUSE_SECONDS
+    return Row(layer.name, shape, median_seconds(checked_rivals(layer, threads), _SECONDS_PER_TURN, pause))
 
 
 def checked_rivals(layer: Layer, threads: int) -> dict[str, Callable[[], Any]]:

@@ -31,12 +31,14 @@ class Row(NamedTuple):
         return self._replace(seconds={name: self.seconds[name] for name in (OURS, peer)})
 
 
-def median_seconds(rivals: Mapping[str, Callable[[], Any]], per_turn: float = SECONDS_PER_TURN) -> dict[str, float]:
+def median_seconds(
+    rivals: Mapping[str, Callable[[], Any]], per_turn: float = SECONDS_PER_TURN, pause: float = PAUSE_SECONDS
+) -> dict[str, float]:
     """Rivals take turns, so that a slow spell of the machine falls on all. Each turn starts with an untimed call."""
     samples: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(ROUNDS):
         for name, run in rivals.items():
-            time.sleep(PAUSE_SECONDS)
+            time.sleep(pause)
             run()
             turn: list[float] = []
             while len(turn) < 2 or sum(turn) < per_turn:
