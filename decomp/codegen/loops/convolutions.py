@@ -123,6 +123,4 @@ def depthwise_as_long_sums(
     for place in combinations(*map(range, places[looped:])):
         window = p.slice(windows, [*[0] * (2 + looped), *place, *[0] * len(extents)], part)
         sums.append(p.reduce_sum(window * factors, range(2 + len(places), len(part))))
-    # With the channels outermost, their short sum would join the pass over the planes, and keep it to few threads.
-    totals = p.reduce_sum(p.concat(*(each[None] for each in sums)), 1)
-    return move_axis(totals, 0, -1).reshape(node.output.shape)
+    return p.reduce_sum(p.concat(*sums, axis=-1), 0).reshape(node.output.shape)

@@ -112,6 +112,8 @@ class Kernel:
         shared = self._worth_sharing(stage)
         if not shared or len(self.stages) >= _MAX_STAGES or len({self.pieces, stage.pieces} - {None}) > 1:
             return False
+        if any(_holds_back(stage, other) or _holds_back(other, stage) for other in self.stages):
+            return False
         ways = []
         for rows in self.ways:
             loops = rows.loops_for(stage, shared)
@@ -134,6 +136,13 @@ class Kernel:
     def _shares_one_nest_with(self, stage: Stage) -> bool:
         stages = [*self.stages, stage]
         return len(share_loops(stages, {})) == 1 and all(each.serial <= each.reduced for each in stages)
+
+
+def _holds_back(cut: Stage, other: Stage) -> bool:
+    """A sum's pieces are all that threads can share of its kernel, and a small sum has too few for a larger stage."""
+    if cut.pieces is None or len(other.loops) <= len(cut.loops):
+        return False
+    return product(loop.extent for loop in other.loops) != product(loop.extent for loop in cut.loops)
 
 
 def _streams(stage: Stage) -> set[Buffer]:

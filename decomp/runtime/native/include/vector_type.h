@@ -12,12 +12,7 @@
 
 PD_INLINE PD_VECTOR PD_NAME(_splat)(PD_SCALAR x) { return x - (PD_VECTOR){0}; }
 
-PD_INLINE PD_MASK PD_NAME(_numbers)(void) {
-    static const PD_INTEGER numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    PD_MASK x;
-    __builtin_memcpy(&x, numbers, sizeof x);
-    return x;
-}
+PD_INLINE PD_MASK PD_NAME(_numbers)(void) { return (PD_MASK){PD_JOIN(PD_NUMBERS_, PD_LANES)}; }
 
 PD_INLINE PD_VECTOR PD_NAME(_ramp)(i64 first, i64 step) {
     return PD_CONVERT((PD_INTEGER)first + (PD_INTEGER)step * PD_NAME(_numbers)(), PD_VECTOR);

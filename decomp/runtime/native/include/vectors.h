@@ -84,6 +84,12 @@ PD_INLINE pd_lanes pd_spread(pd_lanes bits) {
 #define PD_JOIN_NOW(a, b) a##b
 #define PD_JOIN(a, b) PD_JOIN_NOW(a, b)
 
+/* Written out, since clang makes one instruction of a permutation only if it sees the constants. */
+#define PD_NUMBERS_2 0, 1
+#define PD_NUMBERS_4 PD_NUMBERS_2, 2, 3
+#define PD_NUMBERS_8 PD_NUMBERS_4, 4, 5, 6, 7
+#define PD_NUMBERS_16 PD_NUMBERS_8, 8, 9, 10, 11, 12, 13, 14, 15
+
 #include "vector_x86.h"
 
 #define PD_FORM wide_
