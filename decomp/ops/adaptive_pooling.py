@@ -28,6 +28,7 @@ from primitives import Value, iota, reduce_sum, reshape, where
 from primitives.arrays import smaller, zeros
 from primitives.checks import expect_float, expect_shape, known, per_axis, require
 from primitives.ir.types import I32, I64
+from primitives.ops.movement import with_size
 from primitives.ops.operands import lift
 from shape_infer import Shape, Size, ceil_divide, eq, ge, le, maximum, product
 
@@ -112,10 +113,19 @@ def _positions(grids: Sequence[Value], extents: Shape) -> Value:
 def adaptive_max_pool_indices(x: Value, *, output_size: Sizes) -> Value:
     """Where each window's maximum lies, as an i64 position in the flattened spatial axes."""
     leading, extents, counts = _split_shape(x, output_size)
-    grids = [index for index, _ in map(_adaptive_windows, extents, counts)]
-    for axis, grid in enumerate(grids, len(leading)):
-        x = take_rows(x, grid, axis)
-    return _winners(reshape(x, (*leading, *chain(*(grid.shape for grid in grids)))), grids, extents)
+    require_small_plane(extents)
+    # One axis at a time, so that the innermost is pooled once x is small. Each peak carries its position so far.
+    winners = None
+    for axis, (extent, count) in enumerate(zip(extents, counts), len(leading)):
+        grid = _adaptive_windows(extent, count)[0]
+        shape = with_size(x.shape, axis, *grid.shape)
+        step = lift(product(x.shape[axis + 1 :]), I32)
+        labels = reshape(grid.astype(I32) * step, (*grid.shape, *[1] * (x.ndim - axis - 1)))
+        if winners is not None:
+            labels = labels + reshape(take_rows(winners, grid, axis), shape)
+        x, winners = winning_label(reshape(take_rows(x, grid, axis), shape), labels, [axis + 1])
+    assert winners is not None
+    return winners.astype(I64)
 
 
 @checked(*_EXAMPLES, reference=partial(_in_torch, "max", 0), conventions=f"{_WINDOWS} {WINNER}")

@@ -126,3 +126,9 @@ def test_a_scatter_keeps_the_last_write_and_the_signs_of_zeros():
     x, new = np.float32([-0.0, np.nan, 0.0, np.inf, 0.0]), np.float32([np.nan, -0.0, 0.0, 7, -np.inf])
     (got,) = run(x, np.array([1, 2, 3, 1, 4]), new)
     assert got.tobytes() == np.float32([-0.0, 7, -0.0, 0.0, -np.inf]).tobytes()
+
+
+def test_adaptive_max_pooling_finds_the_first_maximum_or_the_last_nan_across_axes():
+    run = native(lambda x: ops.adaptive_max_pool_indices(x, output_size=(2, 3, 4)), x="f32[N, C, D, H, W]")
+    x = np.random.default_rng(0).choice(np.float32([0, 1, 2, np.nan]), (3, 2, 5, 7, 19), p=[0.5, 0.4, 0.08, 0.02])
+    assert_array_equal(run(x)[0], F.adaptive_max_pool3d(torch.tensor(x), (2, 3, 4), return_indices=True)[1])
