@@ -26,7 +26,6 @@ _MAX_TRANSPOSED_LOADS = 2
 _MAX_PREFETCHED_ROWS = 4
 _ELEMENTS_PER_LINE = 16
 
-
 #: For some depths, the start and the stop that the loop there is narrowed to.
 Tile: TypeAlias = Mapping[int, tuple[str, str]]
 
@@ -54,10 +53,11 @@ class NestWriter:
 
     def write(self, tile: Tile, unstored: set[Buffer], unread: set[Buffer]) -> list[str]:
         """The `unstored` buffers are read in this nest alone, and the `unread` ones nowhere in the program."""
-        if len(tile) == 2:
+        is_square = len(tile) == 2
+        if is_square:
             self._transpose_loads(tile)
-        self._streamed = [stage for stage in self._stages if self._may_stream(stage, unread)]
-        self._streamed = [stage for stage in self._streamed if self._is_in_step(stage, self._streamed[0])]
+        streamable = [stage for stage in self._stages if self._may_stream(stage, unread)]
+        self._streamed = [stage for stage in streamable if self._is_in_step(stage, streamable[0])]
         for stage in self._stages:
             for lookup in stage.reader.lookups:
                 self._indices.look_up(lookup)

@@ -17,13 +17,12 @@ def span_read(value: Value, axis: int, readers: Mapping[Value, Sequence[Node]], 
 
     @cache
     def read_of(source: Value) -> Span:
-        spans = [read_by(reader) or (0, source.shape[axis]) for reader in readers[source]]
-        starts, stops = zip(*spans or [(0, source.shape[axis])])
+        if not readers[source] or not all(map(_reads_by_position, readers[source])):
+            return 0, source.shape[axis]
+        starts, stops = zip(*map(read_by, readers[source]))
         return reduce(minimum, starts), reduce(maximum, stops)
 
-    def read_by(reader: Node) -> Span | None:
-        if reader.op is not p.slice and not reader.op.has(Trait.ELEMENTWISE):
-            return None
+    def read_by(reader: Node) -> Span:
         out = reader.output
         start, stop = (0, out.shape[axis]) if out in stored else read_of(out)
         if reader.op is not p.slice:
@@ -33,3 +32,7 @@ def span_read(value: Value, axis: int, readers: Mapping[Value, Sequence[Node]], 
         return (first, last + 1) if step > 0 else (last, first + 1)
 
     return read_of(value)
+
+
+def _reads_by_position(node: Node) -> bool:
+    return node.op is p.slice or node.op.has(Trait.ELEMENTWISE)

@@ -410,7 +410,8 @@ def _contiguous_loop(stage: Stage) -> Loop | None:
 
     roomy = [loop for loop in stage.loops if not isinstance(loop.extent, int) or loop.extent >= 4]
     ranked = sorted(roomy or stage.loops, key=merit)[::-1]
-    return next((loop for loop in ranked if (merit(loop) or loop is ranked[0]) and stage.may_vectorize(loop)), None)
+    candidates = [*ranked[:1], *filter(merit, ranked[1:])]
+    return next(filter(stage.may_vectorize, candidates), None)
 
 
 def _arrange_reduction(stage: Stage, may_cut: bool) -> Stage:

@@ -1,6 +1,6 @@
 /* The sine, the cosine and the inverse tangent. Part of maths.h. */
 
-/* x with the C library's sine or cosine of it in the given lanes, and `others` in the rest. */
+/* The C library's sine or cosine of x in the given lanes, and `others` in the rest. */
 PD_OUTLINE __attribute__((const)) wide_f32 pd_library_sine(wide_f32 x, int is_cosine, pd_lanes lanes, wide_f32 others) {
     for (; lanes; lanes &= lanes - 1) {
         const int lane = __builtin_ctz(lanes);
