@@ -121,6 +121,30 @@ def test_a_depthwise_filter_and_its_gradients_are_sums_that_match_pytorch(taps, 
             assert_allclose(got, wanted.detach(), rtol=1e-4, atol=1e-4)
 
 
+def test_a_fold_that_is_cropped_or_padded_matches_the_reference():
+    """Such a fold writes its reader's result, unless something else needs the whole."""
+
+    def parts(x):
+        def fold(shift, stride=2):
+            return p.fold(x + shift, [(x.shape[2] - 1) * stride + 3], [stride], [1])
+
+        returned, shared = fold(0), fold(1)
+        return (
+            *(returned, returned[:, 1:], shared[:, 1:], shared[:, :1], fold(2)[:, 2:], fold(3)[1:, 1:]),
+            p.pad(fold(4), [0, 5], [0, 4]),
+            p.pad(fold(5, stride=3), [0, -2], [0, 7]),
+            p.pad(fold(6), [0, 1], [0, 1], 1.0),
+            p.pad(fold(7), [1, 1], [-1, 1]),
+        )
+
+    graph = decomp.trace(parts, x="f32[2, 3, W]")
+    run, reference = decomp.compile(graph, "native"), decomp.compile(graph, "numpy")
+    for width in 1, 2, 41:
+        x = np.random.default_rng(width).integers(-9, 9, (2, 3, width)).astype(np.float32)
+        for got, wanted in zip(run(x), reference(x), strict=True):
+            assert_array_equal(got, wanted)
+
+
 def test_a_scatter_keeps_the_last_write_and_the_signs_of_zeros():
     run = native(lambda x, at, new: ops.scatter(x, at, new, axis=0), x="f32[N]", at="i64[K]", new="f32[K]")
     x, new = np.float32([-0.0, np.nan, 0.0, np.inf, 0.0]), np.float32([np.nan, -0.0, 0.0, 7, -np.inf])
