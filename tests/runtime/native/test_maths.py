@@ -123,3 +123,10 @@ def test_a_long_sum_keeps_its_digits_along_either_axis():
         x = np.full(shape, 0.1, np.float32)
         for got, axis in zip(run(x), (None, 0, 1)):
             np.testing.assert_allclose(got, x.sum(axis, np.float64), rtol=1e-5)
+
+
+def test_erf_and_tanh_end_at_exactly_one():
+    """`1 + erf(x)` is then 0 in gelu's tail, where an error of one place would grow with x."""
+    x = np.float32([10, 1e6, math.inf])
+    run = decomp.compile(decomp.trace(lambda x: [p.erf(x), p.tanh(x), -p.erf(-x), -p.tanh(-x)], x="f32[N]"), "native")
+    assert_array_equal(run(x), np.ones((4, 3)))
