@@ -17,9 +17,13 @@ from decomp.verification.op_checks import check_call, checkable_ops, verify_ops
 from decomp.verification.report import Report, merged
 from decomp.verification.round_trips import round_trip_of_example
 from decomp.verification.rule_checks import checkable_rules
+from tests.sweeps import sweep
+
+#: These iterate, which is slow. `tests/ops/test_linear_algebra.py` compares them with PyTorch on every run.
+ITERATIVE = ops.svd, ops.eigh, ops.pinv
 
 
-@pytest.mark.parametrize("op", checkable_ops(), ids=str)
+@pytest.mark.parametrize("op", [sweep(op) if op in ITERATIVE else op for op in checkable_ops()], ids=str)
 def test_every_op_passes_its_first_few_cases(op):
     """`decomp verify --all`, which is a sweep, runs all the cases, in more dtypes and natively too."""
     trips = [round_trip_of_example(op, example) for example in examples_of(op)]

@@ -14,6 +14,7 @@ import decomp
 import primitives
 from tests.frontends.torch.compare import assert_close, assert_matches_eager, eager, randn, run, with_gradients
 from tests.models.zoo import eager_step
+from tests.sweeps import sweep
 
 ROWS = [{0: "N"}]
 
@@ -91,7 +92,7 @@ ON_SIZES = [
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize("rows", [7, 4])
+@pytest.mark.parametrize("rows", [7, sweep(4)])
 @pytest.mark.parametrize("fn", ON_SIZES)
 def test_an_if_on_sizes_is_right_on_both_sides_and_needs_only_the_primitives(fn, rows):
     others = [[randn(count, 2)] for count in (1, 2, 3, 5, 6, 8, 13)]
