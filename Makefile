@@ -72,10 +72,11 @@ bench: .venv/installed
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(DEV)/python -m benchmarks --chart docs/speed.svg
 
 # For a machine that has AVX-512: with us and every peer held to AVX2.
+# Inductor would reuse code that it wrote for wider vectors, and give wrong results, so it gets a cache of its own.
 bench-avx2: .venv/installed
 	env -u OPENBLAS_L2_SIZE OPENBLAS_CORETYPE=Haswell DECOMP_CFLAGS=-march=haswell ATEN_CPU_CAPABILITY=avx2 \
 		MKL_ENABLE_INSTRUCTIONS=AVX2 ONEDNN_MAX_CPU_ISA=AVX2 XLA_FLAGS=--xla_cpu_max_isa=AVX2 \
-		$(DEV)/python -m benchmarks kernels layers steps tiles
+		TORCHINDUCTOR_CACHE_DIR=$(abspath .venv/inductor-avx2) $(DEV)/python -m benchmarks kernels layers steps tiles
 
 docs: .venv/installed
 	$(DEV)/decomp ops --markdown > docs/ops.md
