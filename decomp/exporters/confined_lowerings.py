@@ -13,17 +13,16 @@ from decomp.lowerings.formats import FOR_EVERY_FORMAT
 from decomp.lowerings.instructions import (
     add_at,
     bit_xor,
-    convolve_transposed,
     instruction,
     plain_convolve,
     shift_right,
     take,
 )
-from decomp.lowerings.movement import positive_part, reversed_along
+from decomp.lowerings.movement import positive_part
 from decomp.lowerings.precision import cast_through_i64
 from decomp.rewrite.rules import Rule, lowering, rule
 from primitives import DType, Node, Value
-from primitives.arrays import along, move_axis
+from primitives.arrays import along
 from primitives.checks import require, simplified
 from primitives.ir.builder import record
 from primitives.ir.op import Trait
@@ -119,15 +118,6 @@ def _by_dynamic_filter(
     x = p.pad(x, [0, 0, *lows], [0, groups * channels, *highs])
     whole = plain_convolve(x, weight, stride, [(0, 0)] * len(taps), dilation, (1,) * len(taps), groups)
     return p.slice(whole, corner, shape)
-
-
-@lowering(plain_convolve, when=lambda input_dilation: max(input_dilation) > 1)
-def transposed_with_flat_taps(x: Value, weight: Value, dilation: Steps, input_dilation: Steps, groups: int) -> Value:
-    """As `input_dilation_as_transposed`, with no tensor of more than four axes."""
-    filters, channels, *taps = weight.shape
-    grouped = reversed_along(weight, range(2, x.ndim)).reshape(groups, filters // groups, channels, product(taps))
-    swapped = move_axis(grouped, 1, 2).reshape(groups * channels, filters // groups, *taps)
-    return convolve_transposed(x, swapped, input_dilation, dilation, groups)
 
 
 def _is_float_to_byte(x: Value, dtype: DType) -> bool:

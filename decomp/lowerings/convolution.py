@@ -102,6 +102,7 @@ def _by_kernel(
 def input_dilation_as_transposed(x: Value, weight: Value, dilation: Steps, input_dilation: Steps, groups: int) -> Value:
     """`convolve_by_kernel` dilates an input only with stride 1 and full padding, which is an unpadded adjoint."""
     filters, channels, *taps = weight.shape
-    grouped = reversed_along(weight, range(2, x.ndim)).reshape(groups, filters // groups, channels, *taps)
+    # The taps are flat meanwhile, so that no tensor passes a target's limit of four axes.
+    grouped = reversed_along(weight, range(2, x.ndim)).reshape(groups, filters // groups, channels, product(taps))
     swapped = move_axis(grouped, 1, 2).reshape(groups * channels, filters // groups, *taps)
     return convolve_transposed(x, swapped, input_dilation, dilation, groups)

@@ -5,7 +5,7 @@ from functools import cache
 import primitives as p
 from decomp import ops
 from decomp.decomposition.backends import Backend
-from decomp.exporters.confined_lowerings import SUMS, convolutions, for_every_format, transposed_with_flat_taps
+from decomp.exporters.confined_lowerings import SUMS, convolutions, for_every_format
 from decomp.exporters.confines import Confines
 from decomp.exporters.functions import call
 from decomp.exporters.onnx.composites import KEPT
@@ -70,6 +70,6 @@ def backend_for(confines: Confines) -> Backend:
             weight_gradients.weight_gradient_by_matmul,
             convolution.convolve_by_kernel([F32]),
             convolution.convolve_by_matmul,
-            transposed_with_flat_taps if confines.has_target else convolution.input_dilation_as_transposed,
+            convolution.input_dilation_as_transposed,
         ],
     )
