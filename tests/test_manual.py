@@ -1,36 +1,38 @@
 """The manual's code runs, and its generated page and its links are current."""
 
 import re
-from pathlib import Path
 
 import pytest
 
 from decomp.cli.catalogue import ops_page
 from tests.frontends.figures import NODE_CASES, NODE_CASES_RIGHT, OPINFO_ENTRIES, OPINFO_RIGHT, PADDLE_RIGHT
 from tests.frontends.paddle.left_out import LEFT_OUT
+from tests.pages import ROOT, TUTORIALS, anchors_of, assert_same_output, blocks_of, prose_of
 from tests.sweeps import sweep
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-FENCE = re.compile(r"^( *)```(\w*).*\n((?:.*\n)*?)\1```$", re.MULTILINE)
+PAGE_BREAK = "\f"
 
 
 def python_in(page):
-    """A page's Python blocks as one program, each line at its number in the page."""
-    text, lines = page.read_text(encoding="utf-8"), []
-    for block in FENCE.finditer(text):
-        if block[2] == "python":
-            lines += [""] * (text.count("\n", 0, block.start(3)) - len(lines))
-            lines += [line.removeprefix(block[1]) for line in block[3].splitlines()]
+    """A page's Python blocks as one program, each line at its number in the page. Each block prints a page break."""
+    lines = []
+    for block in blocks_of(page):
+        if block.language == "python":
+            lines += [""] * (block.first_line - len(lines))
+            lines += [*block.text.splitlines(), f"print(end={PAGE_BREAK!r})"]
     return "\n".join(lines)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if python_in(page)], ids=lambda page: page.name)
-def test_the_code_of_each_page_runs(page, tmp_path, in_python):
+def test_the_code_of_each_page_prints_what_the_page_shows(page, tmp_path, in_python):
     """In a process of its own, since the ops that a program defines are global."""
     program = tmp_path / f"{page.stem}_md.py"
     program.write_text(python_in(page), encoding="utf-8")
-    in_python(program)
+    printed = in_python(program).stdout.split(PAGE_BREAK)
+    for block, output in zip([block for block in blocks_of(page) if block.language == "python"], printed):
+        if block.output is not None:
+            assert_same_output(block.output, output)
 
 
 @pytest.mark.parametrize(
@@ -46,11 +48,13 @@ def test_an_op_with_its_gradient_verified_and_exported_takes_under_30_lines():
     assert len((ROOT / "examples/new_op.py").read_text(encoding="utf-8").splitlines()) < 30
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_each_link_leads_to_a_file(page):
-    prose = re.sub(r"`[^`\n]*`", "", FENCE.sub("", page.read_text(encoding="utf-8")))
-    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+@pytest.mark.parametrize("page", [*PAGES, *TUTORIALS], ids=lambda page: page.name)
+def test_each_link_leads_to_a_file_and_its_heading(page):
+    links = re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", re.sub(r"`[^`\n]*`", "", prose_of(page)))
+    for name, anchor in links:
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors_of(target), f"{name}#{anchor}"
 
 
 @pytest.mark.parametrize(
