@@ -69,7 +69,11 @@ fuzz: .venv/installed
 
 # Where they are set, these two variables slow NumPy down.
 bench: .venv/installed
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(DEV)/python -m benchmarks --chart docs/speed.svg
+	mkdir -p build
+	for run in 1 2 3; do \
+		env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(DEV)/python -m benchmarks $(PARTS) > build/bench$$run.md || exit 1; \
+	done
+	$(DEV)/python -m benchmarks.medians build/bench[123].md $(if $(PARTS),,--chart docs/speed.svg)
 
 # For a machine that has AVX-512: with us and every peer held to AVX2.
 # Inductor would reuse code that it wrote for wider vectors, and give wrong results, so it gets a cache of its own.

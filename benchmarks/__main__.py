@@ -20,11 +20,11 @@ from benchmarks import (
     steps,
     tiles,
 )
-from benchmarks.cases import CASES, FOUNDING
+from benchmarks.cases import CASES
 from benchmarks.chart import draw
 from benchmarks.layer_cases import LAYERS
 from benchmarks.models import STEPS
-from benchmarks.report import print_cells, print_heading, print_summary, timing_cells, timing_columns
+from benchmarks.report import megabytes, print_cells, print_heading, print_summary, timing_cells, timing_columns
 from benchmarks.timing import EAGER, INDUCTOR, OURS, XLA, Row
 from decomp.runtime.machine import usable_cores
 
@@ -32,6 +32,7 @@ PARTS = (
     "kernels",
     "layers",
     "steps",
+    "starts",
     "tiles",
     "sequences",
     "optimizer",
@@ -57,6 +58,8 @@ def main(parts: tuple[str, ...], only: tuple[str, ...], chart: Path | None) -> N
         run_layers(only)
     if "steps" in parts:
         rows += run_steps(only)
+    if "starts" in parts:
+        run_starts(only)
     if "tiles" in parts:
         run_tiles()
     if "sequences" in parts:
@@ -86,7 +89,6 @@ def run_kernels(only: tuple[str, ...]) -> list[Row]:
             print_cells([*timing_cells(row), row.share])
             rows.append(row)
     print_summary("Over the fastest peer", rows)
-    print_summary("The founding five, over eager", [row for row in rows if row.name in FOUNDING], EAGER)
     return rows
 
 
@@ -108,29 +110,33 @@ def run_layers(only: tuple[str, ...]) -> None:
 
 def run_steps(only: tuple[str, ...]) -> list[Row]:
     print_heading("Training steps", timing_columns("Step", [EAGER, INDUCTOR]))
-    measured = []
+    rows = []
     for name in STEPS:
         if name in only or not only:
-            measured.append(steps.measure(name, usable_cores()))
-            print_cells(timing_cells(measured[-1].row))
-    print_summary("Over the fastest peer", [costs.row for costs in measured])
+            rows.append(steps.measure(name, usable_cores()))
+            print_cells(timing_cells(rows[-1]))
+    return rows
+
+
+def run_starts(only: tuple[str, ...]) -> None:
     starts = ["Cold start", f"{INDUCTOR}'s", "Ratio", "Warm start", "Libraries rebuilt"]
     print_heading("Starts and memory", ["Step", *starts, "Peak memory", f"{EAGER}'s"])
-    for row, cold, warm, rebuilt, peak in measured:
-        seconds = [f"{cold[OURS]:.1f} s", f"{cold[INDUCTOR]:.0f} s", f"{cold[INDUCTOR] / cold[OURS]:.1f}x"]
-        print_cells([row.name, *seconds, f"{warm:.1f} s", rebuilt, *(f"{size / 1e6:.0f} MB" for size in peak.values())])
-    return [costs.row for costs in measured]
+    for name in STEPS:
+        if name in only or not only:
+            cold, warm, rebuilt, peaks = steps.measure_start(name, usable_cores())
+            seconds = [f"{cold[OURS]:.1f} s", f"{cold[INDUCTOR]:.0f} s", f"{cold[INDUCTOR] / cold[OURS]:.1f}x"]
+            print_cells([name, *seconds, f"{warm:.1f} s", rebuilt, *map(megabytes, peaks.values())])
 
 
 def run_tiles() -> None:
     print_heading("Tiled steps", ["Step", "Tokens", OURS, EAGER, "Over eager", "Peak memory", f"{EAGER}'s"])
     for case in tiles.CASES:
         row, peaks = tiles.measure(case, usable_cores())
-        print_cells([*timing_cells(row), *(f"{size / 1e6:.0f} MB" for size in peaks.values())])
+        print_cells([*timing_cells(row), *map(megabytes, peaks.values())])
 
 
 def run_sequences(only: tuple[str, ...]) -> None:
-    print_heading("Recurrent networks and experts", timing_columns("Step", [EAGER]))
+    print_heading("Recurrent networks and experts", ["Step", "Shape", OURS, EAGER, "Over eager"])
     for name in sequences.STEPS:
         if name in only or not only:
             print_cells(timing_cells(sequences.measure(name, usable_cores())))
@@ -141,18 +147,18 @@ def run_optimizer() -> None:
     print_heading(
         "A step with its optimizer", [*timing_columns("Step", [EAGER, INDUCTOR]), "Peak memory", f"{EAGER}'s"]
     )
-    print_cells([*timing_cells(row), *(f"{size / 1e6:.0f} MB" for size in peaks.values())])
+    print_cells([*timing_cells(row), *map(megabytes, peaks.values())])
 
 
 def run_decomposition() -> None:
     ours, theirs = decomposition.beside_pytorch()
     print_heading(f"Decomposing {decomposition.MODEL}", ["", OURS, "PyTorch", "Ratio"])
     for name, our, their in zip(("Capture", "Decomposition"), ours, theirs):
-        print_cells([name, f"{our:.2f} s", f"{their:.1f} s", f"{their / our:.0f}x"])
+        print_cells([name, f"{our:.2f} s", f"{their:.1f} s", f"{their / our:.1f}x"])
     growths = decomposition.as_graphs_grow()
     print_heading("Large graphs", ["Nodes", *growths[0].seconds, "Peak memory"])
     for nodes, seconds, peak in growths:
-        print_cells([f"{nodes:,}", *(f"{each:.2f} s" for each in seconds.values()), f"{peak / 1e6:.0f} MB"])
+        print_cells([f"{nodes:,}", *(f"{each:.2f} s" for each in seconds.values()), megabytes(peak)])
 
 
 def run_capture() -> None:

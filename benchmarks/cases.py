@@ -30,7 +30,7 @@ class Case:
     axes: str
     in_torch: Callable[..., Any]
     in_jax: Callable[..., Any]
-    #: For a founding op, our own spelling. The others are captured from `in_torch`.
+    #: The kernel in our own ops. Without it, the kernel is captured from `in_torch`.
     ours: Callable[[], decomp.Graph] | None = None
     #: Floating-point operations, where those set the limit and not memory.
     flops: Callable[..., float] | None = None
@@ -247,5 +247,3 @@ CASES = (
     max_pool(),
     average_pool(),
 )
-#: The gradients that the project started from.
-FOUNDING = ("amax", "prelu", "relu6", "trilinear", "conv 3x3")

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 import decomp
-from benchmarks.report import print_cells, print_heading
+from benchmarks.report import megabytes, print_cells, print_heading
 from benchmarks.timing import expect_close, median_seconds
 from decomp.runtime.working_memory import working_memory
 
@@ -71,6 +71,6 @@ def run() -> None:
     print_heading(f"Recomputation in {LAYERS} layers", columns)
     for name, net in NETS.items():
         memory, seconds, fitting_seconds = measure(net)
-        memory_cells = [*(f"{each / 1e6:.0f} MB" for each in memory), f"{memory[1] / memory[0]:.2f}"]
+        memory_cells = [*map(megabytes, memory), f"{memory[1] / memory[0]:.2f}"]
         time_cells = [*(f"{1e3 * each:.0f} ms" for each in seconds), f"{seconds[1] / seconds[0]:.2f}"]
         print_cells([name, "x".join(map(str, net.input_shape)), *memory_cells, *time_cells, f"{fitting_seconds:.1f} s"])

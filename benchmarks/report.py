@@ -16,6 +16,10 @@ def print_cells(cells: Iterable[object]) -> None:
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
+def megabytes(size: int) -> str:
+    return f"{size / 1e6:.0f} MB"
+
+
 def timing_columns(kind: str, peers: Sequence[str]) -> list[str]:
     return [kind, "Shape", OURS, *peers, "Over the fastest peer"]
 
@@ -27,6 +31,5 @@ def timing_cells(row: Row) -> list[str]:
 
 def print_summary(what: str, rows: Sequence[Row], peer: str | None = None) -> None:
     if rows:
-        worst = min(rows, key=lambda row: row.speedup(peer))
-        mean = geometric_mean(row.speedup(peer) for row in rows)
-        print(f"\n{what}: a geometric mean of {mean:.2f}x; the lowest is {worst.name}, {worst.speedup(peer):.2f}x.")
+        speedups = [row.speedup(peer) for row in rows]
+        print(f"\n{what}: a geometric mean of {geometric_mean(speedups):.2f}x; the lowest is {min(speedups):.2f}x.")

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import torch
@@ -18,8 +19,7 @@ from benchmarks.timing import EAGER, INDUCTOR, OURS, Row, expect_close, median_s
 Step = Callable[[], Sequence[Any]]
 
 
-class Costs(NamedTuple):
-    row: Row
+class Start(NamedTuple):
     #: From the module to the first result, with empty caches.
     cold_seconds: dict[str, float]
     warm_seconds: float
@@ -27,17 +27,19 @@ class Costs(NamedTuple):
     peak_bytes: dict[str, int]
 
 
-def measure(name: str, threads: int) -> Costs:
-    with tempfile.TemporaryDirectory() as caches:
+def measure(name: str, threads: int) -> Row:
+    return in_fresh_process(time_checked, build, name, (OURS, EAGER, INDUCTOR), threads)
+
+
+def measure_start(name: str, threads: int) -> Start:
+    with tempfile.TemporaryDirectory() as caches, mock.patch.dict(os.environ):
         os.environ.update(XDG_CACHE_HOME=caches, TORCHINDUCTOR_CACHE_DIR=f"{caches}/inductor")
         cold = {rival: in_fresh_process(_start_seconds, name, rival, threads) for rival in (OURS, INDUCTOR)}
         libraries = _libraries(caches)
         warm = in_fresh_process(_start_seconds, name, OURS, threads)
         rebuilt = len(_libraries(caches) - libraries)
         peaks = {rival: in_fresh_process(_peak_bytes, name, rival, threads) for rival in (OURS, EAGER)}
-        return Costs(
-            in_fresh_process(time_checked, build, name, (OURS, EAGER, INDUCTOR), threads), cold, warm, rebuilt, peaks
-        )
+        return Start(cold, warm, rebuilt, peaks)
 
 
 def _libraries(caches: str) -> set[tuple[Path, int]]:
