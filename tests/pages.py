@@ -5,6 +5,7 @@ A block fenced as `text output` is what the block before it prints. In it, `...`
 
 import doctest
 import re
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,3 +47,21 @@ def anchors_of(page):
     """The headings, as GitHub spells them in a link."""
     headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def follow(tutorial, folder, environment):
+    """Do what a tutorial says, once the package is installed, and check each output that it shows.
+
+    A block labelled with a file's name is saved as that file, or after `>>` added to it. A `sh` block is run, and
+    has to succeed unless it is labelled `fails`.
+    """
+    for block in blocks_of(tutorial):
+        if block.language != "sh":
+            with open(folder / block.label.removeprefix(">>"), "a" if ">>" in block.label else "w") as file:
+                file.write(block.text)
+        elif block.label != "install":
+            finished = subprocess.run(
+                ["sh", "-ec", block.text], cwd=folder, env=environment, capture_output=True, text=True
+            )
+            assert (finished.returncode != 0) == (block.label == "fails"), finished.stdout + finished.stderr
+            assert_same_output(block.output, finished.stdout + finished.stderr)

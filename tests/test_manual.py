@@ -1,13 +1,15 @@
 """The manual's code runs, and its generated page and its links are current."""
 
+import os
 import re
+import sysconfig
 
 import pytest
 
 from decomp.cli.catalogue import ops_page
 from tests.frontends.figures import NODE_CASES, NODE_CASES_RIGHT, OPINFO_ENTRIES, OPINFO_RIGHT, PADDLE_RIGHT
 from tests.frontends.paddle.left_out import LEFT_OUT
-from tests.pages import ROOT, TUTORIALS, anchors_of, assert_same_output, blocks_of, prose_of
+from tests.pages import ROOT, TUTORIALS, anchors_of, assert_same_output, blocks_of, follow, prose_of
 from tests.sweeps import sweep
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -33,6 +35,12 @@ def test_the_code_of_each_page_prints_what_the_page_shows(page, tmp_path, in_pyt
     for block, output in zip([block for block in blocks_of(page) if block.language == "python"], printed):
         if block.output is not None:
             assert_same_output(block.output, output)
+
+
+@pytest.mark.parametrize("tutorial", TUTORIALS, ids=lambda page: page.stem)
+def test_each_tutorial_prints_what_it_shows(tutorial, tmp_path):
+    programs = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    follow(tutorial, tmp_path, {**os.environ, "PATH": programs, "PYTHONPATH": str(ROOT)})
 
 
 @pytest.mark.parametrize(

@@ -8,16 +8,16 @@ import subprocess
 import sys
 import tomllib
 import venv
-from pathlib import Path
 
 import pytest
 
 import decomp
 from decomp.frontends.torch import SUPPORTED_VERSIONS
 from decomp.support.extras import EXTRA_OF, EXTRAS, import_extra
+from tests.pages import ROOT, TUTORIALS, blocks_of, follow
 
-ROOT = Path(__file__).parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+DEV_EXTRA = PROJECT["optional-dependencies"]["dev"]
 PACKAGES = ("decomp", "primitives", "shape_infer")
 
 
@@ -78,12 +78,30 @@ def built_wheel(folder):
     return next(folder.glob("*.whl"))
 
 
+def new_environment(folder):
+    """The variables of a shell in which a new, empty virtual environment is active."""
+    venv.create(folder / "venv", with_pip=True)
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    return environment | {"PATH": f"{folder}/venv/bin:{os.environ['PATH']}", "XDG_CACHE_HOME": str(folder / "cache")}
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("tutorial", TUTORIALS, ids=lambda page: page.stem)
+def test_each_tutorial_prints_what_it_shows_when_installed_from_a_wheel(tmp_path, tutorial):
+    environment = new_environment(tmp_path)
+    (install,) = (block.text for block in blocks_of(tutorial) if block.label == "install")
+    extras = shlex.split(install)[-1].removeprefix(".")
+    tested_torch = [each for each in DEV_EXTRA if each.startswith("torch==") and "torch" in extras]
+    command = ["pip", "install", f"{built_wheel(tmp_path / 'dist')}{extras}", *tested_torch]
+    subprocess.run(command, env=environment, check=True)
+    (tmp_path / "work").mkdir()
+    follow(tutorial, tmp_path / "work", environment)
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("source", [built_wheel, lambda _: f"git+{ROOT.as_uri()}"], ids=["wheel", "git"])
 def test_the_demo_runs_natively_when_installed_with_no_extras(tmp_path, source):
-    venv.create(tmp_path / "venv", with_pip=True)
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    environment |= {"PATH": f"{tmp_path}/venv/bin:{os.environ['PATH']}", "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    environment = new_environment(tmp_path)
 
     def run(line, status=0):
         finished = subprocess.run(line, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True)
