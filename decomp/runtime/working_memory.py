@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping
 
 from decomp.codegen.c.graph_code import GraphCode
+from decomp.codegen.headers import ALIGNMENT
 from decomp.codegen.tiling.regions import large_products
 from decomp.decomposition.decomposing import decompose
 from decomp.decomposition.target import RUNNABLE
 from decomp.language.steps import as_trainer_runs_it, carried_inputs
 from decomp.language.tracing import expect_graph
 from decomp.runtime.compiled import thread_count
-from decomp.runtime.native.arena import ALIGNMENT, arena_bytes
+from decomp.runtime.native.arena import arena_bytes
 from primitives import Graph
 from primitives.ir.graph import size_readers
 from primitives.replay import fix_sizes, size_values

@@ -4,23 +4,21 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from decomp.codegen.c.arguments import Arguments
-from decomp.codegen.c.nests import NestWriter, Tile
+from decomp.codegen.c.nests import Limits, NestWriter
 from decomp.codegen.c.terms import without_unread
 from decomp.codegen.c.text import block, literal
+from decomp.codegen.headers import TILE_SIDE
 from decomp.codegen.loops.expressions import Buffer
 from decomp.codegen.loops.grouping import Kernel, Rows
 from decomp.codegen.loops.indices import Loop
-from decomp.codegen.loops.nests import Level, Nest, crossed_level, levels_of, share_loops
+from decomp.codegen.loops.nests import Level, Nest, counters_of, crossed_level, levels_of, share_loops
 from decomp.codegen.loops.stages import PIECE, Stage
 from primitives import Node
 from shape_infer import Shape, Size, ceil_divide, product
 
-#: How often a long sum looks for an interrupt.
-_ROWS_PER_LOOK = 1024
-#: A long innermost loop is shared among threads in tiles of this many elements.
-_TILE = 4096
-#: `PD_TILE_SIDE` of vector_tiles.h.
-_TILE_SIDE = 64
+_ROWS_PER_INTERRUPT_CHECK = 1024
+#: A long innermost loop is shared among threads in chunks of this many elements.
+_CHUNK = 4096
 
 
 class KernelCode(NamedTuple):
@@ -55,7 +53,7 @@ class KernelWriter:
         items, body = self._work()
         if self._unread:
             body.append("pd_finish_streaming();")
-        work = sum(product(loop.extent for loop in stage.loops) for stage in kernel.stages)
+        work = sum(stage.iterations for stage in kernel.stages)
         row_sizes = {
             buffer: product(size for axis, size in enumerate(buffer.shape) if axis not in axes)
             for buffer, axes in arguments.private.items()
@@ -73,56 +71,55 @@ class KernelWriter:
         return pieces, self._over_pieces(pieces, rows, row)
 
     def _one_nest(self) -> tuple[Size, list[str]]:
-        """The rows are the leading loops, and the tiles of the last one that may be shared."""
+        """The rows are the leading loops, and the chunks of the vector loop if threads may share it."""
         nest: Nest = {stage: stage.loops for stage in self._kernel.stages}
         levels = levels_of(nest)
         if crossed := crossed_level(levels):
             return self._transposing_nest(nest, levels, crossed)
-        tiled = next((at for at, level in enumerate(levels) if level.is_vector), len(levels) - 1)
-        leading = next((at for at, level in enumerate(levels) if at == tiled or not level.is_parallel), 0)
+        chunked = next((at for at, level in enumerate(levels) if level.is_vector), len(levels) - 1)
+        leading = next((at for at, level in enumerate(levels) if at == chunked or not level.is_parallel), 0)
         extents = tuple(level.extent for level in levels[:leading])
-        tiles = ceil_divide(levels[tiled].extent, _TILE) if levels and levels[tiled].is_parallel else 1
-        if tiles != 1:
-            extents += (tiles,)
+        chunks = ceil_divide(levels[chunked].extent, _CHUNK) if levels and levels[chunked].is_parallel else 1
+        if chunks != 1:
+            extents += (chunks,)
         names = self._name_counters(extents)
-        lines, tile = [], {}
-        if tiles != 1:
-            stop = f"i64_min(start + {_TILE}, {self._arguments.size(levels[tiled].extent)})"
-            lines.append(f"const i64 start = {_TILE}*{names[-1]}, stop = {stop};")
-            tile[tiled - leading] = "start", "stop"
-        outer = {run[-1]: name for level, name in zip(levels[:leading], names) for run in level.runs.values()}
-        return product(extents), lines + self._nest(nest, levels[leading:], outer, tile)
+        lines, limits = [], {}
+        if chunks != 1:
+            stop = f"i64_min(start + {_CHUNK}, {self._arguments.size(levels[chunked].extent)})"
+            lines.append(f"const i64 start = {_CHUNK}*{names[-1]}, stop = {stop};")
+            limits[chunked - leading] = "start", "stop"
+        outer = counters_of(levels[:leading], names)
+        return product(extents), lines + self._nest(nest, levels[leading:], outer, limits)
 
     def _transposing_nest(self, nest: Nest, levels: Sequence[Level], crossed: Level) -> tuple[Size, list[str]]:
         """The rows are square tiles of the crossed loop and the innermost, within all the others."""
         *leading, lanes = (level for level in levels if level is not crossed)
-        tiles = (ceil_divide(level.extent, _TILE_SIDE) for level in (lanes, crossed))
+        tiles = (ceil_divide(level.extent, TILE_SIDE) for level in (lanes, crossed))
         extents = (*(level.extent for level in leading), *tiles)
         *names, column, row = self._name_counters(extents)
         height, width = (self._arguments.size(level.extent) for level in (crossed, lanes))
         lines = [
-            f"const i64 top = {_TILE_SIDE}*{row}, bottom = i64_min(top + {_TILE_SIDE}, {height});",
-            f"const i64 start = {_TILE_SIDE}*{column}, stop = i64_min(start + {_TILE_SIDE}, {width});",
+            f"const i64 top = {TILE_SIDE}*{row}, bottom = i64_min(top + {TILE_SIDE}, {height});",
+            f"const i64 start = {TILE_SIDE}*{column}, stop = i64_min(start + {TILE_SIDE}, {width});",
         ]
-        outer = {run[-1]: name for level, name in zip(leading, names) for run in level.runs.values()}
-        tile = {0: ("top", "bottom"), 1: ("start", "stop")}
-        return product(extents), lines + self._nest(nest, [crossed, lanes], outer, tile)
+        limits = {0: ("top", "bottom"), 1: ("start", "stop")}
+        return product(extents), lines + self._nest(nest, [crossed, lanes], counters_of(leading, names), limits)
 
     def _several_nests(self, rows: Rows) -> tuple[Size, list[str]]:
         outer: dict[Loop, str] = {}
         for stage, loops in rows.loops.items():
             levels = levels_of({stage: loops})
             names = self._name_counters(tuple(level.extent for level in levels))
-            outer.update({level.runs[stage][-1]: name for level, name in zip(levels, names)})
+            outer |= counters_of(levels, names)
         nests = share_loops(self._kernel.stages, rows.loops)
         return rows.count, [line for nest in nests for line in self._nest(nest, levels_of(nest), outer, {})]
 
-    def _nest(self, nest: Nest, levels: Sequence[Level], outer: Mapping[Loop, str], tile: Tile) -> list[str]:
+    def _nest(self, nest: Nest, levels: Sequence[Level], outer: Mapping[Loop, str], limits: Limits) -> list[str]:
         others = [stage for stage in self._kernel.stages if stage not in nest]
         unstored = self._local - {access.buffer for stage in others for access in stage.accesses}
-        unstored -= {stage.target.buffer for stage in nest if not stage.is_plain}
+        unstored -= {stage.target.buffer for stage in nest if not stage.only_assigns}
         writer = NestWriter(self._arguments, list(nest), levels, {**outer, PIECE: "piece"})
-        return writer.write(tile, unstored, self._unread)
+        return writer.write(limits, unstored, self._unread)
 
     def _name_counters(self, extents: Shape) -> list[str]:
         if len(extents) <= 1:
@@ -138,7 +135,7 @@ class KernelWriter:
         lines.append(f"const i64 first = {row_count}*piece/{piece_count};")
         lines.append(f"const i64 last = {row_count}*(piece + 1)/{piece_count};")
         # There are few pieces, so the runner's slices are too coarse to stop a long sum soon.
-        stop = f"if ((row + 1) % {_ROWS_PER_LOOK} == 0 && pd_is_stopped(call->team, thread)) return;"
+        stop = f"if ((row + 1) % {_ROWS_PER_INTERRUPT_CHECK} == 0 && pd_is_stopped(call->team, thread)) return;"
         rows_in_piece = self._over_rows("first", "last", [stop, *row])
         return block("for (i64 piece = begin; piece < end; piece++)", lines + rows_in_piece)
 
@@ -160,5 +157,5 @@ class KernelWriter:
     def _clear(self, stage: Stage) -> str:
         partials = stage.target.buffer
         name, size = self._arguments.buffer(partials), self._arguments.size(product(partials.shape[1:]))
-        identity = literal(0 if stage.combine == "add" else partials.dtype.lowest, partials.dtype)
+        identity = literal(stage.identity, partials.dtype)
         return f"for (i64 i = 0; i < {size}; i++) {name}[{size}*piece + i] = {identity};"

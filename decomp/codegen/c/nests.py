@@ -12,9 +12,19 @@ from decomp.codegen.c.operations import SCALAR, SLIM, WIDE, Form
 from decomp.codegen.c.terms import Scopes, Term
 from decomp.codegen.c.text import HELD_AS, STORED_AS, block, indented, literal
 from decomp.codegen.c.widths import before_widening, compared_ramp, has_64_bit_lanes
-from decomp.codegen.loops.expressions import Access, Apply, Buffer, Expression, Literal, Load, Padded, Position
+from decomp.codegen.loops.expressions import (
+    Access,
+    Apply,
+    Buffer,
+    Expression,
+    Literal,
+    Load,
+    Padded,
+    Position,
+    is_positive_zero,
+)
 from decomp.codegen.loops.indices import Atom, Index, Loop
-from decomp.codegen.loops.nests import Level, loads_across, summed_depth
+from decomp.codegen.loops.nests import Level, loads_across, summed_level
 from decomp.codegen.loops.stages import Stage
 from primitives import DType
 from shape_infer import Size, product
@@ -27,7 +37,7 @@ _MAX_PREFETCHED_ROWS = 4
 _ELEMENTS_PER_LINE = 16
 
 #: For some depths, the start and the stop that the loop there is narrowed to.
-Tile: TypeAlias = Mapping[int, tuple[str, str]]
+Limits: TypeAlias = Mapping[int, tuple[str, str]]
 
 
 class NestWriter:
@@ -40,7 +50,8 @@ class NestWriter:
         self._vectors = SLIM if any(has_64_bit_lanes(stage, self._lane_loops) for stage in stages) else WIDE
         length = sum(len(stage.reader.expressions) for stage in stages)
         self._copies_body = self._vectors is WIDE and length <= _MAX_COPIED_EXPRESSIONS
-        floor = next((depth for depth in map(self._summed_depth, stages) if depth is not None), 0)
+        summed = (summed_level(stage, levels) for stage in stages)
+        floor = next((depth for depth in summed if depth is not None), 0)
         self._scopes = Scopes(arguments, len(levels), floor)
         self._define = self._scopes.define
         self._indices = IndexWriter(arguments, self._scopes, levels, outer, self._vectors, self._value)
@@ -51,11 +62,11 @@ class NestWriter:
         self._prefetched: dict[Buffer, list[Size]] = defaultdict(list)
         self._streamed: list[Stage] = []
 
-    def write(self, tile: Tile, unstored: set[Buffer], unread: set[Buffer]) -> list[str]:
+    def write(self, limits: Limits, unstored: set[Buffer], unread: set[Buffer]) -> list[str]:
         """The `unstored` buffers are read in this nest alone, and the `unread` ones nowhere in the program."""
-        is_square = len(tile) == 2
-        if is_square:
-            self._transpose_loads(tile)
+        is_tile = len(limits) == 2
+        if is_tile:
+            self._transpose_loads(limits)
         streamable = [stage for stage in self._stages if self._may_stream(stage, unread)]
         self._streamed = [stage for stage in streamable if self._is_in_step(stage, streamable[0])]
         for stage in self._stages:
@@ -63,20 +74,20 @@ class NestWriter:
                 self._indices.look_up(lookup)
             result = before_widening(stage) if self._lane_loops and self._vectors is WIDE else stage.value
             value = self._value(result)
-            if stage.is_plain and result is stage.value:
+            if stage.only_assigns and result is stage.value:
                 self._computed[stage.target.buffer] = value
-            if self._summed_depth(stage) is not None:
+            if summed_level(stage, self._levels) is not None:
                 self._reduce(stage, value)
             elif stage.target.buffer not in unstored:
                 self._store(stage, value, result.dtype, self._innermost)
-        return self._lines_from(0, tile)
+        return self._lines_from(0, limits)
 
     # Loops
 
-    def _lines_from(self, depth: int, tile: Tile) -> list[str]:
+    def _lines_from(self, depth: int, limits: Limits) -> list[str]:
         lines = list(self._scopes.statements[depth])
         if depth < len(self._levels):
-            lines += self._loop(depth, self._lines_from(depth + 1, tile), tile)
+            lines += self._loop(depth, self._lines_from(depth + 1, limits), limits)
         if depth == self._scopes.floor:
             lines = self._before_sums + self._unless_empty(depth, lines) + self._after_sums
         return lines
@@ -89,9 +100,9 @@ class NestWriter:
         has_moved_statements = any(self._scopes.statements[depth:-1])
         return block(f"if ({' && '.join(tests)})", lines) if tests and has_moved_statements else lines
 
-    def _loop(self, depth: int, body: list[str], tile: Tile) -> list[str]:
+    def _loop(self, depth: int, body: list[str], limits: Limits) -> list[str]:
         counter, level = f"i{depth}", self._levels[depth]
-        start, stop = tile.get(depth) or ("0", self._arguments.size(level.extent))
+        start, stop = limits.get(depth) or ("0", self._arguments.size(level.extent))
         if not level.is_vector:
             return block(f"for (i64 {counter} = {start}; {counter} < {stop}; {counter}++)", body)
         macro, parameters = "PD_FOR_VECTORS", [self._vectors.lanes, counter, start, stop]
@@ -112,14 +123,11 @@ class NestWriter:
             return False
         target = stage.target
         is_dense = target.address.stride(self._levels[-1].runs[stage][-1]) == 1
-        return is_dense and stage.is_plain and target.buffer in unread and target.buffer.dtype is DType.F32
+        return is_dense and stage.only_assigns and target.buffer in unread and target.buffer.dtype is DType.F32
 
     def _is_in_step(self, stage: Stage, other: Stage) -> bool:
         """Whether both targets reach the start of a cache line together."""
         return len({self._indices.first_lane(each.target.address) for each in (stage, other)}) == 1
-
-    def _summed_depth(self, stage: Stage) -> int | None:
-        return summed_depth(stage, [level.runs[stage][-1] for level in self._levels])
 
     def _sums_lanes(self, stage: Stage) -> bool:
         return stage.vector in stage.reduced and stage.vector in self._lane_loops
@@ -174,9 +182,9 @@ class NestWriter:
         type = self._form(fetched).type(load.dtype)
         return self._define(type, fetched.text, [fetched], is_vector=fetched.is_vector)
 
-    def _transpose_loads(self, tile: Tile) -> None:
+    def _transpose_loads(self, limits: Limits) -> None:
         """What a tile reads across an array's rows is first copied, transposed, to where vectors can load it."""
-        (top, bottom), (start, stop) = tile[0], tile[1]
+        (top, bottom), (start, stop) = limits[0], limits[1]
         loads = [load for load in loads_across(*self._levels) if load.dtype is DType.F32]
         type = self._vectors.type(DType.F32)
         for load in loads[:_MAX_TRANSPOSED_LOADS]:
@@ -219,8 +227,7 @@ class NestWriter:
         inside, fill, dtype = self._value(padded.inside), self._value(padded.fill), padded.dtype
         holds = self._indices.holds(padded.guard)
         loads_zero_outside = isinstance(padded.inside, Load) and set(padded.guard) <= set(padded.inside.access.guard)
-        fills_with_zero = repr(padded.fill.value) in ("0", "0.0", "False")  # but not -0.0
-        if loads_zero_outside and fills_with_zero and (inside.is_vector or not holds.is_vector):
+        if loads_zero_outside and is_positive_zero(padded.fill.value) and (inside.is_vector or not holds.is_vector):
             return inside
         if not (holds.is_vector or inside.is_vector):
             return self._define(HELD_AS[dtype], f"({holds.text}) ? {inside.text} : {fill.text}", [holds, inside])
@@ -266,7 +273,7 @@ class NestWriter:
             line = f"{pointer}[{first.text}] = {self._for_memory(stage, SCALAR, value.text, dtype)};"
         else:
             line = self._vector_store(stage, f"{pointer} + ({first.text})", step, self._as_vector(value, dtype), dtype)
-        if stage.is_plain and stage not in self._streamed:
+        if stage.only_assigns and stage not in self._streamed:
             self._prefetch(stage.target)
         allowed = self._indices.holds(stage.target.guard).text
         lines.append(f"if ({allowed}) {line}" if allowed else line)
@@ -290,22 +297,21 @@ class NestWriter:
 
     def _reduce(self, stage: Stage, value: Term) -> None:
         dtype, running = stage.value.dtype, stage.running_dtype
-        identity = {"add": 0, "mul": 1, "max": dtype.lowest}[stage.combine]
         form = self._vectors if self._lane_loops else SCALAR
         text = (self._as_vector(value, dtype) if self._lane_loops else value).text
         if self._sums_lanes(stage):
-            text = f"{form.type(dtype)}_choose(live, {text}, {form.filled(identity, dtype)})"
+            text = f"{form.type(dtype)}_choose(live, {text}, {form.filled(stage.identity, dtype)})"
             if form is WIDE and running is not dtype:
                 form, text = SLIM, f"wide_f32_add_halves({text})"
         total = self._arguments.new_name("total")
-        self._before_sums.append(f"{form.type(running)} {total} = {form.filled(identity, running)};")
+        self._before_sums.append(f"{form.type(running)} {total} = {form.filled(stage.identity, running)};")
         combined = form.apply(stage.combine, [total, form.cast(text, dtype, running)], running)
         self._innermost.append(f"{total} = {combined};")
         if self._sums_lanes(stage):
             result = Term(f"{form.type(running)}_{stage.combine}_lanes({total})")
         else:
             result = Term(total, len(self._levels), is_vector=bool(self._lane_loops))
-        self._store(stage, result, running, self._innermost if stage.scans else self._after_sums)
+        self._store(stage, result, running, self._innermost if stage.is_cumulative else self._after_sums)
 
 
 def _are_near(offset: Size, other: Size) -> bool:

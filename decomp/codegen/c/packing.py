@@ -3,6 +3,7 @@
 from itertools import takewhile
 from typing import NamedTuple
 
+from decomp.codegen.headers import PANEL_COLUMNS
 from decomp.codegen.loops.contractions import Role
 from decomp.codegen.loops.expressions import Buffer
 from decomp.codegen.loops.stages import LibraryCall
@@ -13,8 +14,6 @@ from primitives.flow import indicator_of
 from primitives.ir.op import Trait
 from shape_infer import Size, ceil_divide, le, minimum, product
 
-#: Every processor's panel has a width that divides this.
-_PANEL_COLUMNS = 64
 #: A larger operand comes from main memory in each trip anyway.
 _MOST_ELEMENTS = 2**24
 
@@ -43,8 +42,9 @@ def packings_in(body: Staging, loop: Node) -> dict[LibraryCall, Packing]:
 
 def _packed_elements(call: LibraryCall, columns: Role) -> Size:
     """0 where the copy would be too large, or mostly padding."""
-    loops = list(zip(call.sizes[3::5], call.sizes[4::5]))
+    fields = call.sizes[3:]  # after three offsets, each loop has a role, an extent and three strides
+    loops = list(zip(fields[0::5], fields[1::5]))
     width = product(extent for role, extent in loops if role == columns)
     depth = product(extent for role, extent in loops if role in (Role.BATCH, Role.SUM))
-    padded = ceil_divide(width, _PANEL_COLUMNS) * _PANEL_COLUMNS * depth
+    padded = ceil_divide(width, PANEL_COLUMNS) * PANEL_COLUMNS * depth
     return padded * indicator_of(le(padded, minimum(2 * width * depth, _MOST_ELEMENTS)))

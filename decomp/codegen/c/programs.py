@@ -13,7 +13,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from decomp.codegen.c.ceilings import Ceilings
-from decomp.codegen.c.epilogues import EpilogueWriter, heir_of, is_epilogue
+from decomp.codegen.c.epilogues import EpilogueWriter, is_epilogue, overwriter_of
 from decomp.codegen.c.functions import Functions
 from decomp.codegen.c.kernels import KernelCode, KernelWriter
 from decomp.codegen.c.packing import packings_in
@@ -179,8 +179,8 @@ class Program:
             if stage.target.buffer not in local:
                 self._use(stage.target.buffer)
         is_short_lived = self._users[result] == 2 and result not in self._buffers
-        if is_short_lived and (heir := heir_of(result, epilogue, local)):
-            self._buffers[result] = self._buffers[heir]
+        if is_short_lived and (overwriter := overwriter_of(result, epilogue, local)):
+            self._buffers[result] = self._buffers[overwriter]
 
     def _local_to(self, kernel: Kernel) -> set[Buffer]:
         return {buffer for buffer in kernel.written if self._users[buffer] == 1} - self._buffers.keys()

@@ -52,7 +52,7 @@ def literal(value: float, dtype: DType) -> str:
 
 
 def indented(lines: Iterable[str]) -> list[str]:
-    return [f"    {line}" for line in lines]
+    return [f"    {line}" if line else "" for line in lines]
 
 
 def block(heading: str, lines: Iterable[str]) -> list[str]:

@@ -35,7 +35,7 @@ def has_64_bit_lanes(stage: Stage, lane_loops: Collection[Loop]) -> bool:
 def before_widening(stage: Stage) -> Expression:
     """A stage's value, less a last cast from i32 to i64, which the store can do."""
     value = stage.value
-    if not (stage.is_plain and isinstance(value, Apply) and value.name == "cast"):
+    if not (stage.only_assigns and isinstance(value, Apply) and value.name == "cast"):
         return value
     (source,) = value.operands
     return source if (source.dtype, value.dtype) == (DType.I32, DType.I64) else value

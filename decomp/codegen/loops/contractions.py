@@ -1,8 +1,8 @@
 """Matrix products and convolutions, as the strided loops that `include/contract.h` runs."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
-from itertools import product as combinations
 from typing import NamedTuple
 
 import primitives as p
@@ -33,7 +33,7 @@ def contractions_of(node: Node) -> Iterator[Contraction]:
     if node.op in (p.matmul, matmul_of_pairs):
         yield _matrix_product(node)
     else:
-        for phase in combinations(*map(range, node.attrs["input_dilation"])):
+        for phase in itertools.product(*map(range, node.attrs["input_dilation"])):
             yield _convolution(node, phase)
 
 

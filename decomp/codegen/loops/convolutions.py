@@ -3,8 +3,8 @@
 A depthwise filter reuses too little to gain from a contraction, and neither do its two gradients.
 """
 
+import itertools
 import math
-from itertools import product as combinations
 
 import primitives as p
 from decomp.codegen.loops.storing import MAX_UNROLLED_TERMS
@@ -120,7 +120,7 @@ def depthwise_as_long_sums(
     part = (channels, groups, *places[:looped], *[1] * (len(places) - looped), *extents)
     factors = move_axis(weight, 0, 1).reshape(channels, groups, *[1] * len(places), *extents)
     sums = []
-    for place in combinations(*map(range, places[looped:])):
+    for place in itertools.product(*map(range, places[looped:])):
         window = p.slice(windows, [*[0] * (2 + looped), *place, *[0] * len(extents)], part)
         sums.append(p.reduce_sum(window * factors, range(2 + len(places), len(part))))
     return p.reduce_sum(p.concat(*sums, axis=-1), 0).reshape(node.output.shape)

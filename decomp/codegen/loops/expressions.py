@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,6 +57,11 @@ class Expression:
 class Literal(Expression):
     def __init__(self, value: float, dtype: DType) -> None:
         self.value, self.dtype = value, dtype
+
+
+def is_positive_zero(number: object) -> bool:
+    """Whether it is what a guarded load gives outside its array, which -0.0 is not."""
+    return isinstance(number, int | float) and number == 0 and math.copysign(1, number) > 0
 
 
 class Load(Expression):

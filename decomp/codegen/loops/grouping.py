@@ -142,7 +142,7 @@ def _holds_back(cut: Stage, other: Stage) -> bool:
     """A sum's pieces are all that threads can share of its kernel, and a small sum has too few for a larger stage."""
     if cut.pieces is None or len(other.loops) <= len(cut.loops):
         return False
-    return product(loop.extent for loop in other.loops) != product(loop.extent for loop in cut.loops)
+    return other.iterations != cut.iterations
 
 
 def _streams(stage: Stage) -> set[Buffer]:

@@ -52,7 +52,7 @@ def _able_to_wait(
             continue
         result, read = stage.target.buffer, [load.buffer for load in stage.loads]
         is_wanted_late = result in needed_late and result not in needed_early and writers[result] == 1
-        if is_wanted_late and stage.is_plain and covers_its_buffer(stage) and not stage.reader.lookups:
+        if is_wanted_late and stage.only_assigns and covers_its_buffer(stage) and not stage.reader.lookups:
             waiting.add(stage)
             needed_late.update(read)
         else:

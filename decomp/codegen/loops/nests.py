@@ -19,8 +19,13 @@ class Level(NamedTuple):
     runs: Mapping[Stage, Sequence[Loop]]
 
     @property
+    def extents(self) -> list[Size]:
+        """Those of the loops that it stands for, which are the same for every stage."""
+        return [loop.extent for loop in next(iter(self.runs.values()))]
+
+    @property
     def extent(self) -> Size:
-        return product(loop.extent for loop in next(iter(self.runs.values())))
+        return product(self.extents)
 
     @property
     def is_vector(self) -> bool:
@@ -41,6 +46,11 @@ def levels_of(loops: Mapping[Stage, Sequence[Loop]]) -> list[Level]:
             runs = {stage: [*outer.runs[stage], *run] for stage, run in runs.items()}
         levels.append(Level(runs))
     return levels
+
+
+def counters_of(levels: Iterable[Level], names: Iterable[str]) -> dict[Loop, str]:
+    """The C counter that each loop goes by. Of a run of merged loops, only the innermost has one."""
+    return {run[-1]: name for level, name in zip(levels, names) for run in level.runs.values()}
 
 
 def _continues(stage: Stage, outer: Loop, inner: Loop) -> bool:
@@ -65,7 +75,7 @@ def crossed_level(levels: Sequence[Level]) -> Level | None:
     """Where a nest transposes, the level that has to be tiled along with its vectors."""
     if not (levels and levels[-1].is_vector and _is_long(levels[-1].extent)):
         return None
-    if not all(stage.is_plain for stage in levels[-1].runs):
+    if not all(stage.only_assigns for stage in levels[-1].runs):
         return None
     return next((level for level in levels[:-1] if _is_long(level.extent) and loads_across(level, levels[-1])), None)
 
@@ -74,12 +84,17 @@ def _is_long(count: Size) -> bool:
     return not isinstance(count, int) or count >= _LEAST_TILED
 
 
-def summed_depth(stage: Stage, loops: Sequence[Loop]) -> int | None:
+def _summed_depth(stage: Stage, loops: Sequence[Loop]) -> int | None:
     """Where the innermost run of reduced loops starts, whose result is kept in registers. None if there is none."""
     depth = len(loops)
     while depth and loops[depth - 1] in stage.reduced:
         depth -= 1
     return depth if depth < len(loops) else None
+
+
+def summed_level(stage: Stage, levels: Sequence[Level]) -> int | None:
+    """The same, counted in C loops."""
+    return _summed_depth(stage, [level.runs[stage][-1] for level in levels])
 
 
 Nest = dict[Stage, Sequence[Loop]]
@@ -101,7 +116,7 @@ def share_loops(stages: Iterable[Stage], outside: Mapping[Stage, Sequence[Loop]]
             if any(member.target.buffer in touched for member in nest):
                 break
         if fitting:
-            fitting[0 if stage.is_plain else -1][stage] = loops
+            fitting[0 if stage.only_assigns else -1][stage] = loops
         else:
             nests.append({stage: loops})
     return nests
@@ -110,13 +125,13 @@ def share_loops(stages: Iterable[Stage], outside: Mapping[Stage, Sequence[Loop]]
 def _fits(stage: Stage, loops: Sequence[Loop], earlier: Stage, earlier_loops: Sequence[Loop]) -> bool:
     if _outline(stage, loops) != _outline(earlier, earlier_loops):
         return False
-    if len({summed_depth(stage, loops), summed_depth(earlier, earlier_loops)} - {None}) > 1:
+    if len({_summed_depth(stage, loops), _summed_depth(earlier, earlier_loops)} - {None}) > 1:
         return False
     written = earlier.target
     if stage.target.buffer is written.buffer and stage.accumulates != earlier.accumulates:
         return False
     return all(
-        earlier.is_plain and walk(load, loops) == walk(written, earlier_loops) and covers_its_buffer(earlier)
+        earlier.only_assigns and walk(load, loops) == walk(written, earlier_loops) and covers_its_buffer(earlier)
         for load in stage.loads
         if load.buffer is written.buffer
     )
@@ -133,6 +148,6 @@ def walk(access: Access, loops: Sequence[Loop]) -> object:
 
 
 def covers_its_buffer(stage: Stage) -> bool:
-    return stage.target.indices == stage.reader.space.indices and product(
-        loop.extent for loop in stage.loops
-    ) == product(stage.target.buffer.shape)
+    """Whether the stage writes every element of its target, each at the loops' own indices."""
+    target = stage.target
+    return target.indices == stage.reader.space.indices and stage.iterations == product(target.buffer.shape)

@@ -81,7 +81,8 @@ NATIVE = Backend(
 WITH_PAIRS = NATIVE.extended([pair, matmul_of_pairs], [matmul_by_pairs])
 
 
-def prepare(graph: Graph, backend: Backend = NATIVE) -> Graph:
+def prepare(graph: Graph, backend: Backend = NATIVE, *, may_read_sizes: bool = True) -> Graph:
+    """`may_read_sizes` says whether the printer takes sizes from data, which trimming adds."""
     simplify = Facts(graph.requirements).simplify
 
     def respell(node: Node, values: ValueMap) -> Slots:
@@ -90,5 +91,6 @@ def prepare(graph: Graph, backend: Backend = NATIVE) -> Graph:
 
     respelled = rebuild(graph, respell, resize=simplify)
     inside = with_repeats_inside(respelled)
-    is_native = backend in (NATIVE, WITH_PAIRS)
-    return with_invariants_outside(backend.lower(with_products_trimmed(inside) if is_native else inside))
+    if may_read_sizes:
+        inside = with_products_trimmed(inside)
+    return with_invariants_outside(backend.lower(inside))

@@ -1,15 +1,25 @@
-"""Which part of an axis is ever read. A sort of which only one end is read becomes a selection."""
+"""What reads a value, and which part of an axis it reads. A sort of which one end is read becomes a selection."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache, reduce
 
 import primitives as p
-from primitives import Node, Value
+from primitives import Graph, Node, Value
 from primitives.ir.op import Trait
 from shape_infer import Size, maximum, minimum
 
 #: From a start up to a stop.
 Span = tuple[Size, Size]
+
+
+def readers_in(graph: Graph) -> Mapping[Value, Sequence[Node]]:
+    """For any value, the nodes that read it, in order. A node is listed once for each operand that is the value."""
+    readers: dict[Value, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        for value in node.operands:
+            readers[value].append(node)
+    return readers
 
 
 def span_read(value: Value, axis: int, readers: Mapping[Value, Sequence[Node]], stored: Collection[Value]) -> Span:

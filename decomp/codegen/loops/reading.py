@@ -1,8 +1,8 @@
 """The expression for one element of a value: movement becomes index arithmetic, down to loads from buffers."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
-from itertools import product as combinations
 from typing import TypeVar
 
 import primitives as p
@@ -52,7 +52,7 @@ class Reader:
             if 0 in value.shape:
                 self._read[key] = Literal(0, value.dtype)
             elif value in self._homes:
-                needed = () if guard and self._is_beyond(guard, indices, value.shape) else guard
+                needed = () if guard and self._needs_no_guard(guard, indices, value.shape) else guard
                 self._read[key] = self.note(Load(Access(self._homes[value], indices, needed)))
             else:
                 assert value.node is not None
@@ -60,7 +60,7 @@ class Reader:
                 self._read[key] = self._compute(value.node, indices, guard)
         return self._read[key]
 
-    def _is_beyond(self, guard: Guard, indices: Indices, shape: Shape) -> bool:
+    def _needs_no_guard(self, guard: Guard, indices: Indices, shape: Shape) -> bool:
         """Whether the guard is about other loops, and the element exists without it. Its load can then leave those."""
         positions = [bound.position for bound in guard]
         if not all(isinstance(atom, Loop) for position in positions for atom in position.terms):
@@ -126,7 +126,7 @@ class Reader:
             [Index(None, at) for at in range(int(size))] if axis in node.attrs["axes"] else [next(kept)]
             for axis, size in enumerate(x.shape)
         ]
-        terms = [self.read(x, place, guard) for place in combinations(*choices)]
+        terms = [self.read(x, place, guard) for place in itertools.product(*choices)]
         return self.total("add" if node.op is p.reduce_sum else "max", terms)
 
     def _source_indices(self, node: Node, indices: Indices) -> Sequence[Index]:

@@ -11,7 +11,7 @@ from decomp.codegen.loops.indices import Index, Loop, Quotient
 from decomp.codegen.loops.reading import Reader
 from primitives import DType, Node
 from primitives.ir.op import Trait
-from shape_infer import Size
+from shape_infer import Size, product
 
 #: Counts the pieces that a long sum is cut into. Each piece has its own partial result.
 PIECE = Loop(0)
@@ -46,7 +46,7 @@ class Stage:
     #: Whether what the target holds already is combined in.
     accumulates: bool = False
     #: Whether each result so far is stored, as in a cumulative sum.
-    scans: bool = False
+    is_cumulative: bool = False
     #: For a sum cut into pieces, how many. The count follows the sizes alone, so the bits do not depend on threads.
     pieces: Size | None = None
 
@@ -71,13 +71,23 @@ class Stage:
         return 0 not in self.target.buffer.shape and not any(loop in index.irregular_loops for index in self.indices)
 
     @property
+    def iterations(self) -> Size:
+        return product(loop.extent for loop in self.loops)
+
+    @property
+    def identity(self) -> float:
+        """What combining no values gives."""
+        return {"add": 0, "mul": 1, "max": self.value.dtype.lowest}[self.combine]
+
+    @property
     def running_dtype(self) -> DType:
         """Sums and products of f32 are kept in f64, so their error does not grow with their length."""
         dtype = self.value.dtype
         return DType.F64 if self.reduced and dtype.is_float and self.combine != "max" else dtype
 
     @property
-    def is_plain(self) -> bool:
+    def only_assigns(self) -> bool:
+        """Whether it stores each value as it is, and combines none."""
         return not self.combine
 
 

@@ -2,37 +2,31 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from itertools import product as combinations
 
 import primitives as p
+from decomp.codegen.headers import MAX_CONTRACTION_LOOPS, SORT_WORDS_PER_ELEMENT
+from decomp.codegen.loops.arranging import arrange_reduction, vectorized
 from decomp.codegen.loops.contractions import Contraction, contractions_of
-from decomp.codegen.loops.expressions import Access, Bound, Buffer, Expression, Literal, Load, Lookup
+from decomp.codegen.loops.expressions import Access, Bound, Buffer, Expression, Literal, Load, Lookup, is_positive_zero
 from decomp.codegen.loops.indices import ZERO, Index, Loop, Space, within_loops
 from decomp.codegen.loops.pairs import matmul_of_pairs
-from decomp.codegen.loops.ranges import span_read
+from decomp.codegen.loops.ranges import readers_in, span_read
 from decomp.codegen.loops.reading import Indices, Reader, window_source
-from decomp.codegen.loops.stages import PIECE, LibraryCall, Stage, are_too_few
-from decomp.codegen.loops.storing import MAX_UNROLLED_TERMS, Policy, behind_reshapes, choose_stored
+from decomp.codegen.loops.stages import LibraryCall, Stage
+from decomp.codegen.loops.storing import Policy, behind_reshapes, choose_stored
 from decomp.language.steps import NEW
 from primitives import DType, Graph, Node, Value
 from primitives.control import cond, read_size, scan
 from primitives.ir.graph import graphs_in
-from primitives.ir.op import Op, Trait
+from primitives.ir.op import Trait
 from primitives.ir.types import Array
-from shape_infer import Facts, Shape, Size, UnsupportedOpError, ceil_divide, maximum, minimum, product
+from shape_infer import Facts, Shape, Size, UnsupportedOpError, ceil_divide, product
 from shape_infer.size import is_static
-
-_MAX_CONTRACTION_LOOPS = 32
-_MAX_PIECES = 16
-_MOST_INTERLEAVED = 4
-#: Each piece starts on a cache line, so that its vectors are aligned and no two threads write to one line.
-_PARTIALS_PER_LINE = 8
-#: The least work that is worth a piece of its own: rows of a column sum, and elements of a total.
-_ROWS_PER_PIECE, _ELEMENTS_PER_PIECE = 8, 16384
 
 
 @dataclass(eq=False)
@@ -53,12 +47,10 @@ class Staging:
         self.inputs = [Buffer(value.dtype, value.shape) for value in graph.inputs.values()]
         self.constants: dict[Buffer, Array] = {}
         self._facts = (outer_facts or Facts()).extended(graph.requirements)
+        #: The buffer of each value that has one.
         self.homes = dict(zip(graph.inputs.values(), self.inputs))
         self._stored, self._unrolled = choose_stored(graph, self.policy if outer_facts is None else self.nested_policy)
-        self._readers: dict[Value, list[Node]] = defaultdict(list)
-        for node in graph.nodes:
-            for value in node.operands:
-                self._readers[value].append(node)
+        self._readers = readers_in(graph)
         self._returned = Counter(map(behind_reshapes, graph.outputs.values()))
         for node in graph.nodes:
             if node.output in self._stored and node.output not in self.homes:
@@ -84,7 +76,7 @@ class Staging:
         def build(space: Space) -> Stage:
             reader = Reader({}, space)
             value = reader.note(Load(Access(source, space.indices)))
-            return _vectorized(Stage(None, reader, space.loops, Access(target, space.indices), value))
+            return vectorized(Stage(None, reader, space.loops, Access(target, space.indices), value))
 
         return within_loops(target.shape, self._facts, build)
 
@@ -106,12 +98,15 @@ class Staging:
         elif op is p.fold:
             self._fold(node)
         elif op.has(Trait.CUMULATIVE):
-            self.homes[out] = self._scan(node)
+            self.homes[out] = self._cumulative(node)
+        elif op is p.concat:
+            self.homes[out] = self._concat(node)
+        elif op is p.scatter_add:
+            self.homes[out] = self._scatter(node)
+        elif op is p.argsort:
+            self.homes[out] = self._sort(node)
         else:
-            special: dict[Op, Callable[[Node], Buffer]] = {
-                p.concat: self._concat, p.scatter_add: self._scatter, p.argsort: self._sort,
-            }  # fmt: skip
-            self.homes[out] = special[op](node) if op in special else self._copy(out)
+            self.homes[out] = self._copy(out)
 
     def _operand_homes(self, node: Node) -> list[Buffer]:
         return [self.homes[behind_reshapes(value)] for value in node.operands]
@@ -149,7 +144,7 @@ class Staging:
     ) -> None:
         def build(reader: Reader, indices: Indices) -> Stage:
             target = Access(buffer, tuple(place(indices)))
-            return _vectorized(Stage(node, reader, reader.space.loops, target, value(reader, indices)))
+            return vectorized(Stage(node, reader, reader.space.loops, target, value(reader, indices)))
 
         self._stage(shape, build)
 
@@ -185,7 +180,7 @@ class Staging:
             target = Access(buffer, *reader.look_up(node, indices, ()))
             stage = Stage(node, reader, reader.space.loops, target, reader.read(updates, indices), combine="add")
             stage.accumulates, stage.serial = True, frozenset(reader.space.axes[node.attrs["axis"]])
-            return _vectorized(stage)
+            return vectorized(stage)
 
         self._stage(updates.shape, build)
         return buffer
@@ -197,7 +192,7 @@ class Staging:
         if is_static(*taps) and max(math.prod(taps), math.prod(strides)) <= self.policy.most_unrolled_terms:
             result, starts = self._cropped(node.output, leading)
             self.homes[result] = Buffer(x.dtype, result.shape)
-            for phases in combinations(*map(range, strides)):
+            for phases in itertools.product(*map(range, strides)):
                 self._fold_phase(node, self.homes[result], list(map(int, taps)), phases, starts)
             return
         buffer = self.homes[node.output] = Buffer(x.dtype, node.output.shape)
@@ -206,7 +201,7 @@ class Staging:
             target = Access(buffer, window_source(indices, strides, dilations))
             stage = Stage(node, reader, reader.space.loops, target, reader.read(x, indices), combine="add")
             stage.accumulates, stage.serial = True, frozenset(reader.space.loops_along(range(leading, x.ndim)))
-            return _vectorized(stage)
+            return vectorized(stage)
 
         self._fill(node, buffer, buffer.shape, lambda reader, indices: Literal(0, x.dtype))
         self._stage(x.shape, build)
@@ -219,7 +214,7 @@ class Staging:
         (reader,) = self._readers[value]
         if reader.op is p.slice and set(reader.attrs["step"]) == {1}:
             starts = list(reader.attrs["start"])
-        elif reader.op is p.pad and repr(reader.attrs["value"]) in ("0", "0.0"):  # but not -0.0
+        elif reader.op is p.pad and is_positive_zero(reader.attrs["value"]):
             starts = [-low for low in reader.attrs["low"]]
         else:
             return whole
@@ -240,7 +235,7 @@ class Staging:
 
         def total(reader: Reader, indices: Indices) -> Expression:
             terms = []
-            for choice in combinations(*reaching):
+            for choice in itertools.product(*reaching):
                 windows = [index + shift for index, (_, shift) in zip(indices[leading:], choice)]
                 place = [*indices[:leading], *(Index(None, tap) for tap, _ in choice), *windows]
                 terms.append(reader.read_padded(x, place, range(x.ndim - len(strides), x.ndim), 0))
@@ -253,7 +248,7 @@ class Staging:
         counts = (ceil_divide(size - at, stride) for size, at, stride in zip(buffer.shape[leading:], phases, strides))
         self._fill(node, buffer, (*buffer.shape[:leading], *counts), total, place)
 
-    def _scan(self, node: Node) -> Buffer:
+    def _cumulative(self, node: Node) -> Buffer:
         (x,) = node.operands
         buffer = Buffer(x.dtype, x.shape)
 
@@ -261,7 +256,7 @@ class Staging:
             along = reader.space.axes[node.attrs["axis"]]
             others = [loop for loop in reader.space.loops if loop not in along]
             stage = Stage(node, reader, [*others, *along], Access(buffer, indices), reader.read(x, indices))
-            stage.combine, stage.scans = "add" if node.op is p.cumsum else "mul", True
+            stage.combine, stage.is_cumulative = "add" if node.op is p.cumsum else "mul", True
             stage.reduced = stage.serial = frozenset(along)
             if others and others[-1] is reader.space.loops[-1] and stage.may_vectorize(others[-1]):
                 stage.vector = others[-1]
@@ -291,23 +286,27 @@ class Staging:
                 value = reader.note(Load(Access(partials, (indices[0], target.address))))
                 stage = Stage(node, reader, reader.space.loops, target, value)
                 stage.combine, stage.reduced = combine, frozenset(reader.space.axes[0])
-                return _arrange_reduction(stage, may_cut=False)
+                return arrange_reduction(stage, may_cut=False)
 
             self._stage((first.pieces, *out.shape), add_pieces)
         return buffer
 
     def _arrange(self, reduction: Stage) -> Stage:
-        return _arrange_reduction(reduction, may_cut=True)
+        return arrange_reduction(reduction, may_cut=True)
 
     def _sort(self, node: Node) -> Buffer:
         (x,), axis = node.operands, node.attrs["axis"]
-        keys = self.homes.get(x) or self._copy(x, node)
-        order, spare = Buffer(DType.I64, x.shape), Buffer(DType.I64, (4, *x.shape))
+        keys, order = self.homes.get(x) or self._copy(x, node), Buffer(DType.I64, x.shape)
         sizes = [product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])]
-        is_returned = node.output in self._returned
-        sizes += (0, x.shape[axis]) if is_returned else span_read(node.output, axis, self._readers, self._stored)
-        self.steps.append(LibraryCall(node, f"PD_SORT_{x.dtype.name}", [keys], [order, spare], sizes))
+        self.steps.append(self._sort_call(node, keys, order, sizes))
         return order
+
+    def _sort_call(self, node: Node, keys: Buffer, order: Buffer, sizes: Sequence[Size]) -> LibraryCall:
+        """`sizes` counts the elements before, along and after the axis. Only the ranks that are read are written."""
+        out, axis = node.output, node.attrs["axis"]
+        ranks = (0, out.shape[axis]) if out in self._returned else span_read(out, axis, self._readers, self._stored)
+        spare = Buffer(DType.I64, (SORT_WORDS_PER_ELEMENT, *order.shape))
+        return LibraryCall(node, f"PD_SORT_{keys.dtype.name}", [keys], [order, spare], [*sizes, *ranks])
 
     def _contract(self, node: Node) -> None:
         """Where only a transposed result is wanted, the contraction writes it that way."""
@@ -326,6 +325,8 @@ class Staging:
     def _contraction_call(
         self, node: Node, contraction: Contraction, buffer: Buffer, order: Sequence[int]
     ) -> LibraryCall:
+        """An operand that strides alone cannot address is copied to a dense buffer, and the call is built again."""
+
         def build(space: Space) -> tuple[LibraryCall, Sequence[Access]] | Value:
             *operand_places, out = contraction.places(space.indices)
             accesses = []
@@ -334,12 +335,12 @@ class Staging:
                 if 0 in value.shape:
                     load = Load(Access(Buffer(value.dtype, value.shape), tuple(place)))
                 if not isinstance(load, Load) or not _is_strided(load.access):
-                    awkward: Value = value
-                    return awkward
+                    to_copy: Value = value
+                    return to_copy
                 accesses.append(load.access)
             accesses.append(Access(buffer, tuple(out[axis] for axis in order)))
-            if len(space.loops) > _MAX_CONTRACTION_LOOPS:
-                raise UnsupportedOpError(f"{node.describe()} has more than {_MAX_CONTRACTION_LOOPS} axes in all.")
+            if len(space.loops) > MAX_CONTRACTION_LOOPS:
+                raise UnsupportedOpError(f"{node.describe()} has more than {MAX_CONTRACTION_LOOPS} axes in all.")
             sizes = [access.address.offset for access in accesses]
             for (role, _), loops in zip(contraction.axes, space.axes):
                 for loop in loops:
@@ -382,56 +383,3 @@ def _is_strided(access: Access) -> bool:
         return not access.address.irregular_loops
     is_one_pick = len(picks) == 1 and isinstance(picks[0], Lookup) and not picks[0].loops
     return is_one_pick and [bound.position for bound in access.guard] == [Index.of(picks[0])]
-
-
-def _vectorized(stage: Stage) -> Stage:
-    """Run the innermost loop on vectors, if its lanes have evenly spaced targets."""
-    if stage.loops and stage.may_vectorize(last := stage.loops[-1]) and stage.target.address.stride(last) != 0:
-        stage.vector = stage.loops[-2] if _interleaves(stage) else last
-    return stage
-
-
-def _interleaves(stage: Stage) -> bool:
-    """Whether the innermost loop takes one element from each of a few rows, along which vectors would do better."""
-    if len(stage.loops) < 2 or not stage.is_plain:
-        return False
-    along, across = stage.loops[-2:]
-    is_short = [isinstance(loop.extent, int) and loop.extent <= _MOST_INTERLEAVED for loop in (along, across)]
-    if is_short != [False, True] or not stage.may_vectorize(along) or stage.target.address.stride(along) == 0:
-        return False
-    return any(load.address.stride(along) == 1 and load.address.stride(across) not in (0, 1) for load in stage.loads)
-
-
-def _contiguous_loop(stage: Stage) -> Loop | None:
-    """The loop along which most of the large inputs are adjacent in memory; at a tie, the innermost."""
-
-    def merit(loop: Loop) -> int:
-        return sum(len(load.address.terms) for load in stage.loads if load.address.stride(loop) in (1, 2))
-
-    roomy = [loop for loop in stage.loops if not isinstance(loop.extent, int) or loop.extent >= 4]
-    ranked = sorted(roomy or stage.loops, key=merit)[::-1]
-    candidates = [*ranked[:1], *filter(merit, ranked[1:])]
-    return next(filter(stage.may_vectorize, candidates), None)
-
-
-def _arrange_reduction(stage: Stage, may_cut: bool) -> Stage:
-    """Order the loops. A long reduction with too few rows of its own to share among threads is cut into pieces."""
-    vector = stage.vector = _contiguous_loop(stage)
-    in_order = sorted(stage.loops, key=lambda loop: loop is vector)
-    kept = [loop for loop in in_order if loop not in stage.reduced]
-    reduced = [loop for loop in in_order if loop in stage.reduced]
-    terms = product(loop.extent for loop in reduced)
-    sums_columns = vector in kept and in_order[0] in reduced
-    per_piece = _ROWS_PER_PIECE if sums_columns else _ELEMENTS_PER_PIECE
-    is_short = isinstance(terms, int) and terms <= max(2 * per_piece, MAX_UNROLLED_TERMS)
-    has_rows = not are_too_few(product(loop.extent for loop in kept))
-    if not may_cut or is_short or (has_rows and not sums_columns):
-        stage.loops, stage.serial = [*kept, *reduced], stage.reduced
-        return stage
-    stage.loops, stage.accumulates = in_order, True
-    stage.pieces = minimum(maximum(terms // per_piece, 1), _MAX_PIECES)
-    result = stage.target.buffer
-    dtype = DType.F64 if result.dtype.is_float and stage.combine == "add" else result.dtype
-    pitch = ceil_divide(product(result.shape), _PARTIALS_PER_LINE) * _PARTIALS_PER_LINE
-    stage.target = Access(Buffer(dtype, (stage.pieces, pitch)), (Index.of(PIECE), stage.target.address))
-    return stage

@@ -32,7 +32,9 @@ class _Demand(IntEnum):
     """How often each element of a value is read, if it is more than once."""
 
     BY_SEVERAL_READERS = 1
-    AGAIN_AND_AGAIN = 2
+    #: By a broadcast, a window or a gather.
+    REPEATEDLY = 2
+    #: By a contraction, which takes arrays and no expressions.
     FROM_MEMORY = 3
 
 
@@ -62,7 +64,7 @@ def choose_stored(graph: Graph, policy: Policy) -> tuple[set[Value], set[Node]]:
         return _Cost(streams=frozenset([value])) if value in stored else costs[value]
 
     for node in filterfalse(_is_control, graph.nodes):
-        stored.update(value for value in node.operands if _hinders(cost_of(value), value, node))
+        stored.update(value for value in node.operands if _should_not_fuse(cost_of(value), value, node))
         cost = costs[node.output] = _cost(node, [cost_of(value) for value in node.operands])
         if node.op.has(Trait.REDUCTION) and _may_unroll(node, cost_of(node.operands[0]), policy):
             unrolled.add(node)
@@ -138,7 +140,7 @@ def _own_demand(node: Node, position: int) -> _Demand | None:
     if node.op.has(Trait.CONTRACTION):
         return _Demand.FROM_MEMORY
     if node.op.has(Trait.REPEATING) and position == 0:
-        return _Demand.AGAIN_AND_AGAIN
+        return _Demand.REPEATEDLY
     return None
 
 
@@ -154,7 +156,7 @@ def _cost(node: Node, operands: list[_Cost]) -> _Cost:
     )
 
 
-def _hinders(cost: _Cost, value: Value, reader: Node) -> bool:
+def _should_not_fuse(cost: _Cost, value: Value, reader: Node) -> bool:
     """Indexing by data may leave a loop scalar, so it is kept apart from slow maths."""
     if reader.op.has(Trait.INDEXING) and value is not reader.operands[0]:
         return cost.slow or (cost.gathers and reader.op is p.gather)
@@ -174,6 +176,6 @@ def _deserves_memory(node: Node, cost: _Cost, demand: _Demand | None, policy: Po
     is_cheap = len(cost.ops) <= _MAX_RECOMPUTED_OPS and not (cost.slow or cost.gathers or cost.unrolls)
     if demand is _Demand.BY_SEVERAL_READERS:
         return not (is_cheap and len(cost.streams) <= 1)
-    if demand is _Demand.AGAIN_AND_AGAIN:
+    if demand is _Demand.REPEATEDLY:
         return not (is_cheap and (node.output.ndim == 0 or not node.operands))
     return True

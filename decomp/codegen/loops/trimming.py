@@ -10,6 +10,7 @@ from itertools import count
 from typing import NamedTuple
 
 import primitives as p
+from decomp.codegen.loops.expressions import is_positive_zero
 from decomp.rewrite.algebra import made_by, operands_of, scalar_of, unbroadcast
 from primitives import Graph, Node, Value
 from primitives.arrays import larger, narrow, pad_axis, smaller
@@ -120,7 +121,7 @@ def _gathered_rows(x: Value) -> Value | None:
 
 def _as_prefix(x: Value) -> _Prefix | None:
     choice = operands_of(p.where, x)
-    if not choice or str(scalar_of(choice[2])) not in ("0", "0.0"):  # not -0.0
+    if not choice or not is_positive_zero(scalar_of(choice[2])):
         return None
     mask = _along_rows(choice[0])
     compared = operands_of(p.less, mask) if mask is not None and mask.ndim == 1 else ()

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from decomp.codegen.c.text import ELEMENTS, comment
+from decomp.codegen.c.text import ELEMENTS, block, comment
 from decomp.codegen.loops.expressions import Buffer
 from decomp.codegen.loops.staging import Nesting, Staging
 from decomp.codegen.plain.sizes import SizeWriter
 from decomp.codegen.plain.steps import Step, steps_of
-from decomp.codegen.plain.syntax import statement, words
+from decomp.codegen.plain.syntax import words
 from primitives.control import scan, scan_parts
 
 
@@ -69,13 +69,13 @@ def control_statements(
     heading = comment(step.node.describe())
     if step.node.op is not scan:
         if_true, if_false = map(run, step.graphs)
-        return [heading, *statement(f"if ({names[step.read[0]]}[0])", if_true)[:-1], *statement("} else", if_false)]
+        return [heading, *block(f"if ({names[step.read[0]]}[0])", if_true)[:-1], *block("} else", if_false)]
 
     def copies(sources: Sequence[Buffer]) -> list[str]:
         lines = []
         for result, source in zip(step.written[: attrs["carries"]], sources):
             each = f"for (ptrdiff_t i = 0; i < {sizes.product(*result.shape).text}; i++)"
-            lines += statement(each, [f"{names[result]}[i] = {names[source]}[i];"])
+            lines += block(each, [f"{names[result]}[i] = {names[source]}[i];"])
         return lines
 
     attrs, trip, body = step.node.attrs, f"trip{number}", run(*step.graphs)
@@ -88,4 +88,4 @@ def control_statements(
     length = sizes(attrs["length"]).text
     counting = f"{length}; {trip}-- > 0;" if attrs["reverse"] else f"0; {trip} < {length}; {trip}++"
     trips = [*pointers, *body, *copies(step.written[len(step.node.results) :])]
-    return [heading, *copies(step.read), *statement(f"for (ptrdiff_t {trip} = {counting})", trips)]
+    return [heading, *copies(step.read), *block(f"for (ptrdiff_t {trip} = {counting})", trips)]

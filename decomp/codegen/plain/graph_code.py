@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from decomp.codegen.c.text import ELEMENTS, comment
+from decomp.codegen.c.text import ELEMENTS, block, comment
 from decomp.codegen.loops.expressions import Buffer
 from decomp.codegen.loops.preparing import prepare
 from decomp.codegen.loops.stages import LibraryCall
@@ -15,7 +15,7 @@ from decomp.codegen.plain.nests import NestWriter
 from decomp.codegen.plain.sizes import Monomial, SizeWriter, spelled
 from decomp.codegen.plain.staging import PlainStaging
 from decomp.codegen.plain.steps import Nest, Step
-from decomp.codegen.plain.syntax import Code, call, statement, words
+from decomp.codegen.plain.syntax import Code, call, words
 from decomp.codegen.plain.workspace import lay_out
 from primitives import Graph, Node
 from primitives.ir.graph import size_readers
@@ -40,7 +40,7 @@ class PlainCode:
 
     def __init__(self, graph: Graph, sizes: SizeWriter, naming: Naming) -> None:
         _refuse_sizes_from_data(graph)
-        staging = PlainStaging(prepare(graph, BACKEND))
+        staging = PlainStaging(prepare(graph, BACKEND, may_read_sizes=False))
         self._outline = outline = Outline(staging)
         steps = outline.timeline
         self._sizes, self._naming, self._constants = sizes, naming, staging.constants
@@ -53,7 +53,7 @@ class PlainCode:
         self._name("tmp", temporaries)
         for number, nesting in enumerate(outline.nestings, 1):
             self._names |= borrowed_names(nesting, number, self._names)
-        filled = (buffer for step in steps if isinstance(step, Nest) and step.is_plain for buffer in step.written)
+        filled = (buffer for step in steps if isinstance(step, Nest) and step.only_assigns for buffer in step.written)
         #: The temporaries that never leave their nest, and so are only variables.
         self._unstored = {buffer for buffer in filled if buffer in temporaries and users[buffer] == 1}
 
@@ -104,7 +104,7 @@ class PlainCode:
         (name,) = self._naming.spell(f"step{len(self.functions) + 1}", [_label(nest.node)])
         may_fail = any(stage.reader.lookups for stage in nest.stages)
         signature = f"static {'int' if may_fail else 'void'} {name}({', '.join(parameters.values()) or 'void'})"
-        definition = statement(signature, [*body, "return 0;"] if may_fail else body)
+        definition = block(signature, [*body, "return 0;"] if may_fail else body)
         self.functions.append("\n".join([*self._heading(nest), *definition]))
         invocation = f"{name}({', '.join(parameters)})"
         return f"if ({invocation}) return {self._naming.status('BAD_INDEX')};" if may_fail else f"{invocation};"

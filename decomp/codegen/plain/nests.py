@@ -1,8 +1,9 @@
 """Writing one loop nest: a statement for each of its stages, and a variable for each value that is shared or long."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
+from decomp.codegen.c.text import block
 from decomp.codegen.loops.expressions import (
     Access,
     Apply,
@@ -17,14 +18,14 @@ from decomp.codegen.loops.expressions import (
     Position,
 )
 from decomp.codegen.loops.indices import Index
-from decomp.codegen.loops.nests import Level, levels_of, summed_depth
+from decomp.codegen.loops.nests import levels_of, summed_level
 from decomp.codegen.loops.stages import Stage
 from decomp.codegen.plain.operations import apply, cast, from_memory, to_memory
 from decomp.codegen.plain.places import Places, exact_division
 from decomp.codegen.plain.sizes import SizeWriter
-from decomp.codegen.plain.syntax import VARIABLES, Binding, Code, call, choice, literal, prefix, statement, words
+from decomp.codegen.plain.syntax import VARIABLES, Binding, Code, call, choice, literal, prefix, words
 from primitives import DType
-from shape_infer import Size, product
+from shape_infer import product
 
 #: A longer operand gets a variable of its own, as does a shared one that is longer than a short load.
 _LONGEST_OPERAND, _LONGEST_SHARED_LOAD = 60, 24
@@ -59,7 +60,7 @@ class NestWriter:
             for lookup in stage.reader.lookups:
                 self._look_up(lookup)
             value, buffer = self._code(stage.value, self._known), stage.target.buffer
-            if not stage.is_plain:
+            if not stage.only_assigns:
                 self._combine(stage, value)
                 continue
             if buffer in read or buffer in unstored:
@@ -73,9 +74,9 @@ class NestWriter:
     def _lines_from(self, depth: int) -> list[str]:
         if depth == len(self._levels):
             return self._body + self._after[depth]
-        counter, extent = self._places.counters[depth], self._sizes.product(*_extents(self._levels[depth]))
+        counter, extent = self._places.counters[depth], self._sizes.product(*self._levels[depth].extents)
         heading = f"for (ptrdiff_t {counter} = 0; {counter} < {extent.text}; {counter}++)"
-        return [*self._before[depth], *statement(heading, self._lines_from(depth + 1)), *self._after[depth]]
+        return [*self._before[depth], *block(heading, self._lines_from(depth + 1)), *self._after[depth]]
 
     def _new_name(self, stem: str) -> str:
         self._counts[stem] += 1
@@ -184,7 +185,7 @@ class NestWriter:
         return f"{element.text} = {to_memory(value, target.buffer.dtype).text};"
 
     def _summed_depth(self, stage: Stage) -> int:
-        depth = summed_depth(stage, [level.runs[stage][-1] for level in self._levels])
+        depth = summed_level(stage, self._levels)
         return len(self._levels) if depth is None else depth
 
     def _combine(self, stage: Stage, value: Code) -> None:
@@ -196,7 +197,7 @@ class NestWriter:
             self._body.append(self._store(stage.target, value))
             return
         result = _RESULTS[stage.combine]
-        identity = literal({"add": 0, "mul": 1, "max": dtype.lowest}[stage.combine], dtype).text
+        identity = literal(stage.identity, dtype).text
         declaration = f"{VARIABLES[dtype]} {result} = {identity}"
         short = self._short_sum_depth(stage)
         if short <= start:
@@ -209,7 +210,7 @@ class NestWriter:
                 value = Code("part")
             self._after[short].append(f"{result} = add_carefully_{dtype}({result}, {value.text}, &lost);")
         self._before[start].append(f"{declaration};")
-        self._after[-1 if stage.scans else start].append(self._store(stage.target, Code(result)))
+        self._after[-1 if stage.is_cumulative else start].append(self._store(stage.target, Code(result)))
 
     def _short_sum_depth(self, stage: Stage) -> int:
         """The loops from this depth on have few enough terms to be summed with no special care."""
@@ -218,13 +219,9 @@ class NestWriter:
         for depth in range(len(self._levels)):
             terms = product(level.extent for level in self._levels[depth:])
             is_short = stage.reader.space.facts.bounds(terms)[1] <= _MOST_PLAIN_TERMS
-            if is_short and (depth <= self._summed_depth(stage) or not stage.scans):
+            if is_short and (depth <= self._summed_depth(stage) or not stage.is_cumulative):
                 return depth
         return len(self._levels)
-
-
-def _extents(level: Level) -> Iterator[Size]:
-    return (loop.extent for loop in next(iter(level.runs.values())))
 
 
 def _update(variable: str, combine: str, value: Code, dtype: DType) -> str:

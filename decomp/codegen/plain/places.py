@@ -5,7 +5,7 @@ from functools import reduce
 
 from decomp.codegen.loops.expressions import Access, Bound, Guard
 from decomp.codegen.loops.indices import Atom, Index, Loop, Quotient
-from decomp.codegen.loops.nests import Level
+from decomp.codegen.loops.nests import Level, counters_of
 from decomp.codegen.plain.sizes import Monomial, SizeWriter, spelled
 from decomp.codegen.plain.syntax import Binding, Code, binary, call
 from shape_infer import Facts, Size, symbols_in
@@ -18,10 +18,9 @@ class Places:
         self._sizes, self._facts = sizes, facts
         self.counters = _name_counters(levels)
         #: The variable for each loop, and for each index from data. A loop that is not here is merged into a later one.
-        self.atoms: dict[Atom, str] = {}
+        self.atoms: dict[Atom, str] = dict(counters_of(levels, self.counters).items())
         self._depths: dict[Atom, int] = {}
-        for depth, (level, counter) in enumerate(zip(levels, self.counters), 1):
-            self.atoms.update({run[-1]: counter for run in level.runs.values()})
+        for depth, level in enumerate(levels, 1):
             self._depths.update({loop: depth for run in level.runs.values() for loop in run})
         #: The variables for the indices that guards test.
         self.named: dict[Index, str] = {}

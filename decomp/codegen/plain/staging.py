@@ -10,9 +10,9 @@ from decomp.codegen.loops.reading import Indices, Reader
 from decomp.codegen.loops.stages import LibraryCall, Stage
 from decomp.codegen.loops.staging import Staging
 from decomp.codegen.loops.storing import Policy
-from primitives import DType, Node
+from primitives import Node
 from primitives.ir.op import Trait
-from shape_infer import product
+from shape_infer import Size
 
 
 def _may_repeat(nodes: frozenset[Node]) -> bool:
@@ -28,12 +28,8 @@ class PlainStaging(Staging):
         reduction.loops = sorted(reduction.loops, key=lambda loop: loop in reduction.reduced)
         return reduction
 
-    def _sort(self, node: Node) -> Buffer:
-        (x,), axis = node.operands, node.attrs["axis"]
-        keys, order = self.homes.get(x) or self._copy(x, node), Buffer(DType.I64, x.shape)
-        sizes = [product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])]
-        self.steps.append(LibraryCall(node, f"argsort_{x.dtype}", [keys], [order], sizes))
-        return order
+    def _sort_call(self, node: Node, keys: Buffer, order: Buffer, sizes: Sequence[Size]) -> LibraryCall:
+        return LibraryCall(node, f"argsort_{keys.dtype}", [keys], [order], sizes)
 
     def _multiply_into(self, buffer: Buffer, node: Node, order: Sequence[int]) -> None:
         left, right = node.operands

@@ -31,25 +31,25 @@ class Nest:
         return list(dict.fromkeys(stage.target.buffer for stage in self.stages))
 
     @property
-    def is_plain(self) -> bool:
-        return self.stages[0].is_plain
+    def only_assigns(self) -> bool:
+        return self.stages[0].only_assigns
 
     @property
     def is_empty(self) -> bool:
         """Whether it is known to write nothing. An empty sum still writes its 0."""
         first = self.stages[0]
-        return any(loop.extent == 0 and (first.scans or loop not in first.reduced) for loop in first.loops)
+        return any(loop.extent == 0 and (first.is_cumulative or loop not in first.reduced) for loop in first.loops)
 
     def admits(self, stage: Stage) -> bool:
         """Whether the stage works on some of the same arrays, in the same loops."""
         is_related = not {*self.read, *self.written}.isdisjoint(load.buffer for load in stage.loads)
-        is_simple = self.is_plain and stage.is_plain and len(self.stages) < _MOST_STAGES_IN_A_NEST
+        is_simple = self.only_assigns and stage.only_assigns and len(self.stages) < _MOST_STAGES_IN_A_NEST
         return is_related and is_simple and len(share_loops([*self.stages, stage], {})) == 1
 
     def overwritable(self, result: Buffer, dying: Collection[Buffer]) -> Buffer | None:
         """One of `dying` whose every element is read for the last time just before the result's is written."""
         writer = next((stage for stage in self.stages if stage.target.buffer is result), None)
-        if writer is None or not (self.is_plain and covers_its_buffer(writer)):
+        if writer is None or not (self.only_assigns and covers_its_buffer(writer)):
             return None
         at = self.stages.index(writer)
         place = walk(writer.target, writer.loops)

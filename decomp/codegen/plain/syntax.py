@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -80,11 +80,6 @@ def literal(value: float, dtype: DType) -> Code:
         special = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
         text = f"(double){special}" if dtype is DType.F64 else special
     return Code(text, Binding.PREFIX if text[0] in "-(" else Binding.ATOM)
-
-
-def statement(heading: str, body: Sequence[str]) -> list[str]:
-    """A loop or an `if`. Braces are always there, as the usual coding standards ask."""
-    return [f"{heading} {{", *(f"    {line}" if line else "" for line in body), "}"]
 
 
 def words(lines: Iterable[str]) -> set[str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import primitives as p
-from decomp.codegen.tiling.regions import PLAIN, Exit, Layout, Region, swaps_last_axes
+from decomp.codegen.tiling.regions import AS_PRODUCED, Exit, Layout, Region, swaps_last_axes
 from primitives import Node, Value
 from primitives.arrays import full, move_axis, narrow
 from primitives.checks import same_size
@@ -64,8 +64,8 @@ class Block:
             return x.T.astype(x.dtype.compute) @ self._own_rows(other).astype(x.dtype.compute)
 
     def of(self, x: Value) -> Value:
-        """`[length, width]` of one of the region's wide values, or of another in the plain layout."""
-        return self._rows(x, _Reading(self._region.wide.get(x, PLAIN)))
+        """`[length, width]` of one of the region's wide values, or of another that is laid out as a product is."""
+        return self._rows(x, _Reading(self._region.wide.get(x, AS_PRODUCED)))
 
     def _rows(self, x: Value, how: _Reading) -> Value:
         if (x, how) not in self._recorded:

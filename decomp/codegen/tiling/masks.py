@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import primitives as p
 from decomp.codegen.tiling.blocks import Block
-from decomp.codegen.tiling.regions import PLAIN, Region, swaps_last_axes
+from decomp.codegen.tiling.regions import AS_PRODUCED, Region, swaps_last_axes
 from decomp.rewrite.algebra import made_by, scalar_of
 from primitives import Node, Value
 from primitives.arrays import larger, smaller
@@ -57,8 +57,10 @@ def masks_for(region: Region, exits: Collection[Node]) -> list[Mask]:
     """Those under which no element has any effect on these exits."""
     nodes = needed_nodes(region, exits)
     has_indices = any(node.op in (p.gather, p.scatter_add) for node in nodes)  # which may name any column
-    is_plain = all(region.wide.get(node.output, PLAIN) == PLAIN or swaps_last_axes(node) for node in nodes)
-    if has_indices or not is_plain:
+    is_as_produced = all(
+        region.wide.get(node.output, AS_PRODUCED) == AS_PRODUCED or swaps_last_axes(node) for node in nodes
+    )
+    if has_indices or not is_as_produced:
         return []
     masks = (mask for node in nodes if (mask := _as_mask(node, region)))
     return [mask for mask in masks if _has_no_effect(mask, nodes, region)]

@@ -1,12 +1,13 @@
 """Finding the wide matrices of a graph, and the nodes at which they become small again."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
 import primitives as p
 from decomp.codegen.loops.aliases import is_alias
+from decomp.codegen.loops.ranges import readers_in
 from primitives import Graph, Node, Value
 from primitives.ir.op import Trait
 from shape_infer import Facts, Size, evaluate, product, symbols_in
@@ -55,8 +56,8 @@ class Layout(NamedTuple):
         return same(x.shape[axis], reshaped.shape[new_axis]) and same(x.shape[-1], reshaped.shape[-1])
 
 
-#: That of a product's result.
-PLAIN = Layout()
+#: As a product gives its result: not transposed, and with all its rows.
+AS_PRODUCED = Layout()
 
 
 @dataclass(eq=False)
@@ -99,7 +100,7 @@ def regions_of(graph: Graph, products: Collection[Node]) -> list[Region]:
     No two share a node. One would read the other's product whole, with other bits than its blocks have, and a
     maximum's gradient would then find no element that equals the maximum.
     """
-    facts, readers = Facts(graph.requirements), _readers(graph)
+    facts, readers = Facts(graph.requirements), readers_in(graph)
     regions: list[Region] = []
     taken: set[Node | None] = set()
     for start in (node for node in graph.nodes if node in products):
@@ -114,22 +115,14 @@ def regions_of(graph: Graph, products: Collection[Node]) -> list[Region]:
     return regions
 
 
-def _readers(graph: Graph) -> Mapping[Value, list[Node]]:
-    readers: dict[Value, list[Node]] = {value: [] for node in graph.nodes for value in node.results}
-    for node in graph.nodes:
-        for value in readers.keys() & node.operands:
-            readers[value].append(node)
-    return readers
-
-
 class _Explorer:
-    def __init__(self, region: Region, facts: Facts, readers: Mapping[Value, list[Node]]) -> None:
+    def __init__(self, region: Region, facts: Facts, readers: Mapping[Value, Sequence[Node]]) -> None:
         self._region, self._same, self._readers = region, facts.same, readers
         self._traced: set[Node] = set()
 
     def explore(self, start: Node) -> bool:
         """Fill the region from one product. False if some reader cannot work on blocks of rows."""
-        region, waiting = self._region, [(start.output, PLAIN)]
+        region, waiting = self._region, [(start.output, AS_PRODUCED)]
         others: dict[Node, Value] = {}
         while waiting:
             value, layout = waiting.pop()
@@ -167,10 +160,10 @@ class _Explorer:
         x = node.operands[0]
         if swaps_last_axes(node) and layout.column_axis(x) >= x.ndim - 2:
             return layout._replace(is_transposed=not layout.is_transposed)
-        if layout == PLAIN and self._region.cut is None and self._drops_a_few_rows(node):
+        if layout == AS_PRODUCED and self._region.cut is None and self._drops_a_few_rows(node):
             self._region.cut = node
             return Layout(is_cut=True)
-        return PLAIN if layout == Layout(is_cut=True) and self._undoes_the_cut(node) else None
+        return AS_PRODUCED if layout == Layout(is_cut=True) and self._undoes_the_cut(node) else None
 
     def _drops_a_few_rows(self, node: Node) -> bool:
         """The dropped rows are computed all the same, so this is not for `logits[:, -1:]`."""
@@ -197,7 +190,7 @@ class _Explorer:
             if node is None or node in self._traced or not self._has_the_columns(node.output, layout):
                 continue
             self._traced.add(node)
-            is_product = node.op is p.matmul and layout == PLAIN
+            is_product = node.op is p.matmul and layout == AS_PRODUCED
             if is_product and self._same(node.output.shape[-2], self._region.rows):
                 found.append(node.output)
             elif _adds_once_to_each_row(node, layout):

@@ -5,11 +5,9 @@ from typing import NamedTuple
 
 from decomp.codegen.c.graph_code import GraphCode
 from decomp.codegen.c.programs import Program
+from decomp.codegen.headers import ALIGNMENT, CONTRACTION_SCRATCH
 from decomp.codegen.loops.expressions import Buffer
 from shape_infer import Size, evaluate
-
-#: As `PD_ALIGNMENT` and `PD_CONTRACT_SCRATCH`.
-ALIGNMENT, _CONTRACTION_SCRATCH = 64, 4 << 20
 
 
 class _Place(NamedTuple):
@@ -19,7 +17,7 @@ class _Place(NamedTuple):
 
 
 def scratch_bytes(code: GraphCode, threads: int) -> int:
-    return _CONTRACTION_SCRATCH * threads if code.has_contractions else 0
+    return CONTRACTION_SCRATCH * threads if code.has_contractions else 0
 
 
 def temporary_bytes(program: Program, sizes: Mapping[str, int], threads: int) -> dict[Buffer, int]:

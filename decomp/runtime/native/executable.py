@@ -22,10 +22,11 @@ from primitives.ir.op import Trait
 from primitives.ir.types import Array
 from shape_infer import DecompError, Shape, Size, evaluate, symbols_in
 
+#: What `pd_run_arrays` returns.
 _DONE, _OTHER_INPUTS, _FAULTED, _INTERRUPTED = range(4)
 _REMEMBERED_PLANS = 256
-#: No session is idle, or there is no memory. The slow way makes a session, or says what is wrong.
-_NO_QUICK_WAY = (IndexError, MemoryError, ValueError, DecompError)
+#: No session is idle, or there is no memory. The slow path makes a session, or says what is wrong.
+_NEEDS_SLOW_PATH = (IndexError, MemoryError, ValueError, DecompError)
 #: What a graph that reads sizes starts with, beyond what it is known to need.
 _HEADROOM_BYTES = 8 * 2**20
 
@@ -79,7 +80,7 @@ class Executable:
         self._idle: list[Session] = []
 
     def run_again(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Array, ...] | None:
-        """The quick way, for a right call with dense arrays of shapes that were seen before. None for any other."""
+        """The fast path, for a valid call with dense arrays of shapes that were seen before. None for any other."""
         plain = not kwargs and len(args) == self._positional_count
         inputs = args + self._defaults if plain else self._arranged(args, kwargs)
         if inputs is None:
@@ -87,7 +88,7 @@ class Executable:
         try:
             session = self._idle.pop()
             outputs = tuple(map(call, session.allocators))
-        except _NO_QUICK_WAY:
+        except _NEEDS_SLOW_PATH:
             return None
         # Not in a `try`: what a signal handler raises as C returns must not start the step again.
         status = self._run_if_alike(session.address, inputs, outputs)
@@ -96,7 +97,7 @@ class Executable:
             try:
                 session.adopt(plan)
                 outputs = tuple(map(call, session.allocators))
-            except _NO_QUICK_WAY:
+            except _NEEDS_SLOW_PATH:
                 return None
             status = self._run_if_alike(session.address, inputs, outputs)
         if status == _INTERRUPTED or (self._has_control and status != _OTHER_INPUTS):
@@ -158,9 +159,8 @@ class Executable:
 
     def _with_handed_over(self, session: Session, allocated: Sequence[Array]) -> tuple[Array, ...]:
         outputs, sizes = list(allocated), dict(zip(self._libraries.code.size_names, session.named))
-        for external, (at, (shape, memory)) in enumerate(
-            self._handed_over.items(), len(self._numbers) + len(allocated)
-        ):
+        first_external = len(self._numbers) + len(allocated)
+        for external, (at, (shape, memory)) in enumerate(self._handed_over.items(), first_external):
             extents = tuple(evaluate(size, sizes) for size in shape)
             try:
                 output = memory.allocator(extents)()

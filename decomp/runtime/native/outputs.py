@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from decomp.codegen.headers import ALIGNMENT
 from decomp.runtime.machine import expect_memory
 from primitives.ir.types import Array
 
-_ALIGNMENT = 64
 _RECYCLED_FROM_BYTES = 64 * 1024
 #: A loop that keeps one result while it computes the next needs two blocks for each output.
 _SPARE_BLOCKS = 2
@@ -26,9 +26,9 @@ class Block(NamedTuple):
     @staticmethod
     def of(size: int) -> "Block":
         expect_memory(size)
-        owner = np.empty(size + _ALIGNMENT, np.uint8)
+        owner = np.empty(size + ALIGNMENT, np.uint8)
         start = owner.ctypes.data
-        padding = -start % _ALIGNMENT
+        padding = -start % ALIGNMENT
         return Block(owner, start + padding, size)
 
 

@@ -63,7 +63,6 @@ enum { PDC_MAX_TILE_ROWS = 8, PDC_MAX_TILE_VECTORS = 9, PDC_CACHE_LINE = 64 };
 #endif
 
 PDC_INLINE int64_t pdc_min(int64_t x, int64_t y) { return x < y ? x : y; }
-PDC_INLINE int64_t pdc_max(int64_t x, int64_t y) { return x > y ? x : y; }
 PDC_INLINE int64_t pdc_abs(int64_t x) { return x < 0 ? -x : x; }
 PDC_INLINE int64_t pdc_ceil_div(int64_t x, int64_t y) { return (x + y - 1) / y; }
 PDC_INLINE int64_t pdc_round_up(int64_t x, int64_t y) { return pdc_ceil_div(x, y) * y; }

@@ -27,7 +27,6 @@
     for (pdc_lanes left = (lanes), lane; left && (lane = (pdc_lanes)__builtin_ctz(left), 1); left &= left - 1)
 
 #undef PDC_X86
-#undef PDC_X86_VECTOR
 #undef PDC_LOW_HALVES
 #undef PDC_HIGH_HALVES
 

@@ -1,4 +1,4 @@
-/* The library of one contraction, PD_CONTRACTION. The other is private and unused, so the compiler drops it. */
+/* The library of one contraction, PD_CONTRACTION. The others are private and unused, so the compiler drops them. */
 #define PD_API static
 #include "contract_impl.h"
 
