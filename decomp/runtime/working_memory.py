@@ -1,9 +1,10 @@
 """The memory that native code works in, besides its inputs and outputs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from decomp.codegen.c.graph_code import GraphCode
 from decomp.codegen.headers import ALIGNMENT
+from decomp.codegen.loops.pairs import may_gain_from_pairs
 from decomp.codegen.tiling.regions import large_products
 from decomp.decomposition.decomposing import decompose
 from decomp.decomposition.target import RUNNABLE
@@ -35,12 +36,21 @@ def each_working_memory(graph: Graph, sizes: Mapping[str, int]) -> Iterator[int]
         raise error
     if carried_inputs(graph):
         trained, in_place = as_trainer_runs_it(graph)
-        yield arena_bytes(GraphCode(trained, in_place, tiled=large_products(trained, sizes)), sizes, threads)
-    code = GraphCode(graph, tiled=large_products(graph, sizes))
-    yield arena_bytes(code, sizes, threads)
-    yield _workspace_bytes(code, sizes)
+        for code in _code_for_each_processor(trained, in_place, sizes):
+            yield arena_bytes(code, sizes, threads)
+    for code in _code_for_each_processor(graph, (), sizes):
+        yield arena_bytes(code, sizes, threads)
+        yield _workspace_bytes(code, sizes)
     if sizes:
         yield _workspace_bytes(GraphCode(fix_sizes(graph, sizes)), {})  # as `export(graph, path, sizes)` has it
+
+
+def _code_for_each_processor(graph: Graph, in_place: Collection[str], sizes: Mapping[str, int]) -> Iterator[GraphCode]:
+    """bf16 dot products need other temporaries, and only a compiler could say whether this processor has them."""
+    tiled = large_products(graph, sizes)
+    yield GraphCode(graph, in_place, tiled=tiled)
+    if may_gain_from_pairs(graph):
+        yield GraphCode(graph, in_place, tiled=tiled, has_bf16_dots=True)
 
 
 def _workspace_bytes(code: GraphCode, sizes: Mapping[str, int]) -> int:

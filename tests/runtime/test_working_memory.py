@@ -6,6 +6,8 @@ import pytest
 import decomp
 import primitives as p
 from decomp import ops
+from decomp.codegen.c.graph_code import GraphCode
+from decomp.runtime.machine import usable_cores
 from decomp.runtime.native.arena import arena_bytes
 from decomp.runtime.native.libraries import Libraries
 from decomp.runtime.working_memory import working_memory
@@ -37,6 +39,21 @@ def test_the_working_memory_is_the_most_that_any_runner_takes(tmp_path):
     for sizes in ({"B": 0}, {"B": 3}, {"B": 5000}):
         taken = [*bytes_of_each_runner(graph, sizes), workspace_bytes(graph, tmp_path, sizes)]
         assert working_memory(graph, sizes) == max(taken)
+
+
+def test_the_working_memory_covers_the_pairs_of_bf16_dot_products():
+    """They take more than the widened factors here, whether or not this processor has them."""
+
+    def loss(x, weight):
+        return p.reduce_sum(p.sin((x @ weight).astype("f32")))
+
+    step, sizes = decomp.grad(decomp.trace(loss, x="bf16[512, K]", weight="bf16[K, 512]")), {"K": 64}
+    widened, paired = (
+        arena_bytes(GraphCode(decomp.decompose(step), has_bf16_dots=each), sizes, usable_cores())
+        for each in (False, True)
+    )
+    assert widened < paired <= working_memory(step, sizes)
+    assert max(bytes_of_each_runner(step, sizes)) <= working_memory(step, sizes)
 
 
 def test_a_graph_with_no_temporaries_needs_none():

@@ -7,9 +7,10 @@ import primitives as p
 from decomp.lowerings.instructions import instruction
 from decomp.rewrite.algebra import made_by
 from decomp.rewrite.rules import lowering
-from primitives import Value
+from primitives import Graph, Value
 from primitives.arrays import narrow, pad_axis
 from primitives.ir.builder import record
+from primitives.ir.mapping import all_nodes
 from primitives.ir.op import Trait
 from primitives.ir.types import BF16, F32
 from shape_infer import ceil_divide
@@ -25,6 +26,11 @@ def pair(x: Value, y: Value, /) -> Value:
 def matmul_of_pairs(a: Value, b: Value, /) -> Value:
     """`matmul`, in which a term is the sum of two products."""
     return record(matmul_of_pairs, [a, b], F32, (*a.shape[:-1], b.shape[-1]))
+
+
+def may_gain_from_pairs(graph: Graph) -> bool:
+    """If not, the graph's code is the same on a processor with bf16 dot products as on any other."""
+    return any(x.dtype is BF16 for node in all_nodes(graph) for x in node.operands)
 
 
 def _holds_bf16(x: Value) -> bool:

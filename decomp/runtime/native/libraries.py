@@ -10,6 +10,7 @@ from functools import cache
 import numpy as np
 
 from decomp.codegen.c.graph_code import GraphCode
+from decomp.codegen.loops.pairs import may_gain_from_pairs
 from decomp.runtime.native.toolchain import CompilerError, Toolchain, Workers
 from primitives import DType, Graph, Node
 from primitives.ir.mapping import all_nodes
@@ -43,8 +44,7 @@ class Libraries:
         with Workers() as pool:
             sources = [*(_CONTRACTIONS[kind] for kind in _likely_contractions(graph)), _RUNTIME]
             started = [pool.submit(_load_shared, toolchain, source) for source in sources]
-            has_bf16 = any(x.dtype is DType.BF16 for node in all_nodes(graph) for x in node.operands)
-            has_bf16_dots = has_bf16 and "__AVX512BF16__" in toolchain.macros()
+            has_bf16_dots = may_gain_from_pairs(graph) and "__AVX512BF16__" in toolchain.macros()
             self.code = GraphCode(graph, in_place, tiled=tiled, has_bf16_dots=has_bf16_dots)
             kernels = toolchain.load(translation_units(self.code))
         *_, self.runtime = (future.result() for future in started)
