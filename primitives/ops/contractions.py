@@ -85,18 +85,34 @@ def padded_extents(extents: Shape, padding: Pairs, input_dilation: Steps) -> Sha
 def _(
     x: Array, weight: Array, stride: Steps, padding: Any, dilation: Steps, input_dilation: Steps, groups: int
 ) -> Array:
-    batch, channels, *extents = x.shape
-    spaced = np.zeros((batch, channels, *(n * step for n, step in zip(extents, input_dilation))), x.dtype)
-    spaced[tuple(slice(None, None, step) for step in (1, 1, *input_dilation))] = x
+    batch, taps = len(x), weight.shape[2:]
     padded = padded_extents(x.shape[2:], padding, input_dilation)
     if not weight.size:  # a dilated filter with no taps spans less than nothing, and so may the padded input
-        spans = zip(padded, weight.shape[2:], stride, dilation)
+        spans = zip(padded, taps, stride, dilation)
         return np.zeros((batch, len(weight), *((int(n) - gap * (k - 1) - 1) // step + 1 for n, k, step, gap in spans)))
-    low = [0, 0, *(before for before, _ in padding)]
-    high = [0, 0, *(max(int(n), 0) - have - before for n, have, before in zip(padded, spaced.shape[2:], low[2:]))]
-    spaced = pad.evaluate([spaced], {"low": low, "high": high, "value": 0}, DType.of(x.dtype))
-    windows = window_view(spaced, weight.shape[2:], stride, dilation)
+
+    def windows_of(image: Array) -> Array:
+        return window_view(_spaced_and_padded(image, padding, input_dilation), taps, stride, dilation)
+
+    windows = windows_of(x)
     counts, depth = windows.shape[x.ndim :], math.prod(weight.shape[1:])
-    filters = weight.reshape(groups, weight.shape[0] // groups, depth)
-    out: Array = filters @ windows.reshape(batch, groups, depth, math.prod(counts))
-    return out.reshape(batch, weight.shape[0], *counts)
+    filters = weight.reshape(groups, len(weight) // groups, depth)
+    columns = windows.reshape(batch, groups, depth, math.prod(counts))
+    if max(input_dilation) == 1 or np.isfinite(weight).all():
+        out: Array = filters @ columns
+    else:  # as in a transposed convolution, a weight meets only the elements of x: zero times an infinity is NaN
+        is_of_x = windows_of(np.ones(x.shape, bool)).reshape(columns.shape)
+        out = np.zeros((batch, *filters.shape[:2], math.prod(counts)), x.dtype)
+        for term in range(depth):
+            out += np.where(is_of_x[:, :, None, term], filters[:, :, term, None] * columns[:, :, None, term], 0)
+    return out.reshape(batch, len(weight), *counts)
+
+
+def _spaced_and_padded(x: Array, padding: Pairs, input_dilation: Steps) -> Array:
+    extents = x.shape[2:]
+    spaced = np.zeros((*x.shape[:2], *(n * step for n, step in zip(extents, input_dilation))), x.dtype)
+    spaced[tuple(slice(None, None, step) for step in (1, 1, *input_dilation))] = x
+    padded = padded_extents(extents, padding, input_dilation)
+    low = [int(before) for before, _ in padding]
+    high = [max(int(n), 0) - have - before for n, have, before in zip(padded, spaced.shape[2:], low)]
+    return pad.evaluate([spaced], {"low": [0, 0, *low], "high": [0, 0, *high], "value": 0}, DType.of(x.dtype))

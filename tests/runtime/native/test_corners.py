@@ -121,6 +121,20 @@ def test_a_depthwise_filter_and_its_gradients_are_sums_that_match_pytorch(taps, 
             assert_allclose(got, wanted.detach(), rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize(("backend", "groups"), [("native", 3), ("numpy", 3), ("numpy", 1)])
+def test_an_infinite_weight_reaches_only_the_inputs_that_a_strided_filter_meets(backend, groups):
+    def x_grad(x, weight, out_grad):
+        return ops.conv_grad(x, weight, out_grad, stride=2, padding=1, groups=groups)[0]
+
+    graph = decomp.trace(x_grad, x="f32[2, 3, 8, 7]", weight=f"f32[3, {3 // groups}, 3, 3]", out_grad="f32[2, 3, 4, 4]")
+    torch.manual_seed(0)
+    x, weight, out_grad = (torch.randn(value.shape) for value in graph.inputs.values())
+    weight[0, 0, 0, 0], weight[1, 0, 1, 2], weight[2, 0, 1, 1] = np.inf, -np.inf, np.nan
+    wanted = torch.nn.grad.conv2d_input(x.shape, weight.double(), out_grad.double(), 2, 1, groups=groups)
+    (got,) = decomp.compile(graph, backend)(x.numpy(), weight.numpy(), out_grad.numpy())
+    assert_allclose(got, wanted, atol=1e-5)
+
+
 def test_a_fold_that_is_cropped_or_padded_matches_the_reference():
     """Such a fold writes its reader's result, unless something else needs the whole."""
 
