@@ -1,8 +1,21 @@
-"""Matrix products in a loop or a branch that work on a part of an array, which data chooses.
+"""Leaving out the masked rows of a matrix product in a loop or a branch.
 
-A graph that has no size from data spells such a part as a gather of a fixed number of rows, with a mask for those that
-count. Native code can read a size at little cost. The part then becomes a slice, which a contraction reads in place,
-and the masked rows are never multiplied.
+A graph that reads no size from data spells "the first `length` rows" as a fixed number of rows and a mask. Native code
+can read a size at little cost. So here the mask becomes a slice, and the masked rows are never multiplied.
+
+These are peephole rewrites of primitives. Each is right in any graph, but is found in one spelling only, which is the
+one that `ops.grouped_matmul` uses. Any other spelling gives the same values, at the cost of all its rows. With
+`first(x)` for `where((iota < length)[:, None], x, 0)`:
+
+    first(a @ b)                                          a[:length] @ b, padded with zeros
+    first(a).T @ first(b)                                 a[:length].T @ b[:length]
+
+An operand of such a product is then read in place, if it is one of these:
+
+    the rows of x at where(iota < length, start + iota, 0)    x[start : start + length]
+    the matrix of a stack at one index                        stack[index]
+
+A bad `start` or `index` still fails, but as a bad size or slice, and no longer as a bad index.
 """
 
 from collections.abc import Iterator
