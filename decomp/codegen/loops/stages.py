@@ -77,7 +77,8 @@ class Stage:
     @property
     def identity(self) -> float:
         """What combining no values gives."""
-        return {"add": 0, "mul": 1, "max": self.value.dtype.lowest}[self.combine]
+        identities: dict[str, float] = {"add": 0, "mul": 1, "max": self.value.dtype.lowest}
+        return identities[self.combine]
 
     @property
     def running_dtype(self) -> DType:
