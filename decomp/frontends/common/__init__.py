@@ -1,1 +1,1 @@
-"""What the readers of saved programs share: tables of translations, shape arithmetic, and limits."""
+"""What the frontends share: ops that several frameworks spell alike, and the reading of a saved program."""

@@ -1,18 +1,37 @@
-"""Indexing and padding, in the ways that ONNX and Paddle have in common."""
+"""Indexing and padding, in the ways that the frameworks have in common."""
 
 from collections.abc import Callable, Sequence
 
 from decomp import ops
 from decomp.frontends.common.shapes import unstack
 from decomp.frontends.common.table import choose
-from primitives import Value, pad
-from primitives.arrays import flip, pad_axis
+from primitives import DType, Value, pad, slice, where
+from primitives.arrays import flip, full, pad_axis
+from primitives.checks import same_shape
 from shape_infer import Size
 
 
 def coordinates(tuples: Value) -> list[Value]:
     """A tensor of positions for each indexed axis, from index tuples that lie along the last axis."""
     return unstack(tuples, -1, "indexed axes")
+
+
+def leading_part(x: Value, shape: Sequence[Size]) -> Value:
+    """x's first elements along every axis. An index may be smaller than the tensors beside it, and then means these."""
+    return x if same_shape(x.shape, tuple(shape)) else slice(x, [0] * x.ndim, shape)
+
+
+def with_leading_part(x: Value, part: Value) -> Value:
+    """x, with `part` in place of its first elements along every axis."""
+    if same_shape(x.shape, part.shape):
+        return part
+    return padded_from(part, [(0, whole - size) for whole, size in zip(x.shape, part.shape)], x)
+
+
+def padded_from(x: Value, pairs: Sequence[tuple[Size, Size]], background: Value) -> Value:
+    """As `padded`, where the padding shows a tensor that broadcasts to the result."""
+    is_inside = padded(full(x.shape, True, DType.BOOL), pairs, "constant")
+    return where(is_inside, padded(x, pairs, "constant"), background)
 
 
 def padded(x: Value, pairs: Sequence[tuple[Size, Size]], mode: str, value: float = 0) -> Value:

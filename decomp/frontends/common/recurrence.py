@@ -9,6 +9,16 @@ from primitives import Value
 from primitives.checks import require
 from shape_infer import eq
 
+#: The settings of `ops.recurrent` for each of cuDNN's modes, whose names PyTorch and Paddle both use.
+MODES: dict[str, dict[str, Any]] = {
+    "lstm": dict(cell="lstm"),
+    "gru": dict(cell="gru"),
+    "rnn_tanh": dict(cell="rnn", activations=("tanh",)),
+    "rnn_relu": dict(cell="rnn", activations=("relu",)),
+}
+#: A direction's tensors, in the order that the frameworks list them.
+WEIGHTS, BIASES = ("input_weight", "hidden_weight"), ("input_bias", "hidden_bias")
+
 
 def run_directions(
     x: Value, states: Sequence[Value], directions: Sequence[Mapping[str, Any]], **shared: Any

@@ -1,4 +1,4 @@
-"""Rearranging tensors, in the ways that ONNX and Paddle have in common."""
+"""Rearranging tensors, in the ways that the frameworks have in common."""
 
 import operator
 from collections.abc import Sequence
@@ -135,23 +135,49 @@ def progression(start: Value, end: Value, step: Value) -> Value:
     return (first + iota(simplified(maximum(count, 0))).astype(first.dtype) * gap).astype(start.dtype)
 
 
+def tiled(x: Value, counts: Sizes) -> Value:
+    """The counts line up with x's last axes, and whichever of the two is shorter starts with ones."""
+    extra = len(counts) - x.ndim
+    return ops.tile(x.reshape(*[1] * extra, *x.shape), counts=(*[1] * -extra, *counts))
+
+
+def rolled(x: Value, shifts: Sizes, axes: Ints) -> Value:
+    """With no axes, x is rolled as one row."""
+    out = x if axes else x.reshape(x.size)
+    for shift, axis in zip(shifts, axes or [0], strict=True):
+        out = ops.roll(out, shift=shift, axis=axis)
+    return reshape(out, x.shape)
+
+
+def _transposed_last(x: Value, kept: int, shape: Sizes, order: Ints) -> Value:
+    """Give the axes after the first `kept` another shape, and put them in `order`."""
+    return transpose(x.reshape(*x.shape[:kept], *shape), [*range(kept), *(kept + axis for axis in order)])
+
+
 def depth_to_space(x: Value, block: int, *, channel_first: bool = True) -> Value:
-    """Spread `[N, C*block*block, H, W]` over `[N, C, H*block, W*block]`. The channel is the outer or inner part."""
-    batch, depth, height, width = x.shape
-    channels = depth // (block * block)
-    parts, order = (
-        ((channels, block, block), (1, 4, 2, 5, 3)) if channel_first else ((block, block, channels), (3, 4, 1, 5, 2))
-    )
-    spread = transpose(x.reshape(batch, *parts, height, width), (0, *order))
-    return spread.reshape(batch, channels, height * block, width * block)
+    """Spread `[..., C*block*block, H, W]` over `[..., C, H*block, W*block]`. The channel is the outer or inner part."""
+    *batch, depth, height, width = x.shape
+    channels = depth // block**2
+    if channel_first:
+        spread = _transposed_last(x, len(batch), (channels, block, block, height, width), (0, 3, 1, 4, 2))
+    else:
+        spread = _transposed_last(x, len(batch), (block, block, channels, height, width), (2, 3, 0, 4, 1))
+    return spread.reshape(*batch, channels, height * block, width * block)
 
 
 def space_to_depth(x: Value, block: int, *, channel_first: bool = True) -> Value:
     """The inverse of `depth_to_space`."""
-    batch, channels, height, width = x.shape
-    blocks = x.reshape(batch, channels, height // block, block, width // block, block)
-    stacked = transpose(blocks, (0, 1, 3, 5, 2, 4) if channel_first else (0, 3, 5, 1, 2, 4))
-    return stacked.reshape(batch, channels * block * block, height // block, width // block)
+    *batch, channels, height, width = x.shape
+    rows, columns = height // block, width // block
+    order = (0, 2, 4, 1, 3) if channel_first else (2, 4, 0, 1, 3)
+    stacked = _transposed_last(x, len(batch), (channels, rows, block, columns, block), order)
+    return stacked.reshape(*batch, channels * block**2, rows, columns)
+
+
+def shuffled_channels(x: Value, groups: int, *, inverse: bool = False) -> Value:
+    """`[N, C, ...]`, with a channel from each group in turn."""
+    parts = (x.shape[1] // groups, groups) if inverse else (groups, x.shape[1] // groups)
+    return _transposed_last(x, 1, (*parts, *x.shape[2:]), (1, 0, *range(2, x.ndim))).reshape(x.shape)
 
 
 def static_count(count: Size, what: str) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 from decomp import ops
 from decomp.frontends.common import shapes
+from decomp.frontends.common.elementwise import softsign
 from decomp.frontends.common.table import Floats, choose, supported
 from decomp.frontends.onnx.table import contrib_op
 from decomp.frontends.onnx.tables import elementwise, randomness
@@ -111,7 +112,7 @@ _EPILOGUES: dict[str, tuple[Callable[..., Value], tuple[str, ...]]] = {
     "Selu": (elementwise.elu, ("alpha", "gamma")),
     "Sigmoid": (ops.sigmoid, ()),
     "Softplus": (partial(parametric_softplus, alpha=1, beta=1), ()),
-    "Softsign": (lambda x: x / (1 + abs(x)), ()),
+    "Softsign": (softsign, ()),
     "Tanh": (tanh, ()),
     "ThresholdedRelu": (thresholded_relu, ("alpha",)),
 }

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from decomp.frontends.common.matrices import transposed_if
 from decomp.frontends.common.table import Floats
 from decomp.frontends.onnx.contrib.activations import activated, fast_gelu
 from decomp.frontends.onnx.table import contrib_op, onnx_op
@@ -74,8 +75,7 @@ def fused_matmul(
 
 
 def _transposed(x: Value, swaps_last: bool, has_rows_first: bool) -> Value:
-    x = move_axis(x, 0, -2) if has_rows_first else x
-    return x.mT if swaps_last and x.ndim > 1 else x
+    return transposed_if(move_axis(x, 0, -2) if has_rows_first else x, swaps_last)
 
 
 @contrib_op("com.microsoft.GemmFastGelu")

@@ -9,7 +9,7 @@ from typing import Any
 import primitives as p
 from decomp import ops
 from decomp.foreign.onnx_types import UINT32
-from decomp.frontends.common.elementwise import divide, expect_full_slices
+from decomp.frontends.common.elementwise import divide, expect_full_slices, sign_or_nan
 from decomp.frontends.common.importer import importer
 from decomp.frontends.common.table import choose, read_as
 from decomp.frontends.onnx.table import Unsigned32, dtype_of, onnx_op
@@ -23,8 +23,8 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "Exp": p.exp, "Expm1": ops.expm1, "Floor": p.floor, "HardSwish": ops.hardswish, "IsNaN": isnan, "Log": p.log,
     "Log1p": ops.log1p, "Mish": ops.mish, "Neg": operator.neg, "Not": operator.invert,
     "Reciprocal": partial(operator.truediv, 1), "Relu": ops.relu, "Round": ops.round, "Sigmoid": ops.sigmoid,
-    "Sin": p.sin, "Sinh": ops.sinh, "Softplus": partial(ops.softplus, threshold=math.inf), "Sqrt": p.sqrt,
-    "Tan": ops.tan, "Tanh": p.tanh,
+    "Sign": sign_or_nan, "Sin": p.sin, "Sinh": ops.sinh, "Softplus": partial(ops.softplus, threshold=math.inf),
+    "Sqrt": p.sqrt, "Tan": ops.tan, "Tanh": p.tanh,
 }  # fmt: skip
 
 
@@ -61,11 +61,6 @@ for _name, _combine in _BINARY.items():
 @onnx_op("Mean", means=[])
 def mean(*operands: Value) -> Value:
     return reduce(p.add, operands) / len(operands)
-
-
-@onnx_op("Sign")
-def sign(x: Value) -> Value:
-    return where(isnan(x), x, ops.sign(x))
 
 
 @onnx_op("Pow")

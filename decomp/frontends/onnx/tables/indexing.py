@@ -6,15 +6,15 @@ from typing import Any
 from decomp import ops
 from decomp.frontends.common.branches import on_axes
 from decomp.frontends.common.importer import importer
-from decomp.frontends.common.indexing import coordinates, padded, scanned
+from decomp.frontends.common.indexing import coordinates, leading_part, padded, padded_from, scanned, with_leading_part
 from decomp.frontends.common.table import Integer, Integers, Ints, Offsets, Sizes, choose
 from decomp.frontends.onnx.table import onnx_op
 from decomp.frontends.onnx.tables.matrices import explicit_padding
 from decomp.ops.indexing import wrap_negative
-from primitives import Value, broadcast, cumprod, cumsum, gather, iota, pad, scatter_add, slice, where
+from primitives import Value, broadcast, cumprod, cumsum, gather, iota, pad, scatter_add, where
 from primitives.arrays import along, expand_dims, full, narrow, positions, squeeze
-from primitives.checks import expect_shape, require, same_shape
-from primitives.ir.types import BOOL, I64
+from primitives.checks import expect_shape, require
+from primitives.ir.types import I64
 from primitives.ops.movement import with_size
 from primitives.ops.operands import lift
 from primitives.subscripts import from_either_end
@@ -38,7 +38,7 @@ def gather_(x: Value, index: Value, *, axis: int) -> Value:
 
 def _reachable(x: Value, index: Value, axis: int) -> Value:
     """The corner of x that `index` spans, which off `axis` may be smaller than x."""
-    return slice(x, [0] * x.ndim, with_size(index.shape, axis, x.shape[normalize_axis(axis, x.ndim)]))
+    return leading_part(x, with_size(index.shape, axis, x.shape[normalize_axis(axis, x.ndim)]))
 
 
 @onnx_op("GatherElements", means=gather)
@@ -65,15 +65,7 @@ def _scattered(x: Value, index: Value, updates: Value, axis: int, reduction: str
 @onnx_op("ScatterElements", means=[ops.scatter, scatter_add, ops.scatter_reduce])
 def scatter_elements(x: Value, index: Value, updates: Value, *, axis: int, reduction: str = "none") -> Value:
     corner = _reachable(x, index, axis)
-    return _overwritten(x, _scattered(corner, wrap_negative(index, x.shape[axis]), updates, axis, reduction))
-
-
-def _overwritten(x: Value, corner: Value) -> Value:
-    """x, with `corner` in place of its first elements along every axis."""
-    if same_shape(x.shape, corner.shape):
-        return corner
-    grown = partial(pad, low=[0] * x.ndim, high=[whole - part for whole, part in zip(x.shape, corner.shape)])
-    return where(grown(full(corner.shape, True, BOOL)), grown(corner), x)
+    return with_leading_part(x, _scattered(corner, wrap_negative(index, x.shape[axis]), updates, axis, reduction))
 
 
 @onnx_op("ScatterND", means=ops.index_put)
@@ -123,7 +115,7 @@ def _padded_along(x: Value, pads: Sizes, value: Any, mode: str, axes: Ints) -> V
     if isinstance(value, Value):
         settled = importer().peek(value)
         if settled is None or settled.dtype == object:
-            return where(padded(full(x.shape, True, BOOL), pairs, mode), padded(x, pairs, mode), value.reshape())
+            return padded_from(x, pairs, value.reshape())
         value = settled.item() if settled.size else 0
     return padded(x, pairs, mode, value)
 

@@ -3,6 +3,7 @@
 import primitives
 from decomp import ops
 from decomp.frontends.common.einsum import einsum
+from decomp.frontends.common.matrices import transposed_if
 from decomp.frontends.common.table import Ints, Sizes, supported
 from decomp.frontends.onnx.table import onnx_op
 from decomp.ops.convolution import same_padding
@@ -23,7 +24,7 @@ def matmul(a: Value, b: Value) -> Value:
 @onnx_op("Gemm", means=primitives.matmul)
 def gemm(a: Value, b: Value, c: Value | None, *, alpha: float, beta: float, transA: bool, transB: bool) -> Value:
     check(b.ndim == 2, f"B, {b.type}, should be a matrix.")
-    out = scaled((a.mT if transA and a.ndim > 1 else a) @ (b.T if transB else b), alpha)
+    out = scaled(transposed_if(a, transA) @ transposed_if(b, transB), alpha)
     if c is not None and beta != 0:
         addend = scaled(c, beta)
         dtype = F64 if F64 in (out.dtype, addend.dtype) else out.dtype

@@ -6,7 +6,7 @@ from typing import Any
 
 from decomp import ops
 from decomp.frontends.common.limits import MAX_REPEATS
-from decomp.frontends.common.recurrence import run_directions
+from decomp.frontends.common.recurrence import BIASES, WEIGHTS, run_directions
 from decomp.frontends.common.shapes import split, stack
 from decomp.frontends.common.table import choose, supported
 from decomp.frontends.onnx.table import onnx_op
@@ -52,9 +52,7 @@ def _layer(
 
     def arguments(at: int) -> dict[str, Any]:
         biases = [] if bias is None else split(bias[at], [weight.shape[1]] * 2, 0)
-        tensors = zip(
-            ("input_weight", "hidden_weight", "input_bias", "hidden_bias"), (weight[at], recurrent[at], *biases)
-        )
+        tensors = zip((*WEIGHTS, *BIASES), (weight[at], recurrent[at], *biases))
         settings = dict(reverse=reversals[at], activations=kinds[at * count : (at + 1) * count] or None)
         return {name: _reordered(tensor, _GATE_ORDERS[cell]) for name, tensor in tensors} | settings | own_arguments(at)
 

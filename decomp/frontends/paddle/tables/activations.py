@@ -1,6 +1,7 @@
 """Activations. Relu, relu6, sigmoid and tanh are with the elementwise functions."""
 
 from decomp import ops
+from decomp.frontends.common.elementwise import softsign
 from decomp.frontends.common.shapes import split
 from decomp.frontends.common.table import choose
 from decomp.frontends.paddle.layouts import channels_first
@@ -112,9 +113,7 @@ def softplus(x: Value, *, beta: float, threshold: float) -> Value:
     return ops.softplus(x, beta=beta, threshold=threshold)
 
 
-@paddle_op("softsign", grad="x g")
-def softsign(x: Value) -> Value:
-    return x / (1 + abs(x))
+paddle_op("softsign", grad="x g")(softsign)
 
 
 @paddle_op("logsigmoid", grad="x g")

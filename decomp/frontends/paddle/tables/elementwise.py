@@ -1,6 +1,5 @@
 """Arithmetic, comparisons and functions of one element."""
 
-import math
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -8,7 +7,16 @@ from typing import Any
 
 import primitives as p
 from decomp import ops
-from decomp.frontends.common.elementwise import divide, expect_full_slices
+from decomp.frontends.common.elementwise import (
+    divide,
+    expect_full_slices,
+    fmax,
+    fmin,
+    logarithm,
+    logical,
+    round_to_decimals,
+    sign_or_nan,
+)
 from decomp.frontends.common.table import supported
 from decomp.frontends.paddle.table import GIVE_F32_FOR_INTEGERS, paddle_op
 from decomp.ops.formulas import isfinite, isinf
@@ -23,7 +31,7 @@ Binary = Callable[[Value, Value], Value]
 _UNARY: dict[str, Unary] = {
     "abs": abs, "acos": ops.acos, "acosh": ops.acosh, "asin": ops.asin, "asinh": ops.asinh, "atan": p.atan,
     "atanh": ops.atanh, "cos": p.cos, "cosh": ops.cosh, "erf": p.erf, "log": p.log, "log1p": ops.log1p,
-    "log2": lambda x: p.log(x) / math.log(2), "log10": lambda x: p.log(x) / math.log(10), "sin": p.sin,
+    "log2": partial(logarithm, base=2), "log10": partial(logarithm, base=10), "sin": p.sin,
     "sinh": ops.sinh, "square": lambda x: x * x, "tan": ops.tan, "lgamma": ops.lgamma,
 }  # fmt: skip
 #: And these it gives the result: the function, and its gradient from that result and the result's gradient.
@@ -42,19 +50,15 @@ _STEPS: dict[str, Unary] = {"ceil": ops.ceil, "floor": lambda x: x // 1, "trunc"
 _TESTS: dict[str, Unary] = {"isfinite": isfinite, "isinf": isinf, "isnan": isnan, "logical_not": lambda x: x == 0}
 
 
-def _logical(combine: Binary, x: Value, y: Value) -> Value:
-    return combine(x.astype(DType.BOOL), y.astype(DType.BOOL))
-
-
 _BINARY: dict[str, Binary] = {
     "add": p.add, "subtract": p.sub, "multiply": p.mul, "elementwise_pow": p.pow, "remainder": ops.remainder,
-    "maximum": ops.maximum, "minimum": ops.minimum, "atan2": ops.atan2,
-    "fmax": lambda x, y: where((x >= y) | isnan(y), x, y), "fmin": lambda x, y: where((x <= y) | isnan(y), x, y),
+    "maximum": ops.maximum, "minimum": ops.minimum, "atan2": ops.atan2, "fmax": fmax, "fmin": fmin,
 }  # fmt: skip
 _BINARY_STEPS: dict[str, Binary] = {
     "floor_divide": ops.floor_divide, "equal": operator.eq, "not_equal": operator.ne, "less_than": operator.lt,
     "less_equal": operator.le, "greater_than": operator.gt, "greater_equal": operator.ge,
-    **{f"logical_{name}": partial(_logical, getattr(operator, f"__{name}__")) for name in ("and", "or", "xor")},
+    "logical_and": partial(logical, operator.and_), "logical_or": partial(logical, operator.or_),
+    "logical_xor": partial(logical, operator.xor),
     "bitwise_and": ops.bitwise_and, "bitwise_or": ops.bitwise_or, "bitwise_xor": ops.bitwise_xor,
 }  # fmt: skip
 
@@ -90,16 +94,8 @@ for _name, _combine in _BINARY.items():
 for _name, _combine in _BINARY_STEPS.items():
     paddle_op(_name)(_binary(_combine))
 paddle_op("divide", means=p.div, grad="x y _ g")(_binary(divide))
-
-
-@paddle_op("sign")
-def sign(x: Value) -> Value:
-    return where(isnan(x), x, ops.sign(x)) if x.dtype.is_float else ops.sign(x)
-
-
-@paddle_op("round")
-def round_(x: Value, *, decimals: int = 0) -> Value:
-    return ops.round(x * 10.0**decimals) / 10.0**decimals if decimals else ops.round(x)
+paddle_op("sign")(sign_or_nan)
+paddle_op("round")(round_to_decimals)
 
 
 @paddle_op("round_grad", "sign_grad", *(f"{name}_grad" for name in _STEPS))

@@ -6,13 +6,13 @@ from typing import Any
 import primitives
 from decomp import ops
 from decomp.frontends.common.indexing import padded
-from decomp.frontends.common.shapes import depth_to_space, size_vector, space_to_depth
+from decomp.frontends.common.shapes import depth_to_space, shuffled_channels, size_vector, space_to_depth
 from decomp.frontends.common.table import Ints, Offsets, Sizes, choose, supported
 from decomp.frontends.paddle.layouts import channel_axis, channels_first, window_padding
 from decomp.frontends.paddle.table import paddle_op, pull_back
 from decomp.ops.planes import read_plane, route_to_winners
-from primitives import DType, Value, iota, mul, reshape, where
-from primitives.arrays import along, full_like, move_axis, smaller
+from primitives import DType, Value, iota, mul, where
+from primitives.arrays import along, full_like, smaller
 from primitives.checks import require, same_size
 from primitives.ops.operands import lift
 from shape_infer import ceil_divide, lt
@@ -162,19 +162,16 @@ def pixel_unshuffle(x: Value, *, data_format: str, upscale_factor: int = 1, down
     return restore(space_to_depth(x, upscale_factor * downscale_factor))
 
 
-def _swap_channel_parts(x: Value, data_format: str, outer: Any, inner: Any) -> Value:
-    x, restore = channels_first(x, data_format)
-    return restore(reshape(move_axis(x.reshape(x.shape[0], outer, inner, *x.shape[2:]), 1, 2), x.shape))
-
-
 @paddle_op("channel_shuffle")
 def channel_shuffle(x: Value, *, groups: int, data_format: str) -> Value:
-    return _swap_channel_parts(x, data_format, groups, -1)
+    x, restore = channels_first(x, data_format)
+    return restore(shuffled_channels(x, groups))
 
 
 @paddle_op("channel_shuffle_grad")
 def channel_shuffle_grad(g: Value, *, groups: int, data_format: str) -> Value:
-    return _swap_channel_parts(g, data_format, -1, groups)
+    g, restore = channels_first(g, data_format)
+    return restore(shuffled_channels(g, groups, inverse=True))
 
 
 def _patches(kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> dict[str, Any]:

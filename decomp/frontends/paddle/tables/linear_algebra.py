@@ -4,12 +4,12 @@ import functools
 import operator
 
 from decomp import ops
+from decomp.frontends.common import matrices
 from decomp.frontends.common.importer import importer
 from decomp.frontends.common.table import choose, supported
 from decomp.frontends.paddle.table import paddle_op
 from decomp.ops.elimination import lu_info, permutation_matrix, triangles
 from decomp.ops.matrix_parts import corner, expect_square, identity_like, mirrored
-from decomp.ops.reflections import completed
 from decomp.ops.spectra import are_significant
 from decomp.ops.triangular import cholesky_solve
 from primitives import DType, Value, broadcast, concat, reduce_sum
@@ -36,9 +36,7 @@ def solve_with_factor(b: Value, factor: Value, *, upper: bool) -> Value:
     return cholesky_solve(factor, b, upper=upper)
 
 
-@paddle_op("triangular_solve", means=ops.solve_triangular, grad="a b _ g")
-def triangular_solve(a: Value, b: Value, *, upper: bool, transpose: bool, unitriangular: bool) -> Value:
-    return ops.solve_triangular(a.mT if transpose else a, b, upper=upper != transpose, unit_diagonal=unitriangular)
+paddle_op("triangular_solve", means=ops.solve_triangular, grad="a b _ g")(matrices.triangular_solve)
 
 
 @paddle_op("solve", grad="a b _ g")
@@ -131,10 +129,8 @@ def lu_solve(b: Value, factors: Value, pivots: Value, *, trans: str) -> Value:
 
 @paddle_op("qr")
 def qr(x: Value, *, mode: str) -> tuple[Value | None, Value]:
-    q, r = ops.qr(x)
-    if mode == "complete":
-        return completed(q, x), corner(r, *x.shape[-2:])
-    return choose({"reduced": q, "r": None}, mode, "mode"), r
+    q, r = matrices.qr(x, complete=mode == "complete")
+    return choose({"complete": q, "reduced": q, "r": None}, mode, "mode"), r
 
 
 @paddle_op("qr_grad")
@@ -175,10 +171,7 @@ def eigvalsh_grad(vectors: Value, g: Value, *, uplo: str, is_test: bool) -> Valu
     return (vectors * g[..., None, :]) @ vectors.mT
 
 
-@paddle_op("svd")
-def svd(x: Value, *, full_matrices: bool) -> tuple[Value, Value, Value]:
-    u, values, vt = ops.svd(x)
-    return (completed(u), values, completed(vt.mT).mT) if full_matrices else (u, values, vt)
+paddle_op("svd")(matrices.svd)
 
 
 @paddle_op("svd_grad")

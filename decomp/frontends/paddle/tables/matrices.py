@@ -5,13 +5,14 @@ from typing import Any
 import primitives
 from decomp import ops
 from decomp.frontends.common.einsum import einsum
+from decomp.frontends.common.matrices import scaled_sum, transposed_if
 from decomp.frontends.paddle.table import paddle_op
 from primitives import Value, reduce_sum
 
 
 @paddle_op("matmul", "bmm", "mv", means=primitives.matmul, grad="x y g")
 def matmul(x: Value, y: Value, *, transpose_x: bool = False, transpose_y: bool = False) -> Value:
-    return (x.mT if transpose_x and x.ndim > 1 else x) @ (y.mT if transpose_y and y.ndim > 1 else y)
+    return transposed_if(x, transpose_x) @ transposed_if(y, transpose_y)
 
 
 @paddle_op("linear_v2", means=primitives.matmul, grad="x weight bias g")
@@ -19,9 +20,9 @@ def linear(x: Value, weight: Value, bias: Value, *, transpose_weight: bool = Fal
     return matmul(x, weight, transpose_y=transpose_weight) + bias
 
 
-@paddle_op("addmm", means=primitives.matmul, grad="start x y g")
+@paddle_op("addmm", "baddbmm", means=primitives.matmul, grad="start x y g")
 def addmm(start: Value, x: Value, y: Value, *, alpha: float, beta: float) -> Value:
-    return beta * start + alpha * (x @ y)
+    return scaled_sum(start, x @ y, beta, alpha)
 
 
 @paddle_op("dot", grad="x y g")

@@ -6,7 +6,7 @@ from operator import or_
 import primitives
 from decomp import ops
 from decomp.frontends.common.einsum import einsum
-from decomp.frontends.common.vectors import as_diagonals, cross_product
+from decomp.frontends.common.matrices import as_diagonals, cross_product
 from decomp.frontends.paddle.table import paddle_op, pull_back
 from primitives import Value, broadcast, dim, iota, reshape, where
 from primitives.arrays import expand_dims, positions, zeros
@@ -15,11 +15,6 @@ from shape_infer import eq, ne, normalize_axis, product
 
 #: What Paddle writes for the axis of a cross product when none is given.
 _FIRST_OF_THREE = 9
-
-
-@paddle_op("baddbmm", means=primitives.matmul, grad="start x y g")
-def baddbmm(start: Value, x: Value, y: Value, *, alpha: float, beta: float) -> Value:
-    return beta * start + alpha * (x @ y)
 
 
 @paddle_op("matmul_with_flatten", means=primitives.matmul, grad="x y g")

@@ -8,7 +8,6 @@ from decomp.frontends.common.importer import importer
 from decomp.frontends.common.table import Integer, Ints, Sizes, supported
 from decomp.frontends.paddle.layouts import channels_first
 from decomp.frontends.paddle.table import paddle_op, pull_back
-from decomp.frontends.paddle.tables import images
 from decomp.frontends.paddle.tables.shapes import full_with_tensor, linspace
 from primitives import DType, Value, iota, reshape, transpose, where
 from primitives.arrays import expand_dims, flip, full, narrow, pad_axis, positions, squeeze, sum_to, zeros
@@ -133,7 +132,7 @@ def multiplex(parts: list[Value], index: Value) -> Value:
 @paddle_op("shuffle_channel", "shuffle_channel_grad")
 def shuffle_channel(x: Value, *, group: int) -> Value:
     """Paddle's gradient kernel shuffles once more, where that of `channel_shuffle` shuffles back."""
-    return images.channel_shuffle(x, groups=group, data_format="NCHW")
+    return shapes.shuffled_channels(x, group)
 
 
 @paddle_op("temporal_shift")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from decomp import ops
-from decomp.frontends.common.recurrence import run_directions
+from decomp.frontends.common.recurrence import BIASES, MODES, WEIGHTS, run_directions
 from decomp.frontends.common.table import choose, supported
 from decomp.frontends.paddle.pir import SCRATCH
 from decomp.frontends.paddle.table import paddle_op, pull_back
@@ -14,13 +14,6 @@ from primitives import Value, concat, reduce_sum, where
 from primitives.arrays import full, full_like, larger, narrow, pad_axis, positions
 from primitives.checks import check, expect_shape, require
 from shape_infer import eq
-
-_MODES: dict[str, dict[str, Any]] = {
-    "LSTM": dict(cell="lstm"),
-    "GRU": dict(cell="gru"),
-    "RNN_TANH": dict(cell="rnn", activations=("tanh",)),
-    "RNN_RELU": dict(cell="rnn", activations=("relu",)),
-}
 
 
 @dataclass
@@ -41,13 +34,13 @@ def _layers(
     is_test: bool,
 ) -> list[Value]:  # fmt: skip
     """The output and the last states. `weights` has a pair of matrices for each cell, and then all the biases."""
-    settings, directions = choose(_MODES, mode, "mode"), 2 if is_bidirec else 1
+    settings, directions = choose(MODES, mode.lower(), "mode"), 2 if is_bidirec else 1
     cells = num_layers * directions
     check(len(weights) == 4 * cells > 0, f"It should have 4 weights for each of {cells} cells, but has {len(weights)}.")
     check(len(states) == 1 + (mode == "LSTM"), f"A {mode} cannot start from {len(states)} states.")
     for state in states:
         require(eq(state.shape[0], cells), f"The state {state.type} should have a row for each of {cells} cells.")
-    names = "input_weight", "hidden_weight", "input_bias", "hidden_bias"
+    names = *WEIGHTS, *BIASES
     matrices, biases = weights[: 2 * cells], weights[2 * cells :]
     by_cell = [dict(zip(names, each)) for each in zip(matrices[::2], matrices[1::2], biases[::2], biases[1::2])]
     lasts = []

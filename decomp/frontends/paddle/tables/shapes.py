@@ -199,8 +199,7 @@ def expand_as_grad(x: Value, g: Value, *, target_shape: Ints) -> Value:
 
 @paddle_op("tile", grad="x g repeat_times")
 def tile(x: Value, repeat_times: Sizes) -> Value:
-    extra = len(repeat_times) - x.ndim
-    return ops.tile(x.reshape(*[1] * extra, *x.shape), counts=(*[1] * -extra, *repeat_times))
+    return shapes.tiled(x, repeat_times)
 
 
 @paddle_op("repeat_interleave", grad="x g")
@@ -273,10 +272,7 @@ def flip_(x: Value, *, axis: Ints) -> Value:
 
 @paddle_op("roll", grad="x g shifts")
 def roll(x: Value, shifts: Offsets, *, axis: Ints) -> Value:
-    rolled = x if axis else x.reshape(x.size)
-    for shift, each in zip(shifts, axis or [0], strict=True):
-        rolled = ops.roll(rolled, shift=shift, axis=each)
-    return reshape(rolled, x.shape)
+    return shapes.rolled(x, shifts, axis)
 
 
 @paddle_op("tril", "tril_grad")

@@ -5,6 +5,7 @@ from typing import Any
 
 import primitives
 from decomp import ops
+from decomp.frontends.common.elementwise import heaviside, real_angle
 from decomp.frontends.common.importer import importer
 from decomp.frontends.common.shapes import size_vector
 from decomp.frontends.common.table import supported
@@ -18,15 +19,12 @@ from primitives.flow import checked
 from primitives.ops.operands import broadcast_together
 from shape_infer import minimum
 
+paddle_op("heaviside", grad="x at_zero g")(heaviside)
+
 
 @paddle_op("angle", grad="x g")
 def angle(x: Value) -> Value:
-    return stop_gradient(where(isnan(x), x, where(x < 0, full_like(x, math.pi), 0)))
-
-
-@paddle_op("heaviside", grad="x y g")
-def heaviside(x: Value, y: Value) -> Value:
-    return where(x == 0, y, (x > 0).astype(x.dtype))
+    return stop_gradient(real_angle(x))
 
 
 @paddle_op("copysign", grad="x y g")

@@ -3,10 +3,12 @@
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import primitives as p
 from decomp import ops
+from decomp.frontends.common.elementwise import fmax, fmin, heaviside, logical, round_to_decimals
 from decomp.frontends.torch.table import aten
 from decomp.frontends.torch.translation import promote
 from decomp.ops.formulas import isinf, signbit
@@ -14,23 +16,23 @@ from primitives import DType, Value, where
 from primitives.arrays import isnan
 
 
-def _scaled(x: Value, factor: Any) -> Value:
+def scaled(x: Value, factor: Any) -> Value:
     return x if isinstance(factor, int | float) and factor == 1 else x * promote(factor, x.dtype)
 
 
 @aten("add.Tensor", promote=2)
 def add(x: Value, y: Value, *, alpha: Any) -> Value:
-    return x + _scaled(y, alpha)
+    return x + scaled(y, alpha)
 
 
 @aten("sub.Tensor", promote=2)
 def sub(x: Value, y: Value, *, alpha: Any) -> Value:
-    return x - _scaled(y, alpha)
+    return x - scaled(y, alpha)
 
 
 @aten("rsub.Tensor", promote=2)
 def rsub(x: Value, y: Value, *, alpha: Any) -> Value:
-    return y - _scaled(x, alpha)
+    return y - scaled(x, alpha)
 
 
 aten("add.Scalar", promote=2)(lambda x, y, alpha: add(x, y, alpha=alpha))
@@ -78,26 +80,19 @@ aten("floor")(lambda x: p.floor(x) if x.dtype.is_float else x)
 aten("ceil")(lambda x: ops.ceil(x))
 aten("trunc")(lambda x: ops.trunc(x))
 aten("round")(lambda x: ops.round(x))
+aten("round.decimals", promote=1)(round_to_decimals)
 aten("frac")(lambda x: x - ops.trunc(x))
 aten("sign", "sgn", means=ops.sign)(lambda x: ops.sign(x))
 
 
-@aten("round.decimals", promote=1)
-def round_to_decimals(x: Value, *, decimals: int) -> Value:
-    if not x.dtype.is_float:
-        return x
-    unit = 10.0 ** abs(decimals)
-    return ops.round(x * unit) / unit if decimals >= 0 else ops.round(x / unit) * unit
-
-
 @aten("addcmul", promote=3)
 def addcmul(x: Value, a: Value, b: Value, *, value: Any) -> Value:
-    return x + _scaled(a, value) * b
+    return x + scaled(a, value) * b
 
 
 @aten("addcdiv", promote=3)
 def addcdiv(x: Value, a: Value, b: Value, *, value: Any) -> Value:
-    return x + _scaled(a, value) / b
+    return x + scaled(a, value) / b
 
 
 @aten("lerp.Scalar", "lerp.Tensor", promote=3)
@@ -117,9 +112,9 @@ aten("isposinf")(lambda x: isinf(x) & (x > 0))
 aten("isneginf")(lambda x: isinf(x) & (x < 0))
 aten("signbit")(lambda x: signbit(x))
 aten("logical_not")(lambda x: x == 0)
-aten("logical_and")(lambda x, y: x.astype(DType.BOOL) & y.astype(DType.BOOL))
-aten("logical_or")(lambda x, y: x.astype(DType.BOOL) | y.astype(DType.BOOL))
-aten("logical_xor")(lambda x, y: x.astype(DType.BOOL) ^ y.astype(DType.BOOL))
+aten("logical_and")(partial(logical, operator.and_))
+aten("logical_or")(partial(logical, operator.or_))
+aten("logical_xor")(partial(logical, operator.xor))
 
 
 def _bitwise(name: str, *others: str) -> Any:
@@ -135,12 +130,12 @@ _bitwise("right_shift", "bitwise_right_shift.Tensor_Scalar", "__rshift__.Tensor"
 
 aten("maximum", promote=2, widen=False)(lambda x, y: ops.maximum(x, y))
 aten("minimum", promote=2, widen=False)(lambda x, y: ops.minimum(x, y))
-aten("fmax", promote=2, widen=False)(lambda x, y: where((x >= y) | isnan(y), x, y))
-aten("fmin", promote=2, widen=False)(lambda x, y: where((x <= y) | isnan(y), x, y))
+aten("fmax", promote=2, widen=False)(fmax)
+aten("fmin", promote=2, widen=False)(fmin)
 aten("clamp", "clamp.Tensor", promote=3, widen=False)(lambda x, low, high: ops.clamp(x, low, high))
 aten("clamp_min", "clamp_min.Tensor", means=ops.clamp, promote=2, widen=False)(lambda x, low: ops.clamp(x, low))
 aten("clamp_max", "clamp_max.Tensor", means=ops.clamp, promote=2, widen=False)(lambda x, high: ops.clamp(x, None, high))
-aten("heaviside", promote=2, widen=False)(lambda x, at_zero: where(x == 0, at_zero, (x > 0).astype(x.dtype)))
+aten("heaviside", promote=2, widen=False)(heaviside)
 aten("where.self", promote=[1, 2], widen=False)(lambda condition, x, y: where(condition.astype(DType.BOOL), x, y))
 
 

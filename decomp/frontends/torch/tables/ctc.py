@@ -7,14 +7,12 @@ import torch
 from torch import Tensor
 
 from decomp import ops
-from decomp.frontends.common.shapes import stack
+from decomp.frontends.common.shapes import size_vector
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.substitutes import substitute_for
 from decomp.frontends.torch.table import aten
 from primitives import Value
-from primitives.arrays import zeros
 from primitives.ir.types import I64
-from primitives.ops.operands import lift
 from shape_infer import Size
 
 Lengths = Value | Sequence[Size]
@@ -23,7 +21,7 @@ Lengths = Value | Sequence[Size]
 def _vector(lengths: Lengths) -> Value:
     if isinstance(lengths, Value):
         return lengths.reshape(lengths.size).astype(I64)
-    return stack([lift(each, I64) for each in lengths]) if lengths else zeros((0,), I64)
+    return size_vector(lengths)
 
 
 @substitute_for("ctc_loss.IntList")

@@ -5,10 +5,10 @@ from typing import Any
 
 import primitives as p
 from decomp import ops
+from decomp.frontends.common.elementwise import logarithm, real_angle
 from decomp.frontends.torch.table import aten
 from decomp.ops.formulas import isinf
 from primitives import Value, where
-from primitives.arrays import isnan
 
 _LOG_2 = math.log(2)
 
@@ -22,12 +22,12 @@ for _name in ("atan2", "hypot", "logaddexp", "nextafter"):
     aten(_name, promote=2, widen=False)(getattr(ops, _name))
 
 aten("exp2", promote=1)(lambda x: 2**x)
-aten("log2", promote=1)(lambda x: _logarithm(x, 2))
-aten("log10", promote=1)(lambda x: _logarithm(x, 10))
+aten("log2", promote=1)(lambda x: logarithm(x, 2))
+aten("log10", promote=1)(lambda x: logarithm(x, 10))
 aten("logaddexp2", promote=2)(lambda x, y: ops.logaddexp(x * _LOG_2, y * _LOG_2) / _LOG_2)
 aten("deg2rad", promote=1)(lambda x: x * (math.pi / 180))
 aten("rad2deg", promote=1)(lambda x: x * (180 / math.pi))
-aten("angle", promote=1)(lambda x: where(isnan(x), x, (x < 0).astype(x.dtype) * math.pi))
+aten("angle", promote=1)(real_angle)
 aten("copysign.Tensor", "copysign.Scalar", promote=2)(ops.copysign)
 aten("ldexp.Tensor", promote=2)(ops.ldexp)
 aten("frexp.Tensor")(ops.frexp)
@@ -38,13 +38,6 @@ aten("i0", "special_modified_bessel_i0", means=ops.bessel_i, promote=1)(lambda x
 aten("special_i1", "special_modified_bessel_i1", means=ops.bessel_i, promote=1)(lambda x: ops.bessel_i(x, order=1))
 aten("special_i0e", means=ops.bessel_i, promote=1)(lambda x: ops.bessel_i(x, order=0, scaled=True))
 aten("special_i1e", means=ops.bessel_i, promote=1)(lambda x: ops.bessel_i(x, order=1, scaled=True))
-
-
-def _logarithm(x: Value, base: int) -> Value:
-    """Whole at the powers of the base, because code often rounds it up or down."""
-    out = p.log(x) / math.log(base)
-    whole = ops.round(out)
-    return out + p.stop_gradient(where((base**whole == x) & ~isinf(out), whole - out, 0))
 
 
 @aten("sinc", promote=1)

@@ -10,19 +10,21 @@ from torch import Tensor
 
 import primitives as p
 from decomp import ops
+from decomp.frontends.common.indexing import leading_part, with_leading_part
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.sizes.symbolic import from_torch_size
 from decomp.frontends.torch.substitutes import substitute_for
 from decomp.frontends.torch.table import aten
+from decomp.frontends.torch.tables.arithmetic import scaled
 from decomp.frontends.torch.tables.selection import MASK_DTYPES, masks_as_positions
 from decomp.frontends.torch.translation import promote
 from decomp.ops.indexing import wrap_negative
 from decomp.ops.resampling import clamp_index, spread_index
 from primitives import DType, Value
 from primitives.arrays import full, zeros
-from primitives.checks import expect_shape, same_shape
+from primitives.checks import expect_shape
 from primitives.ops.movement import with_size
-from shape_infer import Shape, Size, UnsupportedOpError, maximum
+from shape_infer import Shape, UnsupportedOpError, maximum
 
 Indices = Sequence[Value | None]
 
@@ -31,16 +33,11 @@ def reduction_name(name: str) -> str:
     return {"amax": "max", "amin": "min", "add": "sum", "multiply": "prod"}.get(name, name)
 
 
-def _corner(x: Value, shape: Sequence[Size]) -> Value:
-    """PyTorch lets an index be smaller than the tensors beside it, and uses their leading part."""
-    return x if same_shape(x.shape, tuple(shape)) else p.slice(x, [0] * x.ndim, shape)
-
-
 @aten("gather", at_least_1d=True)
 def gather(x: Value, axis: int, index: Value, *, sparse_grad: bool) -> Value:
     if index.size == 0:  # it may then have any rank and dtype
         return zeros(index.shape, x.dtype)
-    return p.gather(_corner(x, with_size(index.shape, axis, x.shape[axis])), index, axis)
+    return p.gather(leading_part(x, with_size(index.shape, axis, x.shape[axis])), index, axis)
 
 
 @substitute_for("gather")
@@ -63,12 +60,8 @@ def take_along(recorder: Recorder, original: Any, x: Tensor, index: Tensor, axis
 def _scattered(write: Callable[..., Value], x: Value, axis: int, index: Value, source: Value) -> Value:
     if index.size == 0:
         return x
-    part = _corner(x, with_size(index.shape, axis, x.shape[axis]))
-    written = write(part, index, _corner(source, index.shape), axis=axis)
-    if part is x:
-        return written
-    none, rest = [0] * x.ndim, [whole - size for whole, size in zip(x.shape, part.shape)]
-    return p.where(p.pad(full(part.shape, True, DType.BOOL), none, rest), p.pad(written, none, rest), x)
+    part = leading_part(x, with_size(index.shape, axis, x.shape[axis]))
+    return with_leading_part(x, write(part, index, leading_part(source, index.shape), axis=axis))
 
 
 @aten("scatter.src", "scatter.reduce", at_least_1d=True)
@@ -105,8 +98,7 @@ def index_select(x: Value, axis: int, index: Value) -> Value:
 
 @aten("index_add", promote=[0, 3], at_least_1d=True)
 def index_add(x: Value, axis: int, index: Value, source: Value, *, alpha: Any) -> Value:
-    is_scaled = isinstance(alpha, Value) or alpha != 1
-    return ops.index_add(x, index, source * promote(alpha, x.dtype) if is_scaled else source, axis=axis)
+    return ops.index_add(x, index, scaled(source, alpha), axis=axis)
 
 
 @aten("index_copy", at_least_1d=True)

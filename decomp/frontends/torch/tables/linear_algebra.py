@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from decomp import ops
+from decomp.frontends.common import matrices
 from decomp.frontends.torch.table import aten
 from decomp.ops import matrix_parts as parts
 from decomp.ops.elimination import lu_info, permutation_matrix, triangles
-from decomp.ops.reflections import completed, householder
+from decomp.ops.reflections import householder
 from decomp.ops.spectra import are_significant
 from decomp.ops.triangular import cholesky_info, cholesky_solve
 from primitives import DType, Value, broadcast, flow, reduce_sum, stop_gradient
@@ -35,7 +36,7 @@ def solve_triangular(a: Value, b: Value, *, upper: bool, left: bool, unitriangul
 
 @aten("triangular_solve")
 def triangular_solve(b: Value, a: Value, upper: bool, transpose: bool, unitriangular: bool) -> tuple[Value, Value]:
-    solution = ops.solve_triangular(a.mT if transpose else a, b, upper=upper != transpose, unit_diagonal=unitriangular)
+    solution = matrices.triangular_solve(a, b, upper=upper, transpose=transpose, unitriangular=unitriangular)
     return solution, parts.in_one_batch(a, b)[0]
 
 
@@ -117,10 +118,8 @@ aten("geqrf")(householder)
 
 @aten("linalg_qr", means=ops.qr)
 def qr(x: Value, mode: str) -> tuple[Value, Value]:
-    q, r = ops.qr(x)
-    if mode == "complete":
-        return completed(q, x), parts.corner(r, *x.shape[-2:])
-    return q if mode == "reduced" else _nothing(x), r
+    q, r = matrices.qr(x, complete=mode == "complete")
+    return _nothing(x) if mode == "r" else q, r
 
 
 @aten("linalg_householder_product")
@@ -144,10 +143,9 @@ def eigh(x: Value, triangle: str, gives_vectors: bool) -> tuple[Value, Value]:
 
 @aten("_linalg_svd", means=ops.svd)
 def svd(x: Value, full_matrices: bool, gives_vectors: bool) -> tuple[Value, Value, Value]:
-    u, values, vt = ops.svd(x)
-    if not gives_vectors:
-        return _nothing(x), values, _nothing(x)
-    return (completed(u), values, completed(vt.mT).mT) if full_matrices else (u, values, vt)
+    if gives_vectors:
+        return matrices.svd(x, full_matrices=full_matrices)
+    return _nothing(x), ops.svd(x)[1], _nothing(x)
 
 
 @aten("linalg_pinv.atol_rtol_tensor", means=ops.pinv)

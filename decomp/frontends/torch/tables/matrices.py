@@ -4,10 +4,10 @@ from typing import Any
 
 import primitives as p
 from decomp import ops
-from decomp.frontends.common.vectors import cross_product
+from decomp.frontends.common.matrices import cross_product, scaled_sum
 from decomp.frontends.torch.table import aten
 from primitives import Value
-from primitives.arrays import expand_dims, move_axis
+from primitives.arrays import expand_dims, move_axis, squeeze
 from primitives.checks import expect_shape
 from primitives.ops.movement import with_size
 from primitives.ops.operands import broadcast_together
@@ -27,23 +27,14 @@ def batched_product(a: Value, b: Value) -> Value:
     return a @ b
 
 
-def _scaled_sum(bias: Value, term: Value, beta: Any, alpha: Any) -> Value:
-    """`beta*bias + alpha*term`. With a beta of 0 the bias is not read, so a NaN in it does not spread."""
-    static_alpha, static_beta = (factor if isinstance(factor, int | float) else None for factor in (alpha, beta))
-    scaled = term if static_alpha == 1 else term * alpha
-    if static_beta == 0:
-        return scaled
-    return scaled + p.broadcast(bias if static_beta == 1 else bias * beta, term.shape)
-
-
 @aten("addmm", "addmv", means=p.matmul, promote=3)
 def addmm(bias: Value, a: Value, b: Value, *, beta: Any, alpha: Any) -> Value:
-    return _scaled_sum(bias, a @ b, beta, alpha)
+    return scaled_sum(bias, a @ b, beta, alpha)
 
 
 @aten("baddbmm", means=p.matmul, promote=3)
 def baddbmm(bias: Value, a: Value, b: Value, *, beta: Any, alpha: Any) -> Value:
-    return _scaled_sum(bias, batched_product(a, b), beta, alpha)
+    return scaled_sum(bias, batched_product(a, b), beta, alpha)
 
 
 @aten("addbmm", means=p.matmul, promote=3)
@@ -51,12 +42,12 @@ def addbmm(bias: Value, a: Value, b: Value, *, beta: Any, alpha: Any) -> Value:
     (batch, rows, inner), columns = a.shape, b.shape[2]
     expect_shape(b, (batch, inner, columns), "The second batch of matrices")
     total = move_axis(a, 0, 1).reshape(rows, batch * inner) @ b.reshape(batch * inner, columns)
-    return _scaled_sum(bias, total, beta, alpha)
+    return scaled_sum(bias, total, beta, alpha)
 
 
 @aten("addr", promote=3)
 def addr(bias: Value, column: Value, row: Value, *, beta: Any, alpha: Any) -> Value:
-    return _scaled_sum(bias, column[:, None] * row, beta, alpha)
+    return scaled_sum(bias, column[:, None] * row, beta, alpha)
 
 
 @aten("trace", promote=1)
@@ -80,7 +71,7 @@ def trilinear(
     a, b, c = expand_dims(a, new_in_a), expand_dims(b, new_in_b), expand_dims(c, new_in_c)
     early = [axis for axis in summed if axis % rank in [each % rank for each in new_in_c]]
     late = [axis for axis in summed if axis not in early]
-    return p.arrays.squeeze(ops.contract(ops.contract(a, b, axes=early), c, axes=late), summed)
+    return squeeze(ops.contract(ops.contract(a, b, axes=early), c, axes=late), summed)
 
 
 def _settings(stride: Steps, padding: Shape, dilation: Steps, transposed: bool, extra: Shape, groups: int) -> Any:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from decomp.foreign.torch_internals import composite_kernel
-from decomp.frontends.common.recurrence import run_directions
+from decomp.frontends.common.recurrence import BIASES, MODES, WEIGHTS, run_directions
 from decomp.frontends.torch.formulas import Formula
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.substitutes import substitute_for
@@ -18,28 +18,21 @@ from decomp.frontends.torch.tables.transformed import is_transformed
 from decomp.frontends.torch.tensor import TracedTensor
 from primitives import Value, concat
 
-_SETTINGS: dict[str, dict[str, Any]] = {
-    "lstm": dict(cell="lstm"),
-    "gru": dict(cell="gru"),
-    "rnn_tanh": dict(cell="rnn", activations=("tanh",)),
-    "rnn_relu": dict(cell="rnn", activations=("relu",)),
-}
-
 
 def _layer(name: str, has_biases: bool, directions: int, *, is_packed: bool) -> Formula:
     """From the input, its batch sizes if it is packed, the states and the parameters, to the output and the states."""
     first_state, first_parameter = 1 + is_packed, 2 + is_packed + (name == "lstm")
-    names = ["input_weight", "hidden_weight", *(["input_bias", "hidden_bias"] if has_biases else []), "projection"]
+    names = [*WEIGHTS, *(BIASES if has_biases else ()), "projection"]
 
     def of_values(*values: Value) -> Sequence[Value]:
         x, states, parameters = values[0], values[first_state:first_parameter], values[first_parameter:]
         count = len(parameters) // directions
         weights = [dict(zip(names, parameters[at * count : (at + 1) * count])) for at in range(directions)]
         if not is_packed:
-            outs, lasts = run_directions(x, states, weights, **_SETTINGS[name])
+            outs, lasts = run_directions(x, states, weights, **MODES[name])
             return concat(outs, axis=2), *lasts
         packing = Packing(values[1], rows=x.shape[0], batch=states[0].shape[1])
-        outs, lasts = run_directions(packing.unpack(x), states, weights, lengths=packing.lengths, **_SETTINGS[name])
+        outs, lasts = run_directions(packing.unpack(x), states, weights, lengths=packing.lengths, **MODES[name])
         return packing.pack(concat(outs, axis=2)), *lasts
 
     def in_eager(*tensors: Tensor) -> Any:
@@ -93,6 +86,6 @@ def _packed(name: str, recorder: Recorder, original: Any, x: Tensor, sizes: Tens
     return _unrolled(name, "data", x, sizes, *rest)
 
 
-for _name in _SETTINGS:
+for _name in MODES:
     substitute_for(f"{_name}.input")(partial(_padded, _name))
     substitute_for(f"{_name}.data")(partial(_packed, _name))

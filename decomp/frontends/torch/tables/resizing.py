@@ -9,12 +9,12 @@ from torch import Tensor
 
 import primitives as p
 from decomp import ops
+from decomp.frontends.common.indexing import padded, padded_from
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.substitutes import substitute_for
 from decomp.frontends.torch.table import aten
 from decomp.frontends.torch.translation import promote
 from primitives import Value
-from primitives.arrays import full
 from primitives.checks import require
 from shape_infer import Shape, Size, lt, maximum
 
@@ -62,10 +62,9 @@ def _pairs(amounts: Shape) -> list[tuple[Size, Size]]:
 @aten("constant_pad_nd", means=p.pad)
 def constant_pad(x: Value, amounts: Shape, fill: Any) -> Value:
     pairs = [(0, 0)] * (x.ndim - len(amounts) // 2) + _pairs(amounts)
-    low, high = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
     if isinstance(fill, int | float):
-        return p.pad(x, low, high, fill)
-    return p.where(p.pad(full(x.shape, True, "bool"), low, high), p.pad(x, low, high), promote(fill, x.dtype))
+        return padded(x, pairs, "constant", fill)
+    return padded_from(x, pairs, promote(fill, x.dtype))
 
 
 @aten("reflection_pad1d", "reflection_pad2d", "reflection_pad3d")

@@ -1,15 +1,14 @@
 """Views, and the ops that write or differentiate them."""
 
 from collections.abc import Callable
-from itertools import accumulate
 from typing import Any
 
 from torch import Tensor
 
-import primitives
 import primitives as p
 from decomp import ops
-from decomp.frontends.common.vectors import as_diagonals
+from decomp.frontends.common import shapes
+from decomp.frontends.common.matrices import as_diagonals
 from decomp.frontends.torch.layout import fills_its_memory
 from decomp.frontends.torch.sizes.data import comes_from_data
 from decomp.frontends.torch.table import aten, expansion
@@ -146,12 +145,12 @@ def slice_scatter(x: Value, part: Value, axis: int, start: Size | None, stop: Si
     return ops.narrow_update(x, part, axis=axis, start=first, length=length, step=step)
 
 
-@aten("narrow_copy", means=primitives.slice)
+@aten("narrow_copy", means=p.slice)
 def narrow_copy(x: Value, axis: int, start: Size, length: Size) -> Value:
     return narrow(x, axis, _place(start, x.shape[axis]), length)
 
 
-@aten("select.int", means=primitives.slice)
+@aten("select.int", means=p.slice)
 def select(x: Value, axis: int, index: Size, *, at_example: AtExample) -> Value:
     _require_the_examples_sign(at_example, index)
     return squeeze(narrow_copy(x, axis, index, 1), axis)
@@ -180,10 +179,7 @@ def as_strided_scatter(x: Tensor, part: Tensor, *geometry: Any) -> Tensor:
     return result
 
 
-@aten("split_with_sizes", "unsafe_split_with_sizes")
-def split_with_sizes(x: Value, lengths: Shape, axis: int) -> list[Value]:
-    require(eq(sum(lengths), x.shape[axis]), f"The parts {list(lengths)} should fill axis {axis} of {x.type}.")
-    return [narrow(x, axis, start, length) for start, length in zip(accumulate(lengths, initial=0), lengths)]
+aten("split_with_sizes", "unsafe_split_with_sizes")(shapes.split)
 
 
 @aten("split.Tensor", "unsafe_split.Tensor")
@@ -194,7 +190,7 @@ def split(x: Value, length: Size, axis: int, *, at_example: AtExample) -> list[V
     require(le(extent, (full_parts + 1) * length), reason)
     if full_parts:
         require(lt(full_parts * length, extent), reason)
-    return split_with_sizes(x, (*[length] * full_parts, simplified(extent - full_parts * length)), axis)
+    return shapes.split(x, (*[length] * full_parts, simplified(extent - full_parts * length)), axis)
 
 
 @aten("unbind.int")
