@@ -57,6 +57,11 @@ class Operation(NamedTuple):
     blocks: "tuple[Block, ...]" = ()
 
     @property
+    def table_name(self) -> str:
+        """An in-place op has the entry of the plain one."""
+        return self.name.removeprefix("pd_op.").removesuffix("_")
+
+    @property
     def is_parameter(self) -> bool:
         return self.name == PARAMETER
 

@@ -4,6 +4,7 @@ from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from decomp.frontends.paddle.assertions import require_in_run
 from decomp.frontends.paddle.assignments import with_assigned_parts
 from decomp.frontends.paddle.carried_lists import ListEnds
 from decomp.frontends.paddle.complex_calls import is_complex, packed_array, packed_type, part_type, translate_complex
+from decomp.frontends.paddle.interface import OUTPUT_MARKS, inputs_in_order, outputs_of
 from decomp.frontends.paddle.liveness import needed_values
 from decomp.frontends.paddle.pir import (
     DATA,
@@ -32,13 +34,14 @@ from decomp.frontends.paddle.pir import (
     all_operations,
 )
 from decomp.frontends.paddle.reference import run_in_paddle
-from decomp.frontends.paddle.table import GIVE_F32_FOR_INTEGERS, REFUSED, dtype_of, paddle_op
+from decomp.frontends.paddle.stated_types import check_type, is_mistyped, stated_types, unset_variable
+from decomp.frontends.paddle.table import REFUSED, dtype_of, paddle_op
 from primitives import DType, Graph, Value, constant
 from primitives.arrays import zeros
-from primitives.checks import check, require
+from primitives.checks import check
 from primitives.ir.node import Origin
 from primitives.ir.types import I64, Array
-from shape_infer import FormatError, UnsupportedOpError, eq
+from shape_infer import FormatError, UnsupportedOpError
 from shape_infer.errors import nearest
 
 #: Attributes that say where or how a kernel runs, or only repeat the dtype of its result.
@@ -47,16 +50,9 @@ _IMMATERIAL = frozenset({
     "need_clip", "op_callstack", "op_role", "persistable", "place", "stop_gradient", "sym_shape_str", "trainable",
     "use_cudnn", "use_mkldnn", "use_onednn",
 })  # fmt: skip
-_OPTIMIZERS = ("adadelta", "adagrad", "adam", "adamax", "adamw", "lamb", "momentum", "rmsprop", "sgd")
-#: Ops whose kernels give other types than the program states.
-_MISTYPED = (
-    "accuracy", "as_strided", "bincount", "equal_all", "matrix_rank", "matrix_rank_atol_rtol", "matrix_rank_tol",
-    "multi_dot_grad", "multiplex_grad", "rmsprop", "shuffle_batch", "slogdet", "unique", "unique_consecutive",
-)  # fmt: skip
 #: A few static trips may change shapes as they go. More are better off as a scan.
 _MOST_UNROLLED = 16
 _LIST_READS = ("array_read", "slice_array_dense")
-_OUTPUT_MARKS = {FETCH: "name", "builtin.shadow_output": "output_name"}
 
 
 def translate_program(program: PirFile, weights: Mapping[str, Array]) -> Graph:
@@ -74,8 +70,8 @@ class _Walk:
         self._weights = weights
         self._values: ChainMap[int, Any] = ChainMap({OMITTED: None})
         self._storage = _storage(program.operations)
-        self._types = _types(program.operations)
-        self._outputs = _outputs(program.operations)
+        self._types = stated_types(program.operations)
+        self._outputs = outputs_of(program.operations)
         #: The variables that a branch or a loop is the first to assign.
         self._unset: set[int] = set()
         #: The values whose stated types Paddle has inferred from a wrong one.
@@ -86,7 +82,7 @@ class _Walk:
         return needed_values(self._operations, (id for _, id in self._outputs.values()))
 
     def run(self) -> dict[str, Any]:
-        inputs = _inputs_in_order(self._operations)
+        inputs = inputs_in_order(self._operations)
         for operation in inputs:
             self._values[operation.results[0].id] = self._step(operation, partial(self._input, operation))
         initial = {operation.attributes["name"]: self._values[operation.results[0].id] for operation in inputs}
@@ -105,8 +101,8 @@ class _Walk:
         for operation in operations:
             ids = [*(result.id for result in operation.results), *self._overwritten_by_blocks(operation)]
             results = self._step(operation, partial(self._translate, operation))
-            for at, id in enumerate(ids):
-                value = Refused if results is Refused else results[at] if at < len(results) else None
+            values = repeat(Refused) if results is Refused else chain(results, repeat(None))
+            for id, value in zip(ids, values):
                 self._values[self._storage.get(id, id)] = value
 
     def _overwritten_by_blocks(self, operation: Operation) -> list[int]:
@@ -157,7 +153,7 @@ class _Walk:
         check(len(counts) == 1, "Its operands, its body's arguments and yield, and its results should pair up.")
 
         ids, state = (*body.arguments, *overwritten), self._if_needed(body.arguments, state)
-        reads = (each for each in all_operations(body.operations) if _table_name(each) in _LIST_READS)
+        reads = (each for each in all_operations(body.operations) if each.table_name in _LIST_READS)
         read = {self._storage.get(id, id) for each in reads for id in each.operands[:1]}
         ends = ListEnds(state, [at for at, id in enumerate(ids) if id in read])
 
@@ -205,15 +201,15 @@ class _Walk:
 
     def _translate(self, operation: Operation) -> list[Any]:
         operands = [self._read(id) for id in operation.operands]
-        if operation.name in _OUTPUT_MARKS:
+        if operation.name in OUTPUT_MARKS:
             return operands
-        if unset := _stand_in(operation):
+        if unset := unset_variable(operation):
             self._unset.add(operation.results[0].id)
             unset = packed_type(unset)
             return [zeros([max(size, 0) for size in unset.dims], dtype_of(unset.dtype))]
         if operation.name in (IF, WHILE):
             return self._translate_control(operation, operands)
-        name = _table_name(operation)
+        name = operation.table_name
         operand_types = [self._types.get(id) for id in operation.operands]
         types = [result.type for result in operation.results]
         if is_complex([operand_types, types]):
@@ -221,16 +217,16 @@ class _Walk:
             results = translate_complex(name, operands, _settings(operation), (operand_types, types), as_real)
         else:
             results = _translate_real(operation, operands)
-        if _is_mistyped(name, operand_types) or self._mistyped.intersection(operation.operands):
+        if is_mistyped(name, operand_types) or self._mistyped.intersection(operation.operands):
             self._mistyped.update(result.id for result in operation.results)
         else:
             for value, declared in zip(results, types):
-                _check_type(value, declared)
+                check_type(value, declared)
         return results
 
 
 def _translate_real(operation: Operation, operands: Sequence[Any]) -> list[Any]:
-    name = _table_name(operation)
+    name = operation.table_name
     entry, gradient = paddle_op.entries.get(name), paddle_op.gradients.get(name)
     if entry is None and gradient is None:
         raise UnsupportedOpError(REFUSED.get(name) or f"It has no translation.{_suggestion(name)}")
@@ -242,30 +238,8 @@ def _translate_real(operation: Operation, operands: Sequence[Any]) -> list[Any]:
     return gradient(operands, _settings(operation), [result.type is not None for result in operation.results])
 
 
-def _is_mistyped(name: str, operand_types: Sequence[Any]) -> bool:
-    tensors = [each for each in operand_types if isinstance(each, Declared)]
-    if name in ("all", "any"):  # the program states the operand's dtype
-        return any(each.dtype != "bool" for each in tensors)
-    if name in GIVE_F32_FOR_INTEGERS:
-        return any(not dtype_of(part_type(each.dtype)).is_float for each in tensors)
-    if name == "matmul":  # it states the batch of the longer operand, which the other may broadcast
-        ranks = {len(each.dims) for each in tensors}
-        return len(ranks) > 1 and min(ranks) > 2
-    return name in _MISTYPED
-
-
 def _settings(operation: Operation) -> dict[str, Any]:
     return {key: each for key, each in operation.attributes.items() if key not in _IMMATERIAL}
-
-
-def _types(operations: Sequence[Operation]) -> dict[int, Any]:
-    """The stated type of each value. A loop's body takes what the loop gives."""
-    types: dict[int, Any] = {}
-    for operation in all_operations(operations):
-        types.update((result.id, result.type) for result in operation.results)
-        for block in operation.blocks:
-            types.update((id, result.type) for id, result in zip(block.arguments, operation.results))
-    return types
 
 
 def _storage(operations: Sequence[Operation]) -> dict[int, int]:
@@ -273,7 +247,7 @@ def _storage(operations: Sequence[Operation]) -> dict[int, int]:
     storage: dict[int, int] = {}
     for operation in all_operations(operations):
         if operation.name.endswith("_") and operation.name != "pd_op.share_data_":
-            for result, position in zip(operation.results, paddle_op.overwritten_by(_table_name(operation))):
+            for result, position in zip(operation.results, paddle_op.overwritten_by(operation.table_name)):
                 if position is not None and (target := operation.operands[position]) != OMITTED:
                     storage[result.id] = storage.get(target, target)
     return storage
@@ -295,90 +269,3 @@ def _stated(entry: Entry, operation: Operation) -> dict[str, Any]:
         if entry.declares("result"):
             offered["result"] = dtype_of(part_type(first.dtype))
     return {name: each for name, each in offered.items() if entry.declares(name)}
-
-
-def _stand_in(operation: Operation) -> Declared | None:
-    """The type of a variable that has no value yet, which Paddle writes as a scalar that claims to have axes."""
-    if operation.name != "pd_op.full" or operation.attributes.get("shape") != [] or not operation.results:
-        return None
-    declared = operation.results[0].type
-    return declared if isinstance(declared, Declared) and declared.dims else None
-
-
-def _table_name(operation: Operation) -> str:
-    """An in-place op has the entry of the plain one."""
-    return operation.name.removeprefix("pd_op.").removesuffix("_")
-
-
-def _check_type(value: Any, declared: Any) -> None:
-    """Hold a translation to the type that Paddle inferred."""
-    if isinstance(value, list) and isinstance(declared, list):
-        check(len(value) == len(declared), f"It gives {len(value)} tensors, but the program says {len(declared)}.")
-        for pair in zip(value, declared):
-            _check_type(*pair)
-    elif isinstance(value, Value) and isinstance(declared, Declared):
-        declared = packed_type(declared)
-        complaint = f"It gives {value.type}, but the program says {declared.dtype}{list(declared.dims)}."
-        check(value.dtype is dtype_of(declared.dtype) and value.ndim == len(declared.dims), complaint)
-        for size, stated in zip(value.shape, declared.dims):
-            if stated >= 0 and isinstance(size, int):
-                require(eq(size, stated), complaint)
-
-
-def _inputs_in_order(operations: list[Operation]) -> list[Operation]:
-    """Data, then parameters, each as the user declared them.
-
-    Paddle puts a parameter at the very top of the program, and data after whatever data is at the top.
-    """
-    runs: list[list[Operation]] = [[]]
-    for operation in operations:
-        if operation.name == DATA:
-            runs[-1].append(operation)
-        elif operation.is_parameter:
-            runs += [[operation], []]
-    return sorted(
-        (each for run in reversed(runs) for each in run), key=lambda each: (each.persistent, not each.trainable)
-    )
-
-
-def _outputs(operations: list[Operation]) -> dict[str, tuple[Operation, int]]:
-    """The op that marks or computes each output, and its id."""
-    marks = sorted(
-        (each for each in operations if each.name in _OUTPUT_MARKS), key=lambda each: each.attributes.get("col", 0)
-    )
-    if marks:
-        return {str(mark.attributes[_OUTPUT_MARKS[mark.name]]): (mark, mark.operands[0]) for mark in marks}
-    # Unmarked, the outputs are what nothing reads. Backpropagation starts by reading the shape of the loss.
-    seeded = any(each.is_gradient for each in operations)
-    readers = (each for each in all_operations(operations) if not (seeded and each.name == "pd_op.full_like"))
-    read = {id for each in readers for id in each.operands}
-    # A recurrent layer lays its weights side by side, and goes on reading them under their old names.
-    laid_out = {result.id for each in operations if each.name == "pd_op.coalesce_tensor" for result in each.results}
-    state = {each.results[0].id for each in operations if each.persistent}
-
-    def is_upkeep(operation: Operation) -> bool:
-        first, name = operation.operands[0], _table_name(operation)
-        return name in _OPTIMIZERS or first in laid_out or (operation.name.endswith("_") and first in state)
-
-    unread = [
-        (operation, result.id)
-        for operation in operations
-        if operation.operands and not is_upkeep(operation)
-        for result in _principal_results(operation, read)
-    ]
-    return {f"out{number}": output for number, output in enumerate(unread)}
-
-
-def _principal_results(operation: Operation, read: set[int]) -> list[Any]:
-    """The unread results, but for those that an op only saves for its gradient."""
-    unread = [each for each in operation.results if each.id not in read and isinstance(each.type, Declared)]
-    if operation.is_gradient or operation.blocks:
-        return unread
-    return [each for each in unread if each is operation.results[_principal_position(_table_name(operation))]]
-
-
-def _principal_position(name: str) -> int:
-    if name == "cross_entropy_with_softmax":  # the softmax comes before the loss
-        return 1
-    gradient = paddle_op.gradients.get(f"{name}_grad")
-    return gradient.of_result if gradient else 0
