@@ -58,7 +58,8 @@ def check_node(schema: Any, node: NodeProto, attributes: Mapping[str, AttributeP
     for name in attributes:
         supported(name in schema.attributes, f"Its attribute {name}, which the standard does not have,")
     for name, formal in schema.attributes.items():
-        if formal.required if name not in attributes else attributes[name].type != int(formal.type):
+        is_right = attributes[name].type == int(formal.type) if name in attributes else not formal.required
+        if not is_right:
             raise FormatError(f"Its attribute {name} is missing, or is not of type {formal.type.name}.")
 
 

@@ -14,9 +14,10 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from decomp.foreign.onnx_types import ELEMENT_TYPES
-from decomp.frontends.common.table import Table, supported
+from decomp.frontends.common.table import Table
 from primitives import DType, Value, constant
 from primitives.ir.types import Array
+from shape_infer import UnsupportedOpError
 
 onnx_op = Table(f"{__package__}.tables")
 #: The forms before opset 7 that the entries of `onnx_op` do not read.
@@ -58,7 +59,7 @@ def dtype_of(element_type: int) -> DType:
         from onnx import TensorProto
 
         names = {number: name.lower() for name, number in TensorProto.DataType.items()}
-        supported(False, f"The element type {names.get(element_type, element_type)}")
+        raise UnsupportedOpError(f"The element type {names.get(element_type, element_type)} is not supported.")
     return _DTYPES[element_type]
 
 

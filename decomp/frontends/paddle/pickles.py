@@ -60,8 +60,10 @@ class _Machine:
 
     def _execute(self, name: str, argument: Any) -> None:
         stack = self._stack
-        if name in _LITERALS or name in ("NEWTRUE", "NEWFALSE"):
-            stack.append(argument if name in _LITERALS else name == "NEWTRUE")
+        if name in _LITERALS:
+            stack.append(argument)
+        elif name in ("NEWTRUE", "NEWFALSE"):
+            stack.append(name == "NEWTRUE")
         elif name == "MARK":
             self._marks.append(len(stack))
         elif name in ("MEMOIZE", "BINPUT", "LONG_BINPUT"):

@@ -17,14 +17,14 @@ from typing import Any, NamedTuple
 
 from decomp.frontends.common.importer import importer
 from decomp.frontends.common.names import Meaning
-from decomp.frontends.common.table import Entry, F, Table, supported
+from decomp.frontends.common.table import Entry, F, Table
 from decomp.language.backpropagation import backpropagate
 from decomp.language.composite import Composite
 from primitives import DType, Value, reshape
 from primitives.checks import expect_shape
 from primitives.ir.builder import record
 from primitives.ir.op import Op
-from shape_infer import FormatError, ShapeError
+from shape_infer import FormatError, ShapeError, UnsupportedOpError
 
 
 class Gradient(NamedTuple):
@@ -130,5 +130,4 @@ def dtype_of(name: str) -> DType:
     try:
         return DType.of({"ui8": "u8"}.get(name, name))
     except ShapeError:
-        supported(False, f"The type {name}")
-        raise
+        raise UnsupportedOpError(f"The type {name} is not supported.") from None

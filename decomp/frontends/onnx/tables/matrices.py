@@ -1,4 +1,4 @@
-"""Matrix products, attention and convolutions."""
+"""Matrix products, determinants, attention and convolutions."""
 
 import primitives
 from decomp import ops
@@ -14,6 +14,8 @@ from primitives.ir.types import BOOL, F64
 from shape_infer import Size, maximum, window_span
 
 Pairs = list[tuple[Size, Size]]
+
+onnx_op("Det")(ops.det)
 
 
 @onnx_op("MatMul")

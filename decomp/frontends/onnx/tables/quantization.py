@@ -35,8 +35,10 @@ def _centred(x: Value, zero: Value | None) -> Value:
 def quantize(
     x: Value, scale: Value, zero: Value | None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Value:
-    dtype = zero.dtype if zero is not None else dtype_of(output_dtype) if output_dtype else U8
-    zero = None if zero is None else _laid_out(zero, x, axis, block_size)
+    if zero is None:
+        dtype = dtype_of(output_dtype) if output_dtype else U8
+    else:
+        dtype, zero = zero.dtype, _laid_out(zero, x, axis, block_size)
     return _saturated(x.astype(scale.dtype) / _laid_out(scale, x, axis, block_size), zero, dtype)
 
 

@@ -32,10 +32,10 @@ def _extreme(reduce: Reduction, x: Value, axis: tuple[int, ...], keepdim: bool) 
 
 def _reduction(reduce: Reduction) -> Reduction:
     def entry(x: Value, axes: Integers = (), *, keepdims: bool, noop_with_empty_axes: bool = False) -> Value:
-        def along(chosen: Ints) -> Value:
+        def reduced(chosen: Ints) -> Value:
             return reduce(x, axis=normalize_axes(chosen, x.ndim), keepdim=keepdims).astype(x.dtype)
 
-        return on_axes(axes if axes or noop_with_empty_axes else range(x.ndim), x.ndim, along)
+        return on_axes(axes if axes or noop_with_empty_axes else range(x.ndim), x.ndim, reduced)
 
     return entry
 

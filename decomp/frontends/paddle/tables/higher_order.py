@@ -25,13 +25,16 @@ def _pull_back_all(function: Callable[..., Optionals], sources: Optionals, seeds
     given = [source for source in sources if source is not None]
     dtype = given[0].dtype
 
+    def with_gaps(values: Sequence[Value]) -> tuple[Value | None, ...]:
+        by_position = dict(zip(present, values))
+        return tuple(by_position.get(at) for at in range(len(sources)))
+
     def weighted_sum(*own: Value) -> Value:
-        results = function(*map(dict(zip(present, own)).get, range(len(sources))))
+        results = function(*with_gaps(own))
         pairs = [(result, seed) for result, seed in zip(results, seeds) if result is not None and seed is not None]
         return sum((reduce_sum(result * seed).astype(dtype) for result, seed in pairs), full((), 0, dtype))
 
-    gradients = dict(zip(present, pull_back(weighted_sum, given, full((), 1, dtype))))
-    return tuple(map(gradients.get, range(len(sources))))
+    return with_gaps(pull_back(weighted_sum, given, full((), 1, dtype)))
 
 
 def _translated(name: str, operands: Optionals, attributes: dict[str, Any]) -> Optionals:

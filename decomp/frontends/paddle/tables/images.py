@@ -57,9 +57,8 @@ def _adaptive_size(x: Value, given: Sizes, global_pooling: bool) -> Sizes:
 def _unevenly_padded_mean(x: Value, windows: dict[str, Any]) -> Value:
     """Paddle counts the padding in a window as if there were as much after the image as before it."""
     sums, counts = ops.avg_pool(x, **windows, divisor_override=1), []
-    for axis, (taps, stride, (low, _)) in enumerate(
-        zip(windows["kernel_size"], windows["stride"], windows["padding"]), 2
-    ):
+    geometry = zip(windows["kernel_size"], windows["stride"], windows["padding"])
+    for axis, (taps, stride, (low, _)) in enumerate(geometry, 2):
         remaining = x.shape[axis] + 2 * low - iota(sums.shape[axis]) * stride
         counts.append(along(smaller(remaining, lift(taps, remaining.dtype)), axis, x.ndim))
     return sums / reduce(mul, counts).astype(x.dtype)

@@ -233,8 +233,8 @@ def embedding_by_frequency(index: Value, weight: Value, *, padding_idx: int) -> 
 
 @paddle_op("one_hot")
 def one_hot(index: Value, num_classes: Size, *, result: DType) -> Value:
-    checked = ops.index_select(iota(num_classes), index, axis=0)  # a class out of range is an error
-    return (expand_dims(checked, -1) == iota(num_classes)).astype(result)
+    classes = ops.index_select(iota(num_classes), index, axis=0)  # a class out of range is an error
+    return (expand_dims(classes, -1) == iota(num_classes)).astype(result)
 
 
 def _scanned(

@@ -98,4 +98,4 @@ def _steps_between(start: Any, stop: Any, step: Any) -> Size:
 
 @aten("_assert_async", "_assert_async.msg", "_assert_tensor_metadata")
 def assertion(*checked: Any, device: Any = None, layout: Any = None) -> None:
-    """It has passed on the example, and a graph has no way to raise on an element's value."""
+    """It has passed on the example. Like Python's `assert`, it is left out of the graph."""

@@ -2,12 +2,13 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from decomp import ops
 from decomp.frontends.common import matrices
 from decomp.frontends.torch.table import aten
+from decomp.frontends.torch.tables.views import AtExample
 from decomp.ops import matrix_parts as parts
 from decomp.ops.elimination import lu_info, permutation_matrix, triangles
 from decomp.ops.reflections import householder
@@ -17,9 +18,7 @@ from primitives import DType, Value, broadcast, flow, reduce_sum, stop_gradient
 from primitives.arrays import zeros
 from primitives.checks import expect_shape, require
 from primitives.ops.operands import lift
-from shape_infer import Size, gt, le, ne
-
-AtExample = Callable[[Size], int]
+from shape_infer import gt, le, ne
 
 
 def _nothing(like: Value) -> Value:

@@ -4,6 +4,7 @@ from typing import Any
 
 from decomp import ops
 from decomp.frontends.torch.table import aten
+from decomp.frontends.torch.tables.spellings import UNREDUCED
 from decomp.ops.classification import Labels, label_counts
 from decomp.ops.losses import REDUCTIONS
 from primitives import Value, broadcast, reduce_sum
@@ -12,7 +13,6 @@ from primitives.ops.operands import broadcast_together
 from shape_infer import Size
 
 Optional = Value | None
-_UNREDUCED = REDUCTIONS.index("none")
 
 
 def _forward(loss: Any, *settings: str) -> Any:
@@ -36,7 +36,7 @@ def _backward(gradient: Any, *settings: str) -> Any:
 
 
 def _per_loss(grad: Value, x: Value, reduction: int) -> tuple[Value, str]:
-    if grad.ndim == 0 and reduction != _UNREDUCED:
+    if grad.ndim == 0 and reduction != UNREDUCED:
         return grad, REDUCTIONS[reduction]
     return broadcast(grad / x.size if REDUCTIONS[reduction] == "mean" else grad, x.shape), "none"
 
@@ -78,7 +78,7 @@ def _one_per_sample(values: Value, x: Value) -> Value:
 def nll_loss(x: Value, target: Value, weight: Optional, reduction: int, ignore_index: Size) -> tuple[Value, Value]:
     target = _one_per_sample(target, x)
     out = ops.nll_loss(x, target, weight, reduction=REDUCTIONS[reduction], ignore_index=ignore_index)
-    if reduction == _UNREDUCED and x.ndim > 1:
+    if reduction == UNREDUCED and x.ndim > 1:
         return out, zeros((), x.dtype)
     weights = Labels.of(x, target, ignore_index).weights(weight, x.dtype)
     return out, reduce_sum(weights.astype(x.dtype.compute))
@@ -89,7 +89,7 @@ def nll_loss_backward(
     grad: Value, x: Value, target: Value, weight: Optional, reduction: int, ignore_index: Size, total_weight: Value
 ) -> Value:
     name, target = REDUCTIONS[reduction], _one_per_sample(target, x)
-    grad = _one_per_sample(grad, x) if reduction == _UNREDUCED else grad.reshape()
+    grad = _one_per_sample(grad, x) if reduction == UNREDUCED else grad.reshape()
     # A total that was rounded to f16 or bf16 may have overflowed, so it is taken again.
     total = total_weight.reshape() if name == "mean" and x.dtype is x.dtype.compute else None
     classes = Labels.of(x, target).classes
@@ -111,7 +111,7 @@ def multi_margin_loss_backward(
     grad: Value, x: Value, target: Value, p: float, margin: float, weight: Optional, reduction: int
 ) -> Value:
     scores, target = _as_samples(x, target)
-    grad = grad.reshape(target.shape if reduction == _UNREDUCED else ())
+    grad = grad.reshape(target.shape if reduction == UNREDUCED else ())
     settings: dict[str, Any] = dict(p=p, margin=margin, reduction=REDUCTIONS[reduction])
     return ops.multi_margin_loss_grad(scores, target, weight, grad, **settings).reshape(x.shape)
 
@@ -124,5 +124,5 @@ def multilabel_margin_loss(x: Value, target: Value, reduction: int) -> tuple[Val
 
 @aten("multilabel_margin_loss_backward", at_least_1d=True)
 def multilabel_margin_loss_backward(grad: Value, x: Value, target: Value, reduction: int, is_target: Value) -> Value:
-    grad = grad.reshape(x.shape[:-1] if reduction == _UNREDUCED else ())
+    grad = grad.reshape(x.shape[:-1] if reduction == UNREDUCED else ())
     return ops.multilabel_margin_loss_grad(x, target, grad, reduction=REDUCTIONS[reduction])

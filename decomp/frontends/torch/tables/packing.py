@@ -32,10 +32,10 @@ class Packing:
         self._is_live = iota(batch) < batch_sizes[:, None]
         self.lengths = reduce_sum(self._is_live.astype(I64), 0)
 
-    def unpack(self, data: Value, fill: Value | float = 0) -> Value:
+    def unpack(self, data: Value) -> Value:
         places = where(self._is_live, self._starts[:, None] + iota(self._batch), 0)
         rows = take_rows(data, places, 0).reshape(*places.shape, *data.shape[1:])
-        return where(self._is_live.reshape(*places.shape, *[1] * (data.ndim - 1)), rows, fill)
+        return where(self._is_live.reshape(*places.shape, *[1] * (data.ndim - 1)), rows, 0)
 
     def pack(self, padded: Value) -> Value:
         steps = bounds_passed(self._ends, self._rows)

@@ -21,10 +21,9 @@ def _windows(rank: int, kernel_size: Any, stride: Any, padding: Any, **rest: Any
 
 def _maximising(rank: int, x: Value, *settings: Any) -> dict[str, Any]:
     kernel_size, stride, padding, dilation, ceil_mode = settings
-    for extent, low, gap in zip(
-        x.shape[-rank:], per_axis(padding, rank, "padding"), per_axis(dilation, rank, "dilation")
-    ):
-        reason = f"A window should hold an element of {x.type}, or PyTorch's indices point outside it."
+    lows, gaps = per_axis(padding, rank, "padding"), per_axis(dilation, rank, "dilation")
+    reason = f"A window should hold an element of {x.type}, or PyTorch's indices point outside it."
+    for extent, low, gap in zip(x.shape[-rank:], lows, gaps):
         require(lt(-low % gap, extent), reason)
     return _windows(rank, kernel_size, stride, padding, dilation=dilation, ceil_mode=ceil_mode)
 

@@ -89,8 +89,9 @@ aten("multinomial")(draws.multinomial)
 
 @aten("randint", "randint.generator", "randint.low", "randint.low_generator")
 def randint(*arguments: Any, result_dtype: DType) -> Value:
-    low, high = (0, *arguments)[-3:-1]
-    return draws.integers(low, high, arguments[-1], result_dtype)
+    *bounds, shape = arguments
+    low, high = bounds if len(bounds) == 2 else (0, *bounds)
+    return draws.integers(low, high, shape, result_dtype)
 
 
 @aten("randint_like", "randint_like.generator", "randint_like.low_dtype", "randint_like.low_generator_dtype")

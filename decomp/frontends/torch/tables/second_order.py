@@ -83,6 +83,11 @@ def convolution_backward(recorder: Recorder, original: Any, grad: Tensor, x: Ten
     return _ConvolutionBackward.apply(grad, x, weight, rest[0], rest[1:-1], rest[-1])  # type: ignore[no-untyped-call]
 
 
+def _through_statistics(pull: Tensor, normal: Tensor, axes: list[int]) -> Tensor:
+    """The gradient of a standardized tensor, less the parts that its mean and its variance take up."""
+    return pull - pull.mean(axes, keepdim=True) - normal * (pull * normal).mean(axes, keepdim=True)
+
+
 @substitute_for("native_batch_norm_backward")
 def batch_norm_backward(
     recorder: Recorder, original: Any, grad: Tensor, x: Tensor, weight: Tensor | None, *rest: Any
@@ -95,10 +100,8 @@ def batch_norm_backward(
     variance = centred.square().mean(axes, keepdim=True) if training else per_channel(running_var, x)
     scale = (variance.to(wide.dtype) + eps).rsqrt()
     normal, pull = centred * scale, grad.to(wide.dtype)
-    free = (
-        pull - pull.mean(axes, keepdim=True) - normal * (pull * normal).mean(axes, keepdim=True) if training else pull
-    )
-    x_grad = free * (scale if weight is None else scale * per_channel(weight, x))
+    factor = scale if weight is None else scale * per_channel(weight, x)
+    x_grad = factor * (_through_statistics(pull, normal, axes) if training else pull)
     dtype = x.dtype if weight is None else weight.dtype
     results = x_grad.to(x.dtype), (pull * normal).sum(axes).to(dtype), pull.sum(axes).to(dtype)
     return tuple(result if wanted else None for result, wanted in zip(results, mask))
@@ -159,7 +162,7 @@ def _group_norm_gradients(grad: Tensor, x: Tensor, weight: Tensor | None, groups
     centred = wide - wide.mean(axes, keepdim=True)
     scale = (centred.square().mean(axes, keepdim=True) + eps).rsqrt()
     normal = centred * scale
-    x_grad = scale * (pull - pull.mean(axes, keepdim=True) - normal * (pull * normal).mean(axes, keepdim=True))
+    x_grad = scale * _through_statistics(pull, normal, axes)
     all_but_channels = [0, *range(2, x.dim())]
     return x_grad.flatten(1, 2), (grad * normal.flatten(1, 2)).sum(all_but_channels), grad.sum(all_but_channels)
 
