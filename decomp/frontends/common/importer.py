@@ -55,14 +55,18 @@ class Importer(Builder):
         #: The stored tensors that have turned out to give sizes or attributes, and so cannot be inputs.
         self._settings = settings
         self._new_settings: set[str] = set()
+        #: The sizes of the inputs, in the order of their first use.
         self._anonymous: list[str] = []
         self._named: list[str] = []
         self._stored_arrays: dict[Value, Array] = {}
         self._of_constants, self._of_stored = Contents({}), Contents(self._stored_arrays)
         self._in_part = PartialContents(self._of_constants)
+        #: The scalar for each element that only a run can tell, and the size that has been read from each scalar.
         self._scalars: ChainMap[Unknown, Value] = ChainMap()
         self._read: ChainMap[Value, Size] = ChainMap()
+        #: The values whose stored inputs `settle` has noted already.
         self._traced: set[Value] = set()
+        #: For each foreign op and reason, where it was refused.
         self._refusals: dict[tuple[str, str], list[str]] = {}
         self._main = self
         self._steps = 0
@@ -116,6 +120,11 @@ class Importer(Builder):
     def peek(self, value: Value) -> Array | None:
         """The contents of `value`, if constants and sizes alone settle them."""
         return self._of_constants.of(value)
+
+    def peek_constant(self, value: Value) -> Array | None:
+        """As `peek`, but None also where the contents depend on sizes."""
+        contents = self.peek(value)
+        return None if contents is None or contents.dtype == object else contents
 
     def settle(self, value: Value) -> Array | None:
         """As `peek`, but stored inputs count too. Those that are read become constants."""
@@ -182,7 +191,11 @@ class Importer(Builder):
             raise UnsupportedOpError("\n".join([f"{source} holds ops that cannot be translated:", *lines]))
 
     def for_next_pass(self) -> "Importer | None":
-        """The importer for another pass, if this one has learned anything."""
+        """The importer for another pass, if this one has learned anything.
+
+        An anonymous size that the ops force to equal a number becomes that number. One that they force to equal
+        other sizes takes the name of the first of them, and the program's own names come first.
+        """
         first_of: dict[Size, Size] = {}
         sizes = dict(self._sizes)
         for name in (*self._named, *self._anonymous):

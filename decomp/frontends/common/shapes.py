@@ -125,14 +125,19 @@ def scaled_size(size: Size, scale: float) -> Size:
     return floor_of(Rounded(size, Fraction(scale), 1, F32))
 
 
-def progression(start: Value, end: Value, step: Value) -> Value:
-    """`start, start + step, ...`, up to but without `end`."""
-    wide = [each.reshape().astype(F64 if start.dtype.is_float else I64) for each in (start, end, step)]
-    count = read_as(Integer, (-((wide[0] - wide[1]) // wide[2])).astype(I64), "that gives the length")
+def progression(start: Value, end: Value, step: Value, *, counted_in: DType = F64) -> Value:
+    """`start, start + step, ...`, up to but without `end`.
+
+    The number of floats depends on the dtype that they are `counted_in`. From 0 to the f32 0.3 by the f32 0.1, it is 3
+    in f32 and 4 in f64.
+    """
+    dtype = start.dtype
+    start, end, step = (each.reshape().astype(counted_in if dtype.is_float else I64) for each in (start, end, step))
+    count = read_as(Integer, (-((start - end) // step)).astype(I64), "that gives the length")
     if isinstance(count, Value):
-        count = importer().size_of(checked(larger(count, 0), wide[2] != 0, "A range's step should not be 0."))
-    first, gap = (each.astype(start.dtype.compute) for each in (wide[0], wide[2]))
-    return (first + iota(simplified(maximum(count, 0))).astype(first.dtype) * gap).astype(start.dtype)
+        count = importer().size_of(checked(larger(count, 0), step != 0, "A range's step should not be 0."))
+    steps = iota(simplified(maximum(count, 0))).astype(dtype.compute)
+    return (start.astype(dtype.compute) + steps * step.astype(dtype.compute)).astype(dtype)
 
 
 def tiled(x: Value, counts: Sizes) -> Value:

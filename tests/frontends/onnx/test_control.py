@@ -228,3 +228,10 @@ def test_a_scan_of_dynamic_length_is_onnx_runtimes(axes, tmp_path):
 def test_a_loop_that_is_no_scan_is_refused(body, complaint, tmp_path):
     with pytest.raises(decomp.UnsupportedOpError, match=complaint):
         decomp.load(model(tmp_path, body))
+
+
+@pytest.mark.parametrize(("length", "parts"), [(0, 0), (1, 1), (4, 2), (5, 3)])
+def test_a_tensor_is_split_into_as_many_pairs_as_it_fills_or_starts(length, parts, tmp_path):
+    text = f"""(float[{length}] x) => (int64 y) <int64 two = {{2}}>
+        {{ pairs = SplitToSequence(x, two) y = SequenceLength(pairs) }}"""
+    assert run(decomp.load(saved(tmp_path, text)), np.ones(length, np.float32))[0] == parts

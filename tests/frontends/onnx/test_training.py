@@ -108,6 +108,13 @@ def test_dropout_in_training_mode_draws_from_the_seed(tmp_path):
     assert not np.array_equal(out, run(graph, ones, seed=1)[0])
 
 
+def test_whether_dropout_is_training_may_depend_on_a_size(tmp_path):
+    text = """(float[N] x) => (float[N] y) <float ratio = {0.5}, int64 few = {100}>
+        { n = Size(x) on = Greater(n, few) y = Dropout(x, ratio, on) }"""
+    graph = decomp.load(saved(tmp_path, text))
+    assert [np.unique(run(graph, np.ones(n, np.float32))[0]).tolist() for n in (100, 101)] == [[1], [0, 2]]
+
+
 @pytest.mark.parametrize(
     ("op", "mean", "deviation"),
     [("RandomUniformLike<low=1.0, high=7.0>", 4, 3**0.5), ("RandomNormalLike<mean=1.0, scale=2.0>", 1, 2)],

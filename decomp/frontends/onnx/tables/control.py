@@ -14,7 +14,7 @@ from primitives.arrays import expand_dims, flip, full, move_axis
 from primitives.checks import check, expect_shape, simplified
 from primitives.ir.types import I64
 from primitives.ops.operands import lift
-from shape_infer import normalize_axis
+from shape_infer import ceil_divide, normalize_axis
 
 
 @onnx_op("If")
@@ -111,8 +111,8 @@ def split_to_sequence(x: Value, lengths: Value | None, *, axis: int, keepdims: b
     if lengths is not None and lengths.ndim:
         return split(x, read_as(Sizes, lengths, "split"), axis)
     extent, length = x.shape[axis], 1 if lengths is None else read_as(int, lengths, "split")
-    whole = static_count((extent - 1) // length, "parts")
-    return split(x, [*[length] * whole, extent - whole * length], axis)
+    count = static_count(ceil_divide(extent, length), "parts")
+    return split(x, [*[length] * (count - 1), extent - (count - 1) * length], axis) if count else []
 
 
 @onnx_op("ConcatFromSequence")

@@ -113,8 +113,8 @@ def _padded_along(x: Value, pads: Sizes, value: Any, mode: str, axes: Ints) -> V
         cropped = padded(x, [(minimum(low, 0), minimum(high, 0)) for low, high in pairs], "constant")
         return padded(cropped, [(maximum(low, 0), maximum(high, 0)) for low, high in pairs], mode)
     if isinstance(value, Value):
-        settled = importer().peek(value)
-        if settled is None or settled.dtype == object:
+        settled = importer().peek_constant(value)
+        if settled is None:
             return padded_from(x, pairs, value.reshape())
         value = settled.item() if settled.size else 0
     return padded(x, pairs, mode, value)

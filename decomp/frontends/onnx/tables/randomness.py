@@ -19,7 +19,7 @@ from primitives.ops.operands import lift
 def dropout(
     x: Value, ratio: Any = 0.5, training: Value | None = None, *, seed: int | None = None, version: int
 ) -> tuple[Value, Value]:
-    mode = False if training is None else importer().peek(training)
+    mode = False if training is None else importer().peek_constant(training)
     if mode is not None and not mode:
         return x, full(x.shape, 1, BOOL if version >= 10 else x.dtype)
     supported(seed is None, "Training with a seed of its own")

@@ -19,8 +19,8 @@ def nonzero(x: Value) -> Value:
     source = x
     while source.node is not None and source.node.op in (broadcast, cast, reshape):
         source = source.node.operands[0]
-    element = importer().peek(source) if source.size == 1 else None
-    is_full = element is not None and element.dtype != object and element.item() == 1
+    element = importer().peek_constant(source) if source.size == 1 else None
+    is_full = element is not None and element.item() == 1
     return (ops.nonzero_static(x, size=x.size) if is_full else ops.nonzero(x)).T
 
 

@@ -147,7 +147,7 @@ def _unless_zeros(gradient: Value | None) -> Value | None:
     if gradient is None:
         return None
     node = gradient.node
-    fill = importer().peek(node.operands[0] if node is not None and node.op is broadcast else gradient)
+    fill = importer().peek_constant(node.operands[0] if node is not None and node.op is broadcast else gradient)
     return None if fill is not None and not fill.any() else gradient
 
 

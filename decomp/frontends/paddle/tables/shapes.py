@@ -115,7 +115,7 @@ def numel(x: Value) -> Value:
 
 @paddle_op("arange")
 def arange(start: Value, end: Value, step: Value, *, result: DType) -> Value:
-    return shapes.progression(start, end, step).astype(result)
+    return shapes.progression(start, end, step, counted_in=start.dtype.compute).astype(result)
 
 
 @paddle_op("linspace")
