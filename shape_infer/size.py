@@ -215,11 +215,13 @@ def product(sizes: Iterable[Size]) -> Size:
 
 def _winner(atom: Any, a: Size, b: Size) -> Size | None:
     """The one that `atom` picks at every size, if there is one."""
-    low, high = ALWAYS.of(to_expr(a - b))
-    if low < 0 < high:
-        return None
-    larger, smaller = (a, b) if low >= 0 else (b, a)
-    return larger if atom is Greatest else smaller
+    # The bounds of `b - a` may be tighter than those of `a - b`, and the normal form must not depend on the order.
+    for first, second in ((a, b), (b, a)):
+        low, high = ALWAYS.of(to_expr(first - second))
+        if low >= 0 or high <= 0:
+            larger, smaller = (first, second) if low >= 0 else (second, first)
+            return larger if atom is Greatest else smaller
+    return None
 
 
 def _extreme(atom: Any, a: Size, b: Size) -> Size:

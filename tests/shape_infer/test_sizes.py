@@ -95,6 +95,15 @@ def test_equal_window_formulas_are_one_size():
     assert (6 * A + 3) // 3 is 2 * A + 1
 
 
+@pytest.mark.parametrize(("x", "y"), [(A, B), (B, A)])
+def test_a_minimum_or_maximum_has_one_form_in_either_order(x, y):
+    """Its text has the operands sorted, so another form in the other order would not read back as it was."""
+    size = x % 3 + y + 3 * (y // 3)  # never negative
+    assert maximum(-size, 0) == maximum(0, -size) == 0
+    assert minimum(size, 0) == minimum(0, size)
+    assert all(evaluate(minimum(size, 0), point) == 0 for point in POINTS)
+
+
 def test_a_comparison_is_true_false_or_unknown():
     facts = Facts()
     assert [facts.decide(c) for c in (le(2 * (A // 2), A), le(A + 1, A // 2), ge(A, 1))] == [True, False, None]
