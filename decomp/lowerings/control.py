@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import primitives as p
+from decomp.language.composite import Composite
 from decomp.language.templates import splice
 from primitives import Graph, Node, Value
 from primitives.arrays import pad_axis, zeros
@@ -10,11 +11,11 @@ from primitives.checks import simplified
 from primitives.control import cond, read_size, scan, scan_parts
 from primitives.flow import unrolled
 from primitives.ir.builder import ValueMap, current_builder
-from primitives.ir.graph import graphs_in, size_readers
+from primitives.ir.graph import graphs_in, nodes_within, size_readers
 from primitives.ir.mapping import Change, copy_node
 from primitives.ir.op import Trait
 from primitives.ir.primitive import Primitive
-from shape_infer import maximum
+from shape_infer import Facts, maximum
 
 MAX_UNROLLED_NODES = 200_000
 
@@ -42,9 +43,23 @@ def _branch_obstacle(branch: Graph, may_require: bool) -> str:
     if branch.requirements and not may_require:
         return f"a branch needs {branch.requirements[0].condition}, so it cannot always run. Fix those sizes"
     for node in branch.nodes:
-        if not isinstance(node.op, Primitive) and any(x.dtype.is_integer for x in node.operands):
+        if _could_fail(node):
             return f"{node.op.name} could fail in the branch not taken. Move it out of the branch"
+        for inner in graphs_in(node):
+            if why := _branch_obstacle(inner, may_require):
+                return why
     return ""
+
+
+def _could_fail(node: Node) -> bool:
+    """Whether it may index or check data where `_speculated` cannot guard that: in a body, or a nested graph."""
+    if isinstance(node.op, Primitive):
+        return False
+    if any(x.dtype.is_integer for x in node.operands):
+        return True
+    if isinstance(node.op, Composite):
+        return node.op.template_of(node, Facts()).checks_data
+    return any(inner.op.has(Trait.INDEXING) for inner in nodes_within([node]))
 
 
 def written_out(node: Node, operands: Sequence[Value]) -> list[Value]:

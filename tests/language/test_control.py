@@ -139,6 +139,33 @@ def test_the_branch_not_taken_gives_no_nan_and_no_index_error(target, lowered_fi
         run(step, [4, 16], [5, 7], [9])
 
 
+def sum_of_sorted_rows(xs):
+    return scan(lambda total, row: (total + p.gather(row, p.argsort(row, 0), 0), None), zeros([2], "f32"), xs)[0]
+
+
+def sum_of_positive_rows(xs):
+    return scan(lambda total, row: (total + checked(row, row > 0, "Not positive."), None), zeros([2], "f32"), xs)[0]
+
+
+@pytest.mark.parametrize(
+    ("if_true", "kept"),
+    [(sum_of_sorted_rows, "scan"), (sum_of_positive_rows, "scan"), (lambda xs: ops.cholesky(xs)[0], "cholesky")],
+)
+def test_a_branch_that_could_fail_within_a_kept_node_is_not_computed_in_vain(if_true, kept):
+    graph = decomp.trace(lambda flag, xs: cond(flag, if_true, lambda xs: xs[0], xs), flag="bool[]", xs="f32[2, 2]")
+    with pytest.raises(decomp.UnsupportedOpError, match=f"{kept} could fail in the branch not taken"):
+        decomp.decompose(graph, target={*p.NAMES, kept})
+
+
+def test_samples_may_differ_on_a_branch_whose_loop_indexes():
+    def function(flag, xs):
+        return cond(flag, sum_of_sorted_rows, lambda xs: -sum_of_positive_rows(xs), xs)
+
+    mapped = decomp.vmap(decomp.trace(function, flag="bool[]", xs="f32[T, 2]"), ["flag", "xs"])
+    (totals,) = decomp.compile(mapped, "numpy")([True, False], [[[2, -1], [3, 5]], [[2, 1], [3, 5]]])
+    assert totals.tolist() == [[2, 7], [-5, -6]]
+
+
 def test_only_the_branch_taken_has_requirements(run):
     graph = decomp.trace(lambda c, x: cond(c, lambda: ops.sum(narrow(x, 0, 0, 3)), lambda: 0.0), c="bool[]", x="f32[N]")
     assert [run(graph, False, [1])[0], run(graph, True, [1, 2, 3, 4])[0]] == [0, 6]
