@@ -106,18 +106,16 @@ class _Reader:
         dtypes = self._dtypes(table)
         when = {op: inherited[key] for key, op in ops.items() if key in inherited}
         static = self._one(table.get("static", False), bool, "static")
+        general = {
+            key: OpLimits(inherited.get(key), None if op is cast else dtypes, static=static) for key, op in ops.items()
+        }
         if dtypes is not None or static:
-            when |= {
-                op: OpLimits(inherited.get(key), None if op is cast else dtypes, static=static)
-                for key, op in ops.items()
-            }
+            when |= {op: general[key] for key, op in ops.items()}
         for written, given in self._one(table.get("when", {}), dict, "when").items():
             key = self._look_up(partial(find_op, among=ops), written, "when").qualified_name
             if key not in ops:
                 self._fail(f"{written} is not among the target's ops. Add it to ops.", "when", written)
-            when[ops[key]] = self._limits(
-                ops[key], given, OpLimits(inherited.get(key), dtypes, static=static), "when", written
-            )
+            when[ops[key]] = self._limits(ops[key], given, general[key], "when", written)
         return Description(name, list(ops.values()), when, rules, limits)
 
     def _limits(self, op: Op, given: Any, general: OpLimits, *path: str) -> OpLimits:

@@ -98,6 +98,12 @@ def test_listing_an_integer_dtype_limits_the_integers_too(read):
     assert [target.accepts(*nodes_of(lambda x: x + x, x=type)) for type in ("i32[N]", "i64[N]")] == [True, False]
 
 
+def test_a_table_for_cast_does_not_bring_it_under_the_general_dtypes(read):
+    target = read('ops = ["cast"]\ndtypes = ["f32"]\n[when.cast]\nranks = [1]')
+    casts = [nodes_of(lambda x: x.astype("f32"), x=type) for type in ("f16[N]", "f16[N, N]")]
+    assert [target.accepts(*nodes) for nodes in casts] == [True, False]
+
+
 def test_decompose_takes_the_path_and_goes_through_f32_where_it_has_to(tmp_path):
     (tmp_path / "npu.toml").write_text(CLEAN)
     lowered = decomp.decompose(decomp.trace(lambda x: p.exp(x), x="f16[N]"), target=tmp_path / "npu.toml")
