@@ -1,4 +1,4 @@
-"""What a pattern sees through, what it does not, and patterns that have several results."""
+"""The reshapes, transposes and casts that a pattern sees through, and those that it does not."""
 
 import numpy as np
 import pytest
@@ -6,60 +6,22 @@ from numpy.testing import assert_allclose
 
 import decomp
 import primitives as p
-from decomp import DecompError, decompose, ops, rule, trace
-from decomp.decomposition.decomposing import rulebook
-from decomp.decomposition.explaining import explain
+from decomp import decompose, ops, rule, trace
 from primitives.checks import check
+from tests.rewrite.fusing import (
+    HALF_LINEAR,
+    HEADS,
+    LINEAR,
+    as_captured,
+    attend,
+    fused,
+    fusing,
+    linear_gelu,
+    obstacle,
+    run,
+)
 
 pytestmark = pytest.mark.usefixtures("forget_new_ops")
-
-LINEAR = dict(x="f32[B, T, 4]", w="f32[4, 4]", b="f32[4]")
-HALF_LINEAR = dict(x="f16[B, T, 4]", w="f16[4, 4]", b="f16[4]")
-HEADS = dict(q="f32[B, 2, 4, 4]", k="f32[B, 2, 4, 4]", v="f32[B, 2, 4, 4]")
-
-
-def linear_gelu(x, w, b):
-    return ops.gelu(x @ w + b)
-
-
-def attend(q, k, v, scale):
-    return ops.softmax(q @ k * scale) @ v
-
-
-def linear_backward(x, w, g):
-    return g @ w, g.T @ x, ops.sum(g, axis=0)
-
-
-def fusing(formula, **options):
-    """A rule that replaces a formula by an op of the same name."""
-    return rule(formula, **options)(decomp.op(formula))
-
-
-def run(graph):
-    generator, sizes = np.random.default_rng(0), {"B": 2, "T": 3, "N": 5}
-    arrays = {
-        name: generator.normal(size=[sizes.get(str(size), size) for size in x.shape]).astype(x.dtype.numpy)
-        for name, x in graph.inputs.items()
-    }
-    return [np.float64(result) for result in decomp.compile(graph, backend="numpy")(**arrays)]
-
-
-def fused(formula, function, types, tolerance=1e-5, **options):
-    """The types of the operands of each fused node. The graph has to give what it gave."""
-    graph = trace(function, **types)
-    rules = [fusing(formula, **options)]
-    low = decompose(graph, keep={formula.__name__}, rules=rules)
-    for got, wanted in zip(run(low), run(graph), strict=True):
-        assert_allclose(got, wanted, rtol=tolerance, atol=tolerance)
-    return [" ".join(str(x.type) for x in node.operands) for node in low.nodes if node.op.name == formula.__name__]
-
-
-def obstacle(formula, function, types, op):
-    return explain(trace(function, **types), op, rulebook(rules=[fusing(formula)])).verdicts[0].obstacle
-
-
-def as_captured(x, w, b):
-    return (x.reshape(-1, 4) @ w + b).reshape(x.shape)
 
 
 def wide(*values):
@@ -190,18 +152,6 @@ def test_a_pattern_with_dropout_keeps_the_same_survivors():
     assert fused(attend_with_dropout, function, HEADS) == ["f32[B, 2, 4, 4] " * 3 + "i64[]"]
 
 
-def test_gelu_written_out_is_found_only_by_a_pattern_for_that_approximation():
-    def linear_fast_gelu(x, w, b):
-        return ops.gelu(x @ w + b, approximate="tanh")
-
-    def function(x, w, b):
-        z = x @ w + b
-        return 0.5 * z * (1 + p.tanh((2 / np.pi) ** 0.5 * (z + 0.044715 * z**3)))
-
-    assert fused(linear_fast_gelu, function, LINEAR)
-    assert not fused(linear_gelu, function, LINEAR)
-
-
 def test_a_rule_that_wants_matrices_gets_them():
     def gemm_gelu(x, w, b):
         check(getattr(x, "ndim", 2) == 2, "x should be a matrix.")
@@ -260,74 +210,6 @@ def test_a_pattern_fires_in_a_loops_body():
     assert "linear_gelu(" in str(decompose(trace(function, **LINEAR), keep={"linear_gelu"}, rules=rules))
 
 
-GRADIENTS = dict(x="f32[N, 4]", w="f32[4, 4]", g="f32[N, 4]")
-
-
-@pytest.mark.parametrize(
-    ("function", "count"),
-    [
-        (linear_backward, 1),
-        (lambda x, w, g: (p.reduce_sum(g, 0), x.T @ g, g @ w.T), 1),
-        (lambda x, w, g: (g @ w, g.T @ x), 1),
-        (lambda x, w, g: (p.exp(g @ w), g.T @ p.sin(x), ops.sum(g, axis=0, keepdim=True)), 1),
-        (lambda x, w, g: (g.T @ x, ops.sum(g, axis=0)), 0),
-        (lambda x, w, g: (g @ w, p.exp(g).T @ x, ops.sum(g, axis=0)), 0),
-        (lambda x, w, g: g.T @ p.sin(g @ w), 0),
-    ],
-)
-def test_several_results_are_found_in_any_order_if_one_node_can_give_them(function, count):
-    assert len(fused(linear_backward, function, GRADIENTS)) == count
-
-
-def test_a_forward_product_does_not_take_the_weights_gradient_from_the_other_gradients():
-    def function(x, w, g):
-        return x @ w.T, *linear_backward(x, w, g)
-
-    rules = [fusing(linear_backward)]
-    low = decompose(trace(function, **GRADIENTS), keep={"linear_backward"}, rules=rules)
-    assert low.op_counts() == {"linear_backward": 1, "matmul": 1, "transpose": 1}
-
-
-def test_a_sum_along_another_axis_is_not_a_result_of_the_pattern():
-    """The other two are fused, and the sum is still right."""
-    types = dict.fromkeys("xwg", "f32[4, 4]")
-    assert fused(linear_backward, lambda x, w, g: (g @ w, g.T @ x, ops.sum(g, axis=1)), types)
-
-
-def test_a_fused_op_may_give_the_backward_pass_its_intermediate():
-    def with_intermediate(x, w, b):
-        return ops.gelu(x @ w + b), x @ w + b
-
-    step = decomp.grad(trace(lambda x, w, b: p.reduce_sum(ops.gelu(as_captured(x, w, b))), **LINEAR), wrt=["b"])
-    rules = [fusing(with_intermediate)]
-    low = decompose(step, keep={"with_intermediate"}, rules=rules)
-    assert low.op_counts()["with_intermediate"] == 1 and "matmul" not in low.op_counts()
-    for got, wanted in zip(run(low), run(step), strict=True):
-        assert_allclose(got, wanted, rtol=1e-5)
-
-
-def test_results_on_either_side_of_a_read_size_stay_apart():
-    def function(x, w, g):
-        first = g @ w
-        rows = decomp.read_size(p.reduce_sum((x[:, 0] > 0).astype("i64")))
-        return first, g.T @ x, p.iota(rows)
-
-    assert not fused(linear_backward, function, GRADIENTS)
-
-
-@pytest.mark.parametrize(
-    ("pattern", "complaint"),
-    [
-        (lambda x, y: (p.exp(x), p.exp(y)), "should be connected"),
-        (lambda x, y: (p.exp(x), x), "or a tuple of them"),
-        (lambda x, y: (p.exp(x), x.T), "each should be computed by an op"),
-    ],
-)
-def test_malformed_results_are_refused_where_the_rule_is_defined(pattern, complaint):
-    with pytest.raises(DecompError, match=complaint):
-        rule(pattern)(lambda x: x)
-
-
 def test_explain_says_what_is_in_the_way_at_the_closest_node():
     def rounded(x, w, b):
         return ops.gelu(x), ops.gelu((x @ w + b).astype("f16"))
@@ -337,9 +219,6 @@ def test_explain_says_what_is_in_the_way_at_the_closest_node():
 
     assert obstacle(linear_gelu, rounded, LINEAR, ops.gelu) == "a cast from f32 to f16 after add loses precision"
     assert obstacle(attend, across, HEADS, ops.softmax) == "softmax has axis=2, not -1"
-    assert "depends on one of its results" in obstacle(
-        linear_backward, lambda x, w, g: g.T @ (g @ w), GRADIENTS, p.matmul
-    )
 
 
 def test_verify_names_a_wrong_rule_that_fired_through_reshapes_and_casts():
@@ -398,88 +277,6 @@ def test_double_star_in_a_pattern_opens_only_the_call_that_is_given_it():
         assert ("exp" not in decompose(graph, rules=[marked]).op_counts()) == fires
 
 
-def attend_dividing(q, k, v, scale):
-    return ops.softmax(q @ k / scale) @ v
-
-
-@pytest.mark.parametrize("formula", [attend, attend_dividing])
-@pytest.mark.parametrize("model", [attend, attend_dividing])
-def test_a_constant_scale_is_found_as_a_factor_or_a_divisor(formula, model):
-    def looped(q, k, v):
-        return decomp.scan(lambda carry, _: (model(carry, k, v, 3.0), carry), q, q)[0]
-
-    assert len(fused(formula, lambda q, k, v: model(q, k, v, 3.0), HEADS)) == 1
-    graph = trace(looped, **HEADS)
-    low = decompose(graph, keep={formula.__name__}, rules=[fusing(formula)])
-    assert formula.__name__ in str(low)
-    assert_allclose(run(low), run(graph), rtol=1e-5, atol=1e-5)
-
-
-def test_a_float_parameter_gets_the_reciprocal_of_a_divisor():
-    @rule(attend)
-    def as_attention(q, k, v, scale: float):
-        return ops.attention(q, k.mT, v, scale=scale)
-
-    graph = trace(lambda q, k, v: attend_dividing(q, k, v, 4.0), **HEADS)
-    low = decompose(graph, target={*p.NAMES, "attention"}, rules=[as_attention])
-    assert [node.attrs["scale"] for node in low.nodes if node.op is ops.attention] == [0.25]
-
-
-def test_no_reciprocal_is_taken_where_it_could_change_more_than_rounding():
-    def quantized(x, w, scale):
-        return p.floor(x @ w * scale)
-
-    def shifted(x, w, scale):
-        return ops.relu(x) * scale + w
-
-    assert not fused(attend, attend_dividing, {**HEADS, "scale": "f32[]"})
-    assert not fused(attend, lambda q, k, v: attend_dividing(q, k, v, 3e38), HEADS)
-    assert not fused(attend_dividing, lambda q, k, v: attend(q, k, v, 0.0), HEADS)
-    assert not fused(quantized, lambda x, w, b: p.floor(x @ w / 49), LINEAR)
-    assert not fused(shifted, lambda x, w, b: ops.relu(x) / 49 + b, LINEAR)
-
-
-def test_a_rule_that_needs_no_reciprocal_comes_first():
-    graph = trace(lambda q, k, v: attend_dividing(q, k, v, 3.0), **HEADS)
-    low = decompose(graph, keep={"attend", "attend_dividing"}, rules=[fusing(attend), fusing(attend_dividing)])
-    assert {"attend", "attend_dividing"} & low.op_counts().keys() == {"attend_dividing"}
-
-
-def bias_within(x, w, b):
-    return ops.relu(ops.conv(x, w, b))
-
-
-def bias_after(x, w, b):
-    return ops.relu(ops.conv(x, w) + b)
-
-
-IMAGES = dict(x="f32[3, 2, 3, 3]", w="f32[3, 2, 1, 1]")
-
-
-@pytest.mark.parametrize(
-    ("formula", "function", "bias", "bound"),
-    [
-        (bias_within, bias_after, "f32[3, 1, 1]", "f32[3]"),
-        (bias_within, lambda x, w, b: bias_after(x, w, b.reshape(1, -1, 1, 1)), "f32[3]", "f32[3]"),
-        (bias_after, bias_within, "f32[3]", "f32[3, 1, 1]"),
-        (bias_after, lambda x, w, b: bias_within(x, w, None), "f32[3]", None),
-        *((bias_within, bias_after, f"f32[{shape}]", None) for shape in ("3", "3, 1", "3, 1, 1, 1", "1, 1, 1")),
-        (bias_within, bias_after, "f32[2, 1, 3, 1, 1]", None),
-        (bias_within, lambda x, w, b: bias_after(x, w[:1], b), "f32[3, 1, 1]", None),
-    ],
-)
-def test_a_bias_for_each_channel_is_found_within_a_convolution_or_after_it(formula, function, bias, bound):
-    found = fused(formula, function, {**IMAGES, "b": bias})
-    assert found == ([" ".join([*IMAGES.values(), bound])] if bound else [])
-
-
-def test_a_rule_that_moves_a_bias_into_its_convolution_comes_to_an_end():
-    moving = rule(lambda x, w, b: ops.conv(x, w) + b)(lambda x, w, b: ops.conv(x, w, b.reshape(-1)))
-    graph = trace(bias_after, **IMAGES, b="f32[3, 1, 1]")
-    low = decompose(graph, target={"conv", "relu", "reshape"}, rules=[moving])
-    assert_allclose(run(low), run(graph), rtol=1e-5, atol=1e-5)
-
-
 @pytest.mark.parametrize(
     ("limits", "rank"),
     [({}, 3), (dict(when={"linear_gelu": lambda node: node.output.ndim == 2}), 2), (dict(max_rank=2), 2)],
@@ -493,18 +290,6 @@ def test_the_replacement_gets_a_rank_that_the_target_takes(limits, rank):
     low = decompose(graph, target=decomp.Target("npu", {*p.NAMES, "linear_gelu"}, rules=rules, **limits))
     assert [node.output.ndim for node in low.nodes if node.op.name == "linear_gelu"] == [rank]
     assert_allclose(run(low), run(graph), rtol=1e-5, atol=1e-5)
-
-
-@pytest.mark.parametrize(
-    ("wanted", "given", "count"),
-    [("same", 1, 1), (1, "same", 1), (0, "valid", 1), ("same", 0, 0), ("same", ((2, 0),), 0), (0, "same", 0)],
-)
-def test_a_named_padding_matches_the_amounts_that_it_comes_to(wanted, given, count):
-    def padded(x, w):
-        return ops.relu(ops.conv(x, w, padding=wanted))
-
-    types = dict(x="f32[B, 2, N]", w="f32[2, 2, 3]")
-    assert len(fused(padded, lambda x, w: ops.relu(ops.conv(x, w, padding=given)), types)) == count
 
 
 def test_a_body_that_takes_only_one_rank_is_not_moved_to_another():
