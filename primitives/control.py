@@ -5,18 +5,18 @@ Its requirements are checked each time that it is entered.
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 from primitives.checks import as_shape, as_size, check, expect_shape, require
 from primitives.ir.attributes import Attributes
 from primitives.ir.builder import current_builder, record
-from primitives.ir.graph import Graph, has_read_size
+from primitives.ir.graph import Graph
 from primitives.ir.node import Node, Value
 from primitives.ir.op import Op, Trait, current_scope
 from primitives.ir.types import BOOL, I64, MAX_RANK, TensorType
-from shape_infer import Size, le, symbol
+from shape_infer import Size, le, symbol, symbols_in
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -159,8 +159,13 @@ def _check_nested(graph: Graph, count: int, name: str) -> None:
     check(len(graph.inputs) == count, f"{name} should take {count} inputs, but takes {len(graph.inputs)}.")
     check(graph.depth < MAX_DEPTH, f"Loops and branches are nested more than {MAX_DEPTH} deep.")
     for value in graph.outputs.values():
-        complaint = f"{name} gives {value.type}, with a size that it read itself. Pad that to a size from outside."
-        check(not has_read_size(value, graph), complaint)
+        expect_outer_sizes(value, graph.read_sizes, name)
+
+
+def expect_outer_sizes(result: Value, read_within: Collection[str], name: str) -> None:
+    """A size that a nested graph reads means nothing outside it."""
+    is_outer = all(symbols_in(size).isdisjoint(read_within) for size in result.shape)
+    check(is_outer, f"{name} gives {result.type}, with a size that it read itself. Pad that to a size from outside.")
 
 
 def _record(op: Op, operands: Sequence[Value], types: Sequence[TensorType], **attrs: Any) -> tuple[Value, ...]:

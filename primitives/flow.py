@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from primitives import control
 from primitives.arrays import expand_dims, narrow, squeeze
 from primitives.checks import check, expect_shape, same_size
-from primitives.ir.builder import Builder, current_builder
+from primitives.ir.builder import current_builder
+from primitives.ir.graph import sizes_read_by
 from primitives.ir.nesting import closed, outer_values
 from primitives.ir.node import Value
 from primitives.ir.types import BOOL, I64, TensorType
@@ -16,7 +18,7 @@ from primitives.ops.movement import concat, pad, reshape
 from primitives.ops.operands import lift
 from primitives.ops.reductions import reduce_sum
 from primitives.ops.sources import constant, dim, iota
-from shape_infer import Condition, Size, maximum, minimum, symbol, symbols_in
+from shape_infer import Condition, Size, maximum, minimum, symbol
 
 #: Odd, with its bits well mixed, so that the trips' seeds of one run are far from those of the next.
 _SEED_SPREAD = 0x2545F4914F6CDD1D
@@ -46,10 +48,9 @@ def loop(
     if inner.has_drawn:
         own.append(trip_seed)
         xs.append(seed_of_trip(outer.seed(), iota(length)))
-    local = {node.attrs["name"] for node in inner.nodes if node.op is control.read_size}
-    kept = []
+    read_in_body, kept = set(sizes_read_by(inner.nodes)), []
     for requirement in inner.own_requirements:
-        if local & requirement.condition.symbols:
+        if read_in_body & requirement.condition.symbols:
             kept.append(requirement)
         else:  # the same in every trip
             outer.facts.require(*requirement)
@@ -108,7 +109,11 @@ def branch(
                 inner.check_owns(value)
         inners.append(inner)
     _expect_alike(*results)
-    shapes = [_chosen_shape(condition, indicator, inners, a, b) for a, b in zip(*results)]
+    for name, inner, given in zip(("if_true", "if_false"), inners, results):
+        read_in_branch = sizes_read_by(inner.nodes)
+        for value in given:
+            control.expect_outer_sizes(value, read_in_branch, name)
+    shapes = [list(map(partial(_chosen_size, condition, indicator), a.shape, b.shape)) for a, b in zip(*results)]
     for inner, given in zip(inners, results):
         with inner:
             given[:] = map(with_sizes, given, shapes)
@@ -123,22 +128,12 @@ def _expect_alike(if_true: Sequence[Value], if_false: Sequence[Value]) -> None:
     check(forms[0] == forms[1], f"The branches should give like dtypes and ranks, but give ({first}) and ({second}).")
 
 
-def _chosen_shape(
-    condition: Value, indicator: Size | None, inners: Sequence[Builder], a: Value, b: Value
-) -> list[Size]:
-    local = {node.attrs["name"] for inner in inners for node in inner.nodes if node.op is control.read_size}
-
-    def chosen(if_true: Size, if_false: Size) -> Size:
-        for name, value, size in (("if_true", a, if_true), ("if_false", b, if_false)):
-            complaint = f"{name} gives {value.type}, with a size that it read itself. Pad that to a size from outside."
-            check(not local & symbols_in(size), complaint)
-        if same_size(if_true, if_false):
-            return if_true
-        if indicator is not None:
-            return if_false + indicator * (if_true - if_false)
-        return size_from(where(condition, dim(if_true), dim(if_false)), maximum(maximum(if_true, if_false), 0))
-
-    return list(map(chosen, a.shape, b.shape))
+def _chosen_size(condition: Value, indicator: Size | None, if_true: Size, if_false: Size) -> Size:
+    if same_size(if_true, if_false):
+        return if_true
+    if indicator is not None:
+        return if_false + indicator * (if_true - if_false)
+    return size_from(where(condition, dim(if_true), dim(if_false)), maximum(maximum(if_true, if_false), 0))
 
 
 def with_sizes(x: Value, shape: Sequence[Size]) -> Value:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from primitives.checks import check, expect_dtype, expect_shape, simplified
+from primitives.control import nested_operands
 from primitives.ir.attributes import Attributes, map_sizes
 from primitives.ir.builder import SEED, Builder, current_builder
 from primitives.ir.graph import Graph, arguments_by_name, graphs_in
@@ -60,7 +61,7 @@ def _drawing_from(graph: Graph, seeds: Iterable[Value]) -> set[Node]:
             found.add(node)
         for inner in graphs_in(node):
             derived = graph.dataflow.descendants(own, through=lambda value: value.dtype is I64)
-            pairs = zip(inner.inputs.values(), node.operands[-len(inner.inputs) :])
+            pairs = zip(inner.inputs.values(), nested_operands(node))
             found |= _drawing_from(inner, [formal for formal, operand in pairs if operand in derived])
     return found
 

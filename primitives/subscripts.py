@@ -13,7 +13,10 @@ from shape_infer import Size, Sym, UnsupportedOpError, ceil_divide, ge, le, lt, 
 
 
 def from_either_end(position: Size, extent: Size) -> Size:
-    """A position counted from the start. One of unknown sign is required to keep the sign that it can have most."""
+    """A position counted from the start. A dynamic one of unknown sign is required to have one sign.
+
+    It counts from the end if it has only an upper bound, as `3 - N` has, and otherwise from the start.
+    """
     if isinstance(position, int):
         return position + extent if position < 0 else position
     if known(ge(position, 0)):

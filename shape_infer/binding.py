@@ -24,6 +24,7 @@ class Solution(NamedTuple):
 
 
 def _linear_in(size: Size, name: str) -> tuple[Size, Size] | None:
+    """As `solve_linear`, but the scale may be a size too: `A*B` gives `B` once `A` is known."""
     rest = substitute(size, {name: 0})
     scale = exact_quotient(size - rest, symbol(name))
     return None if scale is None or name in symbols_in(scale) else (scale, rest)

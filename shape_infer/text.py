@@ -50,7 +50,8 @@ def format_size(size: Size) -> str:
             first, *rest = map(format_size, operands)
             return first + "".join(f" - {term[1:]}" if term.startswith("-") else f" + {term}" for term in rest)
         case "multiply":
-            return "*".join(map(_operand, operands)).replace("-1*", "-", operands[0] == -1)
+            sign, factors = ("-", operands[1:]) if operands[0] == -1 else ("", operands)
+            return sign + "*".join(map(_operand, factors))
         case "floor_divide":
             return "//".join(f"({part})" if isinstance(part, int) and part < 0 else _operand(part) for part in operands)
         case "floor_scale":

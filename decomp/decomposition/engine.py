@@ -67,8 +67,8 @@ class Rewriter:
 
     def one_pass(self, graph: Graph, *, outermost: bool = False) -> Graph:
         """Expand each node once, simplify, and drop dead code. In the `outermost` graph, each node starts a group."""
-        ungrouped = (pair for pair in enumerate(graph.nodes) if outermost and pair[1].origin.group is None)
-        groups = {node.output: at for at, node in ungrouped}
+        numbered = enumerate(graph.nodes if outermost else ())
+        groups = {node.output: at for at, node in numbered if node.origin.group is None}
         state = _Pass(graph)
 
         def expand(node: Node, values: ValueMap) -> Sequence[Value | None]:
@@ -86,9 +86,7 @@ class Rewriter:
 
     def _expand(self, node: Node, values: ValueMap, origin: Origin, state: _Pass) -> Sequence[Value | None]:
         facts = current_builder().facts
-        if node.op.has(Trait.NESTING) and not (
-            is_to_be_vectorized(node) or self._book.is_legal(node) or obstacle(node, last_resort=True)
-        ):
+        if node.op.has(Trait.NESTING) and self._is_to_be_written_out(node):
             with current_builder().at(origin):
                 return written_out(node, [values[value] for value in node.operands])
         try:
@@ -111,6 +109,10 @@ class Rewriter:
             for position, result in expansion._replace(inputs=inputs).splice(origin).items():
                 outputs[position if expansion.result is None else expansion.result] = result
         return outputs
+
+    def _is_to_be_written_out(self, node: Node) -> bool:
+        """Whether the target refuses a scan or a cond that other ops can stand for."""
+        return not (is_to_be_vectorized(node) or self._book.is_legal(node) or obstacle(node, last_resort=True))
 
     def _until_settled(self, graph: Graph) -> Graph:
         """A pattern may span nodes that came from different bodies or replacements, so it takes several passes."""

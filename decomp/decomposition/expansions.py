@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from decomp.language.templates import signature_of, splice, trace_template
-from decomp.rewrite.commuting import stand_in
 from decomp.rewrite.matching import Adapters, Match
 from decomp.rewrite.rules import Rule
 from primitives import Graph, Node, TensorType, Value, broadcast
@@ -16,7 +15,7 @@ from primitives.ir.attributes import Attributes
 from primitives.ir.builder import MISUSE, ValueMap, current_builder
 from primitives.ir.graph import live_nodes
 from primitives.ir.mapping import copy_node
-from primitives.ir.node import Origin, Slots
+from primitives.ir.node import Origin, Slots, stand_in
 from primitives.ir.op import Trait
 from shape_infer import DecompError, Facts, ShapeError
 

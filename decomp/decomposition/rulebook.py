@@ -85,8 +85,8 @@ class Rulebook:
             yield from (uniform_in_i32, *BITS_IN_I32)
         yield from (rule for op, rule in TO_COMPOSITES.items() if has(op))
         yield from (rule for op, rules in INSTEAD_OF.items() if not has(op) for rule in rules)
-        needs_i64 = uniform_by_hash
-        yield from (rule for rule in LOWERINGS if rule is not needs_i64 or index_dtype is not I32)
+        unusable = [uniform_by_hash] if index_dtype is I32 else []  # its constants need i64
+        yield from (rule for rule in LOWERINGS if rule not in unusable)
 
     def judging_by(self, accepts: Callable[[Node], bool]) -> Self:
         """The same rules, for a pass that leaves some of the target's limits to later ones."""

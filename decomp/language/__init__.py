@@ -1,1 +1,1 @@
-"""Composite ops, their gradients, tracing, and reverse-mode differentiation to any order."""
+"""Composite ops, their gradients, tracing, and the transforms: `grad`, `vjp`, `jvp` and `vmap`."""

@@ -48,8 +48,7 @@ class Batcher:
 
     def record(self, graph: Graph, inputs: Sequence[Value | None]) -> dict[int, Value]:
         """A template or a nested graph, on these inputs."""
-        for requirement in graph.requirements:
-            current_builder().facts.require(*requirement)
+        current_builder().adopt_requirements(graph)
         return splice(graph, inputs, self, enters=False)
 
     def each(self, x: Value) -> Value:

@@ -39,7 +39,7 @@ def scan(fn: Callable[[Any, Any], Any], init: Any, xs: Any, *, reverse: bool = F
             returned = fn(_like(init, supply), _like(xs, supply))
             check(isinstance(returned, tuple | list) and len(returned) == 2, "fn should return a pair, (carry, y).")
             carry, ys = returned
-            check(_outline(carry) == _outline(init), f"fn should give a carry like {init!r}, but gives {carry!r}.")
+            check(_structure(carry) == _structure(init), f"fn should give a carry like {init!r}, but gives {carry!r}.")
             return [*(lift(x, old.dtype) for x, old in zip(_leaves(carry), first)), *map(lift, _leaves(ys))]
 
         results = iter(loop(step, length, first, rows, reverse=bool(reverse)))
@@ -59,7 +59,7 @@ def cond(
 
         def flat(function: Callable[..., Any]) -> list[Value]:
             returned.append(function(*operands))
-            is_alike = _outline(returned[0]) == _outline(returned[-1])
+            is_alike = _structure(returned[0]) == _structure(returned[-1])
             check(is_alike, f"The branches should give like results, but give {returned[0]!r} and {returned[-1]!r}.")
             return [lift(x) for x in _leaves(returned[-1])]
 
@@ -118,8 +118,8 @@ def _like(tree: Any, leaves: Iterator[Any]) -> Any:
     return None if tree is None else next(leaves)
 
 
-def _outline(tree: Any) -> Any:
+def _structure(tree: Any) -> Any:
     """Equal for trees whose leaves pair up. A list is as good as a tuple."""
     if isinstance(tree, Mapping):
-        return {key: _outline(part) for key, part in tree.items()}
-    return [_outline(part) for part in tree] if isinstance(tree, tuple | list) else tree is not None
+        return {key: _structure(part) for key, part in tree.items()}
+    return [_structure(part) for part in tree] if isinstance(tree, tuple | list) else tree is not None

@@ -78,8 +78,7 @@ def _cond_pullback(node: Node, out_grads: Gradients, wanted: Sequence[bool]) -> 
 
 
 def _pull_back_nested(graph: Graph, inputs: Sequence[Value], out_grads: Gradients, wanted: Sequence[bool]) -> Gradients:
-    for requirement in graph.requirements:
-        current_builder().facts.require(*requirement)
+    current_builder().adopt_requirements(graph)
     return pull_back_graph(graph, inputs, out_grads, wanted)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from decomp.language.backpropagation import backpropagate
 from decomp.language.histories import copy_with_history
+from decomp.language.steps import GRAD
 from decomp.language.tracing import expect_graph, named_inputs
 from primitives import Graph, Node, TensorType, Value
 from primitives.arrays import full_like, zeros_like
@@ -27,7 +28,7 @@ def grad(graph: Graph, of: str | None = None, wrt: str | Sequence[str] | None = 
         outputs, forward = _forward_pass(graph)
         seeds = [(outputs[of], full_like(outputs[of], 1))]
         gradients = backpropagate(forward, seeds, [builder.inputs[name] for name in names])
-    added = [GradientOutput(_add_output(outputs, name, ".grad", x), of, name) for name, x in zip(names, gradients)]
+    added = [GradientOutput(_add_output(outputs, name, GRAD, x), of, name) for name, x in zip(names, gradients)]
     provenance = replace(graph.provenance, composite=None, gradients=(*graph.provenance.gradients, *added))
     return builder.finish(outputs, provenance)
 
@@ -44,7 +45,7 @@ def vjp(graph: Graph, wrt: str | Sequence[str] | None = None) -> Graph:
         seeds = [(x, _add_input(graph, name, ".cotangent", x)) for name, x in _floating(outputs).items()]
         gradients = backpropagate(forward, seeds, [builder.inputs[name] for name in names])
     for name, gradient in zip(names, gradients):
-        _add_output(outputs, name, ".grad", gradient)
+        _add_output(outputs, name, GRAD, gradient)
     return builder.finish(outputs, _with_more_inputs(graph.provenance))
 
 

@@ -72,8 +72,7 @@ def _unrolled(node: Node, operands: Sequence[Value]) -> list[Value]:
     carries, sliced, whole = scan_parts(node, operands)
     if not length:
         return [*carries, *(zeros(stack.shape, stack.dtype) for stack in node.results[count:])]
-    for requirement in body.requirements:
-        current_builder().facts.require(*requirement)
+    current_builder().adopt_requirements(body)
     return unrolled(lambda *own: _results(body, [*own, *whole]), length, carries, sliced, reverse=node.attrs["reverse"])
 
 
@@ -98,8 +97,7 @@ def _speculated(branch: Graph, operands: Sequence[Value], is_taken: Value) -> li
             result = node.op.build(pad_axis(x, axis, 0, spare), safe, *rest, **node.attrs)
             return [p.slice(result, [0] * x.ndim, node.output.shape)]
 
-    for requirement in branch.requirements:
-        current_builder().facts.require(*requirement)
+    current_builder().adopt_requirements(branch)
     return _results(branch, [p.where(is_taken, x, 0) if x.dtype.is_float else x for x in operands], with_safe_index)
 
 

@@ -19,14 +19,19 @@ def is_one_vector(index: Value, axis: int) -> bool:
     return same_shape(aligned, with_size((1,) * index.ndim, axis, index.shape[axis]))
 
 
+def vector_of(index: Value, axis: int) -> Value:
+    """For an index that `is_one_vector`."""
+    return unbroadcast(index).reshape(index.shape[axis])
+
+
 @lowering(p.gather, when=is_one_vector)
 def gather_whole_rows(x: Value, index: Value, axis: int) -> Value:
-    return take(x, unbroadcast(index).reshape(index.shape[axis]), axis)
+    return take(x, vector_of(index, axis), axis)
 
 
 @lowering(p.scatter_add, when=is_one_vector)
 def scatter_whole_rows(x: Value, index: Value, updates: Value, axis: int) -> Value:
-    return add_at(x, unbroadcast(index).reshape(index.shape[axis]), updates, axis)
+    return add_at(x, vector_of(index, axis), updates, axis)
 
 
 def _flat_positions(x: Value, index: Value, axis: int) -> Value:

@@ -6,14 +6,16 @@ Nothing can raise here, so an index out of range gives NaN, or the lowest intege
 import math
 
 import primitives as p
-from decomp.lowerings.indexing import is_one_vector
+from decomp.lowerings.indexing import is_one_vector, vector_of
 from decomp.lowerings.precision import is_narrow
-from decomp.rewrite.algebra import unbroadcast
 from decomp.rewrite.rules import lowering
 from primitives import Value, where
 from primitives.arrays import expand_dims, full_like, isnan, move_axis, positions
 from primitives.ops.movement import with_size
 from shape_infer import Size, product
+
+#: What kind of number a one-hot product has picked. It gives the first where the index is out of range.
+_MISSED, _ORDINARY, _NAN, _MINUS_ZERO, _INFINITY, _MINUS_INFINITY = range(6)
 
 
 def _unless_outside(result: Value, is_outside: Value) -> Value:
@@ -71,20 +73,16 @@ def _sum_of_rows(chosen: Value, x: Value, axis: int) -> Value:
     return total
 
 
-def _vector_of(index: Value, axis: int) -> Value:
-    return unbroadcast(index).reshape(index.shape[axis])
-
-
 @lowering(p.gather, when=_takes_rows_of_floats)
 def gather_by_matmul(x: Value, index: Value, axis: int) -> Value:
     """Multiply by a one-hot matrix. A second product picks a code for what the first would lose."""
-    vector, extent = _vector_of(index, axis), x.shape[axis]
+    vector, extent = vector_of(index, axis), x.shape[axis]
     weights = _hits(vector, extent, 0).astype(x.dtype)
-    code = where(isnan(x), 2, where(1 / x == -math.inf, 3, full_like(x, 1)))
-    code = where(x == math.inf, 4, where(x == -math.inf, 5, code))
+    code = where(isnan(x), _NAN, where(1 / x == -math.inf, _MINUS_ZERO, full_like(x, _ORDINARY)))
+    code = where(x == math.inf, _INFINITY, where(x == -math.inf, _MINUS_INFINITY, code))
     picked, codes = _combined(weights, where(x * 0 == 0, x, 0), axis), _combined(weights, code, axis)
-    picked = where((codes == 3) & (picked == 0), -0.0, picked)
-    for number, meaning in ((0, math.nan), (2, math.nan), (4, math.inf), (5, -math.inf)):  # 0: no position was hit
+    picked = where((codes == _MINUS_ZERO) & (picked == 0), -0.0, picked)
+    for number, meaning in {_MISSED: math.nan, _NAN: math.nan, _INFINITY: math.inf, _MINUS_INFINITY: -math.inf}.items():
         picked = where(codes == number, meaning, picked)
     return picked
 
@@ -92,7 +90,7 @@ def gather_by_matmul(x: Value, index: Value, axis: int) -> Value:
 @lowering(p.scatter_add, when=lambda x, index, axis: _takes_rows_of_floats(x, index, axis) and not is_narrow(x))
 def scatter_by_matmul(x: Value, index: Value, updates: Value, axis: int) -> Value:
     """Multiply by the transpose of a one-hot matrix."""
-    vector, extent = _vector_of(index, axis), x.shape[axis]
+    vector, extent = vector_of(index, axis), x.shape[axis]
     total = x + _sum_of_rows(move_axis(_hits(vector, extent, 0), 0, 1), updates, axis)
     return _unless_outside(total, p.reduce_max(_is_outside(vector, extent)))
 

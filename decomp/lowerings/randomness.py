@@ -13,8 +13,8 @@ from primitives.ops.sources import Words, random_bits
 from shape_infer import Shape, product
 
 
-def _uniform(words: Words, seed: Value, shape: Shape, stream: int) -> Value:
-    bits: Value = random_bits(words, seed, p.constant(stream, I64), p.iota(product(shape)))
+def _uniform(words: Words, seed: Value, shape: Shape, stream: Value | int) -> Value:
+    bits: Value = random_bits(words, seed, stream, p.iota(product(shape)))
     return p.reshape(bits.astype(F32) * 2.0**-24, shape)
 
 
@@ -26,7 +26,8 @@ def _xor_bit_by_bit(a: Value, b: Value) -> Value:
 @lowering(p.uniform)
 def uniform_by_hash(seed: Value, shape: Shape, stream: int) -> Value:
     """The documented hash in i64, with each exclusive or taken bit by bit."""
-    return _uniform(Words(_xor_bit_by_bit, lambda x, bits: x // 2**bits, lambda x: x % 2**32), seed, shape, stream)
+    words = Words(_xor_bit_by_bit, lambda x, bits: x // 2**bits, lambda x: x % 2**32)
+    return _uniform(words, seed, shape, p.constant(stream, I64))
 
 
 def _xor_in_i32(a: Value, b: Value) -> Value:
@@ -44,16 +45,14 @@ def _word_in_i32(x: Value | int) -> Value:
 @rule(p.uniform)
 def uniform_in_i32(seed: Value, shape: Shape, stream: int) -> Value:
     """The hash in i32, with no constant that i32 lacks."""
-    words = Words(_xor_in_i32, _shift_right_in_i32, _word_in_i32)
-    bits: Value = random_bits(words, seed, stream, p.iota(product(shape)))
-    return p.reshape(bits.astype(F32) * 2.0**-24, shape)
+    return _uniform(Words(_xor_in_i32, _shift_right_in_i32, _word_in_i32), seed, shape, stream)
 
 
 @lowering(p.uniform)
 def uniform_by_bit_ops(seed: Value, shape: Shape, stream: int) -> Value:
     """The hash in i32, whose sums and products wrap to the same bits as unsigned ones."""
     words = Words(lambda a, b: bit_xor(*broadcast_together(a, b)), shift_right, lambda x: x.astype(I32))
-    return _uniform(words, seed, shape, stream)
+    return _uniform(words, seed, shape, p.constant(stream, I64))
 
 
 RULES = (uniform_by_hash,)

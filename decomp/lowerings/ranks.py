@@ -38,12 +38,16 @@ def broadcast_axis_by_axis(x: Value, shape: Shape) -> Value:
     return p.reshape(x, shape)
 
 
+def as_rows(x: Value, axes: Sequence[int]) -> Value:
+    """A matrix in which each row holds what one element of a reduction over `axes` comes from."""
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    return p.transpose(x, [*kept, *axes]).reshape(_merged(x.shape, [kept, axes]))
+
+
 @lowering(p.reduce_max)
 def maximum_of_rows(node: Node, x: Value, axes: tuple[int, ...]) -> Value:
     """Merge the axes that stay, and those that go."""
-    kept, out = [axis for axis in range(x.ndim) if axis not in axes], node.output
-    rows = p.transpose(x, [*kept, *axes]).reshape(out.size, product(x.shape[axis] for axis in axes))
-    return p.reshape(p.reduce_max(rows, 1), out.shape)
+    return p.reshape(p.reduce_max(as_rows(x, axes), 1), node.output.shape)
 
 
 def within_rank(limit: int) -> list[Lowering]:
@@ -76,7 +80,11 @@ def _merged(shape: Sequence[Size], runs: Iterable[Sequence[int]]) -> list[Size]:
 
 
 def _in_steps(x: Value, shape: Shape, changes: Sequence[Hashable], limit: int, step: _Step) -> Value:
-    """Bring x to `shape`. `changes` is None for an axis that stays, and equal for those that may change as one."""
+    """Bring x to `shape`. `changes` is None for an axis that stays, and equal for those that may change as one.
+
+    Neighbours with an equal entry are merged. If more than `limit` axes are left, one run changes at a time, with
+    all before it merged into one axis and all after it into another.
+    """
     sizes = list(x.shape)
     runs = _runs(changes)
     changing = [run for run in runs if changes[run[0]] is not None]

@@ -1,4 +1,4 @@
-"""Counting, scanning and sorting from plain arithmetic."""
+"""Counting, running sums and products, and sorting from plain arithmetic."""
 
 import math
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from primitives.flow import loop
 from primitives.ir.builder import current_builder
 from shape_infer import Size, le, minimum
 
-_LONGEST_SCAN = 2**32
+_LONGEST_AXIS = 2**32
 
 
 @lowering(p.iota)
@@ -23,12 +23,12 @@ def iota_by_cumsum(size: Size) -> Value:
     return p.cumsum(full([size], 1, DType.I64), 0) + -1
 
 
-def _scan_by_doubling(x: Value, axis: int, combine: Callable[[Any, Any], Value], identity: float) -> Value:
+def _running_by_doubling(x: Value, axis: int, combine: Callable[[Any, Any], Value], identity: float) -> Value:
     size = x.shape[axis]
     longest = current_builder().facts.bounds(size)[1]
     if math.isinf(longest):
-        longest = _LONGEST_SCAN
-        require(le(size, _LONGEST_SCAN), "The scan is written out in 32 steps.")
+        longest = _LONGEST_AXIS
+        require(le(size, _LONGEST_AXIS), "The scan is written out in 32 steps.")
     for step in range((max(int(longest), 1) - 1).bit_length()):
         shift = minimum(2**step, size)
         x = combine(x, pad_axis(x, axis, shift, -shift, identity))
@@ -38,7 +38,7 @@ def _scan_by_doubling(x: Value, axis: int, combine: Callable[[Any, Any], Value],
 @rule(p.cumsum, when=lambda x: not is_narrow(x))
 def cumsum_by_doubling(x: Value, axis: int) -> Value:
     """Add a copy shifted by 1, then by 2, 4, 8..."""
-    return _scan_by_doubling(x, axis, p.add, -0.0)
+    return _running_by_doubling(x, axis, p.add, -0.0)
 
 
 @lowering(p.cumprod, when=lambda x: not is_narrow(x))
@@ -68,14 +68,14 @@ def cumprod_with_exact_zeros(x: Value, axis: int) -> Value:
     Doubling multiplies runs of factors that no prefix is, and one that overflows would turn a zero into NaN.
     """
     is_ordinary = (x * 0 == 0) & (x != 0)
-    signs = _scan_by_doubling(where(is_ordinary, where(x < 0, -1, full_like(x, 1)), x), axis, p.mul, 1)
-    return where(signs * signs == 1, _scan_by_doubling(x, axis, p.mul, 1), signs)
+    signs = _running_by_doubling(where(is_ordinary, where(x < 0, -1, full_like(x, 1)), x), axis, p.mul, 1)
+    return where(signs * signs == 1, _running_by_doubling(x, axis, p.mul, 1), signs)
 
 
 @rule(p.cumprod, when=lambda x: not is_narrow(x))
 def cumprod_by_doubling(x: Value, axis: int) -> Value:
     """Multiply by a copy shifted by 1, then by 2, 4, 8..."""
-    return _scan_by_doubling(x, axis, p.mul, 1)
+    return _running_by_doubling(x, axis, p.mul, 1)
 
 
 @lowering(p.argsort)

@@ -1,1 +1,1 @@
-"""Patterns, rules, and the engine that applies them."""
+"""Patterns, rules and how they are matched; and the simplification of graphs."""

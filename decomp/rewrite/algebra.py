@@ -18,7 +18,7 @@ MAX_FOLDED_ELEMENTS = 1024
 _IDENTITIES: dict[Op, Callable[..., Value | None]] = {}
 
 
-def simplified(op: Op, slots: Slots, attrs: Attributes, type: TensorType | None) -> Value | None:
+def simpler_value(op: Op, slots: Slots, attrs: Attributes, type: TensorType | None) -> Value | None:
     """A simpler value, recorded in the current builder, for what the node would compute; None if there is none."""
     if not isinstance(op, Primitive) or type is None or op is p.constant:
         return None
@@ -57,19 +57,20 @@ def scalar_of(value: Value) -> Any:
     return node.attrs["value"].item() if node and node.attrs["value"].size == 1 else None
 
 
-def _is_small(shape: Sequence[Any]) -> bool:
-    return all(type(size) is int for size in shape) and math.prod(shape) <= MAX_FOLDED_ELEMENTS
+def is_small(shape: Sequence[Any], most: int = MAX_FOLDED_ELEMENTS) -> bool:
+    """Whether the shape is static, and has no more than `most` elements."""
+    return all(type(size) is int for size in shape) and math.prod(shape) <= most
 
 
 def _fold(op: Primitive[...], inputs: Sequence[Value], attrs: Attributes, type: TensorType) -> Value | None:
     arrays = []
     for value in inputs:
-        if value.node is None or value.node.op is not p.constant or not _is_small(value.shape):
+        if value.node is None or value.node.op is not p.constant or not is_small(value.shape):
             return None
         arrays.append(value.node.attrs["value"])
     if op is p.broadcast or op is p.iota:
         return None  # they say more to a backend than their elements do
-    if not _is_small(type.shape) or attrs.is_dynamic:
+    if not is_small(type.shape) or attrs.is_dynamic:
         return None
     try:
         return p.constant(op.evaluate(arrays, attrs, type.dtype))

@@ -11,6 +11,7 @@ from decomp.rewrite.views import View
 from primitives import Node, TensorType, Value
 from primitives.checks import same_shape, same_size
 from primitives.ir.attributes import Attributes
+from primitives.ir.node import stand_in
 from primitives.ir.op import Op
 from shape_infer import Shape, product
 
@@ -38,7 +39,8 @@ def calls_giving(view: View, node: Node, op: Op, look: Look) -> Iterator[Call]:
     if view.repeats:
         return
     if node.op is p.matmul:
-        yield from () if view.is_whole else _products(view, node, look)
+        if not view.is_whole:
+            yield from _products(view, node, look)
     elif (formula := row_formula(node)) is None:
         return
     elif formula.reduces:
@@ -50,10 +52,6 @@ def calls_giving(view: View, node: Node, op: Op, look: Look) -> Iterator[Call]:
 def seen_as(operand: Value, view: View, look: Look) -> View:
     """`operand`, rearranged as `view` rearranges its base, which has the same shape."""
     return look(operand).then(view) or View(operand, view.loops, operand.dtype, view.shape)
-
-
-def stand_in(type: TensorType) -> Value:
-    return Value(type, None, None)
 
 
 def _call(node: Node, op: Op, operands: Sequence[View | None], attrs: dict[str, Any], shape: Shape) -> Call:

@@ -14,16 +14,17 @@ from typing import Any, NamedTuple
 
 import primitives as p
 from decomp.rewrite.algebra import scalar_of
-from decomp.rewrite.commuting import Call, calls_giving, seen_as, stand_in, synonyms
+from decomp.rewrite.commuting import Call, calls_giving, seen_as, synonyms
 from decomp.rewrite.formulas import makes_whole_numbers
 from decomp.rewrite.matching import Adapters, Match, Matcher, broadcast_to, is_filled_with, orders, result_of
 from decomp.rewrite.patterns import Flip, OpPattern, Variable
 from decomp.rewrite.precision import objection_to, rounds_back, widest_in, working_dtype
-from decomp.rewrite.spellings import Variant
+from decomp.rewrite.spellings import PatternForm
 from decomp.rewrite.views import View, is_float_cast, is_rearranging
 from primitives import Node, Value
 from primitives.checks import same_size
 from primitives.ir.builder import Builder, current_builder
+from primitives.ir.node import stand_in
 from primitives.ir.op import Op, Trait
 from primitives.ir.primitive import Primitive
 from shape_infer import DecompError, Shape, product
@@ -60,12 +61,12 @@ class Partial(NamedTuple):
 class LoosePattern:
     """A pattern's results, and what may be seen through to find them."""
 
-    def __init__(self, written: Sequence[OpPattern], variant: Variant) -> None:
+    def __init__(self, written: Sequence[OpPattern], form: PatternForm) -> None:
         #: The results as the rule has them, and as they are sought.
         self.written = written
-        self.roots = roots = variant.roots
-        self.conversions = variant.conversions
-        self.start = Partial(Match(variant.settings, ()))
+        self.roots = roots = form.roots
+        self.conversions = form.conversions
+        self.start = Partial(Match(form.settings, ()))
         calls = [call for root in roots for call in root.calls()]
         transposes = [call.attrs.get("axes") for call in calls if call.op is p.transpose]
         self.size = len(calls)
@@ -95,7 +96,7 @@ class LooseMatcher(Matcher):
         super().__init__(open_attributes)
         self.pattern = pattern
         self._views: dict[Value, View] = {}
-        self._outlines: dict[tuple[int, Node | None], list[Shape] | None] = {}
+        self._shapes: dict[tuple[int, Node | None], list[Shape] | None] = {}
 
     def whole_matches(self, node: Node) -> Iterator[Match]:
         """For a pattern with one result. The best comes first."""
@@ -119,7 +120,7 @@ class LooseMatcher(Matcher):
                     yield moved, extended
             return
         value = node.output if root.result is None else result_of(node, root.result)
-        nearby = self._outline(root, node, 0)
+        nearby = self._shapes_between(root, node, 0)
         if value is None or nearby is None:
             return
         for frame in self._frames(node, value, nearby):
@@ -165,7 +166,7 @@ class LooseMatcher(Matcher):
         return converted
 
     def _fail(self, match: Match, why: str) -> None:
-        """The outline of a whole result has fitted by now, so this says more than any failure of one."""
+        """All the ops of one result have fitted by now, so this says more than any failure among those."""
         self._fail_after(self.pattern.size + len(match.nodes), why)
 
     def _look(self, value: Value) -> View:
@@ -173,23 +174,23 @@ class LooseMatcher(Matcher):
             self._views[value] = View.of(value, casts=self.pattern.sees_casts)
         return self._views[value]
 
-    def _outline(self, term: OpPattern, node: Node | None, depth: int) -> list[Shape] | None:
+    def _shapes_between(self, term: OpPattern, node: Node | None, depth: int) -> list[Shape] | None:
         """A quick look at the ops alone. If they fit, the shapes that lie between them."""
         if node is None or node.op not in synonyms(term.op):
             found = "an input" if node is None else node.op.name
             self._fail_after(depth, f"the pattern has {term.op.name} where the graph has {found}")
             return None
-        if (id(term), node) in self._outlines:
-            return self._outlines[id(term), node]
+        if (id(term), node) in self._shapes:
+            return self._shapes[id(term), node]
         shapes: list[Shape] | None = None
         for operands in (node.inputs, node.inputs[::-1]) if _may_swap(node.op) else (node.inputs,):
-            below = [self._outline_below(inner, value, depth + 1) for inner, value in zip(term.inputs, operands)]
+            below = [self._shapes_below(inner, value, depth + 1) for inner, value in zip(term.inputs, operands)]
             if None not in below:
                 shapes = list(dict.fromkeys(shape for each in (shapes, *below) for shape in each or ()))
-        self._outlines[id(term), node] = shapes
+        self._shapes[id(term), node] = shapes
         return shapes
 
-    def _outline_below(self, term: Any, value: Value | None, depth: int) -> list[Shape] | None:
+    def _shapes_below(self, term: Any, value: Value | None, depth: int) -> list[Shape] | None:
         if value is None:
             return []
         shapes = [value.shape]
@@ -197,7 +198,7 @@ class LooseMatcher(Matcher):
             value = value.node.operands[0]
             shapes.append(value.shape)
         inner = without_transposes(term)
-        below = [] if inner is None else self._outline(inner, value.node, depth)
+        below = [] if inner is None else self._shapes_between(inner, value.node, depth)
         return None if below is None else shapes + below
 
     def _frames(self, node: Node, value: Value, nearby: Sequence[Shape]) -> Iterator[View]:

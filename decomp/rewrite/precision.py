@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from decomp.rewrite.algebra import scalar_of
-from decomp.rewrite.commuting import stand_in
 from decomp.rewrite.formulas import differ_only_in_rounding, makes_whole_numbers
 from decomp.rewrite.views import View, holds
 from primitives import DType, Node, TensorType, Value
+from primitives.ir.node import stand_in
 
 
 def rounds_back(dtype: DType, nodes: Iterable[Node]) -> bool:

@@ -16,21 +16,7 @@ def fewer_reads(graph: Graph) -> Graph:
     """An equal graph, but that a size which is dropped is no longer checked to lie between 0 and its `at_most`."""
     if not graph.read_sizes:
         return graph
-    reads = {node.attrs["name"]: node for node in graph.nodes if node.op is read_size}
-    limits: set[Condition] = {
-        le(symbol(name), node.attrs["at_most"]) for name, node in reads.items() if node.attrs["at_most"] is not None
-    }
-    needed = {name for each in graph.requirements if each.condition not in limits for name in each.condition.symbols}
-    live = set(graph.outputs.values())
-    for node in reversed(graph.nodes):
-        if not live.isdisjoint(node.results) or (node.op is read_size and node.attrs["name"] in needed):
-            live.update(node.operands)
-            names = set(_names_in(tuple(node.attrs.values())))
-            if node.op is dim:
-                live.update(reads[name].operands[0] for name in names & reads.keys())
-            else:
-                needed.update(names, *(_names_in(value.shape) for value in node.results))
-    dropped = reads.keys() - needed
+    dropped = _needless_reads(graph)
     scalars: dict[str, Value] = {}
 
     def change(node: Node, values: ValueMap) -> Sequence[Value | None]:
@@ -46,6 +32,25 @@ def fewer_reads(graph: Graph) -> Graph:
     result = rebuild(Graph(graph.inputs, graph.nodes, graph.outputs, kept, graph.stored, graph.frozen), change)
     result.provenance = graph.provenance
     return result
+
+
+def _needless_reads(graph: Graph) -> set[str]:
+    """The sizes that only `dim` nodes use, and of which nothing is required but their own `at_most`."""
+    reads = {node.attrs["name"]: node for node in graph.nodes if node.op is read_size}
+    limits: set[Condition] = {
+        le(symbol(name), node.attrs["at_most"]) for name, node in reads.items() if node.attrs["at_most"] is not None
+    }
+    needed = {name for each in graph.requirements if each.condition not in limits for name in each.condition.symbols}
+    live = set(graph.outputs.values())
+    for node in reversed(graph.nodes):
+        if not live.isdisjoint(node.results) or (node.op is read_size and node.attrs["name"] in needed):
+            live.update(node.operands)
+            names = set(_names_in(tuple(node.attrs.values())))
+            if node.op is dim:
+                live.update(reads[name].operands[0] for name in names & reads.keys())
+            else:
+                needed.update(names, *(_names_in(value.shape) for value in node.results))
+    return reads.keys() - needed
 
 
 def _names_in(item: Any) -> Iterator[str]:

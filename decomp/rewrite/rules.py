@@ -14,7 +14,7 @@ from decomp.rewrite.joint_matching import JointMatcher, Surroundings
 from decomp.rewrite.loose_matching import LooseMatcher, LoosePattern
 from decomp.rewrite.matching import Match, Matcher, Mismatch, has_attribute, progress_of, result_of, with_numbers
 from decomp.rewrite.patterns import Variable, trace_pattern
-from decomp.rewrite.spellings import variants
+from decomp.rewrite.spellings import forms_of
 from primitives import Node, Value
 from primitives.checks import known
 from primitives.control import Control
@@ -116,7 +116,7 @@ class Rule:
     def _loose(self) -> list[LoosePattern]:
         if not self.spans_nodes or sum(1 for each in self.patterns for _ in each.calls()) < 2:
             return []
-        spelled = (LoosePattern(self.patterns, variant) for variant in variants(self.patterns, self._open))
+        spelled = (LoosePattern(self.patterns, form) for form in forms_of(self.patterns, self._open))
         return [loose for loose in spelled if loose.is_usable]
 
     @property

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 
-from decomp.rewrite.algebra import made_by, simplified
+from decomp.rewrite.algebra import made_by, simpler_value
 from primitives import Node, TensorType, Value
 from primitives.ir.attributes import Attributes
 from primitives.ir.builder import Builder, Types
@@ -50,7 +50,7 @@ class Simplifier(Builder):
     def _simpler(self, op: Op, inputs: Slots, attrs: Attributes, type: TensorType | None) -> Value | None:
         self._depth += 1
         try:
-            return simplified(op, inputs, attrs, type)
+            return simpler_value(op, inputs, attrs, type)
         except _IllegalNode:
             return None
         finally:

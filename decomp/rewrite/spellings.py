@@ -21,7 +21,9 @@ class Spelling(NamedTuple):
     attrs: Mapping[str, Any]
 
 
-class Variant(NamedTuple):
+class PatternForm(NamedTuple):
+    """One way in which a graph may spell a pattern."""
+
     roots: Sequence[OpPattern]
     #: The attribute that each name has to stand for.
     settings: Mapping[str, Any]
@@ -39,7 +41,7 @@ def spelling_of(op: Op, **attrs: Any) -> Callable[[F], F]:
     return register
 
 
-def variants(roots: Sequence[OpPattern], open_attributes: frozenset[str]) -> Iterator[Variant]:
+def forms_of(roots: Sequence[OpPattern], open_attributes: frozenset[str]) -> Iterator[PatternForm]:
     """The pattern itself, and then with each choice of spellings for its ops and its variables."""
     tensors = list(dict.fromkeys(name for root in roots for name in root.tensors()))
     calls = [call for root in roots for call in root.calls()]
@@ -50,7 +52,7 @@ def variants(roots: Sequence[OpPattern], open_attributes: frozenset[str]) -> Ite
         if settings is not None:
             for respelled, conversions in respellings(roots, tensors):
                 written = with_calls_changed(respelled, partial(_call_written_out, chosen=chosen))
-                yield Variant(written, settings, conversions)
+                yield PatternForm(written, settings, conversions)
 
 
 def _settings(

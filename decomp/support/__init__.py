@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of graphs' ops: paths, text, atomic writes, array files and optional packages."""
+"""Plumbing that knows no op: paths, text, atomic writes, array files, optional packages, and a search for sizes."""

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from primitives.ir.attributes import Attributes, Resize, resized
-from primitives.ir.graph import Graph, Provenance, live_nodes, nodes_within, read_only
+from primitives.ir.graph import Graph, Provenance, live_nodes, nodes_within, read_only, sizes_read_by
 from primitives.ir.node import Node, Origin, Slots, Value
-from primitives.ir.op import Op, Scope, Trait, current_scope
+from primitives.ir.op import Op, Scope, current_scope
 from primitives.ir.types import I64, MAX_RANK, DType, TensorType
 from shape_infer import Condition, DecompError, Facts, Requirement, ShapeError, Size, ge, symbols_in
 from shape_infer.size import read_symbol_name, reading_order
@@ -118,7 +118,7 @@ class Builder(Scope):
         root = self.root
         if not root._sizes_read:  # the graph may have started as a copy of one that reads sizes
             names = [name for value in root.inputs.values() for size in value.shape for name in symbols_in(size)]
-            names += [node.attrs["name"] for node in nodes_within(root.nodes) if node.op.has(Trait.DEFINING)]
+            names += sizes_read_by(nodes_within(root.nodes))
             root._sizes_read = max(map(reading_order, names), default=-1) + 1
         root._sizes_read += 1
         return read_symbol_name(root._sizes_read - 1)
@@ -155,6 +155,11 @@ class Builder(Scope):
     def require(self, condition: Condition, reason: str = "") -> None:
         if self.facts.decide(condition) is not True:
             self.facts.require(condition, reason, self._where())
+
+    def adopt_requirements(self, graph: Graph) -> None:
+        """Require what a graph does whose nodes are being recorded here. Each keeps its reason and its place."""
+        for requirement in graph.requirements:
+            self.facts.require(*requirement)
 
     def check_owns(self, value: Any) -> None:
         if not isinstance(value, Value):

@@ -108,7 +108,7 @@ class Graph:
     @cached_property
     def read_sizes(self) -> tuple[str, ...]:
         """The sizes that the graph's own nodes read from data, in order."""
-        return tuple(node.attrs["name"] for node in self.nodes if Trait.DEFINING in node.op.traits)
+        return sizes_read_by(self.nodes)
 
     @cached_property
     def entry_requirements(self) -> tuple[Requirement, ...]:
@@ -184,6 +184,11 @@ def nodes_within(nodes: Iterable[Node]) -> Iterator[Node]:
         for inner in graphs_in(node):
             yield from nodes_within(inner.nodes)
         yield node
+
+
+def sizes_read_by(nodes: Iterable[Node]) -> tuple[str, ...]:
+    """The names of the sizes that these nodes read from data, in order."""
+    return tuple(node.attrs["name"] for node in nodes if Trait.DEFINING in node.op.traits)
 
 
 def size_readers(graph: Graph) -> list[Node]:

@@ -182,6 +182,11 @@ class Value(Operators):
         raise DecompError(f"A {self.type} value cannot be unpacked or looped over. Index it instead.")
 
 
+def stand_in(type: TensorType) -> Value:
+    """A value that is in no graph, for asking what a node would be on that type."""
+    return Value(type, None, None)
+
+
 #: What an operator accepts: a value, or a scalar or size that takes the other operand's dtype.
 Operand: TypeAlias = Value | Sym | float
 #: A node's inputs or outputs, in order.

@@ -1,4 +1,4 @@
-"""The primitives that run along axes: reductions, scans and sorting."""
+"""The primitives that run along axes: reductions, running sums and products, and sorting."""
 
 from typing import Any
 

@@ -1,10 +1,9 @@
 """Computing, once and for all, what follows from static sizes alone: positions, masks and resampling weights."""
 
-import math
-
 import primitives as p
+from decomp.rewrite.algebra import is_small
 from decomp.rewrite.simplifier import Simplifier
-from primitives import Graph, Node, Value
+from primitives import Graph, Node
 from primitives.ir.builder import ValueMap, current_builder
 from primitives.ir.mapping import copy_node, rebuild
 from primitives.ir.node import Slots
@@ -21,7 +20,7 @@ class Tables:
     def __init__(self) -> None:
         self._arrays: dict[Node | None, Array | None] = {None: None}
 
-    def replace(self, node: Node) -> bool:
+    def is_folded(self, node: Node) -> bool:
         """Whether `folded` puts a constant in the node's place. A broadcast is smaller than its elements."""
         return node.op not in (p.constant, p.broadcast) and self.of(node) is not None
 
@@ -48,19 +47,14 @@ class Tables:
 
 
 def _is_small_and_static(node: Node) -> bool:
-    return isinstance(node.op, Primitive) and _is_small(node.output) and not node.attrs.is_dynamic
-
-
-def _is_small(x: Value) -> bool:
-    sizes = [size for size in x.shape if isinstance(size, int)]
-    return len(sizes) == x.ndim and math.prod(sizes) <= MAX_ELEMENTS
+    return isinstance(node.op, Primitive) and is_small(node.output.shape, MAX_ELEMENTS) and not node.attrs.is_dynamic
 
 
 def folded(graph: Graph) -> Graph:
     tables = Tables()
 
     def fold(node: Node, values: ValueMap) -> Slots:
-        if not tables.replace(node):
+        if not tables.is_folded(node):
             return copy_node(node, values)
         with current_builder().at(node.origin._replace(failure="")):
             return (p.constant(tables.of(node)),)

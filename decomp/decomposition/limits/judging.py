@@ -36,7 +36,7 @@ class Judge:
         return in_i32(node) if self._limits.index_dtype is I32 else node
 
     def _accepts(self, node: Node, *, at_any_rank: bool) -> bool:
-        if self._tables is not None and self._tables.replace(node):
+        if self._tables is not None and self._tables.is_folded(node):
             return True
         limits = self._limits._replace(max_rank=None) if at_any_rank else self._limits
         return self._target.has(node.op) and not self._target.objections(self.before_indices(node), limits)
