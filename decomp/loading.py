@@ -1,9 +1,9 @@
 """The public call that reads a graph, in whichever format its suffix names."""
 
 import importlib
+import sys
 from typing import Any
 
-from decomp.support.extras import is_instance
 from decomp.support.paths import PathLike, existing_file
 from primitives import Graph
 from shape_infer import FormatError
@@ -29,7 +29,7 @@ _ADVICE = {
 
 def load(path: PathLike | Any) -> Graph:
     """Read a graph from a `.dg`, `.onnx`, `.pt2` or Paddle `.json` file, or from a `torch.export.ExportedProgram`."""
-    if is_instance(path, "torch.export", "ExportedProgram"):
+    if "torch.export" in sys.modules and isinstance(path, sys.modules["torch.export"].ExportedProgram):
         from decomp.frontends.torch import from_torch
 
         return from_torch(path)
