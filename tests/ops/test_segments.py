@@ -29,3 +29,18 @@ def test_segments_may_be_empty_and_need_not_cover_the_axis(reduce, expected, x_g
 def test_an_offset_past_the_axis_is_an_error():
     with pytest.raises(decomp.ShapeError, match="Index 7,"):
         evaluate(lambda *args: ops.segment_reduce(*args, reduce="sum"), X, [0, 7])
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, offsets, reduce: ops.segment_reduce(x, offsets, reduce=reduce),
+        lambda x, offsets, reduce: ops.segment_reduce_grad(x, offsets, x[:3], reduce=reduce),
+        lambda x, offsets, reduce: ops.embedding_bag(x[:, None], offsets, offsets, mode=reduce),
+    ],
+    ids=["segments", "their gradient", "bags"],
+)
+def test_offsets_that_fall_are_an_error(call, reduce):
+    with pytest.raises(decomp.DecompError, match="offsets should not fall"):
+        evaluate(lambda x, offsets: call(x, offsets, reduce), X, [0, 3, 1, 4])
