@@ -14,7 +14,7 @@ from decomp.frontends.torch.complex_calls import is_any_complex
 from decomp.frontends.torch.programs.fx import layout_of
 from decomp.frontends.torch.table import custom_entry
 from decomp.integrations.preparing import zero_by_products
-from decomp.integrations.recomputing import save_keys_for_states
+from decomp.integrations.random_states import save_keys_for_states
 from decomp.integrations.scalars import take_only_sizes
 from decomp.runtime.compiled import Compiled, compile
 from primitives import Graph, TensorType, transpose

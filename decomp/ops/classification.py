@@ -55,9 +55,8 @@ class Labels:
         weight = full([self.classes], 1, dtype) if weight is None else weight
         expect_dtype(weight, dtype, "weight")
         expect_shape(weight, [self.classes], "weight", "one for each class")
-        return where(
-            self.counted, gather(weight, self._index.reshape(self._index.size), 0).reshape(self._index.shape), 0
-        )
+        looked_up = gather(weight, self._index.reshape(self._index.size), 0)
+        return where(self.counted, looked_up.reshape(self._index.shape), 0)
 
 
 def _nll_loss_in_torch(torch: Any, x: Any, target: Any, weight: Any, reduction: str, ignore_index: int) -> Any:

@@ -37,8 +37,8 @@ def _look_back(taps: Size, reach: int, values: Value, fill: float) -> Value:
     return window(pad_axis(values, -1, (taps - 1) * reach, 0, fill), [taps], dilation=reach)
 
 
-def scan(x: Value, axis: int, combine: Callable[[LookBack, Value], Value]) -> Value:
-    """An associative scan with no loop: each round joins up to 16 results of the round before.
+def associative_scan(x: Value, axis: int, combine: Callable[[LookBack, Value], Value]) -> Value:
+    """A running reduction along `axis`, with no loop: each round joins up to 16 results of the round before.
 
     `combine(look_back, so_far)` reduces axis -2 of `look_back(so_far, identity)`. It sees `axis` as the last one.
     """
@@ -55,7 +55,7 @@ def _running_winners(x: Value, keys: Value, axis: int) -> tuple[Value, Value]:
     """The running maximum of the keys' ranks finds the element and its position at once."""
     order = argsort(keys, axis)
     rank = scatter_add(zeros_like(order), order, broadcast(positions(x.shape, axis), x.shape), axis)
-    best = scan(rank, axis, lambda look_back, so_far: reduce_max(look_back(so_far, 0), -2))
+    best = associative_scan(rank, axis, lambda look_back, so_far: reduce_max(look_back(so_far, 0), -2))
     indices = gather(order, best, axis)
     return gather(x, indices, axis), indices
 
@@ -96,7 +96,7 @@ def _log_sum(look_back: LookBack, so_far: Value) -> Value:
 def logcumsumexp(x: Value, *, axis: int) -> Value:
     """`log(cumsum(exp(x)))` along `axis`."""
     expect_float(x)
-    return scan(x, axis, _log_sum)
+    return associative_scan(x, axis, _log_sum)
 
 
 @checked(

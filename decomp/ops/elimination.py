@@ -9,6 +9,7 @@ from decomp.language.gradients import gradient_of
 from decomp.language.spec import checked
 from decomp.ops.formulas import expect_index, expect_like, masked
 from decomp.ops.matrix_parts import (
+    REGULAR,
     columns_at,
     corner,
     diagonal_of,
@@ -34,7 +35,6 @@ from primitives.checks import expect_dtype, expect_shape
 from shape_infer import Size, minimum
 
 _SQUARES = dict(x="f32[N, N]"), dict(x="f32[B, N, N]")
-_REGULAR = dict(x=lambda rng, x: draw_regular(rng, x.shape))
 _SINGULAR = "A pivot of exactly 0 is an error; without `check_errors` it gives infinities or NaN."
 
 
@@ -85,7 +85,7 @@ def _lu_in_torch(torch: Any, x: Any) -> Any:
     dict(x="f32[N, N]"),
     dict(x="f32[B, N, M]"),
     reference=_lu_in_torch,
-    draw=_REGULAR,
+    draw=REGULAR,
     conventions="The pivot is the first of the largest magnitudes in its column. A pivot of exactly 0 is an error with "
     "`check_errors`; without, the factors are still right, but have no finite gradient.",
 )
@@ -199,7 +199,7 @@ def solve_grad(
     return masked(output_mask, sum_to(-(b_grad @ out.mT), a.shape), sum_to(b_grad, b.shape))
 
 
-@checked(*_SQUARES, reference=lambda torch, x: torch.linalg.inv(x), draw=_REGULAR, conventions=_SINGULAR)
+@checked(*_SQUARES, reference=lambda torch, x: torch.linalg.inv(x), draw=REGULAR, conventions=_SINGULAR)
 @op
 def inv(x: Value, *, check_errors: bool = True) -> Value:
     """The inverse of each matrix."""
@@ -234,7 +234,7 @@ def _for_each_matrix(gradient: Value, x: Value, name: str) -> Value:
 @checked(
     *_SQUARES,
     reference=lambda torch, x: torch.linalg.det(x),
-    draw=_REGULAR,
+    draw=REGULAR,
     conventions="A matrix with no rows gives 1. A singular one gives 0, and has a gradient, but no second derivative.",
 )
 @op
@@ -275,7 +275,7 @@ def det_grad(x: Value, out_grad: Value) -> Value:
 @checked(
     *_SQUARES,
     reference=lambda torch, x: tuple(torch.linalg.slogdet(x)),
-    draw=_REGULAR,
+    draw=REGULAR,
     conventions="A singular matrix gives 0 and -inf, and a gradient of infinities or NaN.",
 )
 @op(outputs=("sign", "out"))

@@ -9,7 +9,7 @@ from decomp.language.gradients import gradient_of
 from decomp.language.spec import checked
 from decomp.ops.formulas import expect_index, expect_option
 from decomp.ops.indexing import index_select
-from decomp.ops.resampling import count_at, spread_index, sum_into_rows, take_rows
+from decomp.ops.resampling import occurrences, spread_index, sum_into_rows, take_rows
 from decomp.ops.scattering import largest_writers, written_by
 from decomp.ops.segments import bounds_passed, draw_offsets, unless_falling
 from primitives import Value, gather, reduce_sum, reshape, scatter_add, stop_gradient, where
@@ -32,7 +32,7 @@ def _is_padding(indices: Value, num_weights: Size, padding_idx: Size | None) -> 
 def _by_frequency(rows: Value, indices: Value, num_weights: Size) -> Value:
     """Divide each row by how often its index occurs."""
     flat = reshape(indices, [indices.size])
-    counts = gather(count_at(flat, full((), True, BOOL), 0, num_weights), flat, 0)
+    counts = gather(occurrences(flat, 0, num_weights), flat, 0)
     return rows / reshape(counts.astype(rows.dtype), (*indices.shape, 1))
 
 
@@ -108,7 +108,7 @@ class _Bags:
     @property
     def sizes(self) -> Value:
         """`[count, 1]`."""
-        return count_at(self.slot, full((), True, BOOL), 0, self.count + 1)[1:, None]
+        return occurrences(self.slot, 0, self.count + 1)[1:, None]
 
     def sums(self, rows: Value) -> Value:
         return sum_into_rows(rows, self.slot, 0, self.count + 1)[1:]
@@ -149,7 +149,7 @@ def _bag_in_torch(
     rows = torch.nn.functional.embedding(indices, weight, scale_grad_by_freq=scale_grad_by_freq)
     rows = rows if per_sample_weights is None else rows * per_sample_weights[:, None]
     is_kept = indices != (-1 if padding_idx is None else padding_idx % len(weight))
-    bounds = offsets.tolist() + [len(indices)] * (not include_last_offset)
+    bounds = offsets.tolist() if include_last_offset else [*offsets.tolist(), len(indices)]
     results = [rows[:0]]
     for start, end in pairwise(bounds):
         bag = rows[start:end][is_kept[start:end]]

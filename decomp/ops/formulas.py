@@ -4,8 +4,6 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import numpy as np
-
 from primitives import DType, Value, where
 from primitives.arrays import full_like
 from primitives.checks import check, expect_dtype, expect_float, expect_shape
@@ -78,7 +76,7 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 def squaring_scale(peak: Value) -> Value:
     """A power of two, usually 1, that keeps the squares of numbers up to `peak` from overflowing or vanishing."""
-    exponents = np.finfo(peak.dtype.numpy).maxexp
+    exponents = peak.dtype.finfo.maxexp
     # The gradient passes through the scale's square, so the scale is no further from 1 than it has to be.
     large, shrink = 2.0 ** (exponents * 5 // 16), 2.0 ** -(exponents // 2 + 1)
     small, grow = 2.0 ** -(exponents * 7 // 16), 2.0 ** (exponents * 11 // 16)

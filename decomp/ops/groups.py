@@ -1,6 +1,6 @@
 """Multiplying each run of rows by a matrix of its own, as a mixture of experts does.
 
-The lengths of the runs are data, so each product has a fixed number of rows, and a mask for those that are real.
+The lengths of the runs are data, and the graph's sizes do not depend on them: each product is padded and masked.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from primitives.checks import check, expect_dtype, expect_float, expect_shape, r
 from primitives.ir.types import I64
 from shape_infer import Size, ceil_divide, ge, maximum, minimum
 
-#: The most rows of a weight's gradient that are tried in turn, in blocks, before all the rows that there are.
+#: For its weight's gradient, a group is padded to the first of these numbers of blocks that holds it, or to all rows.
 _CAPACITIES = (1, 2, 8)
 
 
@@ -57,6 +57,7 @@ def _rows_from(x: Value, start: Value, length: Value, capacity: Size) -> tuple[V
 def _multiply(x: Value, weight: Value, groups: _Groups, transposed: bool) -> Value:
     """Each group is cut into blocks, and a loop takes one block in each trip. It skips those that are left over."""
     block, step = groups.block, maximum(groups.block, 1)
+    # The rows fill at most 4/5 of a block for each group, and each group may end in a block that is not full.
     most_blocks = groups.count + 4 * groups.count // 5
     blocks = (groups.ends - groups.starts + (step - 1)) // step
     block_ends = cumsum(blocks, 0)

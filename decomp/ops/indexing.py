@@ -110,8 +110,9 @@ def _merge_indexed(x: Value, indices: Sequence[Value], axes: Sequence[int] | Non
     check(
         len(indices) == len(normalize_axes(axes, x.ndim)) >= 1, f"There should be an index for each of the axes {axes}."
     )
-    first, others = axes[0], [axis for axis in range(x.ndim) if axis not in axes]
-    at = first if list(axes) == list(range(first, first + len(axes))) else 0
+    others = [axis for axis in range(x.ndim) if axis not in axes]
+    are_consecutive = list(axes) == list(range(axes[0], axes[0] + len(axes)))
+    at = axes[0] if are_consecutive else 0
     order = [*others[:at], *axes, *others[at:]]
     extents = tuple(x.shape[axis] for axis in axes)
     shape = broadcast_shapes(*(each.shape for each in indices))
@@ -148,7 +149,8 @@ _EITHER_END = dict(indices=(-2, 2))
 def index(x: Value, *indices: Value, axes: Sequence[int] | None = None) -> Value:
     """NumPy's `x[i, j]`, with an integer tensor for each of `axes`: by default the first ones.
 
-    The indices broadcast together. Their axes take the place of `axes` if those are adjacent, and else come first.
+    The indices broadcast together. Their axes take the place of `axes` if those are consecutive and rising, as in
+    (1, 2). Otherwise they come first.
     """
     indexed = _merge_indexed(x, indices, axes)
     return index_select(indexed.merged, indexed.position, axis=indexed.axis)

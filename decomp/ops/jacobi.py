@@ -7,8 +7,6 @@ rounds meets every pair once. The matrices should be scaled so that their larges
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from decomp.ops.formulas import isfinite
 from decomp.ops.matrix_parts import columns_at, diagonal_of, elements_at, identity_like, on_diagonal, rows_at
 from primitives import Value, broadcast, constant, flow, gather, iota, reduce_sum, sqrt, where
@@ -50,7 +48,7 @@ def _tangents(own: Value, coupling: Value, partners: Value, is_rotated: Value) -
 
     A pair that needs no rotation still gets a tiny one, which has a derivative if the loop is differentiated.
     """
-    gap, eps = (own - elements_at(own, partners)) / 2, float(np.finfo(own.dtype.numpy).eps)
+    gap, eps = (own - elements_at(own, partners)) / 2, float(own.dtype.finfo.eps)
     turns = is_rotated | (abs(coupling) + eps * eps < math.sqrt(eps) * abs(gap))
     gap = where(turns, gap, 1)
     radius = sqrt(gap * gap + coupling * coupling)
@@ -74,7 +72,7 @@ def _identities(x: Value) -> Value:
 
 def diagonalized(x: Value) -> tuple[Value, Value]:
     """The eigenvalues of the symmetric x, in no order, and a matrix whose rows are its eigenvectors."""
-    side, eps = x.shape[-1], float(np.finfo(x.dtype.numpy).eps)
+    side, eps = x.shape[-1], float(x.dtype.finfo.eps)
     places, is_diagonal = iota(side), on_diagonal(side, side)
 
     def rotate(partners: Value, values: Value, rest: Value, basis: Value) -> list[Value]:
@@ -94,7 +92,7 @@ def diagonalized(x: Value) -> tuple[Value, Value]:
 
 def orthogonalized(x: Value) -> tuple[Value, Value]:
     """`J @ x`, whose rows are orthogonal unless they are negligible, and the orthogonal J. x is square."""
-    side, eps = x.shape[-1], float(np.finfo(x.dtype.numpy).eps)
+    side, eps = x.shape[-1], float(x.dtype.finfo.eps)
     tolerance = eps * (1 + sqrt(lift(side, x.dtype)))
 
     def rotate(partners: Value, rows: Value, basis: Value) -> list[Value]:

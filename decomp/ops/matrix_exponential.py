@@ -7,7 +7,7 @@ from decomp.language.composite import op
 from decomp.language.gradients import gradient_of
 from decomp.language.spec import checked
 from decomp.ops.formulas import expect_like, isfinite
-from decomp.ops.matrix_parts import binary_scale, corner, draw_regular, expect_square, on_diagonal
+from decomp.ops.matrix_parts import REGULAR, binary_scale, corner, expect_square, on_diagonal
 from primitives import DType, Value, concat, floor, flow, iota, log, reduce_max, reduce_sum, stop_gradient, where
 from primitives.arrays import full, larger, narrow, zeros_like
 
@@ -37,7 +37,7 @@ def _series(x: Value) -> Value:
     dict(x="f32[N, N]"),
     dict(x="f32[B, 2, 2]"),
     reference=lambda torch, x: torch.linalg.matrix_exp(x),
-    draw=dict(x=lambda rng, x: draw_regular(rng, x.shape)),
+    draw=REGULAR,
     conventions="A matrix with an element that is not finite gives NaN. A norm above 2**64 is an error.",
 )
 @op

@@ -93,7 +93,7 @@ def binary_scale(x: Value, axes: tuple[int, ...] = (-2, -1)) -> Value:
 
     Dividing by it is exact, and keeps squares from overflowing or vanishing.
     """
-    limit = np.finfo(x.dtype.numpy).maxexp - 2
+    limit = x.dtype.finfo.maxexp - 2
     peak = larger(reduce_max(abs(stop_gradient(x)), axes), 0)
     exponent = smaller(larger(floor(log(peak) / math.log(2)), -limit), limit)
     return (2**exponent).reshape(*peak.shape, *[1] * len(axes))
@@ -105,6 +105,10 @@ def draw_regular(rng: np.random.Generator, shape: Any) -> Any:
     rank = min(rows, columns)
     left, right = (np.linalg.qr(rng.normal(size=(*batch, side, rank))).Q for side in (rows, columns))
     return (left * np.linspace(1, 3, rank)) @ right.swapaxes(-1, -2)
+
+
+#: The `draw` of an op whose input is called x.
+REGULAR = dict(x=lambda rng, x: draw_regular(rng, x.shape))
 
 
 def draw_definite(rng: np.random.Generator, shape: Any) -> Any:

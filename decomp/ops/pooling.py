@@ -122,7 +122,8 @@ def _average_in_torch(
 ) -> Any:  # fmt: skip
     pool = getattr(torch.nn.functional, f"avg_pool{len(kernel_size)}d")
     settings = [list(per_axis(each, len(kernel_size), "")) for each in (kernel_size, stride or kernel_size, padding)]
-    return pool(x, *settings, ceil_mode, count_include_pad, *[divisor_override] * (len(kernel_size) > 1))
+    override = [divisor_override] if len(kernel_size) > 1 else []  # avg_pool1d has none
+    return pool(x, *settings, ceil_mode, count_include_pad, *override)
 
 
 @checked(
@@ -149,9 +150,8 @@ def avg_pool(
     """The mean of each window. `ceil_mode` keeps a last window that hangs over the edge."""
     expect_float(x)
     windows = Windows(x.shape, kernel_size, stride, padding, dilation, ceil_mode)
-    return reduce_sum(windows.of(x, 0), windows.tap_axes) / windows.divisor(
-        x.dtype, count_include_pad, divisor_override
-    )
+    sums = reduce_sum(windows.of(x, 0), windows.tap_axes)
+    return sums / windows.divisor(x.dtype, count_include_pad, divisor_override)
 
 
 @gradient_of(avg_pool)

@@ -1,4 +1,4 @@
-"""A recurrent layer as a loop over time. All that does not depend on the last step is a large product outside it."""
+"""RNN, GRU and LSTM layers, as a loop over time. The inputs of all steps meet their weight in one product before it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -101,7 +101,10 @@ class _Layer:
 
         results = self._over_time(step, last_grads, [out_grad, run.gates, *run.states], reverse=not self.reverse)
         first_grads, stacks = results[:count], list(map(_as_rows, results[count:]))
-        projection_grad = None if given.projection is None else stacks.pop().T @ stacks.pop()
+        projection_grad = None
+        if given.projection is not None:
+            *stacks, unprojected, projected_grad = stacks
+            projection_grad = projected_grad.T @ unprojected
         drive_grad, recurred_grad = stacks[0], stacks[-1]
         return [
             _if_live(self.is_live, (drive_grad @ given.input_weight).reshape(given.x.shape), 0),
@@ -143,11 +146,13 @@ def _check_tensors(given: _Tensors, cell: str) -> None:
     expect_float(x)
     check(x.ndim == 3, f"x should be [time, batch, features], but is {x.type}.")
     check((memory is not None) == (cell == "lstm"), "memory should be given for an lstm, and for no other cell.")
-    check(memory is not None or given.projection is given.peepholes is None, "projection and peepholes need an lstm.")
+    has_lstm_options = given.projection is not None or given.peepholes is not None
+    check(cell == "lstm" or not has_lstm_options, "projection and peepholes need an lstm.")
     for name, state in (("hidden", hidden), ("memory", hidden if memory is None else memory)):
         check(state.ndim == 2, f"{name} should be [batch, width], but is {state.type}.")
     width = (hidden if memory is None else memory).shape[1]
-    emitted, totals = width if given.projection is None else hidden.shape[1], CELLS[cell].GATES * width
+    emitted = width if given.projection is None else hidden.shape[1]
+    totals = CELLS[cell].GATES * width
     shapes = dict(
         hidden=(x.shape[1], emitted), input_weight=(totals, x.shape[2]), hidden_weight=(totals, emitted),
         input_bias=(totals,), hidden_bias=(totals,), memory=(x.shape[1], width), projection=(emitted, width),
@@ -229,11 +234,15 @@ def recurrent(
 ) -> tuple[Value, Value, Value | None]:
     """One layer of an `rnn`, `gru` or `lstm` cell, in one direction, on `[time, batch, features]`.
 
-    It gives each step's hidden state, the last one, and an LSTM's last memory. A weight has a block of rows for each
-    gate: reset, update and candidate in a GRU; input, forget, candidate and output in an LSTM, whose `peepholes` have
-    a row for all but the candidate. `activations` are those of the gates, the candidate and the memory, as far as the
-    cell has them, and `clip` bounds what the first two take. With `reset_first` a GRU resets its state before the
-    product. `unroll` writes out a static number of steps in place of the loop.
+    It returns each step's hidden state, the last hidden state, and an LSTM's last `memory`, which is its cell state.
+    `lengths` has the number of steps of each sequence in the batch.
+
+    A weight has a block of rows for each gate. A GRU's are reset, update and candidate. An LSTM's are input, forget,
+    candidate and output, and its `peepholes` have a row for each of those but the candidate.
+
+    `activations` names those of the gates, the candidate and the memory, as far as the cell has them. `clip` bounds
+    the inputs of the first two. With `reset_first`, a GRU resets its state before multiplying it by the weight.
+    `unroll` writes out a static number of steps in place of the loop.
     """
     given = _Tensors(
         x, hidden, input_weight, hidden_weight, input_bias, hidden_bias, memory, projection, peepholes, lengths
@@ -266,7 +275,7 @@ def recurrent_grad(
     unroll: bool = False,
     output_mask: tuple[bool, ...] = (True,) * 9,
 ) -> tuple[Value | None, ...]:
-    """The gradients of all but `lengths`. Beside the forward op, it shares that op's loop and reads its gates."""
+    """The gradients of all but `lengths`. In one graph with the forward op, it reuses that op's loop and gates."""
     given = _Tensors(
         x, hidden, input_weight, hidden_weight, input_bias, hidden_bias, memory, projection, peepholes, lengths
     )

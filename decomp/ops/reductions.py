@@ -1,4 +1,4 @@
-"""Sums, products, truth and the places of extremes, along axes."""
+"""Sums, means, products, `any`, `all`, `argmax` and `argmin`. `axis` is an axis, a tuple, or None for all of them."""
 
 from typing import Any
 
@@ -49,7 +49,7 @@ def mean(x: Value, *, axis: Axes = None, keepdim: bool = False) -> Value:
 
 @gradient_of(mean)
 def mean_grad(x: Value, out_grad: Value, *, axis: Axes = None, keepdim: bool = False) -> Value:
-    """Share each output's gradient evenly along its row. Only the type of x is read."""
+    """Share each output's gradient evenly along its row. Only x's shape matters."""
     rows = Rows(x, axis, keepdim)
     return broadcast(rows.restore(out_grad) / rows.length, x.shape)
 
@@ -71,7 +71,7 @@ def _prod_in_torch(torch: Any, x: Any, axis: Any, keepdim: bool) -> Any:
     kinks=dict(x=(0.0,)),
     domain=dict(x=(-2, 2)),
     departs=["NaN gradients", "extremes"],
-    conventions="An empty row gives 1. The gradient divides by nothing, so zeros are no special case.",
+    conventions="An empty row gives 1. The gradient has no division, so it is right where elements are 0.",
 )
 @op
 def prod(x: Value, *, axis: Axes = None, keepdim: bool = False) -> Value:
@@ -135,9 +135,9 @@ def argmax(x: Value, *, axis: Axes = None, keepdim: bool = False, last: bool = F
     x = stop_gradient(x)
     winners = (x == amax(x, axis=axis, keepdim=True)) | isnan(x)
     places = iota(rows.length).reshape([size if each in rows.axes else 1 for each, size in enumerate(x.shape)])
-    return rows.finish(
-        rows.max(where(winners, places, 0)) if last else -rows.max(where(winners, -places, -rows.length))
-    )
+    if last:
+        return rows.finish(rows.max(where(winners, places, 0)))
+    return rows.finish(-rows.max(where(winners, -places, -rows.length)))
 
 
 @checked(

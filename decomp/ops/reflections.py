@@ -7,10 +7,10 @@ from decomp.language.gradients import gradient_of
 from decomp.language.spec import checked
 from decomp.ops.formulas import expect_like
 from decomp.ops.matrix_parts import (
+    REGULAR,
     binary_scale,
     columns_at,
     corner,
-    draw_regular,
     expect_as_many_rows,
     expect_matrices,
     identity,
@@ -24,8 +24,6 @@ from primitives import Value, flow, iota, reduce_sum, sqrt, stop_gradient, where
 from primitives.arrays import move_axis
 from primitives.checks import check, expect_dtype, expect_shape, require, same_size
 from shape_infer import le, minimum
-
-_REGULAR = dict(x=lambda rng, x: draw_regular(rng, x.shape))
 
 
 def _reflections(x: Value) -> tuple[Value, Value]:
@@ -108,7 +106,7 @@ def reflect(vectors: Value, tau: Value, b: Value, *, transposed: bool = False) -
     dict(x="f32[N, M]"),
     dict(x="f32[B, N, N]"),
     reference=lambda torch, x: tuple(torch.linalg.qr(x)),
-    draw=_REGULAR,
+    draw=REGULAR,
     conventions="The signs are LAPACK's. The gradient is finite only if the first K columns are independent.",
 )
 @op(outputs=("q", "r"))

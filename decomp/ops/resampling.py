@@ -31,8 +31,13 @@ def clamp_index(index: Value, extent: Size) -> Value:
     return larger(smaller(index, lift(extent - 1, index.dtype)), 0)
 
 
+def occurrences(index: Value, axis: int, extent: Size) -> Value:
+    """How many elements of `index` point at each of `extent` places along `axis`, as i64."""
+    return count_at(index, lift(True), axis, extent)
+
+
 def count_at(index: Value, counted: Value, axis: int, extent: Size) -> Value:
-    """How many of the `counted` elements point at each of `extent` places along `axis`, as i64."""
+    """Like `occurrences`, but only of the elements at which `counted` holds."""
     blank = zeros(with_size(index.shape, axis, extent), DType.I64)
     return scatter_add(blank, index, broadcast(counted.astype(DType.I64), index.shape), axis)
 

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from decomp.language.composite import op
 from decomp.language.spec import checked
 from decomp.ops.formulas import BINARY, UNARY, isfinite
@@ -73,7 +71,7 @@ def round(x: Value) -> Value:
 
 def _split(x: Value) -> tuple[Value, Value]:
     """Two numbers of half the precision that add up to x, so that their products are exact (Veltkamp)."""
-    shift = 2.0 ** (np.finfo(x.dtype.numpy).nmant // 2 + 1)
+    shift = 2.0 ** (x.dtype.finfo.nmant // 2 + 1)
     scale = where(abs(x) > 1, 0.5 / shift, full_like(x, 1))  # against overflow
     scaled = x * scale
     spread = scaled * shift + scaled

@@ -9,10 +9,10 @@ from decomp.language.backpropagation import pull_back_body
 from decomp.language.composite import op
 from decomp.language.gradients import gradient_of
 from decomp.language.spec import checked
-from decomp.ops.cumulative import LookBack, scan
+from decomp.ops.cumulative import LookBack, associative_scan
 from decomp.ops.extrema import reverse_order
 from decomp.ops.formulas import expect_index, expect_like, expect_option
-from decomp.ops.resampling import count_at
+from decomp.ops.resampling import count_at, occurrences
 from decomp.ops.sorting import ends_run, falling_order
 from primitives import Value, argsort, cumprod, div, gather, scatter_add, where
 from primitives.arrays import flip, full, isnan, larger, move_axis, pad_axis, positions, smaller, zeros
@@ -58,7 +58,7 @@ def _products(index: Value, updates: Value, axis: int, extent: Size) -> Value:
         factors = where(look_back(places, -1) == places[..., None, :], look_back(so_far, 1), 1)
         return cumprod(factors, -2)[..., -1, :]
 
-    running = scan(gather(updates, order, axis), axis, multiply)
+    running = associative_scan(gather(updates, order, axis), axis, multiply)
     return written_by(_ends_of_runs(index, order, positions(index.shape, axis), axis, extent), running, axis, 1)
 
 
@@ -138,7 +138,7 @@ def scatter_reduce(
         best = written_by(writers, updates, axis)
         better = larger if reduce == "max" else smaller
         return where(writers > 0, better(x, best) if include_self else best, x)
-    count = count_at(index, full((), True, BOOL), axis, extent)
+    count = occurrences(index, axis, extent)
     start = x if include_self else where(count > 0, int(reduce == "prod"), x)
     if reduce == "prod":
         return start * _products(index, updates, axis, extent)

@@ -8,12 +8,11 @@ from decomp.language.composite import op
 from decomp.language.gradients import gradient_of
 from decomp.language.spec import checked
 from decomp.ops.formulas import expect_option
-from decomp.ops.resampling import count_at
+from decomp.ops.resampling import occurrences
 from decomp.ops.scattering import REDUCTIONS, scatter_reduce
 from primitives import Value, broadcast, cumsum, flow, reshape, where
 from primitives.arrays import full, narrow
 from primitives.checks import check, expect_float, expect_shape, require
-from primitives.ir.types import BOOL
 from primitives.ops.movement import with_size
 from shape_infer import Size, ge
 
@@ -22,7 +21,7 @@ _EMPTY = {"sum": 0, "prod": 1, "mean": 0, "max": -math.inf, "min": math.inf}
 
 def bounds_passed(bounds: Value, extent: Size) -> Value:
     """For each of `extent` positions, how many of a row of `bounds`, which lie in `0..extent`, are not past it."""
-    return cumsum(narrow(count_at(bounds, full((), True, BOOL), -1, extent + 1), -1, 0, extent), -1)
+    return cumsum(narrow(occurrences(bounds, -1, extent + 1), -1, 0, extent), -1)
 
 
 def unless_falling(x: Value, offsets: Value) -> Value:

@@ -1,7 +1,8 @@
 """Results whose size comes from data: masks, distinct elements, counts and repeats.
 
-Each is a plain function that reads the size, and then calls a composite op, `<name>_static`, that takes it. Such an op
-cuts its result to any size that it is given, or pads it.
+`ops.nonzero`, `masked_select`, `unique`, `bincount` and `repeat_interleave` are plain functions. Each finds the size of
+its result with `read_size`, and passes it to the op `<name>_static`. Call that op yourself to choose the `size`: it
+cuts or pads its result to fit.
 """
 
 from typing import Any, NamedTuple
@@ -10,11 +11,11 @@ from decomp.language.composite import op
 from decomp.language.control import read_size
 from decomp.language.spec import checked
 from decomp.ops.formulas import expect_index
-from decomp.ops.resampling import count_at, sum_into_rows, take_rows
+from decomp.ops.resampling import occurrences, sum_into_rows, take_rows
 from decomp.ops.segments import bounds_passed
 from decomp.support.callers import at_callers_line
 from primitives import Value, argsort, broadcast, concat, cumsum, flow, gather, iota, reduce_max, reduce_sum, where
-from primitives.arrays import full, larger, move_axis, pad_axis, smaller, zeros
+from primitives.arrays import larger, move_axis, pad_axis, smaller, zeros
 from primitives.checks import as_shape, as_size, check, expect_dtype, expect_shape
 from primitives.ir.types import BOOL, I32, I64
 from primitives.ops.movement import with_size
@@ -146,8 +147,10 @@ def _unique_in_torch(torch: Any, x: Any, size: int, axis: int | None, consecutiv
 def unique_static(
     x: Value, *, size: Size, axis: int | None = None, consecutive: bool = False
 ) -> tuple[Value, Value, Value, Value]:
-    """The first `size` distinct elements or slices, and then zeros; each one's place among all the distinct ones; how
-    often each occurs; and where it first does, or -1.
+    """The first `size` distinct elements of x, or slices along `axis`, in rising order, and then zeros.
+
+    It also returns the `inverse`, which is the place of each of x's among all the distinct ones; the `counts`; and the
+    position in x at which each is `first`, or -1. With `consecutive`, only equal neighbours are merged, unsorted.
     """
     order, starts = _runs(x, axis, consecutive)
     run = cumsum(starts.astype(I64), 0) - 1
@@ -183,7 +186,7 @@ def bincount_static(x: Value, weights: Value | None = None, *, size: Size) -> Va
     (size,) = as_shape([size], "size")
     bins = smaller(x.astype(I64).reshape(x.size), size)
     if weights is None:
-        return count_at(bins, full((), True, BOOL), 0, size + 1)[:-1]
+        return occurrences(bins, 0, size + 1)[:-1]
     expect_shape(weights, x.shape, "weights", "one for each element of x")
     return sum_into_rows(weights.reshape(x.size), bins, 0, size + 1)[:-1]
 

@@ -4,11 +4,12 @@ from typing import Any
 
 from decomp.language.composite import op
 from decomp.language.spec import checked
-from decomp.ops.resampling import count_at
-from primitives import Value, argsort, cumsum, gather, reduce_max, reduce_sum, reshape, where
+from decomp.ops.reductions import argmax
+from decomp.ops.resampling import occurrences
+from primitives import Value, argsort, cumsum, gather, reduce_sum, reshape, where
 from primitives.arrays import expand_dims, flip, full, isnan, narrow, pad_axis, positions, squeeze, zeros
 from primitives.checks import as_size, check, expect_dtype, expect_shape, known, require
-from primitives.ir.types import BOOL, I64
+from primitives.ir.types import I64
 from shape_infer import Size, ge, le, normalize_axis
 
 _ORDER = "The sort is stable, and NaN is the largest value."
@@ -46,10 +47,6 @@ def _require_elements(x: Value, axis: int) -> int:
     axis = normalize_axis(axis, x.ndim)
     require(ge(x.shape[axis], 1), f"Axis {axis} of x, {x.type}, should not be empty.")
     return axis
-
-
-def _first_true(flags: Value, axis: int) -> Value:
-    return -expand_dims(reduce_max(where(flags, -positions(flags.shape, axis), -flags.shape[axis]), axis), axis)
 
 
 def _sorted_in_torch(x: Any, axis: int, descending: bool, start: int, length: int, keepdim: bool = True) -> Any:
@@ -137,9 +134,8 @@ def mode(x: Value, *, axis: int = -1, keepdim: bool = False) -> tuple[Value, Val
     ordered, order = sort(x, axis=axis)
     ends = ends_run(ordered, axis).astype(I64)
     run = cumsum(ends, axis) - ends
-    length = ends * gather(count_at(run, full((), True, BOOL), axis, x.shape[axis]), run, axis)
-    longest = length == expand_dims(reduce_max(length, axis), axis)
-    return _selected(x, gather(order, _first_true(longest, axis), axis), axis, keepdim)
+    length = ends * gather(occurrences(run, axis, x.shape[axis]), run, axis)
+    return _selected(x, gather(order, argmax(length, axis=axis, keepdim=True), axis), axis, keepdim)
 
 
 @checked(

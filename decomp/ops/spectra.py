@@ -2,20 +2,18 @@
 
 from typing import Any
 
-import numpy as np
-
 from decomp.language.composite import op
 from decomp.language.gradients import gradient_of
 from decomp.language.spec import checked
 from decomp.ops.formulas import expect_like
 from decomp.ops.jacobi import diagonalized, orthogonalized
 from decomp.ops.matrix_parts import (
+    REGULAR,
     binary_scale,
     columns_at,
     corner,
     diagonal_of,
     draw_definite,
-    draw_regular,
     elements_at,
     expect_matrices,
     expect_square,
@@ -35,7 +33,6 @@ from shape_infer import Condition, ge, gt, le, maximum, minimum
 _TIE = 0.999
 _SIGNS = "has its largest element positive, or the first of those within 0.1% of that magnitude"
 _NOT_FINITE = "An element that is not finite is an error."
-_REGULAR = dict(x=lambda rng, x: draw_regular(rng, x.shape))
 
 
 def _signs(vectors: Value) -> Value:
@@ -146,7 +143,7 @@ def _svd_in_torch(torch: Any, x: Any) -> Any:
     dict(x="f32[B, N, M]"),
     dict(x="f32[2, 3]"),
     reference=_svd_in_torch,
-    draw=_REGULAR,
+    draw=REGULAR,
     conventions=f"Each column of u {_SIGNS}. A repeated or zero value gets some orthonormal basis, and then the "
     f"vectors may have no finite gradient. {_NOT_FINITE}",
 )
@@ -213,7 +210,7 @@ def are_significant(values: Value, x: Value, atol: Value | None, rtol: Value | N
     """
     atol = lift(0, values.dtype) if atol is None else atol.astype(values.dtype)
     if rtol is None:
-        eps = float(np.finfo(values.dtype.numpy).eps)
+        eps = float(values.dtype.finfo.eps)
         rtol = where(atol > 0, 0, eps * lift(maximum(*x.shape[-2:]), values.dtype))
     threshold = larger(atol, rtol.astype(values.dtype) * reduce_max(values, -1))
     return values > broadcast(threshold, values.shape[:-1])[..., None]
@@ -228,7 +225,7 @@ def _pinv_in_torch(torch: Any, x: Any, atol: Any, rtol: Any) -> Any:
     dict(x="f32[B, N, M]"),
     dict(x="f32[B, 3, 2]", atol="f32[]", rtol="f32[B]"),
     reference=_pinv_in_torch,
-    draw=_REGULAR | dict(atol=lambda rng: rng.uniform(0, 0.5), rtol=lambda rng, rtol: rng.uniform(0, 0.2, rtol.shape)),
+    draw=REGULAR | dict(atol=lambda rng: rng.uniform(0, 0.5), rtol=lambda rng, rtol: rng.uniform(0, 0.2, rtol.shape)),
     conventions="By default `rtol` is the dtype's epsilon times the longer side, or 0 where `atol` is positive. "
     f"The gradient is that among matrices of the same rank. {_NOT_FINITE}",
 )

@@ -24,9 +24,10 @@ _LEAST_OVERLAP = 1e-11
 
 def _window_of(window: Value | None, size: Size, like: Value) -> Value:
     ones = full(as_shape([size], "size"), 1, like.dtype)
-    if window is not None:
-        expect_like(window, ones, "window")
-    return ones if window is None else window
+    if window is None:
+        return ones
+    expect_like(window, ones, "window")
+    return window
 
 
 def _stft_in_torch(torch: Any, x: Any, window: Any, size: int, hop: int, center: bool, norm: str) -> Any:

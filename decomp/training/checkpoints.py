@@ -1,6 +1,7 @@
 """A trainer's state as a safetensors file, with one array for each carried value.
 
-Stored values that never change are left out. The metadata has a digest of each, to tell a run on other ones.
+Stored values that never change are left out. The metadata has a digest of each, so that a trainer with other
+frozen values can refuse the file.
 """
 
 import hashlib
@@ -55,10 +56,9 @@ def _differences(arrays: Mapping[str, Array], types: Mapping[str, TensorType]) -
     if extra := sorted(name for name in arrays if name not in types):
         found.append(f"It has {listed(extra)}, which this graph does not carry.")
     theirs = {name: TensorType.of(arrays[name]) for name in types if name in arrays}
-    if unlike := [
-        f"{name} as {type}, not {types[name]}" for name, type in theirs.items() if not _fits(type, types[name])
-    ]:
-        found.append(f"It has {listed(unlike, '; ')}.")
+    if unlike := [name for name in theirs if not _fits(theirs[name], types[name])]:
+        comparisons = [f"{name} as {theirs[name]}, not {types[name]}" for name in unlike]
+        found.append(f"It has {listed(comparisons, '; ')}.")
     return found
 
 

@@ -51,7 +51,7 @@ def _check_group(pattern: object, optimizer: object) -> None:
 
 
 def _parameters(step: Graph, differentiated: Sequence[str]) -> set[str]:
-    """Unless it is told `wrt`, `grad` also differentiates for the data."""
+    """The inputs that are weights. Without `wrt`, `grad` gives the data a gradient too."""
     if stored := step.stored.keys() & differentiated:
         return stored
     # A function takes its weights as arguments.

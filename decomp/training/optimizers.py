@@ -15,7 +15,7 @@ from primitives.arrays import larger
 from shape_infer import DecompError, ShapeError
 
 #: From the number of updates so far, a symbolic f32 scalar, to the learning rate.
-Schedule: TypeAlias = Callable[[Value], Value | float]
+RateSchedule: TypeAlias = Callable[[Value], Value | float]
 #: What an optimizer remembers of one parameter.
 State: TypeAlias = dict[str, Value]
 
@@ -23,7 +23,7 @@ State: TypeAlias = dict[str, Value]
 class Clock:
     """The scalars that follow from the number of updates, in one dtype. Each is recorded when it is first needed."""
 
-    def __init__(self, count_updates: Callable[[], Value], lr: float | Schedule, dtype: DType) -> None:
+    def __init__(self, count_updates: Callable[[], Value], lr: float | RateSchedule, dtype: DType) -> None:
         self._count_updates, self._lr, self._dtype = count_updates, lr, dtype
         self._corrections: dict[float, Value] = {}
 
@@ -51,13 +51,13 @@ class Clock:
 
 @dataclass(frozen=True)
 class Optimizer(ABC):
-    lr: float | Schedule
+    lr: float | RateSchedule
 
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
             if field.type is float or (field.name == "lr" and not callable(value)):
-                self._expect(field.name, is_between(value, 0, math.inf), "a number, 0 or more")
+                self._expect(field.name, _is_between(value, 0, math.inf), "a number, 0 or more")
             elif field.type is bool:
                 self._expect(field.name, value in (True, False), "True or False")
 
@@ -81,7 +81,7 @@ class Optimizer(ABC):
 class SGD(Optimizer):
     """Gradient descent, with momentum if asked."""
 
-    lr: float | Schedule = 1e-3
+    lr: float | RateSchedule = 1e-3
     momentum: float = 0
     dampening: float = 0
     weight_decay: float = 0
@@ -111,7 +111,7 @@ class SGD(Optimizer):
 class Adam(Optimizer):
     """Steps by the gradient's running mean over the root of its running mean square."""
 
-    lr: float | Schedule = 1e-3
+    lr: float | RateSchedule = 1e-3
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
     weight_decay: float = 0
@@ -123,7 +123,7 @@ class Adam(Optimizer):
     def __post_init__(self) -> None:
         super().__post_init__()
         is_pair = isinstance(self.betas, tuple | list) and len(self.betas) == 2
-        are_right = is_pair and all(is_between(beta, 0, 1) for beta in self.betas)
+        are_right = is_pair and all(_is_between(beta, 0, 1) for beta in self.betas)
         self._expect("betas", are_right, "two numbers, each 0 or more and below 1")
 
     def initial_state(self) -> dict[str, float]:
@@ -155,7 +155,7 @@ class AdamW(Adam):
 class RMSprop(Optimizer):
     """Steps by the gradient over the root of its running mean square, or of its variance if `centered`."""
 
-    lr: float | Schedule = 1e-2
+    lr: float | RateSchedule = 1e-2
     alpha: float = 0.99
     eps: float = 1e-8
     weight_decay: float = 0
@@ -184,7 +184,7 @@ class RMSprop(Optimizer):
 class Adagrad(Optimizer):
     """Steps by the gradient over the root of the sum of all its squares so far."""
 
-    lr: float | Schedule = 1e-2
+    lr: float | RateSchedule = 1e-2
     lr_decay: float = 0
     weight_decay: float = 0
     initial_accumulator_value: float = 0
@@ -202,7 +202,7 @@ class Adagrad(Optimizer):
         return weight - rate * (grad / (sqrt(total) + self.eps))
 
 
-def is_between(value: Any, lowest: float, beyond: float) -> bool:
+def _is_between(value: Any, lowest: float, beyond: float) -> bool:
     return isinstance(value, Real) and lowest <= float(value) < beyond
 
 

@@ -82,7 +82,7 @@ class Trainer:
 
     @property
     def graph(self) -> Graph:
-        """The step, with today's values stored."""
+        """The step, with the current state as its stored values."""
         values = {**self._graph.stored, **self.state}
         stored = {name: values[name] for name in self._graph.inputs if name in values}
         return _with_stored(self._graph, stored, self._graph.provenance)

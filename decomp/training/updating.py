@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from functools import cached_property, reduce
-from numbers import Integral
+from numbers import Integral, Real
 from operator import add
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from decomp.language.steps import GRAD, NEW, differentiated_inputs
 from decomp.language.tracing import expect_graph
 from decomp.training.groups import Optimizers, assign_optimizers
-from decomp.training.optimizers import Clock, Optimizer, is_between
+from decomp.training.optimizers import Clock, Optimizer
 from primitives import DType, Graph, TensorType, Value, reduce_sum, sqrt, where
 from primitives.arrays import smaller
 from primitives.ir.builder import SEED, Builder
@@ -36,7 +36,7 @@ def with_optimizer(step: Graph, optimizer: Optimizers, *, clip_norm: float | Non
     `accumulate=k` averages the gradients of k calls for one update.
     """
     expect_graph(step)
-    if clip_norm is not None and not (clip_norm == math.inf or (is_between(clip_norm, 0, math.inf) and clip_norm)):
+    if clip_norm is not None and not (isinstance(clip_norm, Real) and clip_norm > 0):
         raise DecompError(f"clip_norm should be a number above 0, or None, but is {clip_norm!r}.")
     if not isinstance(accumulate, Integral) or accumulate < 1:
         raise DecompError(f"accumulate should be a whole number, 1 or more, but is {accumulate!r}.")
@@ -56,7 +56,7 @@ def with_optimizer(step: Graph, optimizer: Optimizers, *, clip_norm: float | Non
 
 
 class _Update:
-    """Records a step, and then what follows it. Narrow floats are updated in f32, and so is their state kept."""
+    """Records a step, and then what follows it. An f16 or bf16 weight is updated in f32, and its state is f32."""
 
     def __init__(self, step: Graph, builder: Builder) -> None:
         self._step, self._builder = step, builder

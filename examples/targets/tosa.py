@@ -53,7 +53,9 @@ def is_static(x: Value) -> bool:
 def accepts(node: Node) -> bool:
     tensors = [x for x in (*node.inputs, *node.outputs) if x is not None]
     has_its_dtypes = all(x.dtype in ("f32", "f16", "i32", "bool") for x in tensors)
-    return all(map(is_static, tensors)) and has_its_dtypes and FORMS.get(node.op.name, bool)(node)
+    if not (has_its_dtypes and all(map(is_static, tensors))):
+        return False
+    return node.op.name not in FORMS or FORMS[node.op.name](node)
 
 
 @decomp.rule(p.matmul, when=lambda a: a.ndim != 3)
@@ -79,9 +81,8 @@ def slice_by_reshape(x: Value, start: Sequence[int], shape: Sequence[int], step:
     blocks = p.slice(p.pad(x, [0] * x.ndim, room), start, [count * each for count, each in zip(shape, step)])
     for axis, (count, each) in enumerate(zip(shape, step)):
         split = blocks.reshape(*blocks.shape[:axis], count, each, *blocks.shape[axis + 1 :])
-        blocks = ops.narrow(split, axis=axis + 1, start=0, length=1).reshape(
-            *shape[: axis + 1], *split.shape[axis + 2 :]
-        )
+        firsts = ops.narrow(split, axis=axis + 1, start=0, length=1)
+        blocks = firsts.reshape(*shape[: axis + 1], *split.shape[axis + 2 :])
     return blocks
 
 

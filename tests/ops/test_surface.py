@@ -1,4 +1,4 @@
-"""`decomp.ops` is kept for ever."""
+"""What `decomp.ops` makes public, and that each op is described."""
 
 import inspect
 
@@ -9,7 +9,7 @@ from decomp.language.composite import COMPOSITES
 from tests.ops.calls import FORWARD
 
 CONV = "stride=1, padding=0, dilation=1, groups=1, transposed=False, output_padding=0"
-FOUNDING = {
+PARAMETERS = {
     "amax": "x, *, axis=None, keepdim=False",
     "amin": "x, *, axis=None, keepdim=False",
     "amax_grad": "x, out, out_grad, *, axis=None, keepdim=False",
@@ -25,9 +25,9 @@ FOUNDING = {
 }
 
 
-@pytest.mark.parametrize("name", FOUNDING)
-def test_a_founding_op_keeps_its_parameters(name):
-    assert getattr(ops, name).parameter_list().startswith(FOUNDING[name])
+@pytest.mark.parametrize("name", PARAMETERS)
+def test_an_op_starts_with_the_parameters_that_it_was_released_with(name):
+    assert getattr(ops, name).parameter_list().startswith(PARAMETERS[name])
 
 
 def test_every_op_of_the_library_is_public_and_described():

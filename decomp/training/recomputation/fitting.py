@@ -48,6 +48,7 @@ class _Candidate:
     def __init__(self, graph: Graph, sizes: Mapping[str, int]) -> None:
         self.graph, self.sizes = graph, sizes
         self._figures = each_working_memory(graph, sizes)
+        #: The largest of the figures so far. There is one for each way to run the graph, and all have to fit.
         self.at_least = next(self._figures)
 
     def fits(self, limit: float) -> bool:
@@ -94,7 +95,7 @@ class _Candidates:
         """It does not depend on the limit, so the figure in an error can always be asked for."""
         met = bisect_left(self._budgets, True, key=lambda budget: self._schedule(budget) is None)
         lowest = self._candidate(self._schedule(self._budgets[met - 1]) or self._first)
-        best = lowest if not self._given.fits(lowest.bytes) else self._given
+        best = self._given if self._given.fits(lowest.bytes) else lowest
         while better := self.within(best.bytes - 1):
             best = better
         return best

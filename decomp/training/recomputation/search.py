@@ -34,16 +34,16 @@ def within_budget(first: Schedule, budget: float) -> Schedule | None:
     most_for_one_task = max(task.size + task.transient + sum(read.size for read in task.reads) for task in first.spans)
     if most_for_one_task > budget or not tasks:
         return None
-    market = _Market(first, budget, price=min(task.cost / task.size for task in tasks) / len(first.steps))
-    while market.overflow:
-        if market.price * market.overflow > _HOPELESS * market.allowed_cost:
+    search = _Search(first, budget, price=min(task.cost / task.size for task in tasks) / len(first.steps))
+    while search.overflow:
+        if search.price * search.overflow > _HOPELESS * search.allowed_cost:
             return None
-        market.price *= _PRICE_GROWTH
+        search.price *= _PRICE_GROWTH
         for task in tasks:
-            _try_dropping(market, task)
+            _try_dropping(search, task)
         for task in reversed(first.spans):
-            _try_keeping(market, task)
-    return market.schedule
+            _try_keeping(search, task)
+    return search.schedule
 
 
 def _worth_dropping(schedule: Schedule, budget: float) -> list[Task]:
@@ -54,8 +54,8 @@ def _worth_dropping(schedule: Schedule, budget: float) -> list[Task]:
     return [task for task in schedule.spans if task not in negligible]
 
 
-class _Market:
-    """The best schedule so far, and what memory costs."""
+class _Search:
+    """The best schedule so far, the bytes by which it overflows the budget, and their current price."""
 
     def __init__(self, schedule: Schedule, budget: float, price: float) -> None:
         self.price, self.allowed_cost = price, _MOST_COST * schedule.cost
@@ -77,41 +77,43 @@ class _Market:
             self._adopt(schedule)
         return is_better
 
-    def rent(self, size: int, start: int, end: int, freed: int = 0) -> float:
+    def holding_cost(self, size: int, start: int, end: int, freed: int = 0) -> float:
         """The price of holding `size` more bytes from step `start` up to `end`, where `freed` others have gone."""
         above = self._excess[start:end] + (size - freed)
         return self.price * float(np.minimum(np.maximum(above, 0), size).sum())
 
 
-def _try_dropping(market: _Market, task: Task) -> None:
-    """Drop the result during its dearest wait."""
-    schedule = market.schedule
-    waits = [(a + 1, b) for span in schedule.spans[task] for a, b in pairwise([span.born, *span.reads]) if a + 1 < b]
-    gain, time = max(((market.rent(task.size, *wait, freed=task.size), wait[1]) for wait in waits), default=(0, 0))
+def _try_dropping(search: _Search, task: Task) -> None:
+    """Drop the result during the wait between two uses in which holding it costs most."""
+    schedule = search.schedule
+    uses = (pair for span in schedule.spans[task] for pair in pairwise([span.born, *span.reads]))
+    waits = [(before + 1, after) for before, after in uses if before + 1 < after]
+    gains = [(search.holding_cost(task.size, start, end, freed=task.size), end) for start, end in waits]
+    gain, time = max(gains, default=(0, 0))
     if not gain:
         return
     span, _ = schedule.around(task, time)
     if span.reads[0] == time:
         gain += task.cost  # it is only put off
-    repeat = _Repeat(market, task, time)
+    repeat = _Repeat(search, task, time)
     if repeat.estimate(gain) >= gain:
         return
     tasks = repeat.tasks()
     replaced = [repeat.replaced[each] for each in tasks if each in repeat.replaced]
-    is_taken = market.offer(schedule.changed(replaced, time, tasks))
+    is_taken = search.offer(schedule.changed(replaced, time, tasks))
     if not is_taken and replaced and sum(each.cost for each in tasks) < gain:
-        market.offer(schedule.changed((), time, tasks))
+        search.offer(schedule.changed((), time, tasks))
 
 
 class _Repeat:
     """The cheapest way to run a task again just before the step `time`.
 
     An operand that is gone by then is either kept until then, or repeated too. If it is repeated later anyway, the
-    new repeat may replace that one, and then costs only the rent until there.
+    new repeat may replace that one, and then costs only the memory that holds its result until there.
     """
 
-    def __init__(self, market: _Market, task: Task, time: int) -> None:
-        self._market, self._task, self._time = market, task, time
+    def __init__(self, search: _Search, task: Task, time: int) -> None:
+        self._search, self._task, self._time = search, task, time
         self._is_repeated: dict[Task, bool] = {}
         #: The step of each later repeat that would go.
         self.replaced: dict[Task, int] = {}
@@ -137,9 +139,10 @@ class _Repeat:
         cost = 0.0
         for read in task.reads:
             if cost < allowance and read not in self._is_repeated:
-                earlier, _ = self._market.schedule.around(read, self._time)
-                is_gone = read.size and earlier.dies < self._time
-                keeping = self._market.rent(read.size, earlier.dies + 1, self._time, self._task.size) if is_gone else 0
+                earlier, _ = self._search.schedule.around(read, self._time)
+                keeping = 0.0
+                if read.size and earlier.dies < self._time:
+                    keeping = self._search.holding_cost(read.size, earlier.dies + 1, self._time, self._task.size)
                 bound = min(keeping, allowance - cost)
                 repeating = self._repeat_cost(read, bound, replaced_step, depth - 1) if bound and depth else math.inf
                 self._is_repeated[read] = repeating < bound
@@ -148,24 +151,25 @@ class _Repeat:
 
     def _repeat_cost(self, task: Task, allowance: float, replaced_step: int, depth: int) -> float:
         """`replaced_step` is where the task's reader is no longer run. What only that one needed does not wait."""
-        schedule, cost = self._market.schedule, task.cost
+        schedule, cost = self._search.schedule, task.cost
         _, later = schedule.around(task, self._time)
         if later and schedule.steps[later.born].is_inserted:
-            rent = 0 if later.dies <= replaced_step else self._market.rent(task.size, self._time, later.born)
-            if rent < cost:
-                cost, self.replaced[task] = rent, later.born
+            waits = later.dies > replaced_step
+            keeping = self._search.holding_cost(task.size, self._time, later.born) if waits else 0
+            if keeping < cost:
+                cost, self.replaced[task] = keeping, later.born
         replaced_step = max(replaced_step, self.replaced[task]) if task in self.replaced else 0
         return cost + self._operands_cost(task, allowance - cost, replaced_step, depth)
 
 
-def _try_keeping(market: _Market, task: Task) -> None:
+def _try_keeping(search: _Search, task: Task) -> None:
     """Remove each repeat that costs more than keeping the result before it."""
-    for at in reversed(range(1, len(market.schedule.spans[task]))):
-        schedule = market.schedule
+    for at in reversed(range(1, len(search.schedule.spans[task]))):
+        schedule = search.schedule
         if at < len(spans := schedule.spans[task]):
             earlier, later = spans[at - 1 : at + 1]
-            if market.rent(task.size, earlier.dies + 1, later.born) < _cost_of_repeat(schedule, task, later):
-                market.offer(schedule.changed([later.born]))
+            if search.holding_cost(task.size, earlier.dies + 1, later.born) < _cost_of_repeat(schedule, task, later):
+                search.offer(schedule.changed([later.born]))
 
 
 def _cost_of_repeat(schedule: Schedule, task: Task, span: Span) -> float:
