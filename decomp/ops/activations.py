@@ -1,4 +1,4 @@
-"""Activations made of straight pieces, and `activation`, which is any of those that kernels commonly fuse."""
+"""Piecewise activations; and `activation`, one op for the kinds that kernels commonly fuse."""
 
 from collections.abc import Callable
 from functools import partial
@@ -61,7 +61,7 @@ def hardtanh(x: Value, *, low: float = -1, high: float = 1) -> Value:
 
 @gradient_of(hardtanh)
 def hardtanh_grad(x: Value, out_grad: Value, *, low: float = -1, high: float = 1) -> Value:
-    """Pass the gradient strictly between the bounds. The forward result serves as x too."""
+    """Pass the gradient strictly between the bounds. You may pass the forward result as x."""
     expect_like(out_grad, x)
     return where((x > low) & (x < high) | isnan(x), out_grad, 0)
 
@@ -109,7 +109,10 @@ def _slopes(x: Value, weight: Value) -> Value:
 )
 @op
 def prelu(x: Value, weight: Value) -> Value:
-    """x where it is positive, else `weight * x`. A vector has one slope, or one per channel; other ranks broadcast."""
+    """x where it is positive, else `weight * x`.
+
+    A vector of weights has one slope, or one for each channel. A weight of any other rank broadcasts to x.
+    """
     return where(x > 0, x, broadcast(_slopes(x, weight), x.shape) * x)
 
 
@@ -229,7 +232,7 @@ def _activation_in_torch(torch: Any, x: Any, kind: str) -> Any:
 )
 @op(widen=False)
 def activation(x: Value, *, kind: str) -> Value:
-    """One of none, relu, relu1, relu6, tanh and sigmoid."""
+    """The activation that `kind` names: "none", "relu", "relu1", "relu6", "tanh" or "sigmoid"."""
     expect_option(kind, _KINDS, "kind")
     return _KINDS[kind][0](x)
 

@@ -1,4 +1,4 @@
-"""Pooling to a given size, over windows whose places follow from it, and the inverse of max pooling.
+"""Pooling to a given output size, and the inverse of max pooling.
 
 `output_size` has an entry for each of the last axes that is pooled; one number stands for every axis after `[N, C]`.
 """

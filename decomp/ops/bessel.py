@@ -42,11 +42,11 @@ def _in_torch(torch: Any, x: Any, order: int, scaled: bool) -> Any:
     reference=_in_torch,
     domain=dict(x=(-30, 30)),
     departs=["extreme gradients"],
-    conventions="Scaled, order 0 has a corner at 0, where its gradient is 0.",
+    conventions="The scaled `I0` has a kink at 0, where its gradient is 0.",
 )
 @op
 def bessel_i(x: Value, *, order: int = 0, scaled: bool = False) -> Value:
-    """The function of order 0 or 1; if `scaled`, times `exp(-abs(x))`."""
+    """The modified Bessel function `I0` or `I1`, by `order`; if `scaled`, times `exp(-abs(x))`."""
     expect_float(x)
     check(order in (0, 1), f"order should be 0 or 1, but is {order}.")
     boundary = 18 if x.dtype is DType.F64 else 9  # the asymptotic series is exact to about exp(-2 * boundary)

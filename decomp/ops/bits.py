@@ -26,39 +26,40 @@ def _bit_by_bit(x: Value, y: Value, combine: Callable[[Value, Value], Value]) ->
     expect_dtype(y, x.dtype, "y")
     if x.dtype is DType.BOOL:
         return combine(x, y)
-    worths = constant((1 << np.arange(_width(x))).astype(x.dtype.numpy))  # the sign bit's is negative
+    place_values = constant((1 << np.arange(_width(x))).astype(x.dtype.numpy))  # the sign bit's is negative
 
     def bits(whole: Value) -> Value:
-        return where(worths < 0, whole[..., None] < 0, whole[..., None] // where(worths < 0, 1, worths) % 2 == 1)
+        is_sign, column = place_values < 0, whole[..., None]
+        return where(is_sign, column < 0, column // where(is_sign, 1, place_values) % 2 == 1)
 
-    return reduce_sum(where(combine(bits(x), bits(y)), worths, 0), -1)
+    return reduce_sum(where(combine(bits(x), bits(y)), place_values, 0), -1)
 
 
 @checked(*_PAIRS, reference=lambda torch, x, y: x & y, conventions=_SIGN_BIT)
 @op
 def bitwise_and(x: Value, y: Value) -> Value:
-    """The bits that both have."""
+    """`x & y`."""
     return _bit_by_bit(x, y, lambda a, b: a & b)
 
 
 @checked(*_PAIRS, reference=lambda torch, x, y: x | y, conventions=_SIGN_BIT)
 @op
 def bitwise_or(x: Value, y: Value) -> Value:
-    """The bits that either has."""
+    """`x | y`."""
     return _bit_by_bit(x, y, lambda a, b: a | b)
 
 
 @checked(*_PAIRS, reference=lambda torch, x, y: x ^ y, conventions=_SIGN_BIT)
 @op
 def bitwise_xor(x: Value, y: Value) -> Value:
-    """The bits that just one has."""
+    """`x ^ y`."""
     return _bit_by_bit(x, y, lambda a, b: a ^ b)
 
 
 @checked(dict(x="i32[N]"), dict(x="u8[N]"), dict(x="bool[N]"), reference=lambda torch, x: ~x, conventions=_SIGN_BIT)
 @op
 def bitwise_not(x: Value) -> Value:
-    """Every bit flipped."""
+    """`~x`."""
     check(not x.dtype.is_float, f"x should hold integers or bools, but is {x.type}.")
     return reverse_order(x)
 

@@ -1,4 +1,4 @@
-"""Losses whose targets are class numbers."""
+"""Losses whose targets are class numbers. `reduction` is "none", "mean" or "sum"."""
 
 from typing import Any
 
@@ -78,7 +78,8 @@ _LABELLED: tuple[dict[str, Any], ...] = (
 _CLASSES: dict[str, Any] = dict(
     kinks=dict(target=lambda ignore_index: [ignore_index]),
     domain=dict(weight=(0.25, 2)),
-    conventions="The mean is over the weights of the samples that count. If none does, it is NaN, its gradient 0.",
+    conventions="A mean divides by the total weight of the samples that are not ignored. If all are ignored, it is NaN "
+    "and its gradient is 0.",
 )
 
 
@@ -197,7 +198,7 @@ def _multi_margin_in_torch(torch: Any, x: Any, target: Any, weight: Any, p: int,
     dict(x="f32[C + 1]", target="i64[]", reduction="sum"),
     reference=_multi_margin_in_torch,
     departs=["NaN gradients"],
-    conventions="The gradient is 0 where a lead equals the margin.",
+    conventions="The gradient is 0 where the target's score exceeds another by exactly the margin.",
 )
 @op
 def multi_margin_loss(
@@ -265,7 +266,7 @@ class _Margins:
         torch.nn.functional.multilabel_margin_loss(x, target, reduction="none"), reduction
     ),
     kinks=dict(target=(-1,)),
-    conventions="A row of target ends at its first negative entry. The gradient is 0 where a lead is 1.",
+    conventions="A row of target ends at its first negative entry. The gradient is 0 where `x[i] - x[j]` is 1.",
 )
 @op
 def multilabel_margin_loss(x: Value, target: Value, *, reduction: str = "mean") -> Value:

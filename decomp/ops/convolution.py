@@ -32,7 +32,7 @@ class _Geometry(NamedTuple):
 def same_padding(
     extents: Sequence[Size], taps: Sequence[Size], stride: Sequence[int], dilation: Sequence[int]
 ) -> list[tuple[Size, Size]]:
-    """The (low, high) padding that gives `ceil(extent / stride)` windows. An odd one out goes high."""
+    """The (low, high) padding that gives `ceil(extent / stride)` windows. Of an odd total, high has the larger half."""
     spans = map(window_span, map(ceil_divide, extents, stride), taps, stride, dilation)
     totals = [maximum(span - extent, 0) for span, extent in zip(spans, extents)]
     return [(total // 2, total - total // 2) for total in totals]
@@ -140,8 +140,8 @@ def conv(
 ) -> Value:
     """Convolve `[N, C, ...]` images. `padding` is one amount, or an amount or a (low, high) pair for each axis.
 
-    It may also be "valid", for none, or "same", for a result of `ceil(size / stride)` along each axis, or of
-    `size * stride` if transposed. An odd one out goes at the end.
+    It may also be "valid", for none, or "same". Then the result has `ceil(size / stride)` elements along each
+    axis, or `size * stride` if transposed. Where that takes an odd amount of padding, the end gets the larger half.
     """
     attrs, shape = _geometry(x, weight, stride, padding, dilation, groups, transposed, output_padding)
     out = convolve_input_grad(x, weight, shape[2:], **attrs) if transposed else convolve(x, weight, **attrs)

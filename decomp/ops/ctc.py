@@ -1,7 +1,7 @@
 """Connectionist temporal classification: the likelihood of a target, summed over its alignments with the frames.
 
 An alignment is a path through *states*: the target's labels, with a blank before, between and after them. In each
-frame it stays, moves on by one, or skips a blank between two different labels. All sums of chances are kept as logs.
+frame it stays, moves on by one, or skips a blank between two different labels. Probabilities are kept as logs.
 """
 
 import math
@@ -98,7 +98,7 @@ class _Lattice:
         return total, arrivals
 
     def backward(self) -> Value:
-        """For each frame and state, the log of the chance of the later frames, over the paths that go on from it."""
+        """For each frame and state, the log-probability of the later frames, over the paths that go on from it."""
 
         def step(after: Value, emitted: Value, is_live: Value) -> list[Value]:
             onward = after + emitted
@@ -197,10 +197,10 @@ def ctc_loss(
     zero_infinity: bool = False,
     through_softmax: bool = False,
 ) -> Value:
-    """Minus the log of the chance that `[frames, batch, classes]` spell each target, less repeats and then blanks.
+    """The negative log-likelihood of each target, given `log_probs` of shape `[frames, batch, classes]`.
 
-    `targets` has a padded row for each sample, or is a vector of them all. A mean first divides each loss by its
-    target's length.
+    `targets` has a padded row for each sample, or is all the targets joined in one vector. A mean first divides each
+    loss by its target's length.
     """
     lattice = _Lattice(log_probs, targets, input_lengths, target_lengths, blank)
     total, _ = lattice.forward()

@@ -67,14 +67,14 @@ _LAST_WINS = "Of equal elements the last wins, and takes the whole gradient. NaN
 @checked(*_EXAMPLES, reference=lambda torch, x, axis: tuple(x.cummax(axis)), conventions=_LAST_WINS)
 @op(outputs=("out", "indices"), widen=False)
 def cummax(x: Value, *, axis: int) -> tuple[Value, Value]:
-    """The largest element so far along `axis`, and where it was."""
+    """The largest element so far along `axis`, and its index."""
     return _running_winners(x, x, axis)
 
 
 @checked(*_EXAMPLES, reference=lambda torch, x, axis: tuple(x.cummin(axis)), conventions=_LAST_WINS)
 @op(outputs=("out", "indices"), widen=False)
 def cummin(x: Value, *, axis: int) -> tuple[Value, Value]:
-    """The smallest element so far along `axis`, and where it was."""
+    """The smallest element so far along `axis`, and its index."""
     return _running_winners(x, reverse_order(x), axis)
 
 

@@ -93,8 +93,8 @@ def attention(
 ) -> Value:
     """`softmax(query @ key.mT * scale) @ value`, on `[..., heads, length, width]`.
 
-    A bool mask is true where a query may see a key; a floating one is added to the scores. Each head of key and value
-    may serve several neighbouring heads of query. The scale is `1 / sqrt(width)` by default.
+    A bool mask is true where a query may see a key; a floating one is added to the scores. Key and value may have
+    fewer heads than query, as in grouped-query attention. The scale is `1 / sqrt(width)` by default.
     """
     heads = Heads(query, key, value, scale)
     weights = _dropped(softmax(heads.scores(mask, causal), safe=True), dropout, seed, stream)
@@ -116,7 +116,7 @@ def attention_grad(
     stream: int = 0,
     output_mask: tuple[bool, ...] = (True, True, True, True),
 ) -> tuple[Value | None, ...]:
-    """The gradients of query, key, value and a floating mask. Beside the forward op, it shares that op's softmax."""
+    """The gradients of query, key, value and a floating mask. It reuses the softmax of the forward op."""
     heads = Heads(query, key, value, scale)
     expect_dtype(out_grad, query.dtype, "out_grad")
     expect_shape(out_grad, (*query.shape[:-1], value.shape[-1]), "out_grad", "the forward result")

@@ -1,4 +1,7 @@
-"""Gaussian elimination with row exchanges, and what follows from it: solutions, inverses and determinants."""
+"""Gaussian elimination with row exchanges, and what follows from it: solutions, inverses and determinants.
+
+A matrix lies in the last two axes, and any axes before those are a batch.
+"""
 
 import math
 from collections.abc import Sequence
@@ -91,7 +94,10 @@ def _lu_in_torch(torch: Any, x: Any) -> Any:
 )
 @op(outputs=("out", "pivots"))
 def lu_factor(x: Value, *, check_errors: bool = False) -> tuple[Value, Value]:
-    """L below the diagonal and U from it up, in one matrix, and the i64 row that each step exchanged with its own."""
+    """The LU factorisation with partial pivoting, as one matrix that holds both factors, and the i64 pivots.
+
+    L lies below the diagonal, and U on and above it. Step i exchanged row i with row `pivots[i]`, counted from 0.
+    """
     expect_matrices(x)
     rows, columns = map(iota, x.shape[-2:])
     steps = minimum(*x.shape[-2:])

@@ -20,7 +20,7 @@ from primitives.checks import expect_dtype, expect_float
 )
 @op
 def copysign(x: Value, y: Value) -> Value:
-    """The size of x, with the sign of y."""
+    """The magnitude of x, with the sign of y."""
     expect_float(x)
     expect_dtype(y, x.dtype, "y")
     return where(signbit(y), -abs(x), abs(x))
@@ -35,7 +35,7 @@ def copysign(x: Value, y: Value) -> Value:
 )
 @op
 def ldexp(x: Value, exponent: Value) -> Value:
-    """`x * 2**exponent`, although the power alone may overflow."""
+    """`x * 2**exponent`, even where the power alone would overflow."""
     expect_float(x)
     limit = 3 * (x.dtype.finfo.maxexp - 4)  # takes any x out of range, in three finite factors
     exponent = smaller(larger(exponent.astype(x.dtype), -limit), limit)
@@ -52,7 +52,7 @@ def ldexp(x: Value, exponent: Value) -> Value:
 )
 @op(outputs=("mantissa", "exponent"))
 def frexp(x: Value) -> tuple[Value, Value]:
-    """A mantissa whose size is in [0.5, 1), and an i32 exponent of 2. Zero, infinity and NaN have the exponent 0."""
+    """A mantissa of magnitude in [0.5, 1), and an i32 exponent of 2. Zero, infinity and NaN have the exponent 0."""
     size = stop_gradient(where(isfinite(x) & (x != 0), abs(x), 0.5))
     guess = floor(log(size) / math.log(2)) + 1
     rest = ldexp(size, -guess)

@@ -1,7 +1,8 @@
 """Fourier transforms. A complex tensor is two real ones of one shape: its real and its imaginary part.
 
-`axes` are transformed, after each is cut or padded with zeros to its entry of `sizes`. `inverse` flips the sign of the
-exponent. `norm` names the direction that divides by the number of points, or is `"ortho"` to share that between both.
+Each of `axes` is cut, or padded with zeros, to its entry of `sizes`, and then transformed. `inverse` flips the sign of
+the exponent. `norm` says which direction divides by the number of points: "backward" or "forward". With "ortho", both
+divide by its square root.
 """
 
 from collections.abc import Sequence

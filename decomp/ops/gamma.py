@@ -1,6 +1,6 @@
 """The logarithm of the gamma function, and its derivatives.
 
-Each moves x up by its recurrence until Stirling's series is exact, and reflects a negative x to `1 - x`.
+They use Stirling's series, after the recurrence has made x large enough for it. A negative x is reflected to `1 - x`.
 """
 
 import math

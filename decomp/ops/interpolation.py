@@ -1,4 +1,4 @@
-"""Resizing images of any rank, one axis at a time."""
+"""Resizing images of any rank."""
 
 import math
 from collections.abc import Sequence
@@ -252,16 +252,18 @@ def interpolate(
     exclude_outside: bool | None = None,
     shortcut: str | None = None,
 ) -> Value:
-    """Resize `[N, C, ...]` images to `size`, or by `scales`: nearest, nearest-exact, linear, cubic or lanczos.
+    """Resize `[N, C, ...]` to `size`, or by `scales`. `mode` is nearest, nearest-exact, linear, cubic or lanczos.
 
-    `scales` is output over input, and places the outputs even when `size` is given too. The last five attributes select
-    other frameworks' conventions, and are PyTorch's when None:
+    A scale is the output's size over the input's. If `size` is given too, the scales still say where each output is
+    sampled. The last five attributes select other frameworks' conventions, and are PyTorch's when None.
 
-    coordinates, rounding: ONNX's `coordinate_transformation_mode` and `nearest_mode`.
-    cubic_coefficient: the cubic's free parameter: -0.75, or -0.5 with `antialias`.
-    exclude_outside: drop the taps beyond the edge and renormalise, as `antialias` does.
-    shortcut: ignore a scale where the size of its "axis" stays (or doubles, for nearest), where that of the whole
-        "image" stays, as in Paddle, or "never". With `coordinates`, only "image" has an effect.
+    `coordinates` and `rounding` are ONNX's `coordinate_transformation_mode` and `nearest_mode`. `cubic_coefficient` is
+    the cubic filter's free parameter, by default -0.75, or -0.5 with `antialias`. `exclude_outside` drops the taps
+    beyond the edge and renormalises the rest, as `antialias` does.
+
+    `shortcut` says when a scale is ignored. With "axis", that is on an axis whose size stays the same, or doubles in
+    nearest mode. With "image", it is when every axis keeps its size, as in Paddle. The third choice is "never". With
+    `coordinates`, only "image" has an effect.
     """
     rank = _spatial_rank(x, "x")
     if size is None:

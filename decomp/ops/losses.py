@@ -1,4 +1,4 @@
-"""Losses that compare each element with its own target."""
+"""Losses that compare each element with its own target. `reduction` is "none", "mean" or "sum"."""
 
 from typing import Any
 
@@ -61,7 +61,7 @@ def _fitted(weight: Value | None, x: Value) -> Value | None:
 )
 @op
 def mse_loss(x: Value, target: Value, *, reduction: str = "mean") -> Value:
-    """The squared error. In every loss, `reduction` is "none", "mean" or "sum"."""
+    """The squared error."""
     error = _error(x, target)
     return reduce_losses(error * error, reduction)
 
@@ -80,7 +80,7 @@ def _held_within(error: Value, delta: float) -> Value:
 @checked(
     *_examples(delta=0.5),
     reference=lambda torch, x, target, delta, reduction: torch.nn.functional.huber_loss(x, target, reduction, delta),
-    conventions=f"An error of exactly `delta` has the second derivative of the curve. {_EMPTY}",
+    conventions=f"An error of exactly `delta` has the second derivative of the quadratic part. {_EMPTY}",
 )
 @op
 def huber_loss(x: Value, target: Value, *, delta: float = 1, reduction: str = "mean") -> Value:

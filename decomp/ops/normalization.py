@@ -57,7 +57,7 @@ def _layer_norm_in_torch(torch: Any, x: Any, weight: Any, bias: Any, axis: Any, 
 def layer_norm(
     x: Value, weight: Value | None = None, bias: Value | None = None, *, axis: Axes = -1, eps: float = 1e-5
 ) -> tuple[Value, ...]:
-    """Standardize along `axis`, whose sizes weight and bias have. Returns out, mean and rstd, all of x's rank."""
+    """Standardize along `axis`. Weight and bias have those axes' sizes. Returns out, mean and rstd, all of x's rank."""
     return _standardize(x, _layers(x, axis), weight, bias, eps)
 
 
@@ -89,7 +89,7 @@ def _rms_norm_in_torch(torch: Any, x: Any, weight: Any, axis: Any, eps: float) -
 )
 @op(outputs=("out", "rstd"), widen=False)
 def rms_norm(x: Value, weight: Value | None = None, *, axis: Axes = -1, eps: float = 1e-5) -> tuple[Value, Value]:
-    """Divide by the root mean square along `axis`, whose sizes the weight has. Returns out and rstd."""
+    """Divide by the root mean square along `axis`. The weight has those axes' sizes. Returns out and rstd."""
     norm = Standardizer(x, _layers(x, axis))
     rstd = inverse_deviation(norm.mean_square(), eps)
     return norm.apply(None, rstd, weight, None), rstd
@@ -197,8 +197,9 @@ _RUNNING = dict(running_mean="f32[3]", running_var="f32[3]")
     reference=_batch_norm_in_torch,
     domain=dict(running_var=(0.25, 4)),
     departs=["NaN results", "NaN gradients", "extremes"],
-    conventions="momentum is the batch's share, as in PyTorch; in ONNX and Paddle it is 1 minus that, and correction "
-    "is 0. Running statistics have no gradient, and an empty batch leaves them as they are.",
+    conventions="`momentum` is the batch's share of a new running statistic, as in PyTorch. ONNX's and Paddle's is 1 "
+    "minus that, and their `correction` is 0. Running statistics have no gradient, and an empty batch leaves them as "
+    "they are. With one element for each channel, a `correction` of 1 makes the running variance NaN.",
 )
 @op(outputs=(*_RESULTS, "new_running_mean", "new_running_var"), widen=False)
 def batch_norm(

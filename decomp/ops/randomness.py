@@ -1,4 +1,7 @@
-"""Dropout and random numbers. They draw from the graph's `seed`, each node in a stream of its own."""
+"""Ops that draw random numbers.
+
+Leave out `seed` and `stream`: a call then draws from the graph's `seed` input, in a stream that no other node has.
+"""
 
 import math
 from collections.abc import Callable, Sequence

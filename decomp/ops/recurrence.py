@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM layers, as a loop over time. The inputs of all steps meet their weight in one product before it."""
+"""RNN, GRU and LSTM layers, as a loop over time. The inputs of all steps are projected before the loop."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

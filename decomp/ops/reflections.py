@@ -111,7 +111,7 @@ def reflect(vectors: Value, tau: Value, b: Value, *, transposed: bool = False) -
 )
 @op(outputs=("q", "r"))
 def qr(x: Value) -> tuple[Value, Value]:
-    """Q with K orthonormal columns and the upper triangular R whose product is x. K is the shorter side of x."""
+    """The reduced QR factorisation. Q has K orthonormal columns, for x's shorter side K, and R is upper triangular."""
     packed, tau = _reflections(x)
     (rows, columns), steps = x.shape[-2:], tau.shape[-1]
     q, r = reflect(packed, tau, identity(rows, steps, x.dtype)), corner(packed, steps, columns)

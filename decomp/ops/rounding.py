@@ -100,7 +100,7 @@ def _points_away(x: Value, y: Value) -> Value:
     return (x != 0) & ((x < 0) ^ (y < 0))
 
 
-_EXACT = "It is exact, or NaN where x/y overflows or passes 2**300. An integer divided by 0 leaves itself."
+_EXACT = "It is exact, or NaN where x/y overflows or passes 2**300. For integers, a y of 0 gives x."
 
 
 @checked(

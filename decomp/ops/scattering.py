@@ -1,6 +1,7 @@
 """Writing and reducing elements at computed positions along an axis.
 
-`index` and `updates` have one shape, which is x's off that axis. An index that is negative or too large is an error.
+`index` and `updates` have the same shape, and it matches x's on every axis but `axis`. An index that is negative or too
+large is an error.
 """
 
 from typing import Any

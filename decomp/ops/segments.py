@@ -96,4 +96,4 @@ def segment_reduce(x: Value, offsets: Value, *, reduce: str, initial: float | No
 def segment_reduce_grad(
     x: Value, offsets: Value, out_grad: Value, *, reduce: str, initial: float | None = None
 ) -> Value:
-    """The gradient of x."""
+    """The gradient of x. An element that is in no segment gets 0."""

@@ -63,7 +63,7 @@ def _sorted_in_torch(x: Any, axis: int, descending: bool, start: int, length: in
 )
 @op(outputs=_RESULTS, widen=False)
 def sort(x: Value, *, axis: int = -1, descending: bool = False) -> tuple[Value, Value]:
-    """The elements in order along `axis`, and where they were."""
+    """The elements in order along `axis`, and their indices."""
     axis = normalize_axis(axis, x.ndim)
     return _selected(x, falling_order(x, axis) if descending else argsort(x, axis), axis)
 
@@ -76,7 +76,7 @@ def sort(x: Value, *, axis: int = -1, descending: bool = False) -> tuple[Value, 
 )
 @op(outputs=_RESULTS, widen=False)
 def topk(x: Value, *, k: Size, axis: int = -1, largest: bool = True) -> tuple[Value, Value]:
-    """The `k` largest or smallest elements along `axis`, the most extreme first, and where they were."""
+    """The `k` largest or smallest elements along `axis`, the most extreme first, and their indices."""
     _, order = sort(x, axis=axis, descending=largest)
     require(le(as_size(k, "k"), x.shape[axis]), f"Axis {axis} of x, {x.type}, should have at least k={k} elements.")
     return _selected(x, narrow(order, axis, 0, k), axis)
@@ -90,7 +90,7 @@ def topk(x: Value, *, k: Size, axis: int = -1, largest: bool = True) -> tuple[Va
 )
 @op(outputs=_RESULTS, widen=False)
 def kthvalue(x: Value, *, k: Size, axis: int = -1, keepdim: bool = False) -> tuple[Value, Value]:
-    """The `k`-th smallest element along `axis`, counting from 1, and where it was."""
+    """The `k`-th smallest element along `axis`, counting from 1, and its index."""
     order = argsort(x, axis)
     for condition in (ge(as_size(k, "k"), 1), le(k, x.shape[axis])):
         require(condition, f"k={k} should lie between 1 and the size of axis {axis} of x, {x.type}.")
@@ -105,7 +105,7 @@ def kthvalue(x: Value, *, k: Size, axis: int = -1, keepdim: bool = False) -> tup
 )
 @op(outputs=_RESULTS, widen=False)
 def median(x: Value, *, axis: int = -1, keepdim: bool = False, skip_nan: bool = False) -> tuple[Value, Value]:
-    """The middle element along `axis`, and where it was."""
+    """The middle element along `axis`, and its index."""
     axis = _require_elements(x, axis)
     numbers = expand_dims(reduce_sum((~isnan(x)).astype(I64), axis), axis)
     first_nan_wins = numbers == 0 if skip_nan else numbers < x.shape[axis]
@@ -129,7 +129,7 @@ def _mode_in_torch(torch: Any, x: Any, axis: int, keepdim: bool) -> Any:
 )
 @op(outputs=_RESULTS, widen=False)
 def mode(x: Value, *, axis: int = -1, keepdim: bool = False) -> tuple[Value, Value]:
-    """The most common element along `axis`, and where it was."""
+    """The most common element along `axis`, and its index."""
     axis = _require_elements(x, axis)
     ordered, order = sort(x, axis=axis)
     ends = ends_run(ordered, axis).astype(I64)

@@ -1,4 +1,8 @@
-"""Eigenvalues of symmetric matrices, singular values, and the pseudo-inverse."""
+"""Eigenvalues of symmetric matrices, singular values, and the pseudo-inverse.
+
+These use Jacobi's method, which is much slower than LAPACK. Take their gradients before decomposing: the gradient of
+the decomposed loops can be wrong at repeated or zero values.
+"""
 
 from typing import Any
 
@@ -68,7 +72,7 @@ def _eigh_in_torch(torch: Any, x: Any, upper: bool) -> Any:
 )
 @op(outputs=("values", "vectors"))
 def eigh(x: Value, *, upper: bool = False) -> tuple[Value, Value]:
-    """The rising eigenvalues of the symmetric x, and its orthonormal eigenvectors as columns."""
+    """The eigenvalues of the symmetric x, from the smallest up, and its orthonormal eigenvectors as columns."""
     expect_square(x)
     x = mirrored(x, upper=upper)
     scale = binary_scale(x)
@@ -78,13 +82,13 @@ def eigh(x: Value, *, upper: bool = False) -> tuple[Value, Value]:
     return elements_at(values, order) * scale[..., 0], vectors * _signs(vectors)
 
 
-def _turning(vectors: Value, vectors_grad: Value | None, name: str) -> Value | None:
-    """How the gradient pulls each pair of columns to turn in their plane."""
+def _skew_part(vectors: Value, vectors_grad: Value | None, name: str) -> Value | None:
+    """`V.mT @ G - G.mT @ V`: the part of the gradient G that rotates the columns of V among themselves."""
     if vectors_grad is None:
         return None
     expect_like(vectors_grad, vectors, name)
-    pulls = vectors.mT @ vectors_grad
-    return pulls - pulls.mT
+    projected = vectors.mT @ vectors_grad
+    return projected - projected.mT
 
 
 def _over_pairs(x: Value, divisors: Value) -> Value:
@@ -105,11 +109,11 @@ def _as_diagonal(values: Value, values_grad: Value | None, vectors: Value) -> Va
 def eigh_grad(
     values: Value, vectors: Value, values_grad: Value | None = None, vectors_grad: Value | None = None
 ) -> Value:
-    """In the basis of the vectors: `values_grad` on the diagonal, and off it each pair's pull over its gap."""
+    """The symmetric gradient of x. The part from `vectors_grad` is divided by the gaps between eigenvalues."""
     expect_square(vectors, "vectors")
     inner = _as_diagonal(values, values_grad, vectors)
-    if (turning := _turning(vectors, vectors_grad, "vectors_grad")) is not None:
-        inner += _over_pairs(turning / 2, values[..., None, :] - values[..., None])
+    if (skew := _skew_part(vectors, vectors_grad, "vectors_grad")) is not None:
+        inner += _over_pairs(skew / 2, values[..., None, :] - values[..., None])
     return vectors @ inner @ vectors.mT
 
 
@@ -149,7 +153,10 @@ def _svd_in_torch(torch: Any, x: Any) -> Any:
 )
 @op(outputs=("u", "values", "vt"))
 def svd(x: Value) -> tuple[Value, Value, Value]:
-    """u with K orthonormal columns, K falling values and vt with K orthonormal rows: x is `u * values @ vt`."""
+    """The reduced singular value decomposition, with the largest value first: x is `u * values @ vt`.
+
+    For x's shorter side K, u has K orthonormal columns and vt has K orthonormal rows.
+    """
     expect_matrices(x)
     rows, columns = x.shape[-2:]
     if known(ge(rows, columns)):
@@ -165,7 +172,7 @@ def svd(x: Value) -> tuple[Value, Value, Value]:
     return u * signs, values, (v * signs).mT
 
 
-def _leaving(vectors: Value, vectors_grad: Value, values: Value, has_room: Condition) -> Value:
+def _outside_span(vectors: Value, vectors_grad: Value, values: Value, has_room: Condition) -> Value:
     """The part of the gradient that pulls the columns out of their span, over the values."""
     applies = flow.truth_of(has_room)
     outside = vectors_grad - vectors @ (vectors.mT @ vectors_grad)
@@ -181,7 +188,7 @@ def svd_grad(
     values_grad: Value | None = None,
     vt_grad: Value | None = None,
 ) -> Value:
-    """As for `eigh`: pairs that turn together count over their gap, and those that turn apart over their sum."""
+    """The gradient of x. The parts from `u_grad` and `vt_grad` are divided by the gaps and sums of the values."""
     expect_matrices(u, "u")
     expect_matrices(vt, "vt")
     expect_dtype(vt, u.dtype, "vt")
@@ -189,17 +196,17 @@ def svd_grad(
         expect_like(vt_grad, vt, "vt_grad")
     v, v_grad = vt.mT, None if vt_grad is None else vt_grad.mT
     inner = _as_diagonal(values, values_grad, u)
-    turnings = _turning(u, u_grad, "u_grad"), _turning(v, v_grad, "vt_grad")
+    skews = _skew_part(u, u_grad, "u_grad"), _skew_part(v, v_grad, "vt_grad")
     if u_grad is not None or v_grad is not None:
-        left, right = (zeros_like(inner) if each is None else each / 2 for each in turnings)
+        left, right = (zeros_like(inner) if each is None else each / 2 for each in skews)
         inner += _over_pairs(left + right, values[..., None, :] - values[..., None])
         inner += _over_pairs(left - right, values[..., None, :] + values[..., None])
     rows, columns = u.shape[-2], v.shape[-2]
     gradient = u @ inner @ vt
     if u_grad is not None and not known(le(rows, columns)):
-        gradient += _leaving(u, u_grad, values, gt(rows, columns)) @ vt
+        gradient += _outside_span(u, u_grad, values, gt(rows, columns)) @ vt
     if v_grad is not None and not known(le(columns, rows)):
-        gradient += u @ _leaving(v, v_grad, values, gt(columns, rows)).mT
+        gradient += u @ _outside_span(v, v_grad, values, gt(columns, rows)).mT
     return gradient
 
 

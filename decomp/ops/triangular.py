@@ -1,8 +1,6 @@
 """Triangular systems, and Cholesky's factorisation.
 
-Both go through a matrix in blocks of rows. An inner loop finishes one block row by row, and one matrix product then
-takes that block out of all the others. Every trip has the same shapes, so what is finished already is computed on too,
-and never read again.
+A matrix lies in the last two axes, and any axes before those are a batch.
 """
 
 from collections.abc import Sequence
@@ -29,6 +27,9 @@ from primitives import Value, flow, iota, sqrt, where
 from primitives.arrays import move_axis, sum_to
 from shape_infer import Size, minimum
 
+#: Both go through a matrix in blocks of this many rows. An inner loop finishes one block row by row, and one matrix
+#: product then takes that block out of all the others. Every trip has the same shapes, so finished rows
+#: are updated too, and never read again.
 _BLOCK = 32
 
 

@@ -55,7 +55,7 @@ def acos_grad(x: Value, out_grad: Value) -> Value:
 )
 @op
 def hypot(x: Value, y: Value) -> Value:
-    """`sqrt(x**2 + y**2)`, although the squares may overflow or vanish."""
+    """`sqrt(x**2 + y**2)`, even where the squares would overflow or underflow."""
     expect_float(x)
     scale = squaring_scale(larger(abs(x), abs(y)))
     a, b = x * scale, y * scale
