@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from decomp.language.composite import op
 from decomp.language.spec import checked
 from decomp.ops.formulas import BINARY, UNARY, isfinite
@@ -73,7 +71,7 @@ def round(x: Value) -> Value:
 
 def _split(x: Value) -> tuple[Value, Value]:
     """Two numbers of half the precision that add up to x, so that their products are exact (Veltkamp)."""
-    shift = 2.0 ** (np.finfo(x.dtype.numpy).nmant // 2 + 1)
+    shift = 2.0 ** (x.dtype.finfo.nmant // 2 + 1)
     scale = where(abs(x) > 1, 0.5 / shift, full_like(x, 1))  # against overflow
     scaled = x * scale
     spread = scaled * shift + scaled
@@ -102,7 +100,7 @@ def _points_away(x: Value, y: Value) -> Value:
     return (x != 0) & ((x < 0) ^ (y < 0))
 
 
-_EXACT = "It is exact, or NaN where x/y overflows or passes 2**300. An integer divided by 0 leaves itself."
+_EXACT = "It is exact, or NaN where x/y overflows or passes 2**300. For integers, a y of 0 gives x."
 
 
 @checked(

@@ -4,11 +4,12 @@ from typing import Any
 
 from decomp.language.composite import op
 from decomp.language.spec import checked
-from decomp.ops.resampling import count_at
-from primitives import Value, argsort, cumsum, gather, reduce_max, reduce_sum, reshape, where
+from decomp.ops.reductions import argmax
+from decomp.ops.resampling import occurrences
+from primitives import Value, argsort, cumsum, gather, reduce_sum, reshape, where
 from primitives.arrays import expand_dims, flip, full, isnan, narrow, pad_axis, positions, squeeze, zeros
 from primitives.checks import as_size, check, expect_dtype, expect_shape, known, require
-from primitives.ir.types import BOOL, I64
+from primitives.ir.types import I64
 from shape_infer import Size, ge, le, normalize_axis
 
 _ORDER = "The sort is stable, and NaN is the largest value."
@@ -48,10 +49,6 @@ def _require_elements(x: Value, axis: int) -> int:
     return axis
 
 
-def _first_true(flags: Value, axis: int) -> Value:
-    return -expand_dims(reduce_max(where(flags, -positions(flags.shape, axis), -flags.shape[axis]), axis), axis)
-
-
 def _sorted_in_torch(x: Any, axis: int, descending: bool, start: int, length: int, keepdim: bool = True) -> Any:
     parts = (each.narrow(axis, start, length) for each in x.sort(dim=axis, descending=descending, stable=True))
     return tuple(each if keepdim else each.squeeze(axis) for each in parts)
@@ -66,7 +63,7 @@ def _sorted_in_torch(x: Any, axis: int, descending: bool, start: int, length: in
 )
 @op(outputs=_RESULTS, widen=False)
 def sort(x: Value, *, axis: int = -1, descending: bool = False) -> tuple[Value, Value]:
-    """The elements in order along `axis`, and where they were."""
+    """The elements in order along `axis`, and their indices."""
     axis = normalize_axis(axis, x.ndim)
     return _selected(x, falling_order(x, axis) if descending else argsort(x, axis), axis)
 
@@ -79,7 +76,7 @@ def sort(x: Value, *, axis: int = -1, descending: bool = False) -> tuple[Value, 
 )
 @op(outputs=_RESULTS, widen=False)
 def topk(x: Value, *, k: Size, axis: int = -1, largest: bool = True) -> tuple[Value, Value]:
-    """The `k` largest or smallest elements along `axis`, the most extreme first, and where they were."""
+    """The `k` largest or smallest elements along `axis`, the most extreme first, and their indices."""
     _, order = sort(x, axis=axis, descending=largest)
     require(le(as_size(k, "k"), x.shape[axis]), f"Axis {axis} of x, {x.type}, should have at least k={k} elements.")
     return _selected(x, narrow(order, axis, 0, k), axis)
@@ -93,7 +90,7 @@ def topk(x: Value, *, k: Size, axis: int = -1, largest: bool = True) -> tuple[Va
 )
 @op(outputs=_RESULTS, widen=False)
 def kthvalue(x: Value, *, k: Size, axis: int = -1, keepdim: bool = False) -> tuple[Value, Value]:
-    """The `k`-th smallest element along `axis`, counting from 1, and where it was."""
+    """The `k`-th smallest element along `axis`, counting from 1, and its index."""
     order = argsort(x, axis)
     for condition in (ge(as_size(k, "k"), 1), le(k, x.shape[axis])):
         require(condition, f"k={k} should lie between 1 and the size of axis {axis} of x, {x.type}.")
@@ -108,7 +105,7 @@ def kthvalue(x: Value, *, k: Size, axis: int = -1, keepdim: bool = False) -> tup
 )
 @op(outputs=_RESULTS, widen=False)
 def median(x: Value, *, axis: int = -1, keepdim: bool = False, skip_nan: bool = False) -> tuple[Value, Value]:
-    """The middle element along `axis`, and where it was."""
+    """The middle element along `axis`, and its index."""
     axis = _require_elements(x, axis)
     numbers = expand_dims(reduce_sum((~isnan(x)).astype(I64), axis), axis)
     first_nan_wins = numbers == 0 if skip_nan else numbers < x.shape[axis]
@@ -132,14 +129,13 @@ def _mode_in_torch(torch: Any, x: Any, axis: int, keepdim: bool) -> Any:
 )
 @op(outputs=_RESULTS, widen=False)
 def mode(x: Value, *, axis: int = -1, keepdim: bool = False) -> tuple[Value, Value]:
-    """The most common element along `axis`, and where it was."""
+    """The most common element along `axis`, and its index."""
     axis = _require_elements(x, axis)
     ordered, order = sort(x, axis=axis)
     ends = ends_run(ordered, axis).astype(I64)
     run = cumsum(ends, axis) - ends
-    length = ends * gather(count_at(run, full((), True, BOOL), axis, x.shape[axis]), run, axis)
-    longest = length == expand_dims(reduce_max(length, axis), axis)
-    return _selected(x, gather(order, _first_true(longest, axis), axis), axis, keepdim)
+    length = ends * gather(occurrences(run, axis, x.shape[axis]), run, axis)
+    return _selected(x, gather(order, argmax(length, axis=axis, keepdim=True), axis), axis, keepdim)
 
 
 @checked(
