@@ -52,11 +52,19 @@ def sub_by_add(x: Value, y: Value) -> Value:
     return x + y * (-1 if x.dtype.lowest < 0 else x.dtype.highest)
 
 
+def _truncated(x: Value) -> Value:
+    """An f64 is cast in two halves, so that each fits a target whose integers have 32 bits."""
+    if x.dtype is not DType.F64:
+        return x.astype(DType.I64).astype(x.dtype)
+    high = (x * 2.0**-26).astype(DType.I64).astype(x.dtype) * 2.0**26
+    return high + (x - high).astype(DType.I64).astype(x.dtype)
+
+
 @rule(p.floor, when=_is_f32_or_f64)
 def floor_by_cast(x: Value) -> Value:
     """Truncate, and step down where that went up. From 2**23 on every f32 is whole, and from 2**52 every f64."""
     small = _magnitude(x) < 2.0**x.dtype.finfo.nmant
-    truncated = where(small, x, 0).astype(DType.I64).astype(x.dtype)
+    truncated = _truncated(where(small, x, 0))
     return where(small, where(truncated == x, x, where(x < truncated, truncated - 1, truncated)), x)
 
 

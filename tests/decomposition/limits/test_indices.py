@@ -155,3 +155,11 @@ def test_static_index_arithmetic_becomes_constants():
     x = torch.randn(1, 2, 20, 30)
     expected = torch.nn.functional.interpolate(x.double(), (50, 60), mode="bilinear").tril()
     np.testing.assert_allclose(runner(low)(x)[0], expected, atol=2e-5)
+
+
+def test_a_floor_that_is_made_of_casts_is_right_past_32_bits():
+    target = decomp.Target("i32", p.NAMES - {"floor"}, index_dtype="i32")
+    x = np.array([0.5, 2**26 - 0.5, 2**26, 2**31 + 0.5, 2**40 + 2**26 - 0.25, 2**52 - 0.5, 2**60, np.inf])
+    x = np.concatenate([x, -x])
+    (floors,) = runner(lowered(lambda x: p.floor(x), target, x="f64[N]"))(x)
+    assert floors.tolist() == np.floor(x).tolist()
