@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from decomp.frontends.torch.alarms import SecondStepDiffers
+from decomp.foreign.errors import SecondStepDiffers
 from decomp.verification.examination import Fault, Unsettled, Verdict
 from decomp.verification.inputs.sampler import Case
 from decomp.verification.inputs.values import GENERIC, Style

@@ -107,3 +107,8 @@ def test_sympy_stays_behind_shape_infer_but_for_the_expressions_of_pytorch(sourc
 def test_the_product_does_not_import_unittest(sources):
     suspects = {path: imports(source) for path, source in sources.items() if "unittest" in source}
     assert [path for path, names in suspects.items() if any(name.startswith("unittest") for name in names)] == []
+
+
+def test_the_verifier_knows_no_frontend(sources):
+    paths = [path for name, source in sources.items() if "/verification/" in name for path in imports(source)]
+    assert [path for path in paths if path.startswith("decomp.frontends")] == []

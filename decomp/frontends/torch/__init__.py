@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from os import PathLike
 from typing import Any, TypeVar
 
-from decomp.frontends.torch.alarms import CaptureWarning
+from decomp.frontends.torch.warning import CaptureWarning
 from decomp.support.extras import import_extra
 from primitives import Graph
 from shape_infer import DecompError

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from decomp.foreign.torch_arrays import packed
 from decomp.foreign.torch_internals import modes_disabled, uncompiled
-from decomp.frontends.torch.alarms import CaptureWarning
 from decomp.frontends.torch.digests import Digests, first_difference
 from decomp.frontends.torch.finishing import finish, is_random
 from decomp.frontends.torch.oracle import fused_transformers_disabled
@@ -27,6 +26,7 @@ from decomp.frontends.torch.state.plain_runs import SEED, PlainRuns
 from decomp.frontends.torch.tensor import TracedTensor
 from decomp.frontends.torch.tracing import Program, Trace, one_run_at_a_time, resized, trace_program
 from decomp.frontends.torch.vector_signs import has_vectors, result_that_follows_signs
+from decomp.frontends.torch.warning import CaptureWarning
 from primitives import Graph
 from primitives.ir.builder import Builder
 from shape_infer import DecompError

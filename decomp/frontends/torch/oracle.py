@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from decomp.foreign.errors import SecondStepDiffers
 from decomp.foreign.torch_arrays import to_array, to_tensor
 from decomp.foreign.torch_internals import DispatchMode
-from decomp.frontends.torch.alarms import SecondStepDiffers
 from decomp.frontends.torch.digests import digest, first_difference
 from decomp.frontends.torch.layout import memory_order
 from decomp.frontends.torch.recorder import map_arguments

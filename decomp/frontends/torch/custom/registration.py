@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from decomp.foreign.torch_internals import OpOverload, composite_kernel, is_dispatched, overloads_of, schema
-from decomp.frontends.torch.alarms import CaptureWarning
 from decomp.frontends.torch.table import CustomEntry, F, entries, replace_entry, written_arguments
+from decomp.frontends.torch.warning import CaptureWarning
 from shape_infer import DecompError, UnsupportedOpError
 
 _TENSOR = ("Tensor", "Optional[Tensor]")

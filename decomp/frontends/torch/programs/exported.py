@@ -12,7 +12,6 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
 
 from decomp.foreign.torch_internals import tree_leaves
-from decomp.frontends.torch.alarms import CaptureWarning
 from decomp.frontends.torch.arguments import declared_shape
 from decomp.frontends.torch.finishing import LOSS, build_graph
 from decomp.frontends.torch.programs.expressions import declared_requirements, readable_shapes
@@ -23,6 +22,7 @@ from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.state.call import loss_in
 from decomp.frontends.torch.tracing import Input, Program
 from decomp.frontends.torch.trees import name_results
+from decomp.frontends.torch.warning import CaptureWarning
 from primitives import Graph
 from shape_infer import FormatError, ShapeError, UnsupportedOpError, substitute, symbol_name
 
