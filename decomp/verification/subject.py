@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 from decomp.decomposition.decomposing import decompose
 from decomp.runtime.interpreter import Interpreter
-from decomp.verification.inputs.guards import decides
+from decomp.verification.inputs.decisions import decides
 from decomp.verification.inputs.sampler import Case
 from decomp.verification.narrowing import as_if_wide
 from decomp.verification.oracles import Oracle

@@ -19,10 +19,10 @@ from decomp.frontends.torch.oracle import fused_transformers_disabled
 from decomp.frontends.torch.origins import definition_of
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.state import holders
-from decomp.frontends.torch.state.call import Call
+from decomp.frontends.torch.state.call import UserCall
 from decomp.frontends.torch.state.findings import Findings
 from decomp.frontends.torch.state.later_steps import LaterSteps, are_settings
-from decomp.frontends.torch.state.plain_runs import SEED, PlainRuns
+from decomp.frontends.torch.state.plain_runs import TORCH_SEED, PlainRuns
 from decomp.frontends.torch.tensor import TracedTensor
 from decomp.frontends.torch.tracing import Program, Trace, one_run_at_a_time, resized, trace_program
 from decomp.frontends.torch.vector_signs import has_vectors, result_that_follows_signs
@@ -64,22 +64,22 @@ def capture(
     if not callable(fn):
         raise DecompError(f"from_torch takes a function, a module or an ExportedProgram, but got {type(fn).__name__}.")
     with one_run_at_a_time, torch.inference_mode(False):
-        call = Call(uncompiled(fn), args, kwargs, dynamic, outputs, backward=backward)
+        call = UserCall(uncompiled(fn), args, kwargs, dynamic, outputs, backward=backward)
         checked = _CheckedTrace(call, checks_branches=checks_branches)
-        alarms = list(checked.alarms())
+        texts = list(checked.warning_texts())
     oracle = Program(call.inputs, call.run, isolated=partial(call.isolated, is_traced=False))
     released = {f"{each.name}.{suffix}" for each in call.inputs for suffix in ("grad", "new")} | {"loss"}
     released -= {f"{each.name}.new" for each in call.stored if each.is_parameter}
     last = [name for name in checked.trace.outputs if name not in released]
     graph = finish(checked.trace, oracle, is_training_step=backward, after_the_seed=last)
     graph.provenance = replace(graph.provenance, has_custom_gradient=backward and call.has_custom_gradient)
-    for alarm in alarms:
-        warnings.warn(alarm, CaptureWarning, stacklevel=3)
+    for text in texts:
+        warnings.warn(text, CaptureWarning, stacklevel=3)
     return graph
 
 
 class _CheckedTrace:
-    def __init__(self, call: Call, *, checks_branches: bool) -> None:
+    def __init__(self, call: UserCall, *, checks_branches: bool) -> None:
         self._call, self._snapshot = call, call.snapshot()
         self._findings_of: WeakKeyDictionary[Builder, Findings] = WeakKeyDictionary()
         isolated = partial(call.isolated, self._snapshot, is_traced=True)
@@ -99,7 +99,7 @@ class _CheckedTrace:
     def _traced_run(self, tensors: list[Tensor], recorder: Recorder | None) -> Mapping[str, Any]:
         assert recorder is not None
         call = self._call
-        torch.default_generator.manual_seed(SEED)
+        torch.default_generator.manual_seed(TORCH_SEED)
         try:
             results = call.run(tensors, recorder)
             with modes_disabled():
@@ -119,7 +119,7 @@ class _CheckedTrace:
                 if tensor.is_leaf and isinstance(tensor.grad, TracedTensor):
                     tensor.grad = None
 
-    def alarms(self) -> Iterator[str]:
+    def warning_texts(self) -> Iterator[str]:
         for message, concern in self._findings.concerns.items():
             line = concern.line or self._line_that_assigns(concern.names[0])
             yield f"{line}: {message.format(listed(concern.names))}"
@@ -131,12 +131,12 @@ class _CheckedTrace:
                     plain = self._runs.step(self._example)
             except Exception as error:
                 failure = _FAILS_AGAIN.format(error)
-            generator_state, is_reseeded = torch.get_rng_state(), torch.initial_seed() != SEED
+            generator_state, is_reseeded = torch.get_rng_state(), torch.initial_seed() != TORCH_SEED
             self._call.put_stored_back()
             changes = self._snapshot.changes()
             is_set_up = not self._findings.written and are_settings(slot.get() for slot in changes)
         has_drawn_alike = torch.equal(generator_state, self._findings.generator_state)
-        is_undrawn = torch.equal(generator_state, torch.Generator().manual_seed(SEED).get_state())
+        is_undrawn = torch.equal(generator_state, torch.Generator().manual_seed(TORCH_SEED).get_state())
         may_fix_the_noise = self._findings.example_draws and (is_reseeded or is_undrawn)
         if failure:
             yield f"{definition_of(self._call.fn)}: {failure}"
@@ -144,10 +144,10 @@ class _CheckedTrace:
             return
         if has_vectors(self.trace.builder.nodes) and (name := self._result_that_follows_signs()):
             yield f"{definition_of(self._call.fn)}: {_FOLLOWS_SIGNS.format(name)}"
-        if (changes or self._findings.written) and (alarm := self._later_steps(is_set_up=is_set_up).alarm()):
-            yield alarm
+        if (changes or self._findings.written) and (text := self._later_steps(is_set_up=is_set_up).warning_text()):
+            yield text
         elif may_fix_the_noise and is_random(self.trace) and self._ignores_the_seed(plain):
-            yield f"{self._runs.line_where(lambda: torch.initial_seed() != SEED, self._example)}: {_FIXED_NOISE}"
+            yield f"{self._runs.line_where(lambda: torch.initial_seed() != TORCH_SEED, self._example)}: {_FIXED_NOISE}"
         elif has_drawn_alike or not is_random(self.trace) or self._ignores_the_seed(plain):
             yield from (f"{definition_of(self._call.fn)}: {each}" for each in self._differences(plain))
 
@@ -198,7 +198,7 @@ class _CheckedTrace:
     def _ignores_the_seed(self, plain: Digests) -> bool:
         with self._runs.session():
             for generator in (torch.default_generator, *(each for each, _ in self._snapshot.torch_generators)):
-                generator.manual_seed(SEED + 1)
+                generator.manual_seed(TORCH_SEED + 1)
             return first_difference(plain, self._runs.unseeded_step(self._example), 0) is None
 
     def _later_steps(self, *, is_set_up: bool) -> LaterSteps:

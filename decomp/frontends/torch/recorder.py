@@ -85,8 +85,8 @@ def _example(argument: Any) -> Any:
     return None if isinstance(argument, torch.Generator) else at_example(argument)
 
 
-class Step:
-    """One call, with its arguments traced and its defaults filled in."""
+class Dispatch:
+    """One call of an op as it reaches the recorder, with its arguments traced and its defaults filled in."""
 
     def __init__(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self.op, self.kwargs = op, kwargs
@@ -225,15 +225,15 @@ class Recorder(DispatchMode):
             with self:
                 return expansion(*args, **(kwargs or {}))
         with self.builder.at(Origin(op_name(op), self.places.current())):
-            step = Step(op, *map_arguments(self.adopt, (args, kwargs or {})))
-            for target in written_tensors(op, step.args, step.kwargs):
+            dispatch = Dispatch(op, *map_arguments(self.adopt, (args, kwargs or {})))
+            for target in written_tensors(op, dispatch.args, dispatch.kwargs):
                 target.home.unshare()
             if torch.Tag.nondeterministic_seeded in op.tags:
                 self.builder.start_random_op()
                 self.example_draws |= self.side is None or self.side.is_taken
             if not schema(op).is_mutable or (op in entries() and entries()[op].updates):
-                return self._compute(step)
-            targets = self._overwrite(step)
+                return self._compute(dispatch)
+            targets = self._overwrite(dispatch)
         originals = [kwargs[each.name] if each.kwarg_only else args[0] for each in targets]
         if not schema(op).returns:
             return None
@@ -244,74 +244,74 @@ class Recorder(DispatchMode):
         self.failures.add(Origin(name, self.places.current()), TAKES_STATIC_SIZES)
         return self.failures.error()
 
-    def _compute(self, step: Step) -> Any:
+    def _compute(self, dispatch: Dispatch) -> Any:
         """Run an op that returns new tensors or views."""
-        if (entry := custom_entry(step.op)) is not None and not is_any_complex(step.leaves):
+        if (entry := custom_entry(dispatch.op)) is not None and not is_any_complex(dispatch.leaves):
             with self._attempt():  # first, since the op may write to the example
-                expect_agreement(step.op, entry, *map_arguments(_example, (step.args, step.kwargs)))
-        returned = self._run_example(step)
+                expect_agreement(dispatch.op, entry, *map_arguments(_example, (dispatch.args, dispatch.kwargs)))
+        returned = self._run_example(dispatch)
         examples = _as_list(returned)
-        if step.op is _ITEM and self.stays_symbolic(step.args[0]):
-            return element(self.guards, step.args[0].value.reshape(), returned)
+        if dispatch.op is _ITEM and self.stays_symbolic(dispatch.args[0]):
+            return element(self.guards, dispatch.args[0].value.reshape(), returned)
         if not all(example is None or isinstance(example, torch.Tensor) for example in examples):
-            self.read_elements(op_name(step.op), step.tensors)
+            self.read_elements(op_name(dispatch.op), dispatch.tensors)
             return returned
-        if (mask := _output_mask_position(step.op)) is not None:
-            examples = [example if wanted else None for example, wanted in zip(examples, step.args[mask])]
-        results = self._views(step, examples) if step.op.is_view else self._fresh(step, examples)
+        if (mask := _output_mask_position(dispatch.op)) is not None:
+            examples = [example if wanted else None for example, wanted in zip(examples, dispatch.args[mask])]
+        results = self._views(dispatch, examples) if dispatch.op.is_view else self._fresh(dispatch, examples)
         if isinstance(returned, tuple | list):
             return type(returned)(results)
         return results[0] if results else None
 
-    def _run_example(self, step: Step) -> Any:
+    def _run_example(self, dispatch: Dispatch) -> Any:
         try:
-            return step.run_example()
+            return dispatch.run_example()
         except Exception as error:
             if self.side is not None and not self.side.is_taken:  # the branch may be there to keep such data away
                 with suppress(Exception):
-                    return step.run_without_elements()
+                    return dispatch.run_without_elements()
             error.add_note(self.builder.origin.describe("").strip(" ()"))
             raise
 
-    def _fresh(self, step: Step, examples: list[Any]) -> list[TracedTensor | None]:
-        varies, tracks = step.varies, _tracks_gradients()
+    def _fresh(self, dispatch: Dispatch, examples: list[Any]) -> list[TracedTensor | None]:
+        varies, tracks = dispatch.varies, _tracks_gradients()
         values: list[Value | None] = [None] * len(examples)
-        op = plain_form(step.op)
-        has_entry = takes_complex(op) if is_any_complex([*step.leaves, *examples]) else op in entries()
-        if not varies and (not has_entry or step.op in _ASSERTIONS or _is_sized_by_data(op)):
+        op = plain_form(dispatch.op)
+        has_entry = takes_complex(op) if is_any_complex([*dispatch.leaves, *examples]) else op in entries()
+        if not varies and (not has_entry or dispatch.op in _ASSERTIONS or _is_sized_by_data(op)):
             values = [None if example is None else self._constant(example) for example in examples]
-        elif self._can_translate(step):
+        elif self._can_translate(dispatch):
             with self._attempt():
-                call = self._call(step, examples, stop=not tracks)
+                call = self._call(dispatch, examples, stop=not tracks)
                 values = call.translate()
                 for position, new in zip(entries()[call.op].updates, values[len(examples) :]):
-                    if new is not None and step.args[position] is not None:
-                        self._store(step.args[position], new, varies=varies, differentiable=False)
-        differentiable = tracks and any(map(is_differentiable, step.tensors))
+                    if new is not None and dispatch.args[position] is not None:
+                        self._store(dispatch.args[position], new, varies=varies, differentiable=False)
+        differentiable = tracks and any(map(is_differentiable, dispatch.tensors))
         results = [
             None if example is None else self.allocate(example, value, varies=varies, differentiable=differentiable)
             for example, value in zip(examples, values)
         ]
-        if step.keeps_the_layout and results[0] is not None:
-            forget_unsure_order(results[0], step.tensors)
+        if dispatch.keeps_the_layout and results[0] is not None:
+            forget_unsure_order(results[0], dispatch.tensors)
         return results
 
-    def _views(self, step: Step, examples: list[Any]) -> list[TracedTensor]:
-        base: TracedTensor = step.args[0]
-        if step.varies and not base.home.varies:  # a constant, cut or shaped by a dynamic size
+    def _views(self, dispatch: Dispatch, examples: list[Any]) -> list[TracedTensor]:
+        base: TracedTensor = dispatch.args[0]
+        if dispatch.varies and not base.home.varies:  # a constant, cut or shaped by a dynamic size
             base.home.varies = True
         cuts = (self._detaching and running_autograd_node() is None) or not _tracks_gradients()
         stops = [STOP_GRADIENT] if cuts and is_differentiable(base) else []
         chains: list[list[View]] = [[] for _ in examples]
         values: list[Value | None] = [None] * len(examples)
-        if base.value is not None and (step.op is aten.as_strided.default or self._can_translate(step)):
+        if base.value is not None and (dispatch.op is aten.as_strided.default or self._can_translate(dispatch)):
             with self._attempt():
-                if step.op is aten.as_strided.default:
+                if dispatch.op is aten.as_strided.default:
                     earlier_stops = [STOP_GRADIENT] if STOP_GRADIENT in base.views else []
-                    chains = [[*earlier_stops, self._strided(step, examples[0])]]
+                    chains = [[*earlier_stops, self._strided(dispatch, examples[0])]]
                     values = [storage.read(base.home, chains[0])]
                 else:
-                    call = self._call(step, examples, stop=False)
+                    call = self._call(dispatch, examples, stop=False)
                     chains = [[*base.views, storage.view_of(call, position)] for position in range(len(examples))]
                     values = call.translate()
                 values = [primitives.stop_gradient(value) if stops and value is not None else value for value in values]
@@ -321,8 +321,8 @@ class Recorder(DispatchMode):
                 for example, chain, value in zip(examples, chains, values)
             ]
 
-    def _strided(self, step: Step, example: torch.Tensor) -> View:
-        base, shape, strides, offset = step.args
+    def _strided(self, dispatch: Dispatch, example: torch.Tensor) -> View:
+        base, shape, strides, offset = dispatch.args
         offset = base.storage_offset() if offset is None else offset
         shape, strides = tuple(map(from_torch_size, shape)), tuple(map(from_torch_size, strides))
         offset = from_torch_size(offset)
@@ -332,45 +332,47 @@ class Recorder(DispatchMode):
         view = storage.strided_view(base.home.order, shape, strides, offset, example)
         return storage.of_each_part(view) if example.is_complex() else view
 
-    def _overwrite(self, step: Step) -> list[Any]:
+    def _overwrite(self, dispatch: Dispatch) -> list[Any]:
         """Run an in-place or `out=` op as its plain form and a write. Returns the schema's written arguments."""
-        written = written_arguments(step.op)
-        targets = [step.kwargs.get(each.name) if each.kwarg_only else step.args[0] for each in written]
-        kwargs = {name: value for name, value in step.kwargs.items() if all(name != each.name for each in written)}
-        op = aten.as_strided.default if step.op is aten.as_strided_.default else plain_form(step.op)
+        written = written_arguments(dispatch.op)
+        targets = [dispatch.kwargs.get(each.name) if each.kwarg_only else dispatch.args[0] for each in written]
+        kwargs = {name: value for name, value in dispatch.kwargs.items() if all(name != each.name for each in written)}
+        op = aten.as_strided.default if dispatch.op is aten.as_strided_.default else plain_form(dispatch.op)
         if schema(op).is_mutable and op not in entries():
-            self._run_example(step)
-            self._can_translate(step)
+            self._run_example(dispatch)
+            self._can_translate(dispatch)
             return written
         if written[0].kwarg_only:
-            kwargs |= self._dtype_of_out(step, op, targets)
-        returned = self._compute(Step(op, step.args, kwargs))
+            kwargs |= self._dtype_of_out(dispatch, op, targets)
+        returned = self._compute(Dispatch(op, dispatch.args, kwargs))
         for target, result in zip(targets, returned if isinstance(returned, tuple) else [returned]):
             assert isinstance(target, TracedTensor)
             is_resized = target.example.shape != result.example.shape
-            if torch.Tag.inplace_view in step.op.tags or (is_resized and written[0].kwarg_only):
+            if torch.Tag.inplace_view in dispatch.op.tags or (is_resized and written[0].kwarg_only):
                 target.become(result if result.dtype == target.dtype else self.convert(result, target.dtype))
                 continue
             if is_resized or not torch.can_cast(result.dtype, target.dtype):
-                self._run_example(step)  # raises PyTorch's own error
+                self._run_example(dispatch)  # raises PyTorch's own error
             if target.is_complex() and not result.is_complex():
                 result = self.convert(result, target.dtype)
             target.example.copy_(result.example)
             with self._attempt():
-                self._store(target, result.value, varies=step.varies, differentiable=result.home.differentiable)
+                self._store(target, result.value, varies=dispatch.varies, differentiable=result.home.differentiable)
         return written
 
-    def _dtype_of_out(self, step: Step, plain: OpOverload, targets: list[Any]) -> dict[str, Any]:
+    def _dtype_of_out(self, dispatch: Dispatch, plain: OpOverload, targets: list[Any]) -> dict[str, Any]:
         """An op that takes a dtype computes in that of `out`. Others round their result, if PyTorch allows that."""
-        draws = torch.Tag.nondeterministic_seeded in step.op.tags
-        if not draws and any(tensor.dtype != targets[0].dtype for tensor in step.tensors):
-            scratch = map_arguments(lambda x: x.example.clone() if any(x is out for out in targets) else x, step.kwargs)
-            self._run_example(Step(step.op, step.args, scratch))  # raises PyTorch's own error
-        takes_a_dtype = "dtype" in keyword_defaults(plain) and step.kwargs.get("dtype") is None
+        draws = torch.Tag.nondeterministic_seeded in dispatch.op.tags
+        if not draws and any(tensor.dtype != targets[0].dtype for tensor in dispatch.tensors):
+            scratch = map_arguments(
+                lambda x: x.example.clone() if any(x is out for out in targets) else x, dispatch.kwargs
+            )
+            self._run_example(Dispatch(dispatch.op, dispatch.args, scratch))  # raises PyTorch's own error
+        takes_a_dtype = "dtype" in keyword_defaults(plain) and dispatch.kwargs.get("dtype") is None
         return {"dtype": targets[0].dtype} if takes_a_dtype else {}
 
     def convert(self, tensor: TracedTensor, dtype: torch.dtype) -> TracedTensor:
-        result: TracedTensor = self._compute(Step(aten._to_copy.default, [tensor], {"dtype": dtype}))
+        result: TracedTensor = self._compute(Dispatch(aten._to_copy.default, [tensor], {"dtype": dtype}))
         return result
 
     def _store(self, target: TracedTensor, new: Value | None, *, varies: bool, differentiable: bool) -> None:
@@ -386,14 +388,14 @@ class Recorder(DispatchMode):
         if STOP_GRADIENT not in target.views:
             target.remember(new)
 
-    def _can_translate(self, step: Step) -> bool:
-        if plain_form(step.op) not in entries():
-            problem = f"It has no translation. {obstacle(step.op) or 'Give it one with decomp.translation.'}"
-            self.failures.add(self.builder.origin._replace(op=str(step.op).removesuffix(".default")), problem)
+    def _can_translate(self, dispatch: Dispatch) -> bool:
+        if plain_form(dispatch.op) not in entries():
+            problem = f"It has no translation. {obstacle(dispatch.op) or 'Give it one with decomp.translation.'}"
+            self.failures.add(self.builder.origin._replace(op=str(dispatch.op).removesuffix(".default")), problem)
             return False
-        return not self.failures or all(tensor.value is not None for tensor in step.tensors)
+        return not self.failures or all(tensor.value is not None for tensor in dispatch.tensors)
 
-    def _call(self, step: Step, examples: list[Any], *, stop: bool) -> Call:
+    def _call(self, dispatch: Dispatch, examples: list[Any], *, stop: bool) -> Call:
         def operand(argument: Any) -> Any:
             is_stride = isinstance(argument, torch.SymInt) and self.guards.is_opaque(argument.node.size)
             if is_stride and "empty_strided" not in op.name():
@@ -404,15 +406,17 @@ class Recorder(DispatchMode):
             value = primitives.stop_gradient(argument.value) if cut else argument.value  # type: ignore[arg-type]
             return Complex.unpacked(value) if value is not None and argument.is_complex() else value
 
-        op = plain_form(step.op)
-        promoted = [step.args[position] for position in entries()[op].promoted]
+        op = plain_form(dispatch.op)
+        promoted = [dispatch.args[position] for position in entries()[op].promoted]
         compared_as = None
         if promoted and examples[0] is not None and examples[0].dtype is torch.bool:
             compared_as = _common_dtype(map_arguments(_example, promoted))
         if torch.Tag.pointwise in op.tags:
-            self.guards.equate_like_sizes([tensor.sizes for tensor in step.tensors])
-        args, kwargs = map_arguments(operand, (step.args, step.kwargs))
-        kind = ComplexCall if is_any_complex([*step.leaves, *examples]) else CustomCall if custom_entry(op) else Call
+            self.guards.equate_like_sizes([tensor.sizes for tensor in dispatch.tensors])
+        args, kwargs = map_arguments(operand, (dispatch.args, dispatch.kwargs))
+        kind = (
+            ComplexCall if is_any_complex([*dispatch.leaves, *examples]) else CustomCall if custom_entry(op) else Call
+        )
         return kind(op, args, kwargs, examples, compared_as, self.guards)
 
     @contextmanager

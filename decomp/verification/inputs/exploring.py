@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 import primitives as p
 from decomp.rewrite.algebra import scalar_of
-from decomp.verification.inputs.guards import Branch, Guards, deciding_value
+from decomp.verification.inputs.decisions import Branch, Decisions, deciding_value
 from decomp.verification.inputs.saved import source_of
 from decomp.verification.inputs.sizes import Sizes, SizeSpace
 from decomp.verification.nesting import dataflow_within, passed_in, plain_nodes
@@ -30,11 +30,11 @@ _LARGEST_THRESHOLD, _MOST_THRESHOLDS = 10_000, 12
 
 
 class Explorer:
-    def __init__(self, lowered: Graph, guards: Guards, space: SizeSpace) -> None:
+    def __init__(self, lowered: Graph, decisions: Decisions, space: SizeSpace) -> None:
         self._graph, self._space = lowered, space
         self._outer = passed_in(lowered)
         dataflow = dataflow_within(lowered)
-        behind = dataflow.ancestors(map(deciding_value, guards.deciders))
+        behind = dataflow.ancestors(map(deciding_value, decisions.deciders))
         compared = defaultdict(list)
         for node in plain_nodes(lowered):
             for operand in node.operands if node.op.has(Trait.COMPARISON) and node.output in behind else ():

@@ -17,8 +17,8 @@ from numpy.random import Generator
 import primitives as p
 from decomp.decomposition.decomposing import decompose
 from decomp.runtime.interpreter import Interpreter
+from decomp.verification.inputs.decisions import Branch, Decisions
 from decomp.verification.inputs.exploring import SAFE_RANGES, Explorer, Range, overlap
-from decomp.verification.inputs.guards import Branch, Guards
 from decomp.verification.inputs.plan import plan
 from decomp.verification.inputs.roles import concrete, find_roles
 from decomp.verification.inputs.saved import with_forward_ops
@@ -111,9 +111,9 @@ class Sampler:
         forward = {name: self._lowered.outputs[output] for name, output in self._computed.items()}
         self._forward = Interpreter(restricted(self._lowered, forward))
         positions = [self._lowered.inputs[name] for name, role in self.roles.items() if role.extents]
-        self.guards = Guards(self._lowered, positions, self.space)
+        self.decisions = Decisions(self._lowered, positions, self.space)
         #: The branches that no case so far has taken.
-        self.untaken = {(node, side) for node in self.guards.deciders if node.op is cond for side in (True, False)}
+        self.untaken = {(node, side) for node in self.decisions.deciders if node.op is cond for side in (True, False)}
         self._own_ranges = {name: role.usual_range for name, role in self.roles.items()}
         self._has_ranges = False
 
@@ -147,7 +147,9 @@ class Sampler:
     def refused_cases(self, effort: Effort) -> Iterator[Case]:
         """A few on which the built-in rules raise, though each input is within what its specs allow."""
         rng = np.random.default_rng([self.seed, 3])
-        sizes = next(plan(self.space, rng)).sizes if any(node.op is not cond for node in self.guards.deciders) else None
+        sizes = (
+            next(plan(self.space, rng)).sizes if any(node.op is not cond for node in self.decisions.deciders) else None
+        )
         if sizes is None:
             return
         styles: list[tuple[Style, Any]] = [(style, {}) for style in (Style.ORDINARY, Style.ZEROS, Style.CONSTANT)]
@@ -159,7 +161,7 @@ class Sampler:
 
     def notes(self) -> list[str]:
         """What the cases so far have left untried."""
-        branches = ((node, side) for node in self.guards.deciders for side in (True, False))
+        branches = ((node, side) for node in self.decisions.deciders for side in (True, False))
         untaken = [(node, "if_true" if side else "if_false") for node, side in branches if (node, side) in self.untaken]
         return list(dict.fromkeys(f"No input was found that takes {name} of {n.describe()}." for n, name in untaken))
 
@@ -172,7 +174,7 @@ class Sampler:
         has_integers = any(role.value.dtype.is_integer for role in self.roles.values())
         for _ in range(_MAX_HALVINGS if has_integers else _REDRAWS):
             case = self.complete(sizes, style, self._arrays(sizes, style, palettes, rng), perturbed)
-            if case is not None or self.guards.are_absent:
+            if case is not None or self.decisions.are_absent:
                 return case
             palettes = {name: self._narrowed(name, palette) for name, palette in palettes.items()}
         return None
@@ -197,11 +199,11 @@ class Sampler:
                 arrays |= zip(self._computed, self._forward.run([arrays[name] for name in inputs], sizes))
         except DecompError:
             return None
-        course = self.guards.course([arrays[name] for name in inputs], sizes)
-        if course is None:
+        outcome = self.decisions.outcome([arrays[name] for name in inputs], sizes)
+        if outcome is None:
             return None
-        work = self.space.work({**sizes, **course.sizes_read})
-        return Case(sizes, style, arrays, work, perturbed, course.branches, course.is_refused)
+        work = self.space.work({**sizes, **outcome.sizes_read})
+        return Case(sizes, style, arrays, work, perturbed, outcome.branches, outcome.is_refused)
 
     def _palettes(self, sizes: Sizes, ranges: Mapping[str, Range], *, as_chosen: bool = False) -> dict[str, Palette]:
         """Within `ranges`, and what the specs and indices allow; `as_chosen`, within the usual ranges too."""
@@ -214,13 +216,13 @@ class Sampler:
 
     @cached_property
     def _explorer(self) -> Explorer:
-        return Explorer(self._lowered, self.guards, self.space)
+        return Explorer(self._lowered, self.decisions, self.space)
 
     @cached_property
     def _deciding(self) -> list[str]:
         """The inputs whose ranges may change a decision."""
         free = (name for name, role in self.roles.items() if role.drawn_by is None and role.value.dtype is not BOOL)
-        return [name for name in free if name in self.guards.deciding_inputs]
+        return [name for name in free if name in self.decisions.deciding_inputs]
 
     def _tries(self, sizes: Sizes, effort: Effort) -> int:
         return min(max(effort.cost // max(self.space.work(sizes).cost, 1), _FEWEST_TRIES), _MOST_TRIES)
@@ -255,7 +257,7 @@ class Sampler:
 
     def _avoid_refusal(self, sizes: Sizes, effort: Effort) -> None:
         """Where ordinary values fail a check, keep the inputs behind it to ranges where they pass."""
-        if not self._deciding or all(node.op is cond for node in self.guards.deciders):
+        if not self._deciding or all(node.op is cond for node in self.decisions.deciders):
             return
         rng = np.random.default_rng([self.seed, 5])
         for ranges in islice(chain([{}], self._explorer.ranges(self._deciding, rng)), self._tries(sizes, effort)):
@@ -319,7 +321,7 @@ class Sampler:
     def _inputs_behind_nan(self, sizes: Sizes) -> set[str]:
         """The inputs that the first NaN comes from, if one reaches an output; all of them for a bad index."""
         case = self.draw(sizes, Style.ORDINARY, np.random.default_rng(self.seed))
-        if case is None and self.guards.deciders:
+        if case is None and self.decisions.deciders:
             return set(self.roles)
         spoiled: list[Node] = []
 

@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 import primitives as p
 from decomp.runtime.interpreter import Interpreter
-from decomp.verification.inputs.guards import decides, deciding_value
+from decomp.verification.inputs.decisions import decides, deciding_value
 from decomp.verification.inputs.sampler import Case, Sampler
 from decomp.verification.inputs.values import NONFINITE
 from decomp.verification.nesting import dataflow_within

@@ -51,7 +51,7 @@ def stored_in(module: nn.Module) -> list[Stored]:
     return found
 
 
-class Call:
+class UserCall:
     def __init__(
         self, fn: Callable[..., Any], args: Any, kwargs: Any, dynamic: Any, kept: Sequence[str], *, backward: bool
     ) -> None:

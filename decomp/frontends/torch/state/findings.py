@@ -13,7 +13,7 @@ from decomp.frontends.torch.digests import Digest, digest
 from decomp.frontends.torch.layout import overlap
 from decomp.frontends.torch.origins import definition_of
 from decomp.frontends.torch.recorder import Recorder
-from decomp.frontends.torch.state.call import Call, Stored, stored_in
+from decomp.frontends.torch.state.call import Stored, UserCall, stored_in
 from decomp.frontends.torch.state.lending import can_be_lent
 from decomp.frontends.torch.state.snapshot import Snapshot
 from decomp.frontends.torch.tensor import TracedTensor
@@ -65,7 +65,7 @@ class Concern:
 class Findings:
     """It reads the examples, so no mode may be active while it is made."""
 
-    def __init__(self, call: Call, snapshot: Snapshot, recorder: Recorder, results: Mapping[str, Any]) -> None:
+    def __init__(self, call: UserCall, snapshot: Snapshot, recorder: Recorder, results: Mapping[str, Any]) -> None:
         self.concerns: dict[str, Concern] = {}
         #: The names of the parameters and buffers that were written or assigned.
         self.updated: set[str] = set()
@@ -96,7 +96,7 @@ class Findings:
         neighbours = self._stored_by_memory.get(tensor.untyped_storage().data_ptr(), [])
         return {id(other) for other in neighbours if other is not tensor and overlap(tensor, other)}
 
-    def _review_stored(self, call: Call, stored: Stored, recorder: Recorder) -> None:
+    def _review_stored(self, call: UserCall, stored: Stored, recorder: Recorder) -> None:
         original, current = call.originals[stored.name], stored.current
         line = recorder.adopted[id(original)][1].written_at
         given = next(each.example for each in call.inputs if each.name == stored.name) if line else original
@@ -114,7 +114,7 @@ class Findings:
         elif current is not original and _is_registered(original, call.module):
             self._add(_UNTIED, stored.name, None)
 
-    def _review_constants(self, call: Call, snapshot: Snapshot, recorder: Recorder) -> None:
+    def _review_constants(self, call: UserCall, snapshot: Snapshot, recorder: Recorder) -> None:
         stored = {id(tensor): tensor for tensor in call.originals.values()}
         changing = {
             id(call.originals[each.name]) for each in call.stored if _changes(each, self.updated, call.backward)
@@ -155,7 +155,7 @@ def _was_differentiated_for(tensor: Tensor, recorder: Recorder) -> bool:
     return isinstance(grad, TracedTensor) or id(grad) in recorder.adopted
 
 
-def _created(call: Call) -> Iterator[str]:
+def _created(call: UserCall) -> Iterator[str]:
     """A new buffer that is a constant, or is left out of the state dict, is a cache."""
     known = {each.name for each in call.stored}
     for each in stored_in(call.module):

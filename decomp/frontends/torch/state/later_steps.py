@@ -2,7 +2,7 @@
 
 A graph computes what the first step does, whatever came before. So the module is run for a series of steps in eager,
 and each is compared with a first step on the same tensors. State that only logs or caches makes no difference, and
-raises no alarm. Steps that are far off or rare are reached by setting the counters and the random generators.
+gives no warning. Steps that are far off or rare are reached by setting the counters and the random generators.
 """
 
 import random
@@ -64,7 +64,7 @@ class LaterSteps:
     def __init__(self, runs: PlainRuns, example: Sequence[Input], larger: Sequence[Input] | None) -> None:
         self._runs, self._example, self._larger = runs, example, larger
 
-    def alarm(self) -> str | None:
+    def warning_text(self) -> str | None:
         plan = self._plan()
         done = [next(plan)]
         with self._runs.session():

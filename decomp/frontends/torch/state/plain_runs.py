@@ -13,20 +13,20 @@ import torch
 from decomp.foreign.torch_internals import onednn_disabled
 from decomp.frontends.torch.digests import Digests, digest
 from decomp.frontends.torch.origins import definition_of, is_model_code, line_of
-from decomp.frontends.torch.state.call import Call
+from decomp.frontends.torch.state.call import UserCall
 from decomp.frontends.torch.state.lending import writes_undone
 from decomp.frontends.torch.state.snapshot import Snapshot
 from decomp.frontends.torch.tracing import Input
 
 #: Every run of a capture starts PyTorch's generator from this, so that their dropout masks agree.
-SEED = 0x5EED_DEC0
+TORCH_SEED = 0x5EED_DEC0
 #: A larger parameter is read where it lies, unless the trace saw it written.
 _LARGEST_COPIED = 1 << 18
 
 
 @dataclass(frozen=True)
 class PlainRuns:
-    call: Call
+    call: UserCall
     snapshot: Snapshot
     #: The parameters and buffers that the trace saw written.
     updated: Container[str]
@@ -40,7 +40,7 @@ class PlainRuns:
             yield
 
     def step(self, inputs: Sequence[Input]) -> Digests:
-        torch.default_generator.manual_seed(SEED)
+        torch.default_generator.manual_seed(TORCH_SEED)
         self.snapshot.rewind_torch_generators()
         return self.unseeded_step(inputs)
 

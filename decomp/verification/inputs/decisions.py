@@ -23,7 +23,7 @@ Branch: TypeAlias = tuple[Node, bool]
 _MOST_OVERRUN, _AFFORDABLE_COST = 4, 4_000_000
 
 
-class Course(NamedTuple):
+class Outcome(NamedTuple):
     """What one run decided by its data."""
 
     branches: frozenset[Branch]
@@ -42,7 +42,7 @@ def deciding_value(node: Node) -> Value:
     return node.operands[1 if node.is_check else 0]
 
 
-class Guards:
+class Decisions:
     """Runs as much of a graph of primitives as shows whether inputs are valid. `positions` are those that index."""
 
     def __init__(self, lowered: Graph, positions: Iterable[Value], space: SizeSpace) -> None:
@@ -66,7 +66,7 @@ class Guards:
         self._stepper = Stepper(restricted(lowered, {str(at): value for at, value in enumerate(needed)}))
         self.are_absent = not guarded
 
-    def course(self, arrays: Sequence[Array], sizes: Sizes) -> Course | None:
+    def outcome(self, arrays: Sequence[Array], sizes: Sizes) -> Outcome | None:
         """None where an index is out of range, or where a size would make the run too long."""
         known, branches, read = dict(sizes), set[Branch](), dict[str, int]()
 
@@ -84,11 +84,11 @@ class Guards:
         except _Unusable:
             return None
         except DecompError:
-            return Course(frozenset(), {}, is_refused=True)
+            return Outcome(frozenset(), {}, is_refused=True)
         for node, index in zip(self._indexing, results):
             if ((index < 0) | (index >= evaluate(node.operands[0].shape[node.attrs["axis"]], known))).any():
                 return None
-        return Course(frozenset(branches), read, is_refused=False)
+        return Outcome(frozenset(branches), read, is_refused=False)
 
     def _is_affordable(self, sizes: Sizes, read: Sizes) -> bool:
         planned, actual = self._space.work(sizes), self._space.work({**sizes, **read})
