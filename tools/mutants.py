@@ -208,13 +208,13 @@ def share_caught(fates: Iterable[Fate]) -> float:
     return (counts[Fate.CAUGHT] + counts[Fate.REFUSED]) / max(counts.total() - counts[Fate.HARMLESS], 1)
 
 
-def _print_findings(fates: Mapping[Mutation, Fate], everything: bool) -> None:
+def _print_findings(fates: Mapping[Mutation, Fate], lists_harmless: bool) -> None:
     screen = console()
     counts = Counter((mutation.kind, fate) for mutation, fate in fates.items())
     rows = [[kind, *(counts[kind, fate] for fate in Fate)] for kind in sorted({each.kind for each in fates})]
     totals = ["total", *(list(fates.values()).count(fate) for fate in Fate)]
     screen.print(table(["fault", *(f">{fate.name.lower()}" for fate in Fate)], rows, totals))
-    for listed in (Fate.SURVIVED, Fate.UNREACHED, *[Fate.HARMLESS] * everything):
+    for listed in (Fate.SURVIVED, Fate.UNREACHED, *([Fate.HARMLESS] if lists_harmless else [])):
         if found := sorted(str(mutation) for mutation, fate in fates.items() if fate is listed):
             screen.print("\n  ".join([f"\n{listed.value.capitalize()}:", *found]), soft_wrap=True)
     screen.print(f"\n{len(fates)} planted; {share_caught(fates.values()):.1%} of those that change behaviour caught.")

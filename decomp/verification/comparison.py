@@ -24,7 +24,8 @@ from shape_infer import DecompError, ShapeError
 
 #: The first cases, which are small and mostly ordinary, show how large each output typically is.
 _CALIBRATING_CASES = 2
-#: Inputs beyond the first cost a right formula digits, as in `exp(x - logsumexp(x))`; up to the second.
+#: Large inputs cost even a right formula digits, as in `exp(x - logsumexp(x))`. So the tolerance grows with the largest
+#: input, between these two magnitudes.
 _ORDINARY_MAGNITUDE, _LARGEST_MAGNITUDE = 4, 400
 _SAME_VALUE = 1e-3
 _LARGE = (Style.TAILS, Style.OFFSET, Style.SPECIAL, Style.EXTREME)
@@ -174,7 +175,8 @@ class Comparison:
                 analysis = self._subject.analysis(case, self._coarsest)
                 is_analysed = name in analysis.values and analysis.values[name].shape == ours.shape
                 errors = analysis.errors[name] if is_analysed else np.zeros(())
-                tolerance = tolerance + MARGIN * (errors + _median(errors) * DType.of(ours.dtype).is_float)
+                typical_error = _median(errors) if DType.of(ours.dtype).is_float else 0
+                tolerance = tolerance + MARGIN * (errors + typical_error)
             wrong = _differs(ours, theirs, tolerance)
             if wrong.any():
                 precise = self._second_opinion(case) if precise is None else precise
@@ -229,7 +231,8 @@ class Comparison:
         ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
         reason = ""
         for excused, why in self._excuses(case, name, ours, theirs):
-            reason = reason or why * bool((wrong & excused).any())
+            if not reason and (wrong & excused).any():
+                reason = why
             wrong = wrong & ~np.asarray(excused)
         if not wrong.any():
             return Unsettled(f"Conventions differ where {reason}.")

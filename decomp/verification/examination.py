@@ -44,8 +44,10 @@ class Judge:
 
 def examine(graph: Graph, sampler: Sampler, cases: Iterable[Case], judges: Sequence[Judge]) -> list[Check]:
     """A check for each judge. Each stops at its first fault, which is shrunk."""
+    if not judges:
+        return []
     checks = [Check(judge.name, is_independent=judge.is_independent) for judge in judges]
-    for case in cases if judges else ():
+    for case in cases:
         undecided = [at for at, check in enumerate(checks) if not check.failure and check.cases < judges[at].enough]
         for at in undecided:
             check, verdict = checks[at], judges[at].judge(case)

@@ -61,7 +61,7 @@ def _results(graph: Graph, arrays: Mapping[str, Array]) -> list[tuple[Node, Arra
 
     found = []
 
-    def observe(node: Node, attrs: object, operands: object, result: Array) -> None:
+    def observe(node: Node, result: Array) -> None:
         if node.output in marked:
             found.append((marked[node.output], result))
 

@@ -60,15 +60,13 @@ def verify_ops(ops: Sequence[Op], seed: int = 0, backend: str = "auto") -> Itera
     batches = _in_batches(_examine_op(checked_through(op), seed, is_native) for op in ops)
     with ThreadPoolExecutor(1) as pool:  # one batch is built and run natively while the next is examined
         started = ((batch, pool.submit(run_natively, [x for each in batch for x in each.trials])) for batch in batches)
-        for (batch, native), _ in pairwise(chain(started, [([], Future[Recording]())])):
+        one_ahead = pairwise(chain(started, [([], Future[Recording]())]))  # taking a pair starts the next batch
+        for (batch, native), _ in one_ahead:
             for op, checks, trials in batch:
                 # A primitive is written once for each executor. A composite op's rule is the same on both.
-                for trial in trials:
-                    checks.append(
-                        replace(
-                            check_natively(trial, native.result()), is_independent=isinstance(op, Primitive | Control)
-                        )
-                    )
+                is_independent = isinstance(op, Primitive | Control)
+                native_checks = (check_natively(trial, native.result()) for trial in trials)
+                checks += [replace(check, is_independent=is_independent) for check in native_checks]
                 yield Report(merged(checks), seed, _title(op))
 
 
@@ -148,7 +146,8 @@ def _examine_op(op: Op, seed: int, is_native: bool) -> _Findings:
             checks += check_call(op, trip, trial)
             if any(check.failure for check in checks):
                 return _Findings(op, checks, [])
-            trials += [trial] * (is_native and effort is THOROUGH)
+            if is_native and effort is THOROUGH:
+                trials.append(trial)
     except DecompError as error:
         return _Findings(op, [*checks, Check.failed("examples", f"An example cannot be traced: {error}")], [])
     if not checks:

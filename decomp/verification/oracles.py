@@ -10,8 +10,8 @@ import numpy as np
 from decomp.ops import grid_sample_grad
 from decomp.verification.inputs.sampler import Case
 from decomp.verification.inputs.values import NONFINITE
-from decomp.verification.widened import widen
-from primitives import DType, Graph
+from decomp.verification.widened import widen_all
+from primitives import Graph
 from primitives.ir.mapping import all_nodes
 from primitives.ir.types import Array
 from shape_infer import Condition
@@ -46,15 +46,12 @@ class Oracle:
 
 
 def framework_oracle(run: Run, name: str, graph: Graph) -> Oracle:
-    def precise_run(arrays: Mapping[str, Array]) -> Sequence[Any]:
-        return run({key: widen(array, DType.of(array.dtype)) for key, array in arrays.items()})
-
     def is_safe(case: Case) -> bool:
         """Some of a framework's kernels crash the process on an empty tensor, or on a grid that is not finite."""
         samples_a_grid = any(node.op is grid_sample_grad for node in all_nodes(graph))
         return not case.work.has_empty and not (case.style in NONFINITE and samples_a_grid)
 
-    return Oracle(name, run, precise_run, is_framework=True, suits=is_safe)
+    return Oracle(name, run, lambda arrays: run(widen_all(arrays)), is_framework=True, suits=is_safe)
 
 
 def consult(run: Run, arrays: Mapping[str, Array]) -> list[Any]:

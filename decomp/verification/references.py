@@ -16,7 +16,7 @@ from decomp.verification.inputs.roles import concrete
 from decomp.verification.inputs.sizes import Sizes
 from decomp.verification.oracles import Oracle
 from decomp.verification.round_trips import RoundTrip
-from decomp.verification.widened import widen
+from decomp.verification.widened import widen_all
 from primitives import DType, Value
 from primitives.ir.op import Op
 from primitives.ir.results import as_results
@@ -34,11 +34,7 @@ def oracle_of(op: Op, trip: RoundTrip) -> Oracle:
     if reference is None:  # a primitive, which the FX exporter spells in ATen ops
         return Oracle(NAME, partial(_run_exported, to_torch(trip.graph)), is_executor=True)
     run = partial(_run, torch, ByName(reference), trip)
-
-    def in_float64(arrays: Mapping[str, Array]) -> list[Array | None]:
-        return run({name: widen(array, DType.of(array.dtype)) for name, array in arrays.items()})
-
-    return Oracle(NAME, in_float64, run, is_framework=True, is_reference=True)
+    return Oracle(NAME, lambda arrays: run(widen_all(arrays)), run, is_framework=True, is_reference=True)
 
 
 def needless_requirement(op: Op, trip: RoundTrip) -> str:
@@ -53,9 +49,9 @@ def needless_requirement(op: Op, trip: RoundTrip) -> str:
     if reference is None or not equations:
         return ""
     arrays = {name: np.zeros(concrete(x.shape, sizes), x.dtype.numpy) for name, x in graph.inputs.items()}
-    call = partial(_call, import_extra("torch", _PURPOSE), ByName(reference), trip, _tensors(trip, arrays), sizes)
+    torch, tensors = import_extra("torch", _PURPOSE), _tensors(trip, arrays)
     try:
-        call()
+        _call(torch, ByName(reference), trip, tensors, sizes)
     except Exception:  # the reference is anyone's code
         return ""
     return f"{op.name} requires {equations[0]}, but its reference accepts the sizes {sizes}."

@@ -129,7 +129,9 @@ def _rewritten_places(subject: Subject) -> Iterator[tuple[Site, Graph, Graph]]:
             alone = standalone(site.graph, site.requirements)
             changed[site.graph] = _changed_nodes(alone, lower(alone), decompose(alone))
         is_explained_inside = any(explained.intersection(all_nodes(inner)) for inner in graphs_in(node))
-        for _ in range(_DEEPEST_PATTERN if node in changed[site.graph] and not is_explained_inside else 0):
+        if node not in changed[site.graph] or is_explained_inside:
+            continue
+        for _ in range(_DEEPEST_PATTERN):
             part = cut_out(nodes, site.requirements)
             lowered = lower(part)
             lowered.provenance = replace(

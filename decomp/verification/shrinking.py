@@ -17,7 +17,9 @@ _MOST_EDITED_ONE_BY_ONE = 12
 
 def shrink(case: Case, sampler: Sampler, fails: Callable[[Case], bool]) -> Case:
     """First the sizes, then the values. The result is the last case for which `fails` held."""
-    for simpler_cases in () if case.is_refused else (_smaller, _plainer):
+    if case.is_refused:
+        return case
+    for simpler_cases in (_smaller, _plainer):
         spent, improved = 0, True
         while improved and spent < _BUDGET:
             improved = False

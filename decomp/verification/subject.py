@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 from decomp.decomposition.decomposing import decompose
 from decomp.runtime.interpreter import Interpreter
@@ -73,16 +73,12 @@ class Subject:
         """Whether the built-in rules decide something one way in their own dtypes, and the other way in float64."""
         narrow, wide = defaultdict[Node, list[bytes]](list), defaultdict[Node, list[bytes]](list)
 
-        def note(node: Node, result: Array) -> None:
+        def note(answers: dict[Node, list[bytes]], node: Node, result: Array) -> None:
             if node.op.has(Trait.COMPARISON):
-                narrow[node].append(result.tobytes())
+                answers[node].append(result.tobytes())
 
-        def compare(node: Node, attrs: object, operands: object, result: Array) -> None:
-            if node.op.has(Trait.COMPARISON):
-                wide[node].append(result.tobytes())
-
-        self._interpreter.run(list(case.inputs_of(self.trusted).values()), case.sizes, note)
-        self.widened.run(case.arrays, case.sizes, compare)
+        self._interpreter.run(list(case.inputs_of(self.trusted).values()), case.sizes, partial(note, narrow))
+        self.widened.run(case.arrays, case.sizes, partial(note, wide))
         return narrow != wide
 
     def runner(self, compiled: Callable[..., Sequence[Array]]) -> Callable[[Case], Sequence[Array]]:

@@ -14,8 +14,6 @@ from primitives import DType, Graph, Node
 from primitives.ir.primitive import Primitive
 from primitives.ir.types import Array
 
-#: Sees a node, its attributes with integer sizes, its operands and its result.
-Observer: TypeAlias = Callable[[Node, Mapping[str, Any], Sequence[Array], Array], None]
 #: The result of each `stop_gradient`, by its node and how often that has run before.
 Stopped: TypeAlias = dict[tuple[Node, int], Array]
 
@@ -35,21 +33,20 @@ class Widened:
         self,
         arrays: Mapping[str, Array],
         sizes: Sizes,
-        observe: Observer | None = None,
+        observe: Callable[[Node, Array], None] | None = None,
         stopped: Stopped | None = None,
     ) -> dict[str, Array]:
         """`stopped` keeps the results of `stop_gradient`: the first run fills it, and later runs take them from it."""
         runs = Counter[Node]()
 
         def step(node: Node, operands: Sequence[Array], attrs: Mapping[str, Any]) -> tuple[Array]:
-            operands = self.operands_of(node, operands)
-            result = self.evaluate(node, operands, attrs)
+            result = self.evaluate(node, self.operands_of(node, operands), attrs)
             if stopped is not None and node.op is p.stop_gradient:
                 runs[node] += 1
                 first = stopped.setdefault((node, runs[node]), result)
                 result = first if first.shape == result.shape else result
             if observe is not None:
-                observe(node, attrs, operands, result)
+                observe(node, result)
             return (result,)
 
         return self.named(self._stepper.run(self.inputs(arrays), dict(sizes), step))
@@ -77,3 +74,7 @@ def wide_stack(shape: Sequence[int], dtype: DType) -> Array:
 
 def widen(array: Array, dtype: DType) -> Array:
     return array.astype(np.float64, copy=False) if dtype.is_float else array
+
+
+def widen_all(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    return {name: widen(array, DType.of(array.dtype)) for name, array in arrays.items()}

@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -46,6 +47,12 @@ class Doubt:
         guards.require(question if self.is_view else negation(question), reason)
 
 
+class _Cut(NamedTuple):
+    axis: int
+    start: Size
+    end: Size
+
+
 class Relatives:
     """The doubts among tensors that may share memory, and the writes that came after them."""
 
@@ -73,12 +80,11 @@ class Relatives:
     def _are_apart(self, first: Sequence[View], second: Sequence[View]) -> bool:
         """Whether two chains of views of one tensor start by taking different parts of an axis."""
         a, b = self._first_cut(first), self._first_cut(second)
-        if a is None or b is None or a[0] != b[0]:
+        if a is None or b is None or a.axis != b.axis:
             return False
-        return any(self.guards.facts.decide(le(end, start)) for end, start in ((a[2], b[1]), (b[2], a[1])))
+        return any(self.guards.facts.decide(le(left.end, right.start)) for left, right in ((a, b), (b, a)))
 
-    def _first_cut(self, views: Sequence[View]) -> tuple[int, Size, Size] | None:
-        """Its axis, start and end."""
+    def _first_cut(self, views: Sequence[View]) -> _Cut | None:
         for view in views:
             if view.call is None and view.geometry is None:
                 continue
@@ -87,7 +93,7 @@ class Relatives:
             shape, whole = shape_of(view), view.call.args[0].shape
             if shape != whole:
                 length = shape[part.axis] if len(shape) == len(whole) else 1
-                return part.axis, part.start, part.start + (length - 1) * part.step + 1
+                return _Cut(part.axis, part.start, part.start + (length - 1) * part.step + 1)
         return None
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from decomp.foreign.torch_arrays import packed
 from decomp.foreign.torch_internals import modes_disabled, uncompiled
 from decomp.frontends.torch.digests import Digests, first_difference
-from decomp.frontends.torch.finishing import finish, is_random
+from decomp.frontends.torch.finishing import LOSS, finish, is_random
 from decomp.frontends.torch.oracle import fused_transformers_disabled
 from decomp.frontends.torch.origins import definition_of
 from decomp.frontends.torch.recorder import Recorder
@@ -68,9 +68,10 @@ def capture(
         checked = _CheckedTrace(call, checks_branches=checks_branches)
         texts = list(checked.warning_texts())
     oracle = Program(call.inputs, call.run, isolated=partial(call.isolated, is_traced=False))
-    released = {f"{each.name}.{suffix}" for each in call.inputs for suffix in ("grad", "new")} | {"loss"}
-    released -= {f"{each.name}.new" for each in call.stored if each.is_parameter}
-    last = [name for name in checked.trace.outputs if name not in released]
+    # Callers unpack a step by position, so `seed.new` stays straight after the gradients and the buffers.
+    first = {f"{each.name}.{suffix}" for each in call.inputs for suffix in ("grad", "new")} | {LOSS}
+    first -= {f"{each.name}.new" for each in call.stored if each.is_parameter}
+    last = [name for name in checked.trace.outputs if name not in first]
     graph = finish(checked.trace, oracle, is_training_step=backward, after_the_seed=last)
     graph.provenance = replace(graph.provenance, has_custom_gradient=backward and call.has_custom_gradient)
     for text in texts:

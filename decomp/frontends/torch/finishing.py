@@ -38,9 +38,8 @@ def finish(trace: Trace, program: Program, *, is_training_step: bool, after_the_
                 outputs[f"{SEED}.new"] = builder.inputs[SEED] + 1
             outputs |= {name: outputs.pop(name) for name in after_the_seed}
     # The copies are made only now, when the runs' gradients are gone.
-    builder.stored = {each.name: read_only(to_array(each.example)) for each in program.inputs if each.stored} | (
-        builder.stored
-    )
+    weights = {each.name: read_only(to_array(each.example)) for each in program.inputs if each.stored}
+    builder.stored = weights | builder.stored
     trained = [name for name in builder.inputs if is_training_step and f"{name}.grad" in outputs]
     oracle = run_with_our_signs if has_vectors(builder.nodes) else run_in_eager
     provenance = Provenance(

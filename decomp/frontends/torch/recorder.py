@@ -136,6 +136,10 @@ class Recorder(DispatchMode):
         self.example_draws = False
         self._detaching = False
 
+    def refuse(self, name: str, problem: str) -> None:
+        """Note that the running call, of this name, cannot be captured. The run goes on, to find the others too."""
+        self.failures.add(Origin(name, self.places.current()), problem)
+
     def allocate(
         self, example: torch.Tensor, value: Value | None, *, varies: bool, differentiable: bool
     ) -> TracedTensor:
@@ -177,7 +181,7 @@ class Recorder(DispatchMode):
         """Python is about to see the elements of `tensors`: sound if they never vary, or are only checked."""
         if any(tensor.home.varies for tensor in tensors) and not is_checking(direct_caller()):
             problem = "It takes a tensor's elements out of PyTorch, so what follows may depend on data. Use tensor ops."
-            self.failures.add(Origin(name, self.places.current()), problem)
+            self.refuse(name, problem)
 
     def stays_symbolic(self, tensor: TracedTensor) -> bool:
         """Whether Python gets the elements of `tensor` as symbolic numbers. Else it gets the example's."""
@@ -186,9 +190,9 @@ class Recorder(DispatchMode):
 
     def assign_data(self, target: TracedTensor, new: TracedTensor) -> None:
         if target.dtype != new.dtype:
-            self.failures.add(Origin("Tensor.data", self.places.current()), "It is assigned another dtype.")
+            self.refuse("Tensor.data", "It is assigned another dtype.")
         elif target.side is not self.side:
-            self.failures.add(Origin("Tensor.data", self.places.current()), "A branch assigns to an outer tensor.")
+            self.refuse("Tensor.data", "A branch assigns to an outer tensor.")
         else:
             target.become(new)
 
@@ -217,7 +221,7 @@ class Recorder(DispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not isinstance(op, OpOverload):
-            self.failures.add(Origin(op.name(), self.places.current()), "Higher-order ops have no translation.")
+            self.refuse(op.name(), "Higher-order ops have no translation.")
             raise self.failures.error()
         if op in _AS_PLAIN_NUMBERS:
             raise self._needs_static_sizes()
@@ -241,7 +245,7 @@ class Recorder(DispatchMode):
 
     def _needs_static_sizes(self) -> UnsupportedOpError:
         name = running_autograd_node_name() or running_function()
-        self.failures.add(Origin(name, self.places.current()), TAKES_STATIC_SIZES)
+        self.refuse(name, TAKES_STATIC_SIZES)
         return self.failures.error()
 
     def _compute(self, dispatch: Dispatch) -> Any:

@@ -21,7 +21,6 @@ from decomp.frontends.torch.sizes.guards import Guards
 from decomp.frontends.torch.sizes.symbolic import to_torch_size
 from decomp.frontends.torch.storage import Storage, View, read
 from primitives import Value
-from primitives.ir.node import Origin
 from shape_infer import Shape
 
 if TYPE_CHECKING:
@@ -110,7 +109,7 @@ class TracedTensor(torch.Tensor):
     def register_hook(self, hook: Any) -> Any:
         if self.home.seal or self.side is not self.recorder.side:
             problem = "The tensor comes from outside a branch, or may on one side. Register the hook before the branch."
-            self.recorder.failures.add(Origin("Tensor.register_hook", self.recorder.places.current()), problem)
+            self.recorder.refuse("Tensor.register_hook", problem)
         return super().register_hook(hook)  # type: ignore[no-untyped-call]
 
     def tolist(self) -> Any:

@@ -322,7 +322,6 @@ def _capturing(guards: Guards) -> Iterator[None]:
         undo.enter_context(torch.random.fork_rng(devices=[]))
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.enable_grad())
-        # Otherwise the gradient of a write to a view is spelled with strides.
         undo.enter_context(torch_internals.views_replayed())
         # Libraries read this flag to skip shortcuts that look at a tensor's elements.
         undo.enter_context(torch_internals.reported_as_compiling())

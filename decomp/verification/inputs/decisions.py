@@ -59,10 +59,8 @@ class Decisions:
         guarded = [node for node in lowered.nodes if any(map(may_refuse, nodes_within([node])))]
         #: For these the index is enough, which spares computing what they index.
         self._indexing = [node for node in guarded if node.op.has(Trait.INDEXING) and not node.is_check]
-        needed = [
-            *(node.operands[1] for node in self._indexing),
-            *(n.output for n in guarded if n not in self._indexing),
-        ]
+        needed = [node.operands[1] for node in self._indexing]
+        needed += [node.output for node in guarded if node not in self._indexing]
         self._stepper = Stepper(restricted(lowered, {str(at): value for at, value in enumerate(needed)}))
         self.are_absent = not guarded
 

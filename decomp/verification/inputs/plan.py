@@ -71,9 +71,10 @@ def _spans(space: SizeSpace, least: Sizes, base: Sizes, names: list[str], rng: G
     for name in names:
         long = space.near({**least, name: _LONG_SUM}, [name])
         yield from (Step(long, Style.POSITIVE), Step(long, Style.NEGATIVE))
-    if not names:
+    if names:
+        yield Step(space.near({name: size + 8 for name, size in base.items()}), Style.NEAR_TIES)
+    else:
         yield Step(base, Style.POSITIVE)
-    yield from (Step(space.near({name: size + 8 for name, size in base.items()}), Style.NEAR_TIES) for _ in names[:1])
     for length in (_WHOLE_VECTORS, *_PAST_A_VECTOR[:2], *_PAST_A_VECTOR[4:]):
         yield from (Step(space.near({**least, name: length}, [name])) for name in reversed(space.names))
 

@@ -137,11 +137,8 @@ class Sampler:
                 if count == 0:
                     yield from self._other_branches(case, effort)
                 spent, count = spent + case.work.cost, count + 1
-                if (
-                    not self.roles
-                    or count >= effort.at_most
-                    or (count >= effort.at_least and spent + usual > effort.cost)
-                ):
+                is_spent = count >= effort.at_least and spent + usual > effort.cost
+                if is_spent or count >= effort.at_most or not self.roles:
                     return
 
     def refused_cases(self, effort: Effort) -> Iterator[Case]:
@@ -310,8 +307,10 @@ class Sampler:
         """Where ordinary values give NaN, keep the inputs behind it to a range where they do not."""
         floats = {name: role for name, role in self.roles.items() if role.value.dtype.is_float and not role.is_gradient}
         suspects = self._inputs_behind_nan(sizes) if floats else set()
+        if not suspects:
+            return
         before = {name: role.usual_range for name, role in floats.items()}
-        for tried in (suspects & floats.keys(), floats.keys()) if suspects else ():
+        for tried in (suspects & floats.keys(), floats.keys()):
             for safe_range in (*SAFE_RANGES, _EVERYTHING):
                 for name in tried:
                     floats[name].usual_range = overlap({name: safe_range}, name, before[name])

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from decomp.foreign.torch_internals import modes_disabled, spare_key_off, tree_leaves, tree_map_only
+from decomp.frontends.torch.autograd_graph import nodes_that_made
 from decomp.frontends.torch.recorder import Recorder, is_differentiable
 from decomp.frontends.torch.sizes.data import Data
 from decomp.frontends.torch.sizes.guards import Question
@@ -60,13 +61,8 @@ class Side(TorchFunctionMode):
 
     def expect_closed(self, results: list[Tensor]) -> None:
         """No mode sees the arguments of `Function.apply`, so a gradient could leave the side unnoticed."""
-        waiting, seen = [result.grad_fn for result in results], set()
-        while waiting:
-            if (node := waiting.pop()) is not None and node not in seen:
-                seen.add(node)
-                waiting += [following for following, _ in node.next_functions]
-                if self._is_outer(getattr(node, "variable", None)):
-                    raise UnsupportedOpError(_UNSEEN_TENSOR)
+        if any(self._is_outer(getattr(node, "variable", None)) for node in nodes_that_made(results)):
+            raise UnsupportedOpError(_UNSEEN_TENSOR)
 
     @contextmanager
     def _entered(self) -> Iterator[None]:

@@ -152,7 +152,8 @@ class Guards:
         for part, sign in zip(parts, (1, -1)):
             if (name := symbol_name(part)) is not None:
                 self.example[name] = max(sign * at_example, 0)
-                self._negative_parts |= {name: 0} if sign < 0 else {}
+                if sign < 0:
+                    self._negative_parts[name] = 0
         return parts[0] - parts[1]
 
     def opaque(self, at_example: int) -> Sym:
@@ -205,7 +206,7 @@ class Guards:
     def decide(self, question: Question) -> bool | None:
         """The answer at every size that the graph accepts, if there is one."""
         if self._has_given_up:
-            return self._holds(question, self.example)
+            return self.holds_at_example(question)
         if isinstance(question, Comparison):
             if question.left is question.right:
                 return question.relation in ("eq", "le", "ge")
@@ -215,17 +216,17 @@ class Guards:
     def branch(self, question: Question, source: str) -> bool:
         """Answer a question on which code branches. `source` is the C++ file that asks, or empty for Python."""
         if self._is_about_layout:
-            return self._holds(question, self.example)
+            return self.holds_at_example(question)
         if (known := self.decide(question)) is not None:
             return known
         if source and (ordinary := self._at_ordinary_sizes(question)) is not None:
-            if ordinary == self._holds(question, self.example):
+            if ordinary == self.holds_at_example(question):
                 return ordinary
             if not self._follow_example:
                 self.left_the_example = True
                 return ordinary
         if os.path.basename(source) in _LAYOUT_SOURCES:
-            return self._holds(question, self.example)
+            return self.holds_at_example(question)
         if any(map(comes_from_data, _sizes_in(question))):
             return self.branch_on_data(question, is_refusable=not source and is_asked_by_a_model())
         answer = self._holds(question, self.example if source else {**self.example, **self._pretend})
@@ -250,7 +251,7 @@ class Guards:
 
     def branch_on_data(self, question: Question, *, is_refusable: bool = True) -> bool:
         """What PyTorch's own code asks of a size from data, or an assertion does, is merely required."""
-        answer = self._holds(question, self.example)
+        answer = self.holds_at_example(question)
         self._note_guard_site()
         reason = f"The code at {calling_line()} took a branch on data when it was captured."
         for condition in self.clauses(question if answer else negation(question)):
@@ -281,7 +282,7 @@ class Guards:
 
     def expect(self, question: Question, reason: str = "") -> bool:
         """Answer an assertion: if the example passes, every later size has to."""
-        holds = self._holds(question, self.example)
+        holds = self.holds_at_example(question)
         if holds and not self._is_about_layout:
             self.require(question, reason or f"The call at {calling_line()} checks its sizes.")
         return holds

@@ -19,8 +19,8 @@ from decomp.foreign.torch_internals import (
     modes_disabled,
     parameter_table,
 )
+from decomp.frontends.torch.autograd_graph import nodes_that_made
 from decomp.frontends.torch.recorder import Recorder, written_tensors
-from primitives.ir.node import Origin
 
 #: PyTorch implements these without an op that the recorder would see.
 _UNRECORDED_METHODS = {
@@ -69,13 +69,8 @@ def lent(
 
 
 def _has_custom_backward(outputs: Tensor | Iterable[Any]) -> bool:
-    waiting = [getattr(each, "grad_fn", None) for each in ([outputs] if isinstance(outputs, Tensor) else outputs)]
-    seen = set()
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            seen.add(node)
-            waiting += [following for following, _ in node.next_functions]
-    custom = (node for node in seen if isinstance(node, torch.autograd.function.BackwardCFunction))
+    nodes = nodes_that_made([outputs] if isinstance(outputs, Tensor) else outputs)
+    custom = (node for node in nodes if isinstance(node, torch.autograd.function.BackwardCFunction))
     return any(not type(node).__module__.startswith("decomp.") for node in custom)
 
 
@@ -153,7 +148,7 @@ class RecordLentTensors(TorchFunctionMode):
             return
         if not all(type(size) is int for size in stand_in.sizes):
             problem = "It gives a dynamic size to a tensor that outlives the call. Make a new tensor."
-            self._recorder.failures.add(Origin("Tensor.data", self._recorder.places.current()), problem)
+            self._recorder.refuse("Tensor.data", problem)
             raise self._recorder.failures.error()
         if stand_in.sizes != tuple(tensor.shape):
             with modes_disabled():

@@ -118,7 +118,7 @@ class Snapshot:
             if not _is_library(item):
                 self._keep(holders.of_dict(name, vars(item), Kind.ATTRIBUTES))
         elif kind is FunctionType:
-            self._visit_function(name, item, depth)
+            self._visit_function(item, depth)
         else:
             self._visit_contents(name, item, depth)
             self._visit_attributes(name, item, depth)
@@ -129,7 +129,7 @@ class Snapshot:
             for base in kind.__bases__:
                 self._follow("", base, 0)
 
-    def _visit_function(self, name: str, function: FunctionType, depth: int) -> None:
+    def _visit_function(self, function: FunctionType, depth: int) -> None:
         code = function.__code__
         for variable, cell in zip(code.co_freevars, function.__closure__ or ()):
             if id(cell) not in self._seen:
