@@ -368,9 +368,8 @@ class Recorder(DispatchMode):
         """An op that takes a dtype computes in that of `out`. Others round their result, if PyTorch allows that."""
         draws = torch.Tag.nondeterministic_seeded in dispatch.op.tags
         if not draws and any(tensor.dtype != targets[0].dtype for tensor in dispatch.tensors):
-            scratch = map_arguments(
-                lambda x: x.example.clone() if any(x is out for out in targets) else x, dispatch.kwargs
-            )
+            out_ids = set(map(id, targets))
+            scratch = map_arguments(lambda x: x.example.clone() if id(x) in out_ids else x, dispatch.kwargs)
             self._run_example(Dispatch(dispatch.op, dispatch.args, scratch))  # raises PyTorch's own error
         takes_a_dtype = "dtype" in keyword_defaults(plain) and dispatch.kwargs.get("dtype") is None
         return {"dtype": targets[0].dtype} if takes_a_dtype else {}
@@ -418,9 +417,8 @@ class Recorder(DispatchMode):
         if torch.Tag.pointwise in op.tags:
             self.guards.equate_like_sizes([tensor.sizes for tensor in dispatch.tensors])
         args, kwargs = map_arguments(operand, (dispatch.args, dispatch.kwargs))
-        kind = (
-            ComplexCall if is_any_complex([*dispatch.leaves, *examples]) else CustomCall if custom_entry(op) else Call
-        )
+        is_complex = is_any_complex([*dispatch.leaves, *examples])
+        kind = ComplexCall if is_complex else CustomCall if custom_entry(op) else Call
         return kind(op, args, kwargs, examples, compared_as, self.guards)
 
     @contextmanager

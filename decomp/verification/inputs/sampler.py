@@ -144,9 +144,8 @@ class Sampler:
     def refused_cases(self, effort: Effort) -> Iterator[Case]:
         """A few on which the built-in rules raise, though each input is within what its specs allow."""
         rng = np.random.default_rng([self.seed, 3])
-        sizes = (
-            next(plan(self.space, rng)).sizes if any(node.op is not cond for node in self.decisions.deciders) else None
-        )
+        can_refuse = any(node.op is not cond for node in self.decisions.deciders)
+        sizes = next(plan(self.space, rng)).sizes if can_refuse else None
         if sizes is None:
             return
         styles: list[tuple[Style, Any]] = [(style, {}) for style in (Style.ORDINARY, Style.ZEROS, Style.CONSTANT)]
