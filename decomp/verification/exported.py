@@ -24,6 +24,8 @@ from shape_infer.errors import listed
 #: XLA compiles a module again for each size.
 _MOST_CASES_IN_XLA = 16
 _OVERRIDABLE_FROM_IR_VERSION = 4
+#: A file does not say which target it was written for.
+_FOR_A_TARGET = "If it was exported with an index_dtype or a compute_dtype, verify decompose(graph, target=...)."
 
 
 class _Interface(NamedTuple):
@@ -63,6 +65,7 @@ def file_oracle(path: Path, graph: Graph) -> Oracle:
         enough=_MOST_CASES_IN_XLA if runtime == "XLA" else math.inf,
         perturbed=weights.perturbed,
         notes=[*weights.notes, *remarks],
+        advice=_FOR_A_TARGET if graph.provenance.composite is None else "",
     )
 
 

@@ -33,6 +33,8 @@ def verify_graph(graph: Graph, against: Any, seed: int, backend: str) -> Report:
     oracle = replace(oracle, run=as_if_wide(oracle.run, graph, subject.composite))
     judge = _judge(subject, Comparison(subject, subject.runner(compile(graph, backend)), oracle), oracle)
     checks = _examine_whole(subject, seed, [judge], oracle.perturbed, oracle.conditions)
+    if checks[0].failure and oracle.advice:
+        checks[0] = replace(checks[0], notes=(*checks[0].notes, oracle.advice))
     if checks[0].failure:  # see whether either side can be shown to be the wrong one
         suspects = [subject] if oracle.graph is None else [subject, Subject(oracle.graph)]
         checks += [check for suspect in suspects for check in _node_checks(suspect, seed) if check.failure]

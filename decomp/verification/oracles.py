@@ -43,6 +43,8 @@ class Oracle:
     perturbed: Sequence[str] = ()
     #: What the report should say of it. A run may add to them.
     notes: list[str] = field(default_factory=list)
+    #: What the report should add if it disagrees.
+    advice: str = ""
 
 
 def framework_oracle(run: Run, name: str, graph: Graph) -> Oracle:

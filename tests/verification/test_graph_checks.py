@@ -141,3 +141,13 @@ def test_a_stored_array_fixes_the_sizes_of_its_input():
         x, weight = builder.input("x", "f32[B, N]"), builder.input("weight", "f32[N]", np.float32([1.5, 2]))
         loss = ops.sum(ops.sigmoid(x * weight))
     assert decomp.verify(decomp.grad(builder.finish({"loss": loss})), backend="numpy").ok
+
+
+def test_a_file_for_a_narrower_target_fails_with_the_graph_to_verify_in_its_place(tmp_path):
+    graph = decomp.trace(lambda x: x + 1, x="i64[N]")
+    target = decomp.Target("narrow", ["add", "constant", "broadcast"], index_dtype="i32")
+    file = tmp_path / "narrow.onnx"
+    decomp.export(graph, file, target=target)
+    report = decomp.verify(graph, against=file, backend="numpy")
+    assert not report.ok and "decompose(graph, target=...)" in str(report)
+    assert decomp.verify(decomp.decompose(graph, target=target), against=file, backend="numpy").ok
