@@ -9,6 +9,7 @@ Whatever can call back into a capture is an alias, not a wrapper: a capture read
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from types import FrameType
 from typing import Any
 
 import torch
@@ -198,6 +199,12 @@ def running_autograd_node() -> int | None:
 def running_autograd_node_name() -> str | None:
     node = torch._C._current_autograd_node()
     return None if node is None else node.name()
+
+
+def is_accumulating_a_gradient(caller: FrameType) -> bool:
+    """Whether autograd's own C++ is storing a leaf's gradient. `caller`, the innermost Python, rules out a hook."""
+    is_the_engine = caller.f_code.co_filename == torch.autograd.graph.__file__
+    return is_the_engine and running_autograd_node_name() == "torch::autograd::AccumulateGrad"
 
 
 def is_in_dual_level() -> bool:

@@ -40,8 +40,9 @@ _UNLIKE_THE_TRACE = (
     "being traced. Pass such values as arguments."
 )
 _FAILS_AGAIN = (
-    "Run again without capture, the call raises {!r}, so the graph could not be compared with it. It may use up "
-    "something that capture cannot put back, such as a queue or a file. Pass what it reads as an argument."
+    "Run again without capture, the call raises {!r}, so the graph could not be compared with it. If it fails "
+    "outside a capture too, mend that. If it uses up something that capture cannot put back, such as a queue or a "
+    "file, pass what it reads as an argument."
 )
 _READS_PADDING = (
     "The result {} depends on padded positions of an nn.TransformerEncoder, which PyTorch's fast path for inference "
@@ -128,8 +129,7 @@ class _CheckedTrace:
         plain, failure = None, None
         with self._runs.session():
             try:
-                with suppress(RuntimeError):  # PyTorch's own: capture can add sparse gradients, say, and eager cannot
-                    plain = self._runs.step(self._example)
+                plain = self._runs.step(self._example)
             except Exception as error:
                 failure = _FAILS_AGAIN.format(error)
             generator_state, is_reseeded = torch.get_rng_state(), torch.initial_seed() != TORCH_SEED

@@ -6,6 +6,9 @@ from shape_infer import UnsupportedOpError
 
 _PLACES_SHOWN = 3
 TAKES_STATIC_SIZES = "PyTorch cannot run this call with dynamic sizes. Write it in plainer ops, or leave them static."
+WHY_NO_VALUE = (
+    "a by-product that only PyTorch's own kernels read, or the residuals of lstsq for an example that lacks full rank"
+)
 
 
 class Failures:

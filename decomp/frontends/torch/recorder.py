@@ -29,11 +29,12 @@ from decomp.frontends.common.complex_numbers import Complex
 from decomp.frontends.torch import storage
 from decomp.frontends.torch.aliasing import forget_unsure_order
 from decomp.frontends.torch.assertions import is_checking
+from decomp.frontends.torch.autograd_graph import Edge, edge_of, nodes_behind
 from decomp.frontends.torch.complex_calls import ComplexCall, is_any_complex, takes_complex
 from decomp.frontends.torch.custom.agreement import expect_agreement
 from decomp.frontends.torch.custom.calls import CustomCall
 from decomp.frontends.torch.custom.registration import obstacle
-from decomp.frontends.torch.failures import TAKES_STATIC_SIZES, Failures
+from decomp.frontends.torch.failures import TAKES_STATIC_SIZES, WHY_NO_VALUE, Failures
 from decomp.frontends.torch.layout import fills_its_memory, memory_order
 from decomp.frontends.torch.origins import Places, calling_line, direct_caller, running_function
 from decomp.frontends.torch.randomness import ReplayingBuilder
@@ -134,6 +135,8 @@ class Recorder(DispatchMode):
         self.side: Side | None = None
         #: Whether a random op ran that eager runs too, and so not in a side that the example does not take.
         self.example_draws = False
+        #: Autograd's edges for the tensors that require a gradient on one side of a branch, and not on the other.
+        self.one_sided_gradients: set[Edge] = set()
         self._detaching = False
 
     def refuse(self, name: str, problem: str) -> None:
@@ -187,6 +190,13 @@ class Recorder(DispatchMode):
         """Whether Python gets the elements of `tensor` as symbolic numbers. Else it gets the example's."""
         is_real = tensor.value is not None and not tensor.example.is_complex()
         return tensor.home.varies and is_real and not is_checking(direct_caller())
+
+    def always_requires_grad(self, tensor: torch.Tensor) -> bool:
+        """Whether it does in eager, whichever sides are taken. A merged tensor does here if either side's does."""
+        if not (tensor.requires_grad and self.one_sided_gradients):
+            return tensor.requires_grad
+        behind = nodes_behind([edge_of(tensor)], without=self.one_sided_gradients)
+        return any(not node.next_functions for node in behind)
 
     def assign_data(self, target: TracedTensor, new: TracedTensor) -> None:
         if target.dtype != new.dtype:
@@ -285,7 +295,7 @@ class Recorder(DispatchMode):
         if not varies and (not has_entry or dispatch.op in _ASSERTIONS or _is_sized_by_data(op)):
             values = [None if example is None else self._constant(example) for example in examples]
         elif self._can_translate(dispatch):
-            with self._attempt():
+            with self._attempt(dispatch.tensors):
                 call = self._call(dispatch, examples, stop=not tracks)
                 values = call.translate()
                 for position, new in zip(entries()[call.op].updates, values[len(examples) :]):
@@ -422,14 +432,19 @@ class Recorder(DispatchMode):
         return kind(op, args, kwargs, examples, compared_as, self.guards)
 
     @contextmanager
-    def _attempt(self) -> Iterator[None]:
+    def _attempt(self, operands: Sequence[TracedTensor] = ()) -> Iterator[None]:
         """Note a failure to translate and go on, so that one capture finds them all."""
         try:
             yield
-        except DecompError as error:
-            self.failures.add(self.builder.origin, str(error.args[0]), error)
         except Exception as error:
-            self.failures.add(self.builder.origin, f"This form of it has no translation: {error!r}.", error)
+            is_forward = running_autograd_node() is None  # a backward kernel is given such by-products as a rule
+            if is_forward and any(operand.home.value is None for operand in operands):
+                problem = f"An operand has no value. It is {WHY_NO_VALUE}."
+            elif isinstance(error, DecompError):
+                problem = str(error.args[0])
+            else:
+                problem = f"This form of it has no translation: {error!r}."
+            self.failures.add(self.builder.origin, problem, error)
         if self.failures:
             self.guards.give_up()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from decomp.foreign.torch_internals import (
     tree_map_only,
 )
 from decomp.frontends.torch.layout import strides_like
-from decomp.frontends.torch.origins import calling_line
+from decomp.frontends.torch.origins import calling_line, is_model_code
 from decomp.frontends.torch.sizes.guards import Guards
 from decomp.frontends.torch.sizes.symbolic import to_torch_size
 from decomp.frontends.torch.storage import Storage, View, read
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 
 #: The size claimed for every storage, so that no view is out of bounds. Nothing is allocated.
 _STORAGE_BYTES = 1 << 60
+_REQUIRES_GRAD: Any = torch.Tensor.requires_grad
+_ONE_SIDED = "It is true after only one side of an earlier branch. Ask inside the sides, or before the branch."
 
 
 class TracedTensor(torch.Tensor):
@@ -105,6 +108,19 @@ class TracedTensor(torch.Tensor):
             replacement = new.detach()
         if isinstance(replacement, TracedTensor):
             self.recorder.assign_data(self, replacement)
+
+    @property
+    def requires_grad(self) -> bool:
+        answer: bool = _REQUIRES_GRAD.__get__(self)
+        may_be_one_sided = answer and self.recorder.one_sided_gradients and self.recorder in active_modes()
+        is_asked = may_be_one_sided and is_model_code(sys._getframe(1).f_code.co_filename)
+        if is_asked and not self.recorder.always_requires_grad(self):
+            self.recorder.refuse("Tensor.requires_grad", _ONE_SIDED)
+        return answer
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        _REQUIRES_GRAD.__set__(self, wanted)
 
     def register_hook(self, hook: Any) -> Any:
         if self.home.seal or self.side is not self.recorder.side:

@@ -19,7 +19,7 @@ from decomp.foreign import torch_internals
 from decomp.foreign.torch_arrays import packed_type
 from decomp.frontends.torch.branches.cond import cond
 from decomp.frontends.torch.branches.rewriting import Line, Rewrites, can_be_rewritten
-from decomp.frontends.torch.failures import TAKES_STATIC_SIZES
+from decomp.frontends.torch.failures import TAKES_STATIC_SIZES, WHY_NO_VALUE
 from decomp.frontends.torch.layout import fills_its_memory
 from decomp.frontends.torch.origins import Places, definition_of, failing_function, failing_line, with_line
 from decomp.frontends.torch.python_calls import KeepSizesSymbolic
@@ -358,7 +358,7 @@ def _output(recorder: Recorder, name: str, result: Any) -> Value:
         if isinstance(result, Tensor):
             result = result.value  # type: ignore[attr-defined]
             if result is None:
-                raise UnsupportedOpError(f"The output {name} is a by-product that only PyTorch's own kernels read.")
+                raise UnsupportedOpError(f"The output {name} has no value. It is {WHY_NO_VALUE}.")
         elif isinstance(result, torch.SymFloat):
             result = float_value(result.node)
         elif isinstance(result, torch.SymInt):

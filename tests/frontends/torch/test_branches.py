@@ -245,10 +245,23 @@ def ends_gradients(x):
     return x * scale
 
 
+def asks_for_a_gradient(x):
+    x = x.detach().requires_grad_()
+    y = x.detach() if x.shape[0] > 4 else x * 2
+    z = y.sin()
+    return z * 3 if z.requires_grad else z
+
+
+def asks_for_a_gradient_in_a_side(x):
+    x = x.detach().requires_grad_()
+    y = x.detach() if x.shape[0] > 4 else x * 2
+    return y * (1 + y.requires_grad) if x.shape[0] % 2 else y
+
+
 ONE_SIDED = [
     pops, writes_through, writes_inside, leaves_a_flag, reads_a_size, prints, pops_in_its_test, catches_a_failure,
     catches_a_read, asks_which, hooks_a_shared_result, hooks_an_outer_tensor, assigns_data, differentiates_inside,
-    ends_gradients,
+    ends_gradients, asks_for_a_gradient,
 ]  # fmt: skip
 
 
@@ -259,6 +272,20 @@ def test_a_branch_whose_sides_cannot_both_run_is_required(fn, capsys):
     with pytest.raises(decomp.ShapeError, match=r"test_branches.py:\d+ took a branch on a size.*N <= 4"):
         run(graph, [randn(5)])
     assert (fn.__code__, capsys.readouterr().out) == (code, "")
+
+
+def test_a_side_that_asks_for_the_gradient_of_a_merged_tensor_is_right_or_refuses():
+    graph = decomp.from_torch(asks_for_a_gradient_in_a_side, [randn(3)], ROWS)
+    for rows in range(1, 8):
+        with suppress(decomp.ShapeError):
+            assert_close(run(graph, [randn(rows)]), eager(asks_for_a_gradient_in_a_side, [randn(rows)]))
+
+
+def asks_for_a_sure_gradient(x):
+    x = x.detach().requires_grad_()
+    y = x.detach() if x.shape[0] > 4 else x * 2
+    z = y + x
+    return z * 3 if z.requires_grad else z
 
 
 def counts_down(x):
@@ -283,7 +310,10 @@ def is_alike_at_one(x):
     return x.mean(0) if x.shape[0] < 2 or x.shape[0] % 2 else x.sum(0)
 
 
-@pytest.mark.parametrize("fn", [counts_down, has_its_own_cond, limits_odd_sizes, squeezes_in_a_side, is_alike_at_one])
+@pytest.mark.parametrize(
+    "fn",
+    [counts_down, has_its_own_cond, limits_odd_sizes, squeezes_in_a_side, is_alike_at_one, asks_for_a_sure_gradient],
+)
 def test_keeping_both_sides_loses_no_size_and_no_number(fn):
     assert_matches_eager(fn, [randn(4)], ROWS, [[randn(count)] for count in (1, 2, 3, 5, 200)])
 
@@ -381,3 +411,37 @@ def test_a_custom_gradient_counts_inside_a_branch():
 def test_a_cond_that_cannot_be_captured_names_the_cause_and_the_line(if_true, message):
     with pytest.raises(decomp.UnsupportedOpError, match=rf"(?s)test_branches.py:\d+.*{message}"):
         decomp.from_torch(lambda x: torch.cond(x.sum() > 0, lambda: if_true(x), x.sin).sum(), [randn(3)], backward=True)
+
+
+def test_an_inner_branch_cannot_hide_the_gradient_that_it_gives_an_outer_tensor():
+    def step(x):
+        def inner():
+            return torch.cond(x.sum() > 10, lambda: Doubled.apply(x), x.sin)
+
+        return torch.cond(x.sum() > 0, inner, x.cos).sum()
+
+    with pytest.raises(decomp.UnsupportedOpError, match="Pass that tensor as an operand"):
+        decomp.from_torch(step, [torch.ones(2)], backward=True)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_cond_whose_side_changes_python_state_is_refused_by_what_it_changes(sign):
+    scales = [2]
+
+    def scaled(x):
+        scales[:] = [2]
+        y = torch.cond(x.sum() > 0, lambda: scales.append(3) or x.sin(), x.cos)
+        return y * scales[-1]
+
+    with pytest.raises(decomp.UnsupportedOpError, match=r"(?s)test_branches.py:\d+.*changes scales"):
+        decomp.from_torch(scaled, [sign * torch.ones(3)])
+    assert scales == [2]
+
+
+def test_asking_whether_the_result_of_a_cond_needs_a_gradient_is_refused_where_the_sides_differ():
+    def step(x):
+        y = torch.cond(x.sum() > 0, lambda: x * 2, lambda: x.detach() * 2)
+        return (y * 3 if y.requires_grad else y).sum()
+
+    with pytest.raises(decomp.UnsupportedOpError, match=r"requires_grad \(test_branches.py:\d+\).*one side"):
+        decomp.from_torch(step, [torch.ones(3)], backward=True)

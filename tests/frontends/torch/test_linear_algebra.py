@@ -166,10 +166,11 @@ def test_a_matrix_of_lower_rank_has_pytorchs_rank_pseudo_inverse_and_least_squar
     assert_close(run(graph, [deficient]), eager(solutions, [deficient]))
 
 
-def test_residuals_are_refused_where_the_example_lacks_full_rank_and_so_has_none():
+@pytest.mark.parametrize("use", [lambda residuals: residuals, torch.sum], ids=["returned", "summed"])
+def test_residuals_are_refused_where_the_example_lacks_full_rank_and_so_has_none(use):
     deficient = torch.ones(4, 2, dtype=torch.float64)
-    with pytest.raises(decomp.UnsupportedOpError, match="out0"):
-        decomp.from_torch(lambda x: linalg.lstsq(x, x.cos(), driver="gelsd").residuals, (deficient,))
+    with pytest.raises(decomp.UnsupportedOpError, match="lstsq for an example that lacks full rank"):
+        decomp.from_torch(lambda x: use(linalg.lstsq(x, x.cos(), driver="gelsd").residuals), (deficient,))
 
 
 def test_the_condition_number_of_a_matrix_with_a_nan_is_infinite():

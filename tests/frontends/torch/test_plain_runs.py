@@ -45,3 +45,19 @@ def test_a_call_that_cannot_be_run_again_is_warned_of():
     scales.put(2.0)
     with pytest.warns(decomp.CaptureWarning, match=r"test_plain_runs.py:\d+: .* raises Empty"):
         decomp.from_torch(lambda x: x * scales.get_nowait(), [torch.ones(3)])
+
+
+def test_a_call_that_raises_pytorchs_own_error_without_capture_is_warned_of():
+    with pytest.warns(decomp.CaptureWarning, match=r"test_plain_runs.py:\d+: .* raises RuntimeError.*view size"):
+        decomp.from_torch(lambda x: x.T.view(-1), [torch.ones(2, 3)])
+
+
+def test_the_state_around_a_cond_is_checked_though_eager_could_not_compile_it():
+    steps = []
+
+    def counted(x):
+        steps.append(1)
+        return torch.cond(x.sum() > 0, lambda: x, x.sin) * len(steps)
+
+    with pytest.warns(decomp.CaptureWarning, match="changes steps, and later steps depend"):
+        decomp.from_torch(counted, [torch.ones(3)])

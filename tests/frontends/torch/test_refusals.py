@@ -42,6 +42,44 @@ def test_control_flow_cannot_depend_on_data(fn):
         decomp.from_torch(fn, [torch.ones(3)])
 
 
+def catches_an_assertion(x):
+    try:
+        assert x.sum() > 0
+        return x * 2
+    except AssertionError:
+        return x * 3
+
+
+def catches_everything(x):
+    try:
+        if x.sum() < 0:
+            raise ValueError("negative")
+    except Exception:
+        x = -x
+    return x
+
+
+def catches_something_else(x):
+    try:
+        assert x.sum() > 0
+    except MemoryError:
+        return x
+    except AssertionError as error:
+        raise ValueError("negative") from error
+    return x * 2
+
+
+@pytest.mark.parametrize("fn", [catches_an_assertion, catches_everything])
+def test_a_check_whose_failure_is_caught_is_control_flow(fn):
+    with pytest.raises(decomp.UnsupportedOpError, match="on data"):
+        decomp.from_torch(fn, [torch.ones(3)])
+
+
+def test_a_check_whose_failure_still_raises_is_left_out():
+    graph = decomp.from_torch(catches_something_else, [torch.ones(1)])
+    assert decomp.compile(graph, "numpy")([4.0])[0].tolist() == [8]
+
+
 def test_python_may_read_a_tensor_that_never_changes():
     graph = decomp.from_torch(lambda x: x * torch.linspace(0, 3, 4)[2].item(), [torch.ones(1)])
     assert decomp.compile(graph, "numpy")(torch.ones(1).numpy())[0].tolist() == [2]

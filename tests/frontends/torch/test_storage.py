@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import decomp
-from tests.frontends.torch.compare import assert_matches_eager, randn, run, with_gradients
+from tests.frontends.torch.compare import assert_close, assert_matches_eager, randn, run, with_gradients
 
 VIEWS = {
     "slice": lambda x: x[1:, ::2],
@@ -116,3 +116,12 @@ def test_the_layout_of_the_example_does_not_matter(layout):
 def test_a_write_to_overlapping_elements_is_refused():
     with pytest.raises(decomp.UnsupportedOpError, match="overlap"):
         decomp.from_torch(lambda x: x.clone().unfold(0, 3, 1).mul_(2), [torch.ones(5)])
+
+
+def test_the_layout_of_an_inputs_gradient_requires_nothing_of_the_sizes():
+    def loss(x):
+        return torch.nn.functional.scaled_dot_product_attention(x, x, x).square().sum()
+
+    step = decomp.from_torch(loss, [randn(2, 2, 5, 4)], [{0: "B", 2: "T"}], backward=True)
+    x = randn(3, 2, 1, 4)  # one token attends to itself alone
+    assert_close(run(step, [x]), [x.square().sum(), 2 * x])

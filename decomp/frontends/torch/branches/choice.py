@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from decomp.foreign.torch_internals import StopRecomputation, modes_disabled, spare_key_off
+from decomp.frontends.torch.autograd_graph import edge_of
 from decomp.frontends.torch.branches.chosen_sizes import ChosenSizes
 from decomp.frontends.torch.branches.side import Side
 from decomp.frontends.torch.layout import memory_order
@@ -26,6 +27,7 @@ from decomp.frontends.torch.sizes.symbolic import (
     from_torch_size,
     to_torch_size,
 )
+from decomp.frontends.torch.state.snapshot import Snapshot
 from decomp.frontends.torch.tables.transformed import is_transformed
 from decomp.frontends.torch.tensor import TracedTensor
 from primitives import Graph, Value, dim
@@ -35,10 +37,12 @@ from primitives.ir.node import Origin
 from primitives.ir.types import BOOL
 from primitives.replay import replay
 from shape_infer import Size, Sym, UnsupportedOpError, substitute, symbols_in
+from shape_infer.errors import listed
 
 #: What the true side gives, and what the false side gives in its place.
 Pair = tuple[Any, Any]
 
+_HAS_EFFECTS = "A side changes {}, but capture runs both sides. Return the new value, and assign it after the branch."
 _MAY_BE_SHARED = "It writes to memory that a branch's result shares with another tensor on one side. Clone the result."
 
 
@@ -53,6 +57,19 @@ def failing_the_capture(recorder: Recorder, name: str) -> Iterator[None]:
         if not recorder.failures:
             recorder.failures.add(Origin(name, calling_line()), str(error), error)
         raise
+
+
+@contextmanager
+def without_effects(function: Callable[..., Any]) -> Iterator[None]:
+    """For a test or a side, which runs more often than it would in eager."""
+    snapshot, had_gradients = Snapshot([("self", function)]), torch.is_grad_enabled()
+    with snapshot.restored_afterwards():
+        yield
+        changed = [slot.name for slot in snapshot.changes()]
+        if torch.is_grad_enabled() != had_gradients:
+            changed.append("whether gradients are on")
+        if changed:
+            raise UnsupportedOpError(_HAS_EFFECTS.format(listed(list(dict.fromkeys(changed)))))
 
 
 def can_merge(a: Any, b: Any) -> bool:
@@ -119,6 +136,9 @@ class Choice:
                 for side, own in zip(self.sides, given)
             ]
             joined = self._tracked(resized)
+            for x, *on_each_side in zip(joined, *resized):
+                if x.requires_grad and not all(map(self._recorder.always_requires_grad, on_each_side)):
+                    self._recorder.one_sided_gradients.add(edge_of(x))
         for side, own in zip(self.sides, given):
             self._seal_shared(side, own, joined)
         return joined

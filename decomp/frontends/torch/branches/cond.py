@@ -1,18 +1,27 @@
 """`torch.cond`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from decomp.foreign.torch_internals import tree_flatten
-from decomp.frontends.torch.branches.choice import Choice, failing_the_capture
+from decomp.frontends.torch.branches.choice import Choice, failing_the_capture, without_effects
 from decomp.frontends.torch.recorder import active_recorder
 from shape_infer import UnsupportedOpError
 
 
-def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], operands: Sequence[Any] = ()) -> Any:
+def cond(
+    pred: Any,
+    if_true: Callable[..., Any],
+    if_false: Callable[..., Any],
+    operands: Sequence[Any] = (),
+    *,
+    is_replayed: bool = False,
+) -> Any:
+    """Outside a capture, a plain `if`. With `is_replayed` the sides are graphs, which cannot change Python's state."""
     recorder = active_recorder()
     if recorder is not None and isinstance(pred, Tensor):
         pred = recorder.adopt(pred).bool().reshape(()).item()
@@ -22,7 +31,10 @@ def cond(pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], o
         return (if_true if settled else if_false)(*operands)
     with failing_the_capture(recorder, "torch.cond"):
         choice = Choice(recorder, pred.node, speculate=False)
-        returned = [side.run(function, *operands) for side, function in zip(choice.sides, (if_true, if_false))]
+        returned = []
+        for side, function in zip(choice.sides, (if_true, if_false)):
+            with nullcontext() if is_replayed else without_effects(function):
+                returned.append(side.run(function, *operands))
         (firsts, outline), (seconds, other_outline) = map(tree_flatten, returned)
         if outline != other_outline:
             raise UnsupportedOpError("The branches should give like results, but their nesting differs.")

@@ -1,20 +1,19 @@
 """What an `if` on sizes does once `rewriting` has made functions of its test and its sides."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from types import CellType
 from typing import Any
 
 import torch
 
 from decomp.foreign.torch_internals import tree_flatten
-from decomp.frontends.torch.branches.choice import Choice, Pair, can_merge, failing_the_capture
+from decomp.frontends.torch.branches.choice import Choice, Pair, can_merge, failing_the_capture, without_effects
 from decomp.frontends.torch.branches.side import Side
 from decomp.frontends.torch.recorder import active_recorder
 from decomp.frontends.torch.sizes.guards import Guards, Junction, Question, negation
 from decomp.frontends.torch.sizes.guesses import silenced
 from decomp.frontends.torch.sizes.symbolic import BoolNode
-from decomp.frontends.torch.state.snapshot import Snapshot
 from shape_infer import UnsupportedOpError
 
 _MOST_QUESTIONS = 6
@@ -37,7 +36,7 @@ def truth(test: Callable[[], Any]) -> Any:
 
 def _where_true(guards: Guards, test: Callable[[], Any], answers: Sequence[bool] = ()) -> Question:
     """When `test` is true, given these answers to its first questions about sizes."""
-    with _without_effects(test), guards.answering(answers) as asked:
+    with without_effects(test), guards.answering(answers) as asked:
         is_true = bool(test())
     if len(asked) <= len(answers):
         return _ALWAYS if is_true else _NEVER
@@ -87,20 +86,10 @@ def read(variable: Any) -> Any:
 def _outcome(side: Side, function: Callable[[], Any], cells: dict[str, CellType]) -> dict[str, Any]:
     """What a side returns and assigns."""
     before = _contents(cells)
-    with _without_effects(function), nullcontext() if side.is_taken else silenced():
+    with without_effects(function), nullcontext() if side.is_taken else silenced():
         outcome = {_RETURNED: side.run(function), **_contents(cells)}
         _assign(cells, before)
     return outcome
-
-
-@contextmanager
-def _without_effects(function: Callable[[], Any]) -> Iterator[None]:
-    """For code that runs more often than it would in eager."""
-    snapshot, had_gradients = Snapshot([("the branch", function)]), torch.is_grad_enabled()
-    with snapshot.restored_afterwards():
-        yield
-        if snapshot.changes() or torch.is_grad_enabled() != had_gradients:
-            raise UnsupportedOpError("The branch changes Python's state.")
 
 
 def _merged(choice: Choice, pairs: dict[str, tuple[Any, Any]]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from decomp.foreign.torch_internals import modes_disabled, spare_key_off, tree_leaves, tree_map_only
-from decomp.frontends.torch.autograd_graph import nodes_that_made
+from decomp.frontends.torch.autograd_graph import edge_of, nodes_that_made
 from decomp.frontends.torch.recorder import Recorder, is_differentiable
 from decomp.frontends.torch.sizes.data import Data
 from decomp.frontends.torch.sizes.guards import Question
@@ -33,7 +33,8 @@ class Side(TorchFunctionMode):
     def __init__(self, recorder: Recorder, when: Question | None, *, is_taken: bool) -> None:
         """`when` says at which sizes it is taken, unless data may decide."""
         super().__init__()
-        self._recorder, self._enclosing, self._when = recorder, recorder.side, when
+        self._recorder, self._when = recorder, when
+        self._enclosing: Side | None = recorder.side
         #: Whether the example takes it, and the sides around it.
         self.is_taken: bool = is_taken and (recorder.side is None or recorder.side.is_taken)
         self.builder = recorder.builder.for_a_side()
@@ -76,7 +77,11 @@ class Side(TorchFunctionMode):
             recorder.builder, recorder.side = outside
 
     def _is_outer(self, item: Any) -> bool:
-        return isinstance(item, Tensor) and not (isinstance(item, TracedTensor) and item.side is self)
+        """Whether it is a tensor that neither this side nor one inside it made."""
+        side = item.side if isinstance(item, TracedTensor) else None
+        while side is not None and side is not self:
+            side = side._enclosing
+        return isinstance(item, Tensor) and side is None
 
     def _own(self, tensor: Tensor) -> Tensor:
         if not self._is_outer(tensor):
@@ -98,4 +103,6 @@ class Side(TorchFunctionMode):
             )
         leaf.side, leaf.home.sharers, leaf.home.seal = self, [leaf.example], _WRITES_OUTSIDE
         leaf.requires_grad_(outer.requires_grad)
+        if leaf.requires_grad and not self._recorder.always_requires_grad(outer):
+            self._recorder.one_sided_gradients.add(edge_of(leaf))
         return leaf

@@ -63,7 +63,8 @@ class Replay(fx.Interpreter):
             kwargs = {**kwargs, "device": "cpu"}
         if target is cond_op:
             pred, if_true, if_false, operands = args
-            return cond(pred, Replay(if_true, self._recorder).run, Replay(if_false, self._recorder).run, operands)
+            run_true, run_false = (Replay(side, self._recorder).run for side in (if_true, if_false))
+            return cond(pred, run_true, run_false, operands, is_replayed=True)
         if (on_copies := writing_to_copies(target)) is not None:
             return on_copies(*args, **kwargs)
         function = prims_expansion(target) or _ON_SIZES.get(target, target)  # above autograd: prims have no gradients

@@ -12,6 +12,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 import shape_infer
+from decomp.foreign.torch_internals import is_accumulating_a_gradient
 from decomp.frontends.torch.assertions import is_checking
 from decomp.frontends.torch.origins import calling_line, direct_caller, is_asked_by_a_model, is_model_code, is_the_users
 from decomp.frontends.torch.sizes.data import BRANCHES, NEEDS_A_NUMBER, Data, Datum, comes_from_data, is_read
@@ -225,7 +226,8 @@ class Guards:
             if not self._follow_example:
                 self.left_the_example = True
                 return ordinary
-        if os.path.basename(source) in _LAYOUT_SOURCES:
+        # Autograd compares a gradient's strides with its leaf's, only to see whether to copy it.
+        if os.path.basename(source) in _LAYOUT_SOURCES or (source and is_accumulating_a_gradient(direct_caller())):
             return self.holds_at_example(question)
         if any(map(comes_from_data, _sizes_in(question))):
             return self.branch_on_data(question, is_refusable=not source and is_asked_by_a_model())

@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from decomp.foreign.torch_internals import onednn_disabled
+from decomp.foreign.torch_internals import cond_replaced, onednn_disabled
+from decomp.frontends.torch.branches.cond import cond
 from decomp.frontends.torch.digests import Digests, digest
 from decomp.frontends.torch.origins import definition_of, is_model_code, line_of
 from decomp.frontends.torch.state.call import UserCall
@@ -36,7 +37,8 @@ class PlainRuns:
         """The steps inside follow one another, starting from the state that the user left."""
         quiet = warnings.catch_warnings(action="ignore")  # the trace has shown them
         same_kernels = onednn_disabled()  # as in the trace
-        with self.call.isolated(self.snapshot, is_traced=False), torch.enable_grad(), quiet, same_kernels:
+        uncompiled = cond_replaced(cond)  # PyTorch's own is slow to compile, and refuses sides that capture takes
+        with self.call.isolated(self.snapshot, is_traced=False), torch.enable_grad(), quiet, same_kernels, uncompiled:
             yield
 
     def step(self, inputs: Sequence[Input]) -> Digests:
