@@ -180,7 +180,9 @@ def test_a_sparse_gradient_is_given_in_full():
         return torch.autograd.grad(loss + weight.gather(0, indices, sparse_grad=sparse).sum(), weight)
 
     args = randn(4, 2), torch.tensor([[1, 3], [1, 0]])
-    assert_close(run(decomp.from_torch(step, (*args, True)), args), step(*args, False))
+    with pytest.warns(decomp.CaptureWarning, match="could not be compared"):  # eager cannot add these sparse gradients
+        graph = decomp.from_torch(step, (*args, True))
+    assert_close(run(graph, args), step(*args, False))
 
 
 def test_a_mask_takes_one_value_for_each_place_that_it_picks():
