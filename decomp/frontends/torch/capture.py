@@ -13,20 +13,20 @@ from torch import Tensor
 
 from decomp.foreign.torch_arrays import packed
 from decomp.foreign.torch_internals import modes_disabled, uncompiled
-from decomp.frontends.torch.alarms import CaptureWarning
 from decomp.frontends.torch.digests import Digests, first_difference
-from decomp.frontends.torch.finishing import finish, is_random
+from decomp.frontends.torch.finishing import LOSS, finish, is_random
 from decomp.frontends.torch.oracle import fused_transformers_disabled
 from decomp.frontends.torch.origins import definition_of
 from decomp.frontends.torch.recorder import Recorder
 from decomp.frontends.torch.state import holders
-from decomp.frontends.torch.state.call import Call
+from decomp.frontends.torch.state.call import UserCall
 from decomp.frontends.torch.state.findings import Findings
 from decomp.frontends.torch.state.later_steps import LaterSteps, are_settings
-from decomp.frontends.torch.state.plain_runs import SEED, PlainRuns
+from decomp.frontends.torch.state.plain_runs import TORCH_SEED, PlainRuns
 from decomp.frontends.torch.tensor import TracedTensor
 from decomp.frontends.torch.tracing import Program, Trace, one_run_at_a_time, resized, trace_program
 from decomp.frontends.torch.vector_signs import has_vectors, result_that_follows_signs
+from decomp.frontends.torch.warning import CaptureWarning
 from primitives import Graph
 from primitives.ir.builder import Builder
 from shape_infer import DecompError
@@ -40,8 +40,9 @@ _UNLIKE_THE_TRACE = (
     "being traced. Pass such values as arguments."
 )
 _FAILS_AGAIN = (
-    "Run again without capture, the call raises {!r}, so the graph could not be compared with it. It may use up "
-    "something that capture cannot put back, such as a queue or a file. Pass what it reads as an argument."
+    "Run again without capture, the call raises {!r}, so the graph could not be compared with it. If it fails "
+    "outside a capture too, mend that. If it uses up something that capture cannot put back, such as a queue or a "
+    "file, pass what it reads as an argument."
 )
 _READS_PADDING = (
     "The result {} depends on padded positions of an nn.TransformerEncoder, which PyTorch's fast path for inference "
@@ -64,22 +65,23 @@ def capture(
     if not callable(fn):
         raise DecompError(f"from_torch takes a function, a module or an ExportedProgram, but got {type(fn).__name__}.")
     with one_run_at_a_time, torch.inference_mode(False):
-        call = Call(uncompiled(fn), args, kwargs, dynamic, outputs, backward=backward)
+        call = UserCall(uncompiled(fn), args, kwargs, dynamic, outputs, backward=backward)
         checked = _CheckedTrace(call, checks_branches=checks_branches)
-        alarms = list(checked.alarms())
+        texts = list(checked.warning_texts())
     oracle = Program(call.inputs, call.run, isolated=partial(call.isolated, is_traced=False))
-    released = {f"{each.name}.{suffix}" for each in call.inputs for suffix in ("grad", "new")} | {"loss"}
-    released -= {f"{each.name}.new" for each in call.stored if each.is_parameter}
-    last = [name for name in checked.trace.outputs if name not in released]
+    # Callers unpack a step by position, so `seed.new` stays straight after the gradients and the buffers.
+    first = {f"{each.name}.{suffix}" for each in call.inputs for suffix in ("grad", "new")} | {LOSS}
+    first -= {f"{each.name}.new" for each in call.stored if each.is_parameter}
+    last = [name for name in checked.trace.outputs if name not in first]
     graph = finish(checked.trace, oracle, is_training_step=backward, after_the_seed=last)
     graph.provenance = replace(graph.provenance, has_custom_gradient=backward and call.has_custom_gradient)
-    for alarm in alarms:
-        warnings.warn(alarm, CaptureWarning, stacklevel=3)
+    for text in texts:
+        warnings.warn(text, CaptureWarning, stacklevel=3)
     return graph
 
 
 class _CheckedTrace:
-    def __init__(self, call: Call, *, checks_branches: bool) -> None:
+    def __init__(self, call: UserCall, *, checks_branches: bool) -> None:
         self._call, self._snapshot = call, call.snapshot()
         self._findings_of: WeakKeyDictionary[Builder, Findings] = WeakKeyDictionary()
         isolated = partial(call.isolated, self._snapshot, is_traced=True)
@@ -99,7 +101,7 @@ class _CheckedTrace:
     def _traced_run(self, tensors: list[Tensor], recorder: Recorder | None) -> Mapping[str, Any]:
         assert recorder is not None
         call = self._call
-        torch.default_generator.manual_seed(SEED)
+        torch.default_generator.manual_seed(TORCH_SEED)
         try:
             results = call.run(tensors, recorder)
             with modes_disabled():
@@ -119,7 +121,7 @@ class _CheckedTrace:
                 if tensor.is_leaf and isinstance(tensor.grad, TracedTensor):
                     tensor.grad = None
 
-    def alarms(self) -> Iterator[str]:
+    def warning_texts(self) -> Iterator[str]:
         for message, concern in self._findings.concerns.items():
             line = concern.line or self._line_that_assigns(concern.names[0])
             yield f"{line}: {message.format(listed(concern.names))}"
@@ -127,16 +129,15 @@ class _CheckedTrace:
         plain, failure = None, None
         with self._runs.session():
             try:
-                with suppress(RuntimeError):  # PyTorch's own: capture can add sparse gradients, say, and eager cannot
-                    plain = self._runs.step(self._example)
+                plain = self._runs.step(self._example)
             except Exception as error:
                 failure = _FAILS_AGAIN.format(error)
-            generator_state, is_reseeded = torch.get_rng_state(), torch.initial_seed() != SEED
+            generator_state, is_reseeded = torch.get_rng_state(), torch.initial_seed() != TORCH_SEED
             self._call.put_stored_back()
             changes = self._snapshot.changes()
             is_set_up = not self._findings.written and are_settings(slot.get() for slot in changes)
         has_drawn_alike = torch.equal(generator_state, self._findings.generator_state)
-        is_undrawn = torch.equal(generator_state, torch.Generator().manual_seed(SEED).get_state())
+        is_undrawn = torch.equal(generator_state, torch.Generator().manual_seed(TORCH_SEED).get_state())
         may_fix_the_noise = self._findings.example_draws and (is_reseeded or is_undrawn)
         if failure:
             yield f"{definition_of(self._call.fn)}: {failure}"
@@ -144,10 +145,10 @@ class _CheckedTrace:
             return
         if has_vectors(self.trace.builder.nodes) and (name := self._result_that_follows_signs()):
             yield f"{definition_of(self._call.fn)}: {_FOLLOWS_SIGNS.format(name)}"
-        if (changes or self._findings.written) and (alarm := self._later_steps(is_set_up=is_set_up).alarm()):
-            yield alarm
+        if (changes or self._findings.written) and (text := self._later_steps(is_set_up=is_set_up).warning_text()):
+            yield text
         elif may_fix_the_noise and is_random(self.trace) and self._ignores_the_seed(plain):
-            yield f"{self._runs.line_where(lambda: torch.initial_seed() != SEED, self._example)}: {_FIXED_NOISE}"
+            yield f"{self._runs.line_where(lambda: torch.initial_seed() != TORCH_SEED, self._example)}: {_FIXED_NOISE}"
         elif has_drawn_alike or not is_random(self.trace) or self._ignores_the_seed(plain):
             yield from (f"{definition_of(self._call.fn)}: {each}" for each in self._differences(plain))
 
@@ -198,7 +199,7 @@ class _CheckedTrace:
     def _ignores_the_seed(self, plain: Digests) -> bool:
         with self._runs.session():
             for generator in (torch.default_generator, *(each for each, _ in self._snapshot.torch_generators)):
-                generator.manual_seed(SEED + 1)
+                generator.manual_seed(TORCH_SEED + 1)
             return first_difference(plain, self._runs.unseeded_step(self._example), 0) is None
 
     def _later_steps(self, *, is_set_up: bool) -> LaterSteps:

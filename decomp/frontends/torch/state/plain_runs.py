@@ -10,23 +10,24 @@ from typing import Any
 
 import torch
 
-from decomp.foreign.torch_internals import onednn_disabled
+from decomp.foreign.torch_internals import cond_replaced, onednn_disabled
+from decomp.frontends.torch.branches.cond import cond
 from decomp.frontends.torch.digests import Digests, digest
 from decomp.frontends.torch.origins import definition_of, is_model_code, line_of
-from decomp.frontends.torch.state.call import Call
+from decomp.frontends.torch.state.call import UserCall
 from decomp.frontends.torch.state.lending import writes_undone
 from decomp.frontends.torch.state.snapshot import Snapshot
 from decomp.frontends.torch.tracing import Input
 
 #: Every run of a capture starts PyTorch's generator from this, so that their dropout masks agree.
-SEED = 0x5EED_DEC0
+TORCH_SEED = 0x5EED_DEC0
 #: A larger parameter is read where it lies, unless the trace saw it written.
 _LARGEST_COPIED = 1 << 18
 
 
 @dataclass(frozen=True)
 class PlainRuns:
-    call: Call
+    call: UserCall
     snapshot: Snapshot
     #: The parameters and buffers that the trace saw written.
     updated: Container[str]
@@ -36,11 +37,12 @@ class PlainRuns:
         """The steps inside follow one another, starting from the state that the user left."""
         quiet = warnings.catch_warnings(action="ignore")  # the trace has shown them
         same_kernels = onednn_disabled()  # as in the trace
-        with self.call.isolated(self.snapshot, is_traced=False), torch.enable_grad(), quiet, same_kernels:
+        uncompiled = cond_replaced(cond)  # PyTorch's own is slow to compile, and refuses sides that capture takes
+        with self.call.isolated(self.snapshot, is_traced=False), torch.enable_grad(), quiet, same_kernels, uncompiled:
             yield
 
     def step(self, inputs: Sequence[Input]) -> Digests:
-        torch.default_generator.manual_seed(SEED)
+        torch.default_generator.manual_seed(TORCH_SEED)
         self.snapshot.rewind_torch_generators()
         return self.unseeded_step(inputs)
 
