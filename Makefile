@@ -6,10 +6,13 @@ TORCH_VERSIONS = 2.13.0 2.14.1
 OLDEST_ONNX = $(shell grep -oE '"onnx(runtime)?>=[0-9.]+"' pyproject.toml | sed 's/>=/==/')
 ZOO_LIBRARIES = torch==2.14.1 torchvision==0.29.1 transformers==5.27.1 timm==1.0.32 diffusers==0.44.0 monai==1.6.2 \
 	torch-geometric==2.8.1 einops
+AARCH64_PACKAGES = gcc-aarch64-linux-gnu libc6-dev-arm64-cross clang qemu-user
 PORT ?= 8000
+SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
+APT_INSTALL = $(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq
 
 .PHONY: demo quick test lint sweep install-check torch-versions oldest-onnxruntime conformance mutants fuzz bench bench-avx2 docs
-.PHONY: browser browser-test chromium microcontroller zoo
+.PHONY: browser browser-test chromium microcontroller aarch64 aarch64-tools zoo
 
 demo: .venv-core/installed
 	$(CORE)/decomp demo
@@ -93,11 +96,18 @@ microcontroller: .venv/installed
 	$(MAKE) -C examples/microcontroller PYTHON=$(abspath $(DEV))/python
 	$(DEV)/python -m pytest -m "" tests/exporters/c -k cortex_m4
 
+# Exported C, cross-compiled for 64-bit ARM and run in QEMU.
+aarch64: .venv/installed aarch64-tools
+	OMP_NUM_THREADS=1 $(DEV)/python -m pytest -n auto --dist worksteal -m aarch64 tests/aarch64
+
+aarch64-tools:
+	@command -v qemu-aarch64 && command -v clang && test -f "$$(aarch64-linux-gnu-gcc -print-file-name=libc.a)" \
+		|| { $(APT_INSTALL) --no-install-recommends $(AARCH64_PACKAGES); }
+
 # Debian's, unless there is one on PATH or CHROMIUM names one.
 chromium:
-	@[ -n "$(CHROMIUM)" ] || command -v chromium || command -v chromium-browser || command -v google-chrome || { \
-		sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); \
-		$$sudo apt-get update -qq && $$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq chromium; }
+	@[ -n "$(CHROMIUM)" ] || command -v chromium || command -v chromium-browser || command -v google-chrome \
+		|| { $(APT_INSTALL) chromium; }
 
 examples/browser/node_modules/installed: examples/browser/package-lock.json
 	cd examples/browser && npm ci --ignore-scripts --no-audit --no-fund

@@ -4,7 +4,6 @@ import importlib.util
 import math
 import re
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +14,7 @@ import decomp
 import primitives as p
 from decomp import ops
 from decomp.foreign.runtimes import load_exported
-from tests.exporters.c.support import COMPILERS, CORTEX_M4, STRICT
+from tests.exporters.c.support import COMPILERS, CORTEX_M4, STRICT, piped
 from tests.random_graphs import assert_same, every_primitive_graph, random_arrays, random_graph, random_sizes
 from tests.runtime.native.support import ROOT, contracting_graph, fused_graph, run
 from tests.sweeps import seeds, sweep
@@ -135,19 +134,10 @@ def test_optimising_draws_no_warnings(make_graph, seed, tmp_path):
 
 
 def check_piped(graph, seed, folder, compiler, start):
-    """`start` gives the command that runs piped.c with some arguments."""
-    written(graph, folder)
-    run(*compiler, "-I.", Path(__file__).with_name("piped.c"), "step.c", "-lm", "-o", "piped", cwd=folder)
+    step, reference = piped(graph, folder, "plain", compiler, start), decomp.compile(graph, "numpy")
     for trial in range(6):
-        sizes = random_sizes(graph, f"{seed} {trial}")
-        arrays = random_arrays(graph, sizes, trial)
-        (folder / "inputs").write_bytes(b"".join(array.tobytes() for array in arrays.values()))
-        run(*start([str(sizes[name]) for name in graph.size_names]), cwd=folder)
-        expected = decomp.compile(graph, "numpy")(**arrays)
-        with (folder / "outputs").open("rb") as file:
-            results = [np.frombuffer(file.read(each.nbytes), each.dtype).reshape(each.shape) for each in expected]
-            assert not file.read()
-        assert_same(graph, results, expected)
+        arrays = random_arrays(graph, random_sizes(graph, f"{seed} {trial}"), trial)
+        assert_same(graph, step(**arrays), reference(**arrays))
 
 
 @pytest.mark.parametrize("seed", seeds(1, 15))

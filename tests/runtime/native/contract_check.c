@@ -190,7 +190,8 @@ static array allocate(nest *n, int which, bool wide) {
     const size_t open = (used + page - 1) / page * page;
     x.mapped = open + 2 * page;
     x.mapping = mmap(NULL, x.mapped, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (x.mapping == MAP_FAILED || mprotect(x.mapping + page, open, PROT_READ | PROT_WRITE)) abort();
+    /* QEMU refuses an mprotect of no bytes. */
+    if (x.mapping == MAP_FAILED || (open && mprotect(x.mapping + page, open, PROT_READ | PROT_WRITE))) abort();
     x.data = x.mapping + page + (one_in(3) ? 0 : open - used);
     return x;
 }
