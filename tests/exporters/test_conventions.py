@@ -116,6 +116,15 @@ def test_a_scaled_size_is_rounded_as_python_rounds_it(route, tmp_path):
 
 
 @pytest.mark.parametrize("route", DYNAMIC)
+def test_a_scaled_size_below_zero_is_rounded_down_too(route, tmp_path):
+    scales = [0.29, 0.57, 0.07, 1.1, math.sqrt(2), 1e-30]
+    graph = decomp.trace(lambda x: [p.dim(floor_scale(x.shape[0] - 100, scale)) for scale in scales], x="bool[N]")
+    scaled = exported(graph, route, tmp_path)
+    for size in (0, 97, 100, 200):
+        assert scaled({"x": np.zeros(size, bool)}) == [math.floor((size - 100) * scale) for scale in scales]
+
+
+@pytest.mark.parametrize("route", DYNAMIC)
 def test_a_size_is_solved_from_an_expression(route, tmp_path):
     graph = decomp.trace(lambda x, y: x[::2][:-1, None] + y, x="f32[2*H + 1]", y="f32[H, W]")
     (result,) = exported(graph, route, tmp_path)({"x": np.arange(5, dtype="f"), "y": np.ones((2, 1), "f")})
@@ -226,3 +235,34 @@ def test_a_coefficient_past_64_bits_is_refused_by_name(suffix, tmp_path):
     graph = decomp.trace(lambda x: p.dim((x.shape[0] % 2**16) ** 4), x="bool[N]")
     with pytest.raises(decomp.ShapeError, match=f"the term {2**64}"):
         decomp.export(graph, tmp_path / f"graph{suffix}")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("route", ["onnxruntime", "fx"])
+def test_a_scatter_keeps_the_signs_of_zeros(route, dtype, tmp_path):
+    x, new = np.array([-0.0, nan, 0.0, -0.0, 0.0, 0.0], dtype), np.array([nan, -0.0, 0.0, 7, -inf], dtype)
+    (got,) = run(route, tmp_path, lambda x, at, new: ops.scatter(x, at, new, axis=0), x=x, at=[1, 2, 3, 1, 4], new=new)
+    assert got.tobytes() == np.array([-0.0, 7, -0.0, 0.0, -inf, 0.0], dtype).tobytes()
+
+
+def test_iree_returns_an_input_as_it_came_though_it_is_scattered_into(tmp_path):
+    def both(x, at):
+        return x, x[None], x[1:], p.scatter_add(x, at, x * 10, 0)
+
+    results = run("iree", tmp_path, both, x=np.float32([1, 2]), at=[1, 1])
+    assert [each.tolist() for each in results] == [[1, 2], [[1, 2]], [2], [1, 32]]
+
+
+def test_iree_compiles_a_reversed_strided_slice_a_lone_window_and_a_gather_of_one_element(tmp_path):
+    def awkward(x, bytes, weight, at):
+        chosen, length = p.gather(x[0], at, 0)[0], p.sqrt(p.reduce_sum(x[0] * x[0]))
+        lone_windows = [ops.conv(x[None, :, :3], weight, stride=4, padding=padding) for padding in (0, 1)]
+        return x[::-1, 1::3], bytes[::-1, 1::3], p.where(chosen < 0, length, -length), *lone_windows
+
+    x, weight = torch.arange(14.0).reshape(2, 7), torch.arange(8.0).reshape(2, 2, 2)
+    arrays = dict(x=x.numpy(), bytes=x.byte().numpy(), weight=weight.numpy(), at=np.int64([2]))
+    graph = decomp.trace(awkward, x="f32[2, 7]", bytes="u8[2, 7]", weight="f32[2, 2, 2]", at="i64[1]")
+    convolved = [torch.conv1d(x[None, :, :3], weight, stride=4, padding=padding) for padding in (0, 1)]
+    expected = x.flip(0)[:, 1::3], x.flip(0)[:, 1::3], -x[0].norm(), *convolved
+    for got, wanted in zip(exported(graph, "iree", tmp_path)(arrays), expected, strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=1e-6)

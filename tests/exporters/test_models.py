@@ -16,6 +16,7 @@ FIRST = ["resnet", "gpt2", "unet3d"]
 #: Always run. The others are in the sweep.
 SAMPLE = {"onnxruntime": FIRST, "fx": FIRST, "xla": ["unet3d"], "iree": ["gpt2"]}
 CASES = [(name, route) for name in ZOO for route in ALL]
+CASES.remove(("mobilenetv2", "iree"))  # which has a test of its own
 
 
 @cache
@@ -44,6 +45,40 @@ def test_a_training_step_matches_eager_pytorch(name, route, tmp_path):
         results = step(dict(zip(graph.inputs, map(torch.Tensor.numpy, model.inputs(**sizes)))))
         expected = eager_step(copy.deepcopy(module).double(), model.inputs(torch.float64, **sizes))
         assert_close(dict(zip(graph.outputs, results)), expected)
+
+
+def eager_step_across_a_kink(module, inputs):
+    """In float64, with the input of a ReLU6 that is nearest to 0 moved across it. Also, how near that was."""
+    module, least = copy.deepcopy(module).double(), []
+    layers = [layer for layer in module.modules() if isinstance(layer, torch.nn.ReLU6)]
+    hooks = [each.register_forward_pre_hook(lambda _, x: least.append(x[0].abs().min().item())) for each in layers]
+    eager_step(module, inputs)
+    distance = min(least)
+
+    def cross(layer, operands):
+        (x,) = operands
+        return x - 2 * x.detach() * (x.abs() == distance)
+
+    for layer, hook in zip(layers, hooks):
+        hook.remove()
+        layer.register_forward_pre_hook(cross)
+    return eager_step(module, inputs), distance
+
+
+@pytest.mark.sweep
+def test_mobilenet_matches_eager_pytorch_in_iree_on_one_side_of_its_nearest_kink(tmp_path):
+    """One of its 750,000 activations is within a rounding of ReLU6's kink, and its side moves a gradient by 0.3%."""
+    model, (module, graph) = ZOO["mobilenetv2"], captured("mobilenetv2")
+    sizes = model.others[2]
+    arrays = dict(zip(graph.inputs, map(torch.Tensor.numpy, model.inputs(**sizes))))
+    results = dict(zip(graph.outputs, exported(graph, "iree", tmp_path, sizes)(arrays)))
+    inputs = model.inputs(torch.float64, **sizes)
+    across, distance = eager_step_across_a_kink(module, inputs)
+    assert distance < 1e-6
+    try:
+        assert_close(results, across)
+    except AssertionError:
+        assert_close(results, eager_step(copy.deepcopy(module).double(), inputs))
 
 
 @pytest.mark.parametrize("name", some_as_sweeps(ZOO, ["gpt2"]))

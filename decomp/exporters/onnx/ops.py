@@ -13,6 +13,7 @@ from decomp.exporters.onnx.writer import Writer
 from decomp.exporters.spellings import Spellings
 from decomp.foreign.onnx_types import UINT32
 from decomp.lowerings import instructions as i
+from decomp.rewrite.algebra import scalar_of
 from primitives import DType, Value
 from primitives.ir.op import Op, Trait
 from primitives.ir.primitive import primitives_with
@@ -26,9 +27,7 @@ from shape_infer.size import is_static
 _SUM_BLOCK = 4096
 #: Out of range, OpenVINO's `Gather` gives 0.
 RAISING_GATHER = "GatherElements"
-_CAPITALIZED: dict[Op, str] = {
-    op: op.name.capitalize() for op in (*primitives_with(Trait.ARITHMETIC, Trait.COMPARISON), p.where)
-}
+_CAPITALIZED: dict[Op, str] = {op: op.name.capitalize() for op in primitives_with(Trait.ARITHMETIC, Trait.COMPARISON)}
 _RENAMED: dict[Op, str] = {
     i.less_equal: "LessOrEqual", i.logical_not: "Not", i.truncated_div: "Div", i.bit_xor: "BitwiseXor",
 }  # fmt: skip
@@ -84,6 +83,25 @@ def _(w: Writer, out: Value, x: Value, y: Value) -> str:
 @SPELLINGS.of(p.mul)
 def _(w: Writer, out: Value, x: Value, y: Value) -> str:
     return w.op("And" if x.dtype is BOOL else "Mul", x, y)
+
+
+def _is_minus_zero(x: Value) -> bool:
+    number = scalar_of(x)
+    return number == 0 and math.copysign(1, number) < 0
+
+
+@SPELLINGS.of(p.where)
+def _(w: Writer, out: Value, condition: Value, x: Value, y: Value) -> str:
+    """ONNX Runtime's `Where` turns a -0.0 of its first choice into 0.0, and keeps that of its second.
+
+    A constant -0.0 says that signs of zero matter, as in `scatter`. Negated it is 0.0, which is safe in first place.
+    """
+    if _is_minus_zero(x):
+        return w.op("Neg", w.op("Where", condition, w.op("Neg", x), w.op("Neg", y)))
+    if _is_minus_zero(y):
+        opposite = w.op("Xor", condition, w.constant(True, bool))  # after a `Not`, its optimiser swaps the choices back
+        return w.op("Neg", w.op("Where", opposite, w.op("Neg", y), w.op("Neg", x)))
+    return w.op("Where", condition, x, y)
 
 
 @SPELLINGS.of(p.erf)

@@ -1,6 +1,5 @@
 """What is lowered before a graph is written, so that XLA and IREE have each node and give our results for it."""
 
-from collections.abc import Sequence
 from functools import cache
 
 import primitives as p
@@ -15,21 +14,14 @@ from decomp.exporters.confined_lowerings import (
 from decomp.exporters.confines import Confines
 from decomp.exporters.functions import call
 from decomp.exporters.sizes import is_from_data
+from decomp.exporters.stablehlo import iree
 from decomp.exporters.stablehlo.barriers import BARRIERS
 from decomp.exporters.stablehlo.composites import KEPT
 from decomp.exporters.stablehlo.ops import SPELLINGS
-from decomp.lowerings import (
-    arithmetic,
-    convolution,
-    indexing,
-    integers,
-    movement,
-    sines,
-    weight_gradients,
-)
+from decomp.lowerings import arithmetic, convolution, indexing, integers, movement, weight_gradients
 from decomp.lowerings.empty import without_empty_tensors
-from decomp.lowerings.instructions import plain_convolve, reverse
-from decomp.lowerings.precision import HALVES, in_float64, widening
+from decomp.lowerings.instructions import reverse
+from decomp.lowerings.precision import HALVES, widening
 from decomp.rewrite.rules import Rule
 from primitives.control import CONTROL
 from primitives.ir.op import Trait
@@ -68,22 +60,7 @@ def _lowerings(confines: Confines) -> list[Rule]:
     ]
 
 
-def _is_grouped_and_dilated(groups: int, dilation: Sequence[int]) -> bool:
-    """There IREE's kernel lets a NaN or an infinity between the taps reach the result."""
-    return groups > 1 and max(dilation) > 1
-
-
-#: IREE, which takes only static modules, cannot link these float64 functions, and is careless with the rest.
-_FOR_IREE = [
-    in_float64(arithmetic.tanh_by_exp),
-    in_float64(arithmetic.atan_by_polynomial),
-    sines.sin_by_series,
-    sines.cos_by_series,
-    arithmetic.pow_of_magnitude,
-    convolution.convolve_by_matmul.only(_is_grouped_and_dilated, on=plain_convolve),
-]
-
-
 @cache
 def backend_for(confines: Confines, *, is_static: bool) -> Backend:
-    return Backend("StableHLO", [*SPELLINGS, *CONTROL.values(), call], _lowerings(confines) + _FOR_IREE * is_static)
+    for_iree = iree.WORKAROUNDS if is_static else []
+    return Backend("StableHLO", [*SPELLINGS, *CONTROL.values(), call], [*_lowerings(confines), *for_iree])

@@ -10,6 +10,7 @@ from decomp.exporters.sizes import size_label
 from decomp.exporters.stablehlo import TARGET
 from decomp.exporters.stablehlo.backend import backend_for
 from decomp.exporters.stablehlo.control import write_main
+from decomp.exporters.stablehlo.iree import outputs_to_shield
 from decomp.exporters.stablehlo.writer import Tensor, Writer, quoted, type_text
 from decomp.exporters.state import with_constants
 from decomp.support.atomic import replacing
@@ -28,7 +29,11 @@ def write_stablehlo(graph: Graph, path: Path, confines: Confines, *, stored_are_
     writer = Writer(graph)
     for condition, message in writer.checks():
         writer.check(writer.truth(condition), message)
-    outputs = write_main(writer, graph)
+    shielded = outputs_to_shield(graph)
+    outputs = [
+        writer.barrier(tensor) if value in shielded else tensor
+        for value, tensor in zip(graph.outputs.values(), write_main(writer, graph))
+    ]
     names, types = writer.signature(outputs)
     arguments = [f"{tensor.name}: {text}" for tensor, text in zip(writer.arguments.values(), _declared(graph.inputs))]
     results = _declared(dict(zip(graph.outputs, outputs)))

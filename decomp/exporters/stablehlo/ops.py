@@ -234,7 +234,9 @@ def _(w: Writer, out: Value, x: Value, index: Value, axis: int) -> Tensor:
     numbers = f"#stablehlo.gather<{rows}, index_vector_dim = 1>"
     row = with_size(x.shape, axis, minimum(x.shape[axis], 1))
     if is_static(*row):
-        return w.op("gather", out.type, x, index, dimension_numbers=numbers, slice_sizes=integers(row))
+        taken = w.op("gather", out.type, x, index, dimension_numbers=numbers, slice_sizes=integers(row))
+        # IREE's compiler crashes where it fuses the gather of one element with a reduction.
+        return w.barrier(taken) if out.size == 1 and not w.size_names else taken
     return w.op("dynamic_gather", out.type, x, index, w.vector(row), dimension_numbers=numbers)
 
 

@@ -130,6 +130,9 @@ class Writer(SizeArithmetic[Tensor]):
     def compare(self, direction: str, type: TensorType, x: Value | Tensor, y: Value | Tensor) -> Tensor:
         return self.op("compare", type, x, y, comparison_direction=f"#stablehlo<comparison_direction {direction}>")
 
+    def barrier(self, x: Tensor) -> Tensor:
+        return self.op("optimization_barrier", x.type, x)
+
     def constant(self, value: Any, dtype: DType = I64) -> Tensor:
         array = np.asarray(value, dtype.numpy)
         type = TensorType(dtype, array.shape)
@@ -169,18 +172,30 @@ class Writer(SizeArithmetic[Tensor]):
         return self.op(operation, INTEGER, a, b)
 
     def floor_scale(self, a: Tensor, scale: float) -> Tensor:
-        """Refinement folds no floats. So multiply by the mantissa, in two parts, and add half of the last bit kept."""
+        """`floor(a * scale)` with the product rounded to f64, in integers, since refinement folds no floats.
+
+        The scale is a mantissa of 53 bits over a power of 2. Its product with `a` would overflow, so it is taken in
+        two parts. Rounding to f64 keeps 53 bits of it, which changes the floor as adding half of the last one does.
+        """
         mantissa, exponent = math.frexp(scale)
-        high, low = (self.apply("multiply", a, self(part)) for part in divmod(int(mantissa * 2**53), 2**22))
+        parts = divmod(int(mantissa * 2**53), 2**22)
 
-        def product_over(power: int, added: Tensor) -> Tensor:
-            carried = self.apply("divide", self.apply("add", low, added), self(2**22))
-            return self.apply("divide", self.apply("add", high, carried), self(2 ** min(power - 22, 62)))
+        def shifted_product(factor: Tensor, added: Tensor, bits: int) -> Tensor:
+            """`(factor * mantissa + added) >> bits`"""
+            high, low = (self.apply("multiply", factor, self(part)) for part in parts)
+            carried = self._shifted(self.apply("add", low, added), 22)
+            return self._shifted(self.apply("add", high, carried), min(bits - 22, 62))
 
-        excess, half_bit = product_over(53, self(0)), self(0)
+        magnitude = self.apply("maximum", a, self.apply("subtract", self(0), a))
+        beyond_53_bits, half_bit = shifted_product(magnitude, self(0), 53), self(0)
         for power in (self(2**bit) for bit in range(31)):
-            half_bit = self.op("select", INTEGER, self.compare("LE", TRUTH, power, excess), power, half_bit)
-        return product_over(53 - exponent, half_bit)
+            half_bit = self.op("select", INTEGER, self.compare("LE", TRUTH, power, beyond_53_bits), power, half_bit)
+        return shifted_product(a, half_bit, 53 - exponent)
+
+    def _shifted(self, a: Tensor, bits: int) -> Tensor:
+        """`a >> bits`. `divide` alone would round a negative quotient up."""
+        bias = self.op("select", INTEGER, self.compare("LT", TRUTH, a, self(0)), self(2**bits - 1), self(0))
+        return self.apply("divide", self.apply("subtract", a, bias), self(2**bits))
 
     def truth(self, condition: Condition) -> Tensor:
         cases = [self.compare(_DIRECTIONS[sign], TRUTH, self(a), self(b)) for a, sign, b in condition.alternatives]
