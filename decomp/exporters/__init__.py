@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     import torch
 
 
+# Making a format's target also registers its name.
 format_target("openvino", KEPT | CONTROL_FORMS, WORKAROUNDS)
 _ATEN = format_target("aten", KEPT_IN_ATEN | CONTROL_FORMS)
 

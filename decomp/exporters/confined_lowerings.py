@@ -46,7 +46,7 @@ def iota_in_i32(size: Size) -> Value:
 
 @instruction(Trait.SOURCE)
 def dim_in_i32(size: Size) -> Value:
-    """`dim`, likewise."""
+    """`dim`, with no i64 on the way."""
     return p.constant(size, I32) if isinstance(size, int) else record(dim_in_i32, [], I32, [], size=size)
 
 
@@ -79,9 +79,10 @@ SOURCES_IN_I32 = frozenset(each.root for each in _SOURCES)
 
 
 def for_every_format(confines: Confines) -> list[Rule]:
-    has_i64 = confines.index_dtype is not I32
-    usual = [each if has_i64 or each is not cast_through_i64 else _cast_through_i32 for each in FOR_EVERY_FORMAT]
-    return [*usual, *_SOURCES]
+    rules: list[Rule] = [*FOR_EVERY_FORMAT, *_SOURCES]
+    if confines.index_dtype is I32:
+        rules[rules.index(cast_through_i64)] = _cast_through_i32
+    return rules
 
 
 def convolutions(confines: Confines, dtypes: Collection[DType], max_rank: float = math.inf) -> list[Rule]:
@@ -132,7 +133,8 @@ def _cast_through_i32(x: Value, dtype: DType) -> Value:
 def _flat_positions(x: Value, index: Value, axis: int) -> Value:
     require(le(x.size, I32.highest), "StableHLO indexes the flattened tensor, and the target's indices are i32.")
     terms = [index if each == axis else along(iota_in_i32(size), each, x.ndim) for each, size in enumerate(index.shape)]
-    first, *others = (term * dim_in_i32(product(x.shape[each + 1 :])) for each, term in enumerate(terms))
+    strides = (dim_in_i32(product(x.shape[each + 1 :])) for each in range(x.ndim))
+    first, *others = (term * stride for term, stride in zip(terms, strides))
     return sum(others, first).reshape(index.size)
 
 

@@ -168,12 +168,13 @@ class _FormatAlgebra(Generic[T]):
         format = self._format
         sign = minimum(maximum(b.size, -1), 1)
         dividend = a if sign == 1 else self.multiply(a, self.write(sign))
-        divisor = format(maximum(maximum(b.size, -b.size), 1))
+        magnitude = maximum(maximum(b.size, -b.size), 1)
+        divisor = format(magnitude)
         if Facts().decide(ge(dividend.size, 0)):
             return _Written(floor_divide(a.size, b.size), format.apply("divide", dividend.integer, divisor))
         # Formats round a negative quotient either way, and OpenVINO folds it by bounds that hold for positive ones.
         above = format.apply("maximum", dividend.integer, format(0))
         below = format.apply("subtract", above, dividend.integer)
-        rounded_up = format.apply("add", below, format(maximum(maximum(b.size, -b.size), 1) - 1))
+        rounded_up = format.apply("add", below, format(magnitude - 1))
         quotients = (format.apply("divide", each, divisor) for each in (above, rounded_up))
         return _Written(floor_divide(a.size, b.size), format.apply("subtract", *quotients))

@@ -62,3 +62,8 @@ def on_integers(node: Node) -> bool:
 
 def in_f32(node: Node) -> bool:
     return node.output.dtype.compute is DType.F32
+
+
+def has_fixed_settings(node: Node) -> bool:
+    """Whether each attribute is a number or a word, and so none depends on a dynamic size."""
+    return all(isinstance(setting, int | float | str) for setting in node.attrs.values())

@@ -13,10 +13,11 @@ from shape_infer import Size
 
 class FastInterface(Interface):
     def header(self) -> str:
+        others = ", of a branch, or on a size from data" if self._has_control else ""
         return self._fill(
             "fast.h.in",
             spoiling_failures=self._spoiling_failures(f"After {self._name.upper()}_BAD_INDEX"),
-            requirement_kinds="one of those listed above" + self._has_control * ", of a branch, or on a size from data",
+            requirement_kinds=f"one of those listed above{others}",
             requirements="\n".join(self._requirements()) or " *   nothing more",
             run_parameters=lines(self._run_parameters()),
             input_positions=lines([",\n    ".join(self._positions(self._inputs, "INPUT_COUNT"))]),

@@ -93,7 +93,7 @@ class Interface(ABC):
     def _requirements(self) -> list[str]:
         """As lines of the header's first comment."""
         notes = (note(f"{condition}. {reason}".strip()) for condition, reason, _ in self._graph.entry_requirements)
-        return [f" *   {line[3:-3]}" for line in notes]
+        return [f" *   {line.removeprefix('/* ').removesuffix(' */')}" for line in notes]
 
     def _spoiling_failures(self, bad_index: str) -> str:
         """Those that can happen once a run has begun."""

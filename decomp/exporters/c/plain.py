@@ -24,9 +24,7 @@ class PlainInterface(Interface):
     ) -> None:
         super().__init__(graph, header_name, size_names)
         self._title = "".join(f"{note(line)}\n" for line in textwrap.wrap(title, _TITLE_WIDTH))
-        # No header that the file includes has a macro of one letter.
-        short = (dim[4:] if re.fullmatch("dim_[A-Z]", dim) else f"n_{dim[4:]}" for dim in self._dims)
-        self._sizes = SizeWriter(dict(zip(self._size_names, short)))
+        self._sizes = SizeWriter(dict(zip(self._size_names, map(_local_name, self._dims))))
         naming = Naming([each.identifier for each in self._arrays], self._status, argument_names)
         self._code = PlainCode(graph, self._sizes, naming)
 
@@ -108,10 +106,9 @@ class PlainInterface(Interface):
         body = self._refuse_if(map(self._sizes.is_broken, conditions), "BROKEN_REQUIREMENT")
         needed = self._code.workspace_bytes
         body.append(f"*bytes = {needed.text};" if needed.text.isdigit() else f"*bytes = (size_t)({needed.text});")
-        out_of_range = (f"(uint64_t){dim} > SIZE_LIMIT" for dim in self._dims)
-        return self._refuse_if([" || ".join(out_of_range)] if self._dims else []) + self._sizes.checked(
-            self._refuse_if, body
-        )
+        out_of_range = " || ".join(f"(uint64_t){dim} > SIZE_LIMIT" for dim in self._dims)
+        range_check = self._refuse_if([out_of_range] if self._dims else [])
+        return range_check + self._sizes.checked(self._refuse_if, body)
 
     def _run(self) -> list[str]:
         body = []
@@ -141,6 +138,12 @@ class PlainInterface(Interface):
         shapes = (", ".join(self._sizes(size).text for size in each.type.shape) or "0" for each in self._arrays)
         rows = ", ".join(f"{{{shape}}}" for shape in shapes) or "{0}"
         return self._sizes.defined([f"const ptrdiff_t shapes[][{self._status('MOST_AXES')}] = {{{rows}}};"])
+
+
+def _local_name(dim: str) -> str:
+    """What the loops call the argument `dim`. No header that the file includes has a macro of one letter."""
+    name = dim.removeprefix("dim_")
+    return name if re.fullmatch("[A-Z]", name) else f"n_{name}"
 
 
 def _table(arguments: Sequence[Argument]) -> str:

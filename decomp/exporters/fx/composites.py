@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, fx
 
 from decomp import ops
-from decomp.exporters.fx.kept import convolution_of, is_even, windows_of
-from decomp.exporters.fx.ops import padded
+from decomp.exporters.fx.kept import convolution_of, windows_of
+from decomp.exporters.fx.ops import padded, split_padding
 from decomp.exporters.fx.writer import Writer, aten, torch_dtype
 from decomp.exporters.spellings import Spellings
 from primitives import Node, Value
@@ -98,16 +98,14 @@ def _(w: Writer, node: Node, x: Value, axis: int) -> Results:
 
 
 class _Convolution:
-    """ATen pads both ends of an axis alike, by a fixed amount. Other padding is put on the image first."""
+    """The image, with any padding that ATen cannot add, and the arguments that both passes end with."""
 
     def __init__(self, w: Writer, node: Node, x: Value, weight: Value) -> None:
         _expect_filled(w, node, *weight.shape, *x.shape[2:])
         attrs = convolution_of(node)
         pairs = [(w.facts.simplify(low), w.facts.simplify(high)) for low, high in attrs["padding"]]
-        even = [low if is_even(low, high) else 0 for low, high in pairs]
-        self.uneven = [(low - both, high - both) for (low, high), both in zip(pairs, even)]
-        self.is_padded = any(pair != (0, 0) for pair in self.uneven)
-        self.image = padded(w, x, self.uneven, 0) if self.is_padded else x
+        even, self.uneven = split_padding(pairs)
+        self.image = padded(w, x, self.uneven, 0) if self.uneven else x
         extra = w.sizes(per_axis(node.attrs["output_padding"], len(pairs), "output_padding"))
         self.settings = attrs["stride"], even, attrs["dilation"], node.attrs["transposed"], extra, attrs["groups"]
 
@@ -124,7 +122,7 @@ def _(w: Writer, node: Node, x: Value, weight: Value, out_grad: Value, **_: Any)
     arguments = out_grad, conv.image, weight, bias_shape, *conv.settings, _wanted(node)
     gradients = w.op(aten.convolution_backward.default, *arguments)
     results = [_item(w, gradients, at) if is_wanted else None for at, is_wanted in enumerate(_wanted(node))]
-    if conv.is_padded and results[0] is not None:
+    if conv.uneven and results[0] is not None:
         results[0] = padded(w, results[0], [(-low, -high) for low, high in conv.uneven], 0)
     return results
 

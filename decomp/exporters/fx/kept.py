@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from decomp import ops
+from decomp.exporters.spellings import has_fixed_settings
 from decomp.ops.convolution import plain_attributes
 from decomp.ops.sliding import Windows
 from primitives import Node
@@ -79,10 +80,6 @@ def _is_pool_of_images(node: Node) -> bool:
     )
 
 
-def _has_fixed_settings(node: Node) -> bool:
-    return all(_is_number(setting) or isinstance(setting, str) for setting in node.attrs.values())
-
-
 def _is_number(setting: Any) -> bool:
     return isinstance(setting, int | float)
 
@@ -103,7 +100,7 @@ _FORMS: dict[Op, Callable[[Node], bool]] = {
     **dict.fromkeys([ops.layer_norm, ops.layer_norm_grad], _is_layer_norm),
     **dict.fromkeys([ops.max_pool, ops.max_pool_indices, ops.max_pool_grad], _is_pool_of_images),
     **dict.fromkeys([ops.avg_pool, ops.avg_pool_grad], _is_pool_of_images),
-    **dict.fromkeys(_ACTIVATIONS, _has_fixed_settings),
+    **dict.fromkeys(_ACTIVATIONS, has_fixed_settings),
     ops.batch_norm: lambda node: _is_batch_norm(node) and _updates_as_aten(node),
     ops.batch_norm_grad: _is_batch_norm,
 }

@@ -7,6 +7,7 @@ import torch
 from torch.fx import Node
 
 import primitives as p
+from decomp.exporters.fx.kept import is_even
 from decomp.exporters.fx.writer import Writer, aten, torch_dtype
 from decomp.exporters.spellings import Spellings
 from decomp.lowerings import instructions as i
@@ -109,6 +110,13 @@ def padded(w: Writer, x: Value | Node, padding: Pairs, value: float) -> Node:
     return w.op(aten.constant_pad_nd.default, x, w.sizes(sum(reversed(padding), ())), value)
 
 
+def split_padding(padding: Pairs) -> tuple[list[Size], Pairs]:
+    """ATen's convolution pads both ends of an axis alike, by a fixed amount. Those amounts, and the rest if any."""
+    even = [low if is_even(low, high) else 0 for low, high in padding]
+    uneven = [(low - both, high - both) for (low, high), both in zip(padding, even)]
+    return even, uneven if any(pair != (0, 0) for pair in uneven) else []
+
+
 @SPELLINGS.of(p.pad)
 def _(w: Writer, out: Value, x: Value, low: Shape, high: Shape, value: float) -> Node:
     return padded(w, x, list(zip(low, high)), value)
@@ -164,9 +172,9 @@ def _(w: Writer, out: Value, x: Value, index: Value, updates: Value, axis: int) 
 @SPELLINGS.of(i.plain_convolve)
 def _(w: Writer, out: Value, x: Value, weight: Value, stride: Steps, padding: Pairs, dilation: Steps,
       input_dilation: Steps, groups: int) -> Node:  # fmt: skip
-    even, none = [low if low == high else 0 for low, high in padding], [0] * len(stride)
-    uneven = [(low - both, high - both) for (low, high), both in zip(padding, even)]
-    image = padded(w, x, uneven, 0) if any(sum(uneven, ())) else x
+    even, uneven = split_padding(padding)
+    image = padded(w, x, uneven, 0) if uneven else x
+    none = [0] * len(stride)
     return w.op(aten.convolution.default, image, weight, None, stride, even, dilation, False, none, groups)
 
 

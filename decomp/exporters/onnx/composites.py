@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from decomp import ops
 from decomp.exporters.onnx.writer import Writer
-from decomp.exporters.spellings import Spellings, in_f32, on_floats, on_integers
+from decomp.exporters.spellings import Spellings, has_fixed_settings, in_f32, on_floats, on_integers
 from primitives import Node, Value
 from primitives.ir.op import Op
 from shape_infer import Size
@@ -12,10 +12,6 @@ from shape_infer import Size
 
 def _along_one_axis(node: Node) -> bool:
     return node.output.ndim > 0 and isinstance(node.attrs["axis"], int) and not node.attrs.get("safe")
-
-
-def _with_fixed_settings(node: Node) -> bool:
-    return all(isinstance(setting, int | float) for setting in node.attrs.values())
 
 
 _IN_ANY_FLOAT: dict[Op, str] = {ops.relu: "Relu", ops.maximum: "Max", ops.minimum: "Min"}
@@ -30,8 +26,8 @@ KEPT: dict[Op, Callable[[Node], bool]] = {
     **dict.fromkeys(_ON_BITS, on_integers),
     ops.softmax: _along_one_axis,
     ops.log_softmax: lambda node: _along_one_axis(node) and in_f32(node),
-    ops.leaky_relu: lambda node: _with_fixed_settings(node) and in_f32(node),
-    ops.hardtanh: lambda node: _with_fixed_settings(node) and on_floats(node),
+    ops.leaky_relu: lambda node: has_fixed_settings(node) and in_f32(node),
+    ops.hardtanh: lambda node: has_fixed_settings(node) and on_floats(node),
 }
 
 SPELLINGS = Spellings()

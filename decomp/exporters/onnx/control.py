@@ -17,7 +17,10 @@ from shape_infer import symbol
 
 
 def write_graph(w: Writer, graph: Graph, entry_checks: Iterable[Check] = ()) -> list[str]:
-    """The names of the outputs. The inputs have theirs already."""
+    """The names of the outputs. The inputs have theirs already.
+
+    A *gate* is the result of a check: the size 0, in a run that passes. Adding it to something keeps the check alive.
+    """
     gates = _gates(w, entry_checks)
     for node in graph.nodes:
         if node.op is scan:
@@ -47,6 +50,7 @@ def write_graph(w: Writer, graph: Graph, entry_checks: Iterable[Check] = ()) -> 
 
 
 def _behind(w: Writer, gate: str, x: str, like: Value) -> str:
+    """A copy of x that depends on `gate`."""
     if w.confines.has(p.gather) and like.ndim < w.confines.max_rank:
         return w.op("Gather", w.op("Unsqueeze", x, w(0)), w.op("Squeeze", gate))
     if not like.ndim:
@@ -70,7 +74,6 @@ def _row(w: Writer, x: str, at: str) -> str:
 
 
 def _gates(w: Writer, checks: Iterable[Check]) -> list[str]:
-    """For each check, the size 0 in a run that passes it."""
     return [w.check(condition, message, RAISING_GATHER) for condition, message in checks]
 
 

@@ -74,7 +74,7 @@ class _Block:
         self._w = w
         #: The message of each check in the module that sets the flag.
         self.on_data = on_data
-        #: Truths that refinement knows, of which each says that the block does not run. None if the data has a say.
+        #: Conditions on sizes, under any of which the block does not run. None if that depends on data.
         self._skips = skips
         self._failures: list[Tensor] = []
 
