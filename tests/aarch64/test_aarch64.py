@@ -98,7 +98,7 @@ def test_a_product_is_not_fused_into_a_sum(on_arm):
 
 
 def test_products_and_convolutions_match_pytorch_in_each_float(on_arm):
-    """The 3x3 filter is wide enough for Winograd's method. A result is within one rounding of a sum in f32."""
+    """A product in f16 or bf16 is within one rounding of the exact one, since its sum is in f32."""
 
     def contractions(a, b, x, weight):
         wide = [F.conv2d(x, weight, padding=1), F.conv2d(x, weight, stride=2), a.double() @ b.double()]
@@ -153,7 +153,7 @@ def test_a_net_with_batch_norm_and_dropout_trains_as_in_numpy(on_arm):
 
 
 def test_each_strategy_of_the_contraction_matches_plain_loops_at_any_thread_count(compiler, tmp_path):
-    """An export starts no threads, but the native backend runs the same contraction on several."""
+    """An export starts no threads, but the native backend runs this code on several. "filter" is for Winograd."""
     program = build_contract_check(tmp_path, *compiler)
     for check, cases in {"values": "300", "threads": "100", "filter": "10"}.items():
         assert run(EMULATOR, program, check, cases) == "ok\n"
