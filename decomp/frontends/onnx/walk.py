@@ -1,5 +1,6 @@
 """Walking an ONNX graph, and the functions and subgraphs in it."""
 
+import re
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -140,7 +141,7 @@ class Frame:
         for node in in_running_order(nodes):
             place = str(node.name or next(filter(None, node.output), "an unnamed node"))
             op = f"{domain_of(node.domain) or 'onnx'}.{node.op_type}"
-            origin = self.origin or Origin(op, " > ".join((*self.path, place)))
+            origin = self.origin or Origin(op, " > ".join((*self.path, place)) + _in_module(node))
             results = importer().step(origin, partial(self._translate, node, place))
             if taken := next((name for name in node.output if name and name in self.values.maps[0]), None):
                 raise FormatError(f"{op} computes a value, but the name {taken} already exists.")
@@ -265,3 +266,10 @@ def _with_attributes(node: NodeProto, attributes: Mapping[str, AttributeProto]) 
     for name, attribute in zip(attributes, resolved.attribute):
         attribute.name = name
     return resolved
+
+
+def _in_module(node: NodeProto) -> str:
+    """PyTorch's exporter lists the modules around a node, and then the node: `['', 'net', 'net.fc', 'linear']`."""
+    listed = (str(each.value) for each in node.metadata_props if each.key == "pkg.torch.onnx.name_scopes")
+    modules = re.findall(r"'([^']*)'", next(listed, ""))[:-1]
+    return f" in {modules[-1]}" if modules and modules[-1] else ""

@@ -1,6 +1,6 @@
 """The JSON form of a Paddle program (PIR), as plain records."""
 
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from operator import getitem
@@ -136,7 +136,7 @@ class PirFile:
                 raise self._error(address, number, str(error)) from error
             blocks = tuple(self._block((*address, number), each, places) for each in regions)
             operations.append(operation._replace(blocks=blocks))
-        return Block(tuple(_expect(int, each["#"]) for each in block.get("args", ())), operations)
+        return Block(tuple(_expect(int, each["#"]) for each in block.get("args", ())), _with_layers(operations))
 
     def _check_order(self, everything: list[Operation]) -> None:
         """Paddle runs ops in the order of the file, so each value is made once, before it is read."""
@@ -162,6 +162,24 @@ class PirFile:
                     visible[id] = None
 
         check_block(Block((OMITTED,), self.operations), ChainMap())
+
+
+def _with_layers(operations: list[Operation]) -> list[Operation]:
+    """Paddle records no layer for a gradient op. It gets that of the forward op whose operand or result it takes."""
+    layers: dict[tuple[str, int], set[str]] = defaultdict(set)
+    placed = []
+    for operation in operations:
+        _, has_layer, layer = operation.place.partition(" in ")
+        if operation.is_gradient and not has_layer:
+            forward = operation.name.removesuffix("_").removesuffix("_grad")
+            candidates = (layers[forward, id] for id in operation.operands)
+            layer = next((min(each) for each in candidates if len(each) == 1), "")
+            operation = operation._replace(place=f"{operation.place} in {layer}") if layer else operation
+        else:
+            for id in (*operation.operands, *(result.id for result in operation.results)):
+                layers[operation.name.removesuffix("_"), id].add(layer)
+        placed.append(operation)
+    return placed
 
 
 def _operation(record: dict[str, Any], block: Address, number: int, place: str) -> Operation:

@@ -218,3 +218,15 @@ def test_a_model_from_save_inference_model_loads(tmp_path):
     np.testing.assert_allclose(
         decomp.compile(decomp.load(tmp_path / "model.json"), backend="numpy")(x)[0], expected, 1e-6
     )
+
+
+def test_a_gradient_op_is_placed_in_the_layer_of_its_forward_op(tmp_path):
+    def build():
+        layers = paddle.nn.Sequential(paddle.nn.Linear(3, 3), paddle.nn.Tanh())
+        loss = layers(paddle.static.data("x", [2, 3])).sum()
+        return [loss, *paddle.static.gradients([loss], layers.parameters())]
+
+    graph = decomp.load(save_program(tmp_path, build).path)
+    layers = {node.origin.op: node.origin.place.partition(" in ")[2] for node in graph.nodes}
+    assert layers["pd_op.matmul_grad"] == layers["pd_op.add_grad"] == "Sequential/Linear"
+    assert layers["pd_op.tanh_grad"] == "Sequential/Tanh"
