@@ -80,6 +80,7 @@ bench-avx2: .venv/installed
 
 docs: .venv/installed
 	$(DEV)/decomp ops --markdown > docs/ops.md
+	$(DEV)/python -m tests.pictures.manual
 
 browser: .venv/installed examples/browser/node_modules/installed
 	$(DEV)/python examples/browser/build.py

@@ -1,6 +1,7 @@
 """`decomp explain`: which rule takes an op's place, and why the others do not."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from textwrap import indent
 
 import click
@@ -8,11 +9,15 @@ import click
 from decomp.cli.console import console, print_json, table, working
 from decomp.cli.models import MODEL_HELP, backward_option, load_model, types_option
 from decomp.cli.options import import_option, json_option, keep_option, rules_option, target_option
+from decomp.cli.writing import output_option
 from decomp.decomposition import explaining
 from decomp.decomposition.decomposing import rulebook
 from decomp.decomposition.registry import find_op
 from decomp.decomposition.rulebook import Rulebook
 from decomp.decomposition.target import TargetLike
+from decomp.pictures import PICTURES, write_diagram
+from decomp.pictures.comparison import comparison_of
+from decomp.pictures.view import View
 from decomp.rewrite.rules import Rule
 from decomp.verification.examples import examples_of
 from decomp.verification.form_examples import form_examples
@@ -26,6 +31,7 @@ from shape_infer import DecompError
 @click.command(epilog=MODEL_HELP)
 @click.argument("name", metavar="OP")
 @click.argument("model", required=False)
+@output_option("Draw the op's first node beside its decomposition.", PICTURES)
 @backward_option
 @types_option
 @import_option
@@ -36,6 +42,7 @@ from shape_infer import DecompError
 def explain(
     name: str,
     model: str | None,
+    outputs: Sequence[Path],
     backward: bool,
     types: Mapping[str, str],
     target: TargetLike,
@@ -50,6 +57,7 @@ def explain(
     \b
     Examples:
       decomp explain amax_grad
+      decomp explain softmax_grad -o softmax_grad.svg
       decomp explain convolve --target npu.toml
       decomp explain log_softmax_grad step.dg --rules mine.py
     """
@@ -58,7 +66,10 @@ def explain(
     graph = None if model is None else load_model(model, types, backward)  # first, as it may define the op
     op, book = find_op(name), rulebook(keep, target, rules)
     with working("Decomposing"):
-        found = explaining.explain(graph or _example_of(op), op, book)
+        graph = graph or _example_of(op)
+        found = explaining.explain(graph, op, book)
+        for path in outputs:
+            write_diagram(comparison_of(graph, View(), op.spelling, book), path.expanduser())
     if as_json:
         verdicts = [each._asdict() for each in found.verdicts]
         result = found.result and str(found.result)
@@ -70,6 +81,8 @@ def explain(
         rows = [(rule, source, _outcome(rule, obstacle, found.winner)) for rule, source, obstacle in found.verdicts]
         screen.print(table(["rule", "source", "outcome"], rows), "")
     screen.print("\n\n".join(_conclusions(found, op, book)))
+    for path in outputs:
+        screen.print(f"\nWrote {path}")
 
 
 def _example_of(op: Op) -> Graph:

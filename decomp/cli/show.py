@@ -6,28 +6,42 @@ from typing import Any
 
 import click
 
-from decomp.cli.console import console, print_json, table
+import decomp
+from decomp.cli.console import console, print_json, table, working
 from decomp.cli.models import MODEL_HELP, model_argument
 from decomp.cli.options import json_option
-from decomp.cli.writing import PICTURES, output_option, write_graph
+from decomp.cli.writing import output_option, write_graph
+from decomp.pictures import PICTURES
 from primitives import Graph
 
 
 @click.command(epilog=MODEL_HELP)
-@output_option("Draw the model, or save it as text.", (*PICTURES, ".dg"))
+@output_option("Draw the model (.json is for Model Explorer), or save it as text.", (*PICTURES, ".dg"))
 @click.option("--summary", is_flag=True, help="Show the inputs, outputs and op counts, without the nodes.")
+@click.option("--focus", metavar="MODULE", help="Draw only this module, such as transformer.h.0.")
+@click.option("--fold", type=click.IntRange(min=0), metavar="DEPTH", help="Draw each module at this depth as one box.")
+@click.option("--ancestors-of", metavar="OUTPUT", help="Draw only what leads to this output.")
 @json_option
 @model_argument
-def show(graph: Graph, outputs: Sequence[Path], summary: bool, as_json: bool) -> None:
+def show(graph: Graph, outputs: Sequence[Path], summary: bool, as_json: bool, **view: Any) -> None:
     """Print a model's graph, or draw it.
 
     \b
     Examples:
       decomp show model.onnx --summary
       decomp show step.dg -o step.svg
+      decomp show step.dg --fold 2 -o modules.svg
+      decomp show step.dg --focus transformer.h.0 -o block.svg
     """
+    pictures = [path for path in outputs if path.suffix.lower() in PICTURES]
+    if not pictures and any(option is not None for option in view.values()):
+        raise click.UsageError("--focus, --fold and --ancestors-of are for a picture. Add one, as in -o graph.svg.")
     for path in outputs:
-        write_graph(graph, path)
+        if path in pictures:
+            with working(f"Drawing {path}"):
+                decomp.export(graph, path, **view)
+        else:
+            write_graph(graph, path)
     if as_json:
         print_json(_describe(graph))
     elif summary:

@@ -10,13 +10,13 @@ import decomp
 from decomp.cli.console import working
 from decomp.decomposition.target import Target
 from decomp.exporters import STATES, STYLES, export_as_it_is
+from decomp.pictures import PICTURES
 from decomp.support.extras import import_extra
 from primitives import Graph
 from shape_infer.errors import did_you_mean
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-PICTURES = (".svg", ".dot")
 #: The formats that another program runs.
 RUNNABLE = (".onnx", ".mlir", ".c")
 GRAPHS = (".dg", *RUNNABLE, *PICTURES)

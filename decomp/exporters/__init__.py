@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from decomp.decomposition.decomposing import decompose
+from decomp.decomposition.decomposing import decompose, rulebook
 from decomp.decomposition.target import RUNNABLE, Target, TargetLike
 from decomp.exporters import onnx, stablehlo
 from decomp.exporters.confines import Confines
@@ -17,7 +17,9 @@ from decomp.exporters.onnx.openvino import WORKAROUNDS
 from decomp.exporters.spellings import CONTROL_FORMS, format_target
 from decomp.exporters.state import with_constants, with_plain_state, with_static_constants, writing_first_values
 from decomp.language.tracing import expect_graph
-from decomp.pictures import write_picture
+from decomp.pictures import PICTURES, write_diagram, write_picture
+from decomp.pictures.comparison import comparison_of
+from decomp.pictures.view import View
 from decomp.support.extras import import_extra
 from decomp.support.paths import PathLike, as_path
 from primitives import Graph
@@ -34,7 +36,7 @@ _ATEN = format_target("aten", KEPT_IN_ATEN | CONTROL_FORMS)
 
 STATES, STYLES = ("stored", "external"), ("fast", "plain")
 #: The ops that each format has. A picture shows any.
-_FORMATS = {".onnx": onnx.TARGET, ".mlir": stablehlo.TARGET, ".c": RUNNABLE, ".svg": None, ".dot": None}
+_FORMATS = {".onnx": onnx.TARGET, ".mlir": stablehlo.TARGET, ".c": RUNNABLE, **dict.fromkeys(PICTURES)}
 
 
 def export(
@@ -45,19 +47,33 @@ def export(
     target: TargetLike = None,
     state: str = "stored",
     style: str = "fast",
+    focus: str | None = None,
+    fold: int | None = None,
+    ancestors_of: str | None = None,
+    explain: str | None = None,
 ) -> None:
-    """Write `graph` as `.onnx`, `.mlir` (StableHLO), `.c` (with its `.h`), `.svg` or `.dot`, by the suffix of `path`.
+    """Write `graph` as `.onnx`, `.mlir` (StableHLO), `.c` (with its `.h`) or a picture, by the suffix of `path`.
 
     `sizes={"B": 8}` fixes dims. Whatever the format lacks is decomposed, or else whatever `target` lacks. An op
     of the target's that the format lacks is then an ONNX function of its own name, or a `stablehlo.composite`.
     With `state="external"`, a stored value that training changes is a plain input, whose first value is written to
     `<stem>.safetensors`, and the others are constants. `style="plain"` writes C as short C99 loops.
     A failure leaves earlier files as they were.
+
+    A picture is `.svg`, `.dot`, or `.json` for Model Explorer. It shows only the module `focus`, and only what leads
+    to the output `ancestors_of`. Each module that is `fold` levels down becomes one box. `explain` names an op, and
+    draws its first node beside that node's decomposition for `target`.
     """
     expect_graph(graph)
     file = as_path(path)
     _check_options(file, state, style)
     sizes = None if sizes is None else size_values(graph, sizes)
+    view = View(focus, fold, ancestors_of)
+    if file.suffix.lower() in PICTURES:
+        _draw(fix_sizes(graph, sizes) if sizes else graph, file, target, view, explain)
+        return
+    if not view.is_whole or explain is not None:
+        raise DecompError(f"focus, fold, ancestors_of and explain are for pictures, but {file} is not one.")
     if file.suffix.lower() == ".onnx":
         import_extra("onnx", "Writing ONNX")
     is_external = state == "external"
@@ -67,8 +83,15 @@ def export(
         export_as_it_is(lowered, file, wanted, state, style)
         return
     format = onnx.target_for(graph) if file.suffix.lower() == ".onnx" else _FORMATS[file.suffix.lower()]
-    graph = graph if format is None else decompose(graph, target=format)
+    graph = decompose(graph, target=format)
     export_as_it_is(fix_sizes(graph, sizes) if sizes else graph, file, None, state, style)
+
+
+def _draw(graph: Graph, file: Path, target: TargetLike, view: View, explain: str | None) -> None:
+    if explain is None:
+        write_picture(graph if target is None else decompose(graph, target=target), file, view)
+    else:
+        write_diagram(comparison_of(graph, view, explain, rulebook(target=target)), file)
 
 
 def export_as_it_is(graph: Graph, file: Path, target: Target | None, state: str, style: str) -> None:
@@ -82,7 +105,8 @@ def _check_options(file: Path, state: object, style: object) -> None:
     suffix = file.suffix.lower()
     if suffix not in _FORMATS:
         advice = " Use save for a .dg file." if suffix == ".dg" else ""
-        raise FormatError(f"Cannot export to {file}: its name should end in .onnx, .mlir, .c, .svg or .dot.{advice}")
+        endings = ".onnx, .mlir, .c, .svg, .dot or .json"
+        raise FormatError(f"Cannot export to {file}: its name should end in {endings}.{advice}")
     for name, given, choices in (("state", state, STATES), ("style", style, STYLES)):
         if not isinstance(given, str) or given not in choices:
             raise DecompError(f"{name} should be one of {', '.join(choices)}, but is {given!r}.")
@@ -109,8 +133,6 @@ def _write(graph: Graph, file: Path, target: Target | None, is_external: bool, s
             if not all(map(RUNNABLE.accepts, all_nodes(graph))):  # C has no op but those that it computes
                 graph = decompose(graph, target=RUNNABLE)
             write_c(with_constants(graph) if is_external else graph, file, style)
-        case _:
-            write_picture(graph, file)
 
 
 def to_torch(graph: Graph, *, target: TargetLike = None) -> torch.fx.GraphModule:

@@ -1,20 +1,16 @@
-"""What a picture shows, whichever format draws it."""
+"""What a picture shows, whichever format draws it: boxes, the frames around them, and the wires between them."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from itertools import groupby
-from typing import NamedTuple
-
-from primitives import NAMES, Graph, Node, Value
-from primitives.control import Control, nested_operands, scan, scan_parts
-from primitives.ir.printing import ValueNames, format_attributes, value_names
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 #: Longer lines are cut. The tooltip has them whole.
-_MAX_LABEL = 64
-_PLUMBING = frozenset(
-    {"constant", "iota", "dim", "reshape", "transpose", "broadcast", "slice", "pad", "concat", "cast"}
-)
+MAX_LABEL = 64
+
+#: What one box gives and others take: a value, or all the results of a folded module.
+Signal: TypeAlias = Hashable
 
 
 class Colours(NamedTuple):
@@ -25,127 +21,104 @@ class Colours(NamedTuple):
 INPUT = Colours("#dbeafe", "#3b82f6")
 STORED = Colours("#ede9fe", "#8b5cf6")
 OUTPUT = Colours("#dcfce7", "#22a55e")
+STUB = Colours("#fef9c3", "#ca9a04")
 COMPOSITE = Colours("#ffedd5", "#ea8a2e")
 CONTROL = Colours("#ccfbf1", "#0d9488")
-NESTED = Colours("#f7fffd", "#7fd1c7")
 ARITHMETIC = Colours("#ffffff", "#475569")
 PLUMBING = Colours("#f8fafc", "#b6c0ce")
-GROUP = Colours("#fffaf2", "#f0c08c")
+FOLDED = Colours("#e0e7ff", "#4f46e5")
 WIRE = "#7c8aa0"
 
 
-class Box(NamedTuple):
-    """An input, a node or an output."""
+class Kind(NamedTuple):
+    """What a frame stands for."""
+
+    colours: Colours
+    heading_colour: str
+
+
+OP = Kind(Colours("#fffaf2", "#f0c08c"), "#b45309")
+MODULE = Kind(Colours("#f7f8ff", "#a5b4fc"), "#4338ca")
+PASS = Kind(Colours("#ffffff", "#94a3b8"), "#0f172a")
+NESTED = Kind(Colours("#f7fffd", "#7fd1c7"), "#0f172a")
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Box:
+    """An input, a node, a folded module or an output."""
 
     title: str
     #: Follows the title, in lighter type: a node's attributes.
     aside: str
-    lines: tuple[str, ...]
+    lines: Sequence[str]
     tooltip: str
     colours: Colours
-    takes: tuple[Value, ...]
-    gives: tuple[Value, ...]
+    takes: Sequence[Signal] = ()
+    gives: Sequence[Signal] = ()
     #: A loop's body, or the two branches.
-    holds: tuple[Nested, ...] = ()
+    holds: Sequence[Nested] = ()
+    #: The type of each value that it gives.
+    types: Sequence[str] = ()
+
+
+class Group(NamedTuple):
+    """A frame around a pass, a module, or the nodes that one op became."""
+
+    title: str
+    aside: str
+    kind: Kind
+    parts: Sequence[Part]
+
+
+#: In a list of parts, each comes after those that it takes a signal from.
+Part: TypeAlias = Box | Group
+
+
+class Diagram(NamedTuple):
+    parts: Sequence[Part]
+    #: What to call each signal where its wire is left out.
+    names: Mapping[Signal, str]
+    #: Lines of text above the picture.
+    caption: Sequence[str] = ()
 
 
 class Nested(NamedTuple):
     title: str
     diagram: Diagram
-    #: The outer value that each of its inputs comes from. Their boxes are the diagram's first.
-    operands: Sequence[Value]
+    #: The outer signal that each of its inputs comes from.
+    feeds: Mapping[Signal, Signal]
+    #: The boxes of its outputs.
+    ends: Sequence[Box]
 
 
-class Group(NamedTuple):
-    """The nodes that one op became."""
-
-    title: str
-    aside: str
-    boxes: list[Box]
-
-
-class Diagram(NamedTuple):
-    #: Each comes after those that it takes a value from.
-    parts: list[Box | Group]
-    names: Mapping[Value, str]
-
-    @property
-    def boxes(self) -> list[Box]:
-        return [box for part in self.parts for box in (part.boxes if isinstance(part, Group) else [part])]
+class Edge(NamedTuple):
+    source: Box
+    #: Which of the signals that the source gives it is.
+    position: int
+    target: Box
 
 
-def diagram_of(graph: Graph) -> Diagram:
-    inputs = [
-        _terminal(name, x, STORED if name in graph.stored else INPUT, gives=(x,)) for name, x in graph.inputs.items()
-    ]
-    outputs = [_terminal(name, value, OUTPUT, takes=(value,)) for name, value in graph.outputs.items()]
-    return _diagram(inputs, graph, outputs, value_names(graph), 0)
+def boxes_in(parts: Iterable[Part]) -> Iterator[Box]:
+    """In order, through frames, but not into loops and branches."""
+    for part in parts:
+        yield from boxes_in(part.parts) if isinstance(part, Group) else [part]
 
 
-def _diagram(inputs: list[Box], graph: Graph, outputs: list[Box], names: ValueNames, rules_shown: int) -> Diagram:
-    """The first `rules_shown` of each node's rules are those of the loop or branch around it."""
-    parts: list[Box | Group] = [*inputs]
-    # Grouping only neighbours in the running order keeps the groups free of cycles.
-    for (op, _), run in groupby(graph.nodes, lambda node: (node.origin.rules[rules_shown:][:1], node.origin.group)):
-        nodes = list(run)
-        boxes = [_node_box(node, names) for node in nodes]
-        parts += [Group(_label(op[0]), _label(nodes[0].origin.place), boxes)] if op else boxes
-    return Diagram([*parts, *outputs], {value: printable(name) for value, name in names.items()})
+def box_count(diagram: Diagram) -> int:
+    return sum(1 + sum(box_count(nested.diagram) for nested in box.holds) for box in boxes_in(diagram.parts))
 
 
-def _terminal(
-    name: str,
-    value: Value,
-    colours: Colours,
-    takes: tuple[Value, ...] = (),
-    gives: tuple[Value, ...] = (),
-    aside: str = "",
-) -> Box:
-    lines, tooltip = (_label(str(value.type)),), printable(f"{name}: {value.type}")
-    return Box(_label(name), _label(aside), lines, tooltip, colours, takes, gives)
-
-
-def _node_box(node: Node, names: ValueNames) -> Box:
-    op, attributes = node.op.spelling, format_attributes(node)
-    gives = node.results
-    results = [f"{names[value]}: {value.type}" for value in gives]
-    operands = ["none" if value is None else names[value] for value in node.inputs]
-    call = f"{op}({', '.join([*operands, *attributes])})"
-    notes = [f"{', '.join(results)} = {call}", " > ".join(node.origin.rules), node.origin.op, node.origin.place]
-    notes.append(node.origin.failure)
-    shown = " ".join(each for each in attributes if not each.startswith("shape="))  # the result's type says it
-    return Box(
-        _label(op),
-        _label(shown, _MAX_LABEL * 3 // 4),
-        tuple(map(_label, results)),
-        "\n".join(printable(note) for note in notes if note),
-        CONTROL if isinstance(node.op, Control) else _colours_of(op),
-        tuple(dict.fromkeys(value for value in node.inputs if value is not None)),
-        gives,
-        tuple(_nested(node, title, names) for title in names.nested.get(node, ())),
-    )
-
-
-def _nested(node: Node, title: str, outer: ValueNames) -> Nested:
-    """Its inputs and outputs say which of the node's operands and results they are."""
-    graph, names = outer.nested[node][title]
-    operands = nested_operands(node)
-    sources, targets = [f"is {outer[x]}" for x in operands], [f"as {outer[x]}" for x in node.results]
-    if node.op is scan:
-        carries, sliced, _ = scan_parts(node, operands)
-        sources[: len(carries)] = [f"is carried, first {outer[x]}" for x in carries]
-        sources[len(carries) : len(carries) + len(sliced)] = [f"is a row of {outer[x]}" for x in sliced]
-        targets = [f"as a row of {outer[x]}" for x in node.results]
-        targets[: len(carries)] = [f"as the next {names[x]}" for x in list(graph.inputs.values())[: len(carries)]]
-    inputs = [_terminal(names[x], x, INPUT, gives=(x,), aside=text) for x, text in zip(graph.inputs.values(), sources)]
-    outputs = [_terminal(names[x], x, OUTPUT, (x,), aside=text) for x, text in zip(graph.outputs.values(), targets)]
-    return Nested(title, _diagram(inputs, graph, outputs, names, len(node.origin.rules)), operands)
-
-
-def _colours_of(op: str) -> Colours:
-    if op not in NAMES:
-        return COMPOSITE
-    return PLUMBING if op in _PLUMBING else ARITHMETIC
+def edges_of(diagram: Diagram, feeds: Mapping[Signal, tuple[Box, int]] | None = None) -> Iterator[Edge]:
+    """An operand of a loop or a branch leads to its input in there, and each output in there leads to the node."""
+    sources: dict[Signal, tuple[Box, int]] = {}
+    for box in boxes_in(diagram.parts):
+        for nested in box.holds:
+            yield from edges_of(nested.diagram, {inner: sources[outer] for inner, outer in nested.feeds.items()})
+            yield from (Edge(end, 0, box) for end in nested.ends)
+        passed_in = {outer for nested in box.holds for outer in nested.feeds.values()}
+        yield from (Edge(*sources[signal], box) for signal in box.takes if signal not in passed_in)
+        yield from (Edge(*feeds[signal], box) for signal in box.gives if feeds and signal in feeds)
+        sources.update((signal, (box, position)) for position, signal in enumerate(box.gives))
 
 
 def printable(text: str) -> str:
@@ -153,6 +126,6 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def _label(text: str, limit: int = _MAX_LABEL) -> str:
+def label(text: str, limit: int = MAX_LABEL) -> str:
     shown = printable(text)
     return shown if len(shown) <= limit else shown[: limit - 1] + "…"

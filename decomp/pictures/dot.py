@@ -1,10 +1,9 @@
-"""A graph in Graphviz's DOT language."""
+"""A diagram in Graphviz's DOT language."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, count, islice
+from itertools import count
 
-from decomp.pictures.diagram import GROUP, NESTED, WIRE, Box, Colours, Diagram, Group, diagram_of
-from primitives import Graph, Value
+from decomp.pictures.diagram import NESTED, WIRE, Box, Diagram, Group, Part, edges_of
 
 #: Graphviz reads backslash escapes and HTML entities in a label.
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;", "\n": "\\n"})
@@ -12,23 +11,23 @@ _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;", "\n": "\\n"})
 _MAX_STRING = 2000
 
 
-def to_dot(graph: Graph) -> str:
-    return "\n".join(_lines(graph)) + "\n"
-
-
-def _quote(text: str) -> str:
-    return f'"{text[:_MAX_STRING].translate(_ESCAPES)}"'
-
-
-def _lines(graph: Graph) -> Iterator[str]:
-    yield "digraph decomp {"
-    yield '  graph [fontname="monospace", fontsize=11, labeljust=l, ranksep=0.3];'
-    yield '  node [fontname="monospace", fontsize=10, shape=box, style="rounded,filled"];'
-    yield f'  edge [color="{WIRE}", arrowsize=0.6];'
+def to_dot(diagram: Diagram) -> str:
     writer = _Writer()
-    yield from _indented(writer.declare(diagram_of(graph), ()))
-    yield from _indented(writer.edges)
-    yield "}"
+    lines = [
+        'graph [fontname="monospace", fontsize=11, labeljust=l, ranksep=0.3];',
+        'node [fontname="monospace", fontsize=10, shape=box, style="rounded,filled"];',
+        f'edge [color="{WIRE}", arrowsize=0.6];',
+        *writer.declare(diagram.parts),
+        # The edges come last, since one that stood in a cluster would draw both its ends into it.
+        *(f"n{writer.numbers[edge.source]} -> n{writer.numbers[edge.target]};" for edge in edges_of(diagram)),
+    ]
+    if diagram.caption:
+        lines.append(f"graph [label={_quote(*diagram.caption)}, labelloc=t];")
+    return "\n".join(["digraph decomp {", *_indented(lines), "}\n"])
+
+
+def _quote(*lines: str) -> str:
+    return '"' + "\n".join(lines)[:_MAX_STRING].translate(_ESCAPES) + '"'
 
 
 def _indented(lines: Iterable[str]) -> Iterator[str]:
@@ -36,43 +35,26 @@ def _indented(lines: Iterable[str]) -> Iterator[str]:
 
 
 class _Writer:
-    """The edges come last, since one that stood in a cluster would draw both its ends into it."""
-
     def __init__(self) -> None:
-        self.edges: list[str] = []
-        self._boxes, self._clusters = count(), count()
+        self.numbers: dict[Box, int] = {}
+        self._clusters = count()
 
-    def declare(self, diagram: Diagram, feeds: Iterable[int], ends: list[int] | None = None) -> Iterator[str]:
-        """For a nested graph, the boxes in `feeds` lead to its inputs, and `ends` gains those of its outputs."""
-        sources: dict[Value, int] = {}
-        supply = iter(feeds)
+    def declare(self, parts: Iterable[Part]) -> Iterator[str]:
+        for part in parts:
+            yield from self._cluster(part) if isinstance(part, Group) else self._box(part)
 
-        def box_lines(box: Box) -> Iterator[str]:
-            results: list[int] = []
-            for nested in box.holds:
-                inside = self.declare(nested.diagram, [sources[value] for value in nested.operands], results)
-                yield from self._cluster(nested.title, NESTED, inside)
-            number = next(self._boxes)
-            label = _quote("\n".join([f"{box.title} {box.aside}".strip(), *box.lines]))
-            style = f'fillcolor="{box.colours.fill}", color="{box.colours.line}"'
-            yield f"n{number} [label={label}, tooltip={_quote(box.tooltip)}, {style}];"
-            passed_in = {value for nested in box.holds for value in nested.operands}
-            starts = [*islice(supply, 1), *(sources[value] for value in box.takes if value not in passed_in), *results]
-            self.edges += [f"n{start} -> n{number};" for start in starts]
-            sources.update(dict.fromkeys(box.gives, number))
-            if ends is not None and not box.gives:
-                ends.append(number)
+    def _box(self, box: Box) -> Iterator[str]:
+        for nested in box.holds:
+            yield from self._cluster(Group(nested.title, "", NESTED, nested.diagram.parts))
+        self.numbers[box] = len(self.numbers)
+        text = _quote(f"{box.title} {box.aside}".strip(), *box.lines)
+        style = f'fillcolor="{box.colours.fill}", color="{box.colours.line}"'
+        yield f"n{self.numbers[box]} [label={text}, tooltip={_quote(box.tooltip)}, {style}];"
 
-        for part in diagram.parts:
-            if isinstance(part, Group):
-                inside = chain.from_iterable(map(box_lines, part.boxes))
-                yield from self._cluster(f"{part.title} {part.aside}".strip(), GROUP, inside)
-            else:
-                yield from box_lines(part)
-
-    def _cluster(self, title: str, colours: Colours, inside: Iterable[str]) -> Iterator[str]:
+    def _cluster(self, group: Group) -> Iterator[str]:
+        fill, line = group.kind.colours
+        title = _quote(f"{group.title} {group.aside}".strip())
         yield f"subgraph cluster_{next(self._clusters)} {{"
-        style = f'style="rounded,filled", fillcolor="{colours.fill}", color="{colours.line}"'
-        yield f"  graph [label={_quote(title)}, {style}];"
-        yield from _indented(inside)
+        yield f'  graph [label={title}, style="rounded,filled", fillcolor="{fill}", color="{line}"];'
+        yield from _indented(self.declare(group.parts))
         yield "}"

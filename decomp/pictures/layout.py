@@ -17,6 +17,8 @@ Use = tuple[int, Any]
 
 _GAP_ACROSS = 14
 _GAP_DOWN = 26
+#: How much wider than its widest layer a layout may be. Straight wires would often take far more.
+_SLACK = 30
 _ORDERING_ROUNDS = 3
 _STRAIGHTENING_ROUNDS = 10
 #: How much more a bend matters in a wire that passes a layer than in one that ends at a block.
@@ -165,16 +167,17 @@ def _join(upper: Block, lower: Block, value: Any) -> None:
 
 
 def _place_across(layers: list[list[Block]]) -> None:
+    room = max(sum(block.width + _GAP_ACROSS for block in layer) for layer in layers) + _SLACK
     for layer in layers:
-        _pack(layer, {block: (-block.width / 2, 1) for block in layer})
+        _pack(layer, {block: (-block.width / 2, 1) for block in layer}, room)
     for _ in range(_ORDERING_ROUNDS):
         for sweep, side in ((layers, "above"), (layers[::-1], "below")):
             for layer in sweep:
                 wishes = {block: _wish(block, getattr(block, side) or block.above + block.below) for block in layer}
                 layer.sort(key=lambda block: wishes[block][0] + block.width / 2)
-                _pack(layer, wishes)
+                _pack(layer, wishes, room)
     for layer in (layers + layers[::-1]) * (_STRAIGHTENING_ROUNDS // 2):
-        _pack(layer, {block: _wish(block, block.above + block.below) for block in layer})
+        _pack(layer, {block: _wish(block, block.above + block.below) for block in layer}, room)
 
 
 def _wish(block: Block, links: list[_Link]) -> tuple[float, float]:
@@ -186,8 +189,11 @@ def _wish(block: Block, links: list[_Link]) -> tuple[float, float]:
     return total / weight, weight
 
 
-def _pack(layer: list[Block], wishes: dict[Block, tuple[float, float]]) -> None:
-    """Put the blocks, in order and apart, nearest to their wishes. This is isotonic regression, by pooling."""
+def _pack(layer: list[Block], wishes: dict[Block, tuple[float, float]], room: float) -> None:
+    """Put the blocks nearest to their wishes: in order, apart, and within a band as wide as `room`.
+
+    This is isotonic regression, by pooling.
+    """
     offsets, offset = [], 0.0
     pools: list[tuple[float, float, int]] = []
     for block in layer:
@@ -200,7 +206,8 @@ def _pack(layer: list[Block], wishes: dict[Block, tuple[float, float]]) -> None:
         pools.append((position, weight, count))
         offsets.append(offset)
         offset += block.width + _GAP_ACROSS
-    positions = (position for position, _, count in pools for _ in range(count))
+    leftmost, rightmost = -room / 2, room / 2 - offset
+    positions = (min(max(position, leftmost), rightmost) for position, _, count in pools for _ in range(count))
     for block, position, offset in zip(layer, positions, offsets):
         block.x = position + offset
 

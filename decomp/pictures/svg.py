@@ -1,15 +1,15 @@
-"""A graph as SVG. It needs no other program, and uses no style sheet that could leak into a notebook's page."""
+"""A diagram as SVG. It needs no other program, and uses no style sheet that could leak into a notebook's page."""
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from html import escape
 from typing import NamedTuple
 
-from decomp.pictures.diagram import GROUP, NESTED, WIRE, Box, Colours, Diagram, Group, diagram_of
+from decomp.pictures.diagram import NESTED, OP, PASS, WIRE, Box, Colours, Diagram, Group, Part, Signal, boxes_in
 from decomp.pictures.layout import Block, Layout, Wire, arrange, distant_uses, waypoint
-from primitives import Graph, Value
+from shape_infer.errors import listed
 
 _FONT_SIZE = 12
 #: Monospaced fonts are about 0.6 of their size wide.
@@ -20,7 +20,11 @@ _MARGIN = 16
 _HEADER = 26
 #: How far down a wire may run, about a screenful, before a tag stands for it.
 _REACH = 560
-_TEXT, _MUTED, _HEADING = "#0f172a", "#586579", "#b45309"
+#: Within one pass few wires are long, and those, such as a residual connection, are worth seeing.
+_REACH_IN_PASS = 6000
+#: A box with more tags than this gets one for them all.
+_MAX_TAGS = 6
+_TEXT, _MUTED = "#0f172a", "#586579"
 _ARROW = (
     '<marker id="decomp-arrow" viewBox="0 0 6 6" refX="5" refY="3" markerWidth="5" markerHeight="5" orient="90">'
     f'<path d="M0 0L6 3L0 6z" fill="{WIRE}"/></marker>'
@@ -33,8 +37,7 @@ class _Frame(NamedTuple):
     group: Group
     inside: Layout
     #: Where each wire crosses the heading.
-    crossings: Mapping[Value, float]
-    colours: Colours = GROUP
+    crossings: Mapping[Signal, float]
 
 
 class _Holder(NamedTuple):
@@ -44,31 +47,96 @@ class _Holder(NamedTuple):
     panels: list[Block]
 
 
-def to_svg(graph: Graph) -> str:
-    layout = _layout(diagram_of(graph))
-    width, height = round(layout.width + 2 * _MARGIN), round(layout.height + 2 * _MARGIN)
+def to_svg(diagram: Diagram) -> str:
+    layout, caption = _Arranger(diagram).layout(diagram.parts), diagram.caption
+    top = _MARGIN + (len(caption) + 1) * _LINE * bool(caption)
+    width = round(max([layout.width, *map(_width, caption)]) + 2 * _MARGIN)
+    height = round(top + layout.height + _MARGIN)
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '
         f'font-family="DejaVu Sans Mono, Menlo, Consolas, monospace" font-size="{_FONT_SIZE}">',
         f'<defs>{_ARROW}</defs><rect width="{width}" height="{height}" fill="#ffffff"/>',
-        *_draw(layout, _MARGIN, _MARGIN),
+        *(_heading(_MARGIN, _MARGIN + row * _LINE, line, "", _TEXT) for row, line in enumerate(caption, 1)),
+        *_draw(layout, _MARGIN, top),
         "</svg>\n",
     ]
     return "\n".join(lines)
 
 
-def _layout(diagram: Diagram) -> Layout:
-    parts, names = diagram
-    uses = Counter(value for box in diagram.boxes for value in box.takes)
-    sketches = [_group_sketch(part, uses) if isinstance(part, Group) else _box_block(part) for part in parts]
-    distant = distant_uses(sketches, _REACH)
-    near = [{value for value in each.entries if (at, value) not in distant} for at, each in enumerate(sketches)]
-    wired = set().union(*near)
-    blocks = [
-        _group_block(sketch, wired_in, wired, names) if isinstance(sketch.content, Group) else sketch
-        for sketch, wired_in in zip(sketches, near)
-    ]
-    return arrange(blocks, distant, lambda value: _tag_block(value, names))
+class _Arranger:
+    """Lays out a diagram from the outside in. Each frame is one block among its neighbours.
+
+    Which wires are drawn is decided first, from a sketch of each frame. A signal that has no wire into a frame gets a
+    tag inside, above the box that takes it.
+    """
+
+    def __init__(self, diagram: Diagram) -> None:
+        self._names = diagram.names
+        self._uses = Counter(signal for box in boxes_in(diagram.parts) for signal in box.takes)
+        is_by_module = any(isinstance(part, Group) and part.kind is not OP for part in diagram.parts)
+        self._reach = _REACH_IN_PASS if is_by_module else _REACH
+
+    def layout(self, parts: Sequence[Part], entries: Sequence[Block] = (), exits: Sequence[Block] = ()) -> Layout:
+        """The `entries` and `exits` are the points where wires cross the frame around the parts."""
+        sketches = [self._sketch(part) if isinstance(part, Group) else _box_block(part) for part in parts]
+        tags = self._tag_outer_signals(sketches, {signal for each in (*entries, *sketches) for signal in each.exits})
+        blocks = [*entries, *tags, *sketches, *exits]
+        entering = {signal for entry in entries for signal in entry.exits}
+        distant = {use for use in distant_uses(blocks, self._reach) if use[1] not in entering} | _across_passes(blocks)
+        near = [[signal for signal in each.entries if (at, signal) not in distant] for at, each in enumerate(blocks)]
+        wired = set().union(*near)
+        blocks = [
+            self._frame(block, wired_in, wired) if isinstance(block.content, Group) else block
+            for block, wired_in in zip(blocks, near)
+        ]
+        texts = {signal: tag.content for tag in tags for signal in tag.exits}
+        return arrange(blocks, distant, lambda signal: _tag_block(signal, texts.get(signal) or self._names[signal]))
+
+    def _tag_outer_signals(self, sketches: Sequence[Block], available: Collection[Signal]) -> list[Block]:
+        """Make tags for the signals that no wire brings here. An inner frame makes its own."""
+        texts: dict[Signal, str] = {}
+        for block in sketches:
+            missing = [signal for signal in block.entries if signal not in available]
+            wired = [signal for signal in block.entries if signal in available]
+            if isinstance(block.content, Group):
+                block.entries = dict.fromkeys(wired, 0.0)
+            elif len(missing) > _MAX_TAGS:
+                texts[block] = listed((self._names[signal] for signal in missing), "; ", 2)
+                block.entries = _ports([*wired, block], block.width)
+            else:
+                texts.update((signal, self._names[signal]) for signal in missing)
+        return [_tag_block(signal, text) for signal, text in texts.items()]
+
+    def _sketch(self, group: Group) -> Block:
+        """What enters and leaves a frame, and about how tall it is."""
+        boxes = list(boxes_in(group.parts))
+        own_uses = Counter(signal for box in boxes for signal in box.takes)
+        depths: dict[Signal, int] = {}
+        for box in boxes:
+            depths |= dict.fromkeys(box.gives, 1 + max((depths.get(signal, 0) for signal in box.takes), default=0))
+        entries = dict.fromkeys((signal for signal in own_uses if signal not in depths), 0.0)
+        exits = dict.fromkeys((signal for signal in depths if self._uses[signal] > own_uses[signal]), 0.0)
+        return Block(0, 4 * _LINE * (1 + max(depths.values(), default=0)), entries, exits, group)
+
+    def _frame(self, sketch: Block, wired_in: Sequence[Signal], wired_out: Collection[Signal]) -> Block:
+        """One block, with a port wherever a wire of the inside meets its edge."""
+        group: Group = sketch.content
+        entries = {signal: waypoint([], [signal], "top") for signal in wired_in}
+        exits = {signal: waypoint([signal], [], "bottom") for signal in sketch.exits if signal in wired_out}
+        inside = self.layout(group.parts, list(entries.values()), list(exits.values()))
+        width = max(inside.width, _width(f"{group.title} {group.aside}")) + 2 * _MARGIN
+        left = (width - inside.width) / 2
+        top, bottom = ({signal: left + port.x for signal, port in ports.items()} for ports in (entries, exits))
+        height = _HEADER + inside.height + (0 if exits else _MARGIN)
+        frame = _Frame(group, inside, top)
+        return Block(width, height, sketch.entries | top, sketch.exits | bottom, frame, has_own_tags=True)
+
+
+def _across_passes(blocks: Sequence[Block]) -> set[tuple[int, Signal]]:
+    """The uses of what another pass made. Their frames are neighbours, but their boxes are far apart."""
+    passes = {at: block for at, block in enumerate(blocks) if getattr(block.content, "kind", None) is PASS}
+    made = {signal for block in passes.values() for signal in block.exits}
+    return {(at, signal) for at, block in passes.items() for signal in block.entries if signal in made}
 
 
 def _width(text: str) -> float:
@@ -76,8 +144,8 @@ def _width(text: str) -> float:
     return (len(text) + wide) * _LETTER
 
 
-def _ports(values: Sequence[Value], width: float) -> dict[Value, float]:
-    return {value: width * number / (len(values) + 1) for number, value in enumerate(values, 1)}
+def _ports(signals: Sequence[Signal], width: float) -> dict[Signal, float]:
+    return {signal: width * number / (len(signals) + 1) for number, signal in enumerate(signals, 1)}
 
 
 def _box_block(box: Box) -> Block:
@@ -85,48 +153,19 @@ def _box_block(box: Box) -> Block:
     height: float = (1 + len(box.lines)) * _LINE + _PADDING
     panels, left = [], float(_PADDING)
     for nested in box.holds:
-        inside = _layout(nested.diagram)
-        frame = _Frame(Group(nested.title, "", []), inside, {}, NESTED)
-        panels.append(
-            Block(inside.width + 2 * _MARGIN, _HEADER + inside.height + _MARGIN, {}, {}, frame, x=left, y=height)
-        )
-        left += panels[-1].width + _PADDING
+        inside = _Arranger(nested.diagram).layout(nested.diagram.parts)
+        frame = _Frame(Group(nested.title, "", NESTED, []), inside, {})
+        panel_width = max(inside.width, _width(nested.title)) + 2 * _MARGIN
+        panels.append(Block(panel_width, _HEADER + inside.height + _MARGIN, {}, {}, frame, x=left, y=height))
+        left += panel_width + _PADDING
     width, height = max(width, left), height + max((panel.height + _PADDING for panel in panels), default=0)
     content = _Holder(box, panels) if panels else box
     return Block(width, height, _ports(box.takes, width), _ports(box.gives, width), content)
 
 
-def _tag_block(value: Value, names: Mapping[Value, str]) -> Block:
-    width = _width(names[value]) + 2 * _PADDING
-    return Block(width, _LINE + 2, {}, {value: width / 2}, names[value])
-
-
-def _group_sketch(group: Group, uses: Mapping[Value, int]) -> Block:
-    """What enters and leaves a group, and about how tall it is. That decides which of its wires are drawn."""
-    own_uses = Counter(value for box in group.boxes for value in box.takes)
-    depths: dict[Value, int] = {}
-    for box in group.boxes:
-        depths |= dict.fromkeys(box.gives, 1 + max((depths.get(value, 0) for value in box.takes), default=0))
-    entries = dict.fromkeys((value for value in own_uses if value not in depths), 0.0)
-    exits = dict.fromkeys((value for value in depths if uses[value] > own_uses[value]), 0.0)
-    return Block(0, 4 * _LINE * (1 + max(depths.values(), default=0)), entries, exits, group)
-
-
-def _group_block(sketch: Block, wired_in: set[Value], wired_out: set[Value], names: Mapping[Value, str]) -> Block:
-    """One block, with a port wherever a wire of the inside meets its edge."""
-    group: Group = sketch.content
-    entries = {value: waypoint([], [value], "top") for value in sketch.entries if value in wired_in}
-    tags = [_tag_block(value, names) for value in sketch.entries if value not in wired_in]
-    exits = {value: waypoint([value], [], "bottom") for value in sketch.exits if value in wired_out}
-    blocks = [*entries.values(), *tags, *map(_box_block, group.boxes), *exits.values()]
-    distant = {(at, value) for at, value in distant_uses(blocks, _REACH) if value not in entries}
-    inside = arrange(blocks, distant, lambda value: _tag_block(value, names))
-    width = max(inside.width, _width(f"{group.title} {group.aside}")) + 2 * _MARGIN
-    left = (width - inside.width) / 2
-    top, bottom = ({value: left + port.x for value, port in ports.items()} for ports in (entries, exits))
-    height = _HEADER + inside.height + (0 if exits else _MARGIN)
-    frame = _Frame(group, inside, top)
-    return Block(width, height, sketch.entries | top, sketch.exits | bottom, frame, has_own_tags=True)
+def _tag_block(signal: Signal, text: str) -> Block:
+    width = _width(text) + 2 * _PADDING
+    return Block(width, _LINE + 2, {}, {signal: width / 2}, text)
 
 
 def _draw(layout: Layout, left: float, top: float) -> Iterator[str]:
@@ -166,15 +205,13 @@ def _draw_box(block: Block, box: Box) -> str:
 
 
 def _draw_frame(block: Block, frame: _Frame) -> Iterator[str]:
-    group, inside, crossings, colours = frame
-    yield f'<g class="group">{_rectangle(block, colours, 10)}'
+    group, inside, crossings = frame
+    yield f'<g class="group">{_rectangle(block, group.kind.colours, 10)}'
     for offset in crossings.values():
         is_behind_heading = offset < _MARGIN + _width(f"{group.title} {group.aside}")
         strength = 0.25 if is_behind_heading else 1.2
         yield f'<path d="M{block.x + offset:.1f} {block.y:.1f}v{_HEADER}" stroke="{WIRE}" stroke-width="{strength}"/>'
-    yield _heading(
-        block.x + _PADDING + 2, block.y + _LINE + 2, group.title, group.aside, _HEADING if colours is GROUP else _TEXT
-    )
+    yield _heading(block.x + _PADDING + 2, block.y + _LINE + 2, group.title, group.aside, group.kind.heading_colour)
     yield from _draw(inside, block.x + (block.width - inside.width) / 2, block.y + _HEADER)
     yield "</g>"
 

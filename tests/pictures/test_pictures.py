@@ -1,5 +1,4 @@
 import html
-import itertools
 import re
 import shutil
 import subprocess
@@ -13,15 +12,13 @@ import primitives as p
 from decomp import ops
 from decomp.demo import training_step
 from decomp.pictures import MAX_INLINE_NODES
-from decomp.pictures.dot import to_dot
-from decomp.pictures.svg import to_svg
 from primitives import DType, TensorType
 from primitives.ir.builder import Builder
 from primitives.ir.node import Origin
 from shape_infer import symbol
+from tests.pictures.reading import SVG, assert_no_boxes_overlap, parts, texts, to_dot, to_svg
 from tests.random_graphs import random_graph
 
-SVG = "{http://www.w3.org/2000/svg}"
 NAMES = ['"><script>alert(1)</script>', "a & b &lt; ]]> -->", 'x"]; evil -> n0; //', "back\\", "\\N{|}", "权重 🙂"]
 DOT_STRING = re.compile(r'"((?:[^"\\]|\\.)*)"')
 
@@ -39,25 +36,6 @@ def graph_named(name):
         return builder.finish({name: p.exp(builder.input(name, TensorType(DType.F32, (symbol(name),))))})
 
 
-def parts(element, kind):
-    return [each for each in element.iter(f"{SVG}g") if each.get("class") == kind]
-
-
-def texts(element):
-    return [each.text for each in element.iter(f"{SVG}text")]
-
-
-def rectangles(element, left=0.0, top=0.0):
-    """Each drawn part's kind, and its corners on the page."""
-    moved = re.fullmatch(r"translate\((\S+) (\S+)\)", element.get("transform", ""))
-    left, top = (left + float(moved[1]), top + float(moved[2])) if moved else (left, top)
-    if element.get("class"):
-        x, y, width, height = (float(element.find(f"{SVG}rect").get(key)) for key in ("x", "y", "width", "height"))
-        yield element.get("class"), (left + x, top + y, left + x + width, top + y + height)
-    for child in element:
-        yield from rectangles(child, left, top)
-
-
 def test_the_svg_groups_primitives_under_their_op_with_symbolic_shapes(low):
     root = ET.fromstring(to_svg(low))
     forward, backward = parts(root, "group")
@@ -72,12 +50,7 @@ def test_every_node_is_drawn_on_the_page_and_none_overlap(make):
     graph = make()
     root = ET.fromstring(to_svg(graph))
     assert len(parts(root, "node")) == len(graph.inputs) + len(graph.nodes) + len(graph.outputs)
-    boxes = [corners for kind, corners in rectangles(root) if kind != "group"]
-    assert all(
-        min(box) >= 0 and box[2] <= int(root.get("width")) and box[3] <= int(root.get("height")) for box in boxes
-    )
-    for a, b in itertools.combinations(boxes, 2):
-        assert a[2] <= b[0] or b[2] <= a[0] or a[3] <= b[1] or b[3] <= a[1]
+    assert_no_boxes_overlap(root)
 
 
 def test_each_operand_gets_an_arrow():
@@ -129,7 +102,7 @@ def test_a_name_stays_text_in_dot(name):
     assert html.unescape(re.sub(r"\\(.)", lambda escape: escape[1].replace("n", "\n"), label)).startswith(f"{name}\n")
 
 
-@pytest.mark.parametrize("suffix", [".svg", ".dot"])
+@pytest.mark.parametrize("suffix", [".svg", ".dot", ".json"])
 def test_characters_that_cannot_be_shown_are_written_as_escapes(tmp_path, suffix):
     decomp.export(graph_named("\0\x1b\ud800\uffff"), tmp_path / f"picture{suffix}")
     text = (tmp_path / f"picture{suffix}").read_text(encoding="utf-8")
@@ -178,10 +151,7 @@ def test_the_svg_draws_each_nested_graph_inside_its_node(nested):
     assert [texts(each)[0] for each in (body, if_true, relu, if_false)] == ["body", "if_true", "relu", "if_false"]
     assert "exp" in texts(if_false) and "exp" not in texts(if_true)
     assert {"is carried, first %0", "is a row of x", "as the next %3", "as a row of %2"} <= set(texts(body))
-    boxes = [corners for kind, corners in rectangles(root) if kind == "node"]
-    for a, b in itertools.combinations(boxes, 2):
-        are_apart = a[2] <= b[0] or b[2] <= a[0] or a[3] <= b[1] or b[3] <= a[1]
-        assert are_apart or (a[0] < b[0] and a[1] < b[1] and a[2] > b[2] and a[3] > b[3])
+    assert_no_boxes_overlap(root)
 
 
 def test_dot_and_networkx_lead_through_nested_graphs(nested):
