@@ -40,18 +40,18 @@ class Entry(NamedTuple):
     parameters: str
     description: str
     #: What happens at ties, kinks and NaN.
-    conventions: str
+    conventions: str = ""
     #: The op's gradient op; and, for a gradient op, its forward op.
-    gradient: str
-    forward: str
+    gradient: str = ""
+    forward: str = ""
 
 
 def entry_of(op: Op) -> Entry:
     description = " ".join(inspect.cleandoc(op.__doc__ or "").split())
     if isinstance(op, Control):
-        return Entry(op.name, "control", "control", op.parameter_list(), description, "", "", "")
+        return Entry(op.name, "control", "control", op.parameter_list(), description)
     if not isinstance(op, Composite):
-        return Entry(op.name, "primitive", "primitives", op.parameter_list(), description, "", "", "")
+        return Entry(op.name, "primitive", "primitives", op.parameter_list(), description)
     return Entry(
         op.name if op.is_built_in else op.spelling,
         "gradient" if op.forward else "composite",

@@ -12,18 +12,18 @@ import click
 import decomp
 from decomp.cli.console import working
 from decomp.cli.options import import_option, pairs
-from decomp.cli.scripts import import_script, running
+from decomp.cli.scripts import defined_in, is_script, running
 from decomp.language.composite import split_name
 from decomp.support.extras import is_instance
 from primitives import Graph
 from shape_infer import DecompError
-from shape_infer.errors import did_you_mean
 
 MODEL_HELP = """\b
 MODEL is a .dg, .onnx, .pt2 or Paddle .json file, or file.py:function. The function either
   - takes nothing and returns a graph, an ExportedProgram, or (module, args, dynamic); or
   - takes symbolic values, with types from --input or from annotations such as x: "f32[N, 3]"."""
 _CAPTURE_PARAMETERS = ("fn", "args", "dynamic", "backward")
+_CAPTURE_KEYWORDS = ("kwargs", "outputs", "branches")
 
 types_option = click.option(
     "--input",
@@ -73,11 +73,11 @@ def load_model(
     model: str, types: Mapping[str, str] | None = None, backward: bool = False, as_step: AsStep = _with_gradients
 ) -> Graph:
     script, _, name = model.rpartition(":")
-    is_code = script.lower().endswith(".py") or re.fullmatch(r"[\w.]{2,}:\w+", model)
+    is_code = is_script(script) or re.fullmatch(r"[\w.]{2,}:\w+", model)
     with working(f"Loading {model}"):
         if is_code and not os.path.exists(model):
             return _from_script(script, name, types or {}, backward, as_step)
-        if model.lower().endswith(".py"):
+        if is_script(model):
             raise DecompError(f"Say which function of {model} gives the model, as in {model}:build.")
         if types:
             raise DecompError(f"--input is for a function's parameters. The inputs of {model} have their types.")
@@ -85,12 +85,7 @@ def load_model(
 
 
 def _from_script(script: str, name: str, types: Mapping[str, str], backward: bool, as_step: AsStep) -> Graph:
-    module = import_script(script)
-    if not hasattr(module, name):
-        own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
-        advice = did_you_mean(name, vars(module)) or (f" It defines: {', '.join(own)}." if own else "")
-        raise DecompError(f"{script} defines nothing called {name}.{advice}")
-    found = getattr(module, name)
+    found = defined_in(script, name)
     with running(script):
         is_model_itself = isinstance(found, Graph) or is_instance(found, "torch.nn", "Module") or _is_exported(found)
         if callable(found) and not is_model_itself:
@@ -119,11 +114,7 @@ def _as_graph(found: Any, backward: bool, as_step: AsStep) -> Graph:
         return decomp.from_torch(found, backward=backward)
     if isinstance(found, tuple | list) and 2 <= len(found) <= len(_CAPTURE_PARAMETERS):
         found = dict(zip(_CAPTURE_PARAMETERS, found))
-    if (
-        isinstance(found, dict)
-        and "fn" in found
-        and set(found) <= {*_CAPTURE_PARAMETERS, "kwargs", "outputs", "branches"}
-    ):
+    if isinstance(found, dict) and "fn" in found and set(found) <= {*_CAPTURE_PARAMETERS, *_CAPTURE_KEYWORDS}:
         return decomp.from_torch(**{**found, "backward": backward or found.get("backward", False)})
     raise DecompError(
         f"Expected a graph, an ExportedProgram or (module, args, dynamic), but got {type(found).__name__}."

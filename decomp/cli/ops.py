@@ -53,6 +53,7 @@ def ops(words: Sequence[str], primitives: bool, markdown: bool, as_json: bool) -
 
 
 def _matching(word: str) -> list[Entry]:
+    word = word.replace("aten::", "aten.")  # as a schema or a profile spells it
     if os.path.isfile(word) or ":" in word:
         return [entry_of(op) for op, _ in Counter(node.op for node in all_nodes(load_model(word))).most_common()]
     found = [entry for entry in catalogue() if word.lower() in entry.name.lower() or word.lower() == entry.family]

@@ -9,15 +9,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from decomp.support.extras import EXTRA_OF, missing_extra
 from decomp.support.paths import existing_file
 from shape_infer import DecompError
+from shape_infer.errors import did_you_mean
+
+
+def is_script(word: str) -> bool:
+    return word.lower().endswith(".py")
+
+
+def defined_in(script: str, name: str) -> Any:
+    """What `file.py:name` or `package.module:name` stands for."""
+    module = import_script(script)
+    if not hasattr(module, name):
+        own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+        advice = did_you_mean(name, vars(module)) or (f" It defines: {', '.join(own)}." if own else "")
+        raise DecompError(f"{script} defines nothing called {name}.{advice}")
+    return getattr(module, name)
 
 
 def import_script(name: str) -> ModuleType:
     """The module in the file `name`, run once, with its folder importable; or the installed module of that name."""
-    if not name.lower().endswith(".py"):
+    if not is_script(name):
         with running(name):
             return importlib.import_module(name)
     path = existing_file(name).resolve()

@@ -11,7 +11,7 @@ import decomp
 from decomp.cli.console import console, print_json, progress, working
 from decomp.cli.models import MODEL_HELP, backward_option, is_model, load_model, types_option
 from decomp.cli.options import backend_option, import_option, json_option
-from decomp.cli.scripts import import_script
+from decomp.cli.scripts import defined_in, import_script, is_script
 from decomp.decomposition.registry import find_op
 from decomp.rewrite.rules import Rule
 from decomp.support.extras import missing_extra
@@ -23,7 +23,6 @@ from decomp.verification.rule_checks import checkable_rules, verify_rule
 from primitives import NAMES, DType
 from primitives.control import CONTROL
 from primitives.ir.op import Op
-from shape_infer.errors import did_you_mean
 
 
 @click.command(epilog=MODEL_HELP)
@@ -61,14 +60,14 @@ def verify(
       decomp verify ops.py:backward --against kernels.py:backward
       decomp verify --kit my_backend.py
     """
-    models = [word for word in subjects if is_model(word) and not _is_script(word)]
+    models = [word for word in subjects if is_model(word) and not is_script(word)]
     if not (subjects or everything or kit):
         raise click.UsageError("Name an op, a rule or a file, or give --all.")
     if not models and (against or backward or types):
         raise click.UsageError("--against, --backward and --input need a MODEL.")
     named = [each for word in subjects if word not in models for each in _ops_and_rules(word)]
     named += [*checkable_ops(), *CONTROL.values(), *checkable_rules()] if everything else []
-    oracle = _defined_in(against) if against and ":" in against and not os.path.exists(against) else against
+    oracle = _object_at(against) if against and ":" in against and not os.path.exists(against) else against
     screen, reports = console(quiet=as_json), []
     for model in models:
         graph = load_model(model, types, backward)
@@ -88,23 +87,14 @@ def verify(
     click.get_current_context().exit(0 if ok else 1)
 
 
-def _is_script(word: str) -> bool:
-    return word.lower().endswith(".py")
-
-
-def _defined_in(place: str) -> Any:
+def _object_at(place: str) -> Any:
     """What `file.py:name` stands for; with no name, the module."""
-    if _is_script(place) or ":" not in place:
-        return import_script(place)
-    script, _, name = place.rpartition(":")
-    found = vars(import_script(script))
-    if name not in found:
-        raise decomp.DecompError(f"{script} defines nothing called {name}.{did_you_mean(name, found)}")
-    return found[name]
+    script, has_name, name = place.rpartition(":")
+    return defined_in(script, name) if has_name and not is_script(place) else import_script(place)
 
 
 def _ops_and_rules(word: str) -> list[Op | Rule]:
-    if not _is_script(word):
+    if not is_script(word):
         return [rule for rule in checkable_rules() if rule.name == word] or [find_op(word)]
     module = import_script(word)
     found = [each for each in vars(module).values() if isinstance(each, Op | Rule) and _home(each) == module.__name__]
@@ -131,7 +121,7 @@ def _verify_all(named: Sequence[Op | Rule], seed: int, backend: str) -> list[Rep
 
 
 def _verify_backend(place: str, seed: int) -> Report:
-    checks = backend_checks(_defined_in(place), None, tuple(DType), seed)
+    checks = backend_checks(_object_at(place), None, tuple(DType), seed)
     with progress() as bar:
         return Report(tuple(bar.track(checks, len(NAMES) + 1, description="Verifying")), seed, place)
 

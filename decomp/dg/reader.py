@@ -99,13 +99,14 @@ class _Reader:
 
     def _add_requirements(self) -> list[Requirement]:
         """They come first, since a node's type may hold only where they do. Returns all that hold here."""
-        place = 0
-        for requirement, place in self._parsed.requirements:
+        written = self._parsed.requirements
+        for requirement, place in written:
             with self._blaming(place):
                 if Facts().decide(requirement.condition) is False:
                     raise ShapeError(f"No sizes can satisfy {requirement.condition}.")
-        with self._blaming(place):
-            self._builder.facts = self._builder.facts.extended(each for each, _ in self._parsed.requirements)
+        last_place = written[-1][1] if written else 0
+        with self._blaming(last_place):
+            self._builder.facts = self._builder.facts.extended(requirement for requirement, _ in written)
         return list(self._builder.facts.requirements)
 
     def _drop_restatements(self, written: list[Requirement]) -> None:

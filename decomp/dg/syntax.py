@@ -214,7 +214,7 @@ class _Parser:
         self.parsed = ParsedFile()
         self._version = version
         self.has_ended = False
-        self._count = 0
+        self._is_first = True
         self._open = [_Open(self.parsed)]
         self._statements: dict[str, Callable[[Scanner], None]] = {
             "weights": self._weights,
@@ -247,10 +247,10 @@ class _Parser:
         else:
             scanner.fail(_unknown("statement", keyword, self._statements), place)
         _finish(scanner)
-        self._count += 1
+        self._is_first = False
 
     def _weights(self, scanner: Scanner) -> None:
-        if self._count:
+        if not self._is_first:
             scanner.fail("The weights line comes once, straight after the version line.", scanner.offset)
         self.parsed.weights = _name(scanner, "a file's name in quotes")
 
