@@ -11,6 +11,7 @@ from click.testing import CliRunner
 import decomp
 import primitives
 from decomp.cli import COMMANDS, main
+from tests.pages import assert_same_output, blocks_of
 
 X, G, DX = np.array([[1, 3, 3], [5, 2, 0]], np.float32), np.array([1, 4], np.float32), [[0, 0.5, 0.5], [4, 0, 0]]
 FOUNDING = {"amax_grad", "prelu_grad", "conv_grad", "interpolate_grad", "activation_grad"}
@@ -125,6 +126,7 @@ def test_ops_lists_filters_and_details(cli):
     [
         ("convolution_backward", "conv_grad"),
         ("aten.convolution_backward", "conv_grad"),
+        ("aten::convolution_backward", "conv_grad"),
         ("torch.ops.aten.sum.dim_IntList", "sum"),
         ("mm", "matmul"),
         ("upsample_bilinear2d_backward", "interpolate_grad"),
@@ -226,11 +228,15 @@ def test_an_interruption_ends_quietly(cli, monkeypatch):
 
 
 def test_the_command_lines_of_the_manual_work(cli, pytestconfig):
-    page = (pytestconfig.rootpath / "docs/cli.md").read_text(encoding="utf-8")
+    path = pytestconfig.rootpath / "docs/cli.md"
+    page = path.read_text(encoding="utf-8")
     for name, text in re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL):
         Path(name).write_text(text)
-    results = [cli(line) for line in re.findall(r"^decomp (.*)", page, re.MULTILINE)]
-    assert results[-1]["outputs"]["dx"]["elements"] == [[0, 2, 2]]
+    for block in blocks_of(path):
+        results = [cli(line) for line in re.findall(r"^decomp (.*)", block.text, re.MULTILINE)]
+        if block.output is not None:
+            assert_same_output(block.output, "".join(results))
+    assert cli('run backward.dg x=dx.npy "g=[4]" --json')["outputs"]["dx"]["elements"] == [[0, 2, 2]]
     assert all(f"`decomp {command}" in page for command in COMMANDS)
 
 
