@@ -15,6 +15,7 @@ from primitives.ops.movement import broadcast, concat, pad, reshape, slice, tran
 from primitives.ops.reductions import cumprod, cumsum, reduce_max, reduce_sum
 from primitives.ops.windows import Steps, fold, window
 from shape_infer import Shape, Size, window_span
+from shape_infer.shapes import inverse_order
 
 exp.gradient(lambda g, out, x: g * out)
 log.gradient(lambda g, out, x: g / x)
@@ -31,7 +32,7 @@ mul.gradient(lambda g, out, x, y: (g * y, g * x))
 div.gradient(lambda g, out, x, y: (g / y, -g * (out / y)))
 where.gradient(lambda g, out, condition, x, y: (None, where(condition, g, 0), where(condition, 0, g)))
 reshape.gradient(lambda g, out, x, shape: reshape(g, x.shape))
-transpose.gradient(lambda g, out, x, axes: transpose(g, [axes.index(axis) for axis in range(x.ndim)]))
+transpose.gradient(lambda g, out, x, axes: transpose(g, inverse_order(axes)))
 broadcast.gradient(lambda g, out, x, shape: sum_to(g, x.shape))
 pad.gradient(lambda g, out, x, low, high, value: pad(g, [-amount for amount in low], [-amount for amount in high]))
 gather.gradient(lambda g, out, x, index, axis: scatter_add(zeros_like(x), index, g, axis))

@@ -50,3 +50,8 @@ def missing_extent(shape: Sequence[Size], others: Sequence[Size]) -> Size:
     total, divisor = product(remaining), product(divisors)
     quotient = exact_quotient(total, divisor)
     return floor_divide(total, divisor) if quotient is None else quotient
+
+
+def inverse_order(order: Sequence[int]) -> list[int]:
+    """The order of axes that undoes a transpose by `order`."""
+    return [order.index(axis) for axis in range(len(order))]

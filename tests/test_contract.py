@@ -257,7 +257,7 @@ def test_to_torch_takes_the_inputs_with_no_stored_value(step):
     assert module.to("meta")(torch.empty(5, 3, device="meta"))[1].shape == (3, 3)
 
 
-def test_the_founding_ops_take_the_promised_keywords():
+def test_the_gradient_ops_take_the_promised_keywords():
     def function(x, w, slope):
         options = dict(stride=2, padding=[(0, 1)], dilation=1, groups=1, transposed=False, output_padding=0)
         y, big = ops.conv(x, w, **options), ops.interpolate(x, scales=[2.0], mode="linear", align_corners=False)

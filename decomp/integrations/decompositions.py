@@ -131,4 +131,4 @@ def _laid_out_as(result: Tensor | None, like: Tensor | None) -> Tensor | None:
     order = layout_of(like)
     if order == sorted(order):
         return result.contiguous()
-    return result.permute(order).contiguous().permute([order.index(axis) for axis in range(len(order))])
+    return result.permute(order).contiguous().permute(inverse_order(order))

@@ -22,6 +22,7 @@ from primitives.ir.builder import SEED, Builder
 from primitives.ir.mapping import map_nodes
 from primitives.ir.types import Array
 from shape_infer import UnsupportedOpError
+from shape_infer.shapes import inverse_order
 
 #: A tensor's axes from the outermost in memory to the innermost; None for a number.
 Order = Sequence[int] | None
@@ -72,10 +73,6 @@ def _order(node: fx.Node) -> Order:
     return [*layout_of(described), described.dim()] if described.is_complex() else layout_of(described)
 
 
-def _inverse(order: Sequence[int]) -> list[int]:
-    return [order.index(axis) for axis in range(len(order))]
-
-
 def _to_array(given: Any, order: Order) -> Array:
     return np.empty((0, given), np.uint8) if order is None else to_array(given).transpose(order)
 
@@ -83,7 +80,7 @@ def _to_array(given: Any, order: Order) -> Array:
 def _from_array(result: Array, order: Order, is_complex: bool) -> Any:
     if order is None:
         return result.item()
-    tensor = share_as_tensor(result.transpose(_inverse(order)))
+    tensor = share_as_tensor(result.transpose(inverse_order(order)))
     return torch.complex(*tensor.unbind(-1)) if is_complex else tensor
 
 
@@ -96,7 +93,7 @@ def _in_memory_order(graph: Graph, input_orders: Sequence[Order], output_orders:
             if order := orders.get(name):
                 del builder.inputs[name]
                 in_memory = builder.input(name, TensorType(value.dtype, tuple(value.shape[axis] for axis in order)))
-                values[value] = transpose(in_memory, _inverse(order))
+                values[value] = transpose(in_memory, inverse_order(order))
         builder.inputs = {name: builder.inputs[name] for name in graph.inputs}
         map_nodes(graph.nodes, values)
         outputs = {

@@ -70,16 +70,17 @@ def advising(subject: str) -> Iterator[None]:
 
 def _name_outputs(returned: Any) -> dict[str, Value]:
     if not isinstance(returned, Mapping):
-        return {f"out{position}": value for position, (_, value) in enumerate(_leaves("", returned))}
-    named = [leaf for key, part in returned.items() for leaf in _leaves(str(key), part)]
+        return {f"out{position}": lift(leaf) for position, (_, leaf) in enumerate(named_leaves("", returned))}
+    named = [(name, lift(leaf)) for key, part in returned.items() for name, leaf in named_leaves(str(key), part)]
     if len(dict(named)) != len(named):
         raise DecompError(f"Two outputs have one name, among: {', '.join(name for name, _ in named)}.")
     return dict(named)
 
 
-def _leaves(name: str, tree: Any) -> Iterator[tuple[str, Value]]:
+def named_leaves(name: str, tree: Any) -> Iterator[tuple[str, Any]]:
+    """What nested dicts, tuples and lists hold, but for None, each under its dotted path."""
     if isinstance(tree, Mapping | tuple | list):
         for key, part in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
-            yield from _leaves(f"{name}.{key}", part)
+            yield from named_leaves(f"{name}.{key}", part)
     elif tree is not None:
-        yield name, lift(tree)
+        yield name, tree

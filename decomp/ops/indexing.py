@@ -17,6 +17,7 @@ from primitives.ir.types import BOOL, I64
 from primitives.ops.movement import with_size
 from primitives.ops.operands import broadcast_shapes
 from shape_infer import Shape, Size, normalize_axes, normalize_axis, product
+from shape_infer.shapes import inverse_order
 
 
 def wrap_negative(index: Value, extent: Size) -> Value:
@@ -174,7 +175,7 @@ def index_put(
     merged, position, axis, order = _merge_indexed(x, indices, axes)
     updates = broadcast(updates, with_size(merged.shape, axis, *position.shape))
     written = (index_add if accumulate else index_copy)(merged, position, updates, axis=axis)
-    return transpose(reshape(written, [x.shape[each] for each in order]), [order.index(each) for each in range(x.ndim)])
+    return transpose(reshape(written, [x.shape[each] for each in order]), inverse_order(order))
 
 
 def _turns(mask: Value, shape: Shape) -> Value:

@@ -4,6 +4,7 @@ from decomp.ops.extrema import reduced_shape, reduction_axes
 from primitives import Value, reduce_max, reduce_sum, stop_gradient, transpose
 from primitives.checks import expect_dtype, expect_float, expect_shape
 from shape_infer import Axes, product
+from shape_infer.shapes import inverse_order
 
 
 class Rows:
@@ -47,4 +48,4 @@ class Rows:
 
     def unflatten(self, flat: Value) -> Value:
         ordered = flat.reshape([self._x.shape[each] for each in self._order])
-        return transpose(ordered, [self._order.index(each) for each in range(self._x.ndim)])
+        return transpose(ordered, inverse_order(self._order))

@@ -11,6 +11,7 @@ from primitives.arrays import full, pad_axis, positions, spread, zeros
 from primitives.checks import as_shape, check, expect_dtype, expect_shape
 from primitives.ops.movement import with_size
 from shape_infer import Size, maximum, minimum, normalize_axis
+from shape_infer.shapes import inverse_order
 
 Plane = tuple[int, int]
 
@@ -100,7 +101,7 @@ def diagonal_grad(out_grad: Value, *, input_shape: Sequence[Size], offset: Size 
     square = where(positions((side, side), 0) == positions((side, side), 1), out_grad[..., None], 0)
     none = [0] * len(batch)
     matrices = pad(square, [*none, top, left], [*none, rows - top - side, columns - left - side])
-    return transpose(matrices, [order.index(axis) for axis in range(len(order))])
+    return transpose(matrices, inverse_order(order))
 
 
 @checked(

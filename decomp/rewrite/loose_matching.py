@@ -28,6 +28,7 @@ from primitives.ir.node import stand_in
 from primitives.ir.op import Op, Trait
 from primitives.ir.primitive import Primitive
 from shape_infer import DecompError, Shape, product
+from shape_infer.shapes import inverse_order
 
 
 class Partial(NamedTuple):
@@ -280,7 +281,7 @@ class LooseMatcher(Matcher):
 
     def _transpose(self, term: OpPattern, view: View, partial: Partial) -> Iterator[Partial]:
         axes = _axes_of(term, view.ndim)
-        before = None if axes is None else view.transposed([axes.index(axis) for axis in range(view.ndim)])
+        before = None if axes is None else view.transposed(inverse_order(axes))
         is_added = not view.is_permuted and not (before and not before.is_permuted)
         may_add = self.pattern.may_transpose and isinstance(term.attrs["axes"], Flip)
         if before is None or (is_added and not may_add):

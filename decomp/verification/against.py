@@ -1,13 +1,14 @@
 """What a caller gives as `against`, as an oracle: a function, another graph or a file."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
 from typing import Any
 
 import primitives as p
 from decomp.dg.files import SUFFIX, load_dg
+from decomp.language.tracing import named_leaves
 from decomp.runtime.compiled import compile
 from decomp.support.paths import existing_file
 from decomp.verification.exported import file_oracle
@@ -73,16 +74,10 @@ def _named_outputs(returned: Any) -> list[tuple[str, Any]]:
     if isinstance(returned, Results):
         return list(zip(returned.positions, returned))
     if isinstance(returned, Mapping):
-        return [leaf for key, part in returned.items() for leaf in _leaves(str(key), part)]
-    return [("", output) for _, output in _leaves("", returned)]
-
-
-def _leaves(name: str, tree: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(tree, Mapping | tuple | list):
-        for key, part in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
-            yield from _leaves(f"{name}.{key}", part)
-    elif tree is not None:
-        yield name, tree.detach() if hasattr(tree, "detach") else tree
+        named = [leaf for key, part in returned.items() for leaf in named_leaves(str(key), part)]
+    else:
+        named = [("", output) for _, output in named_leaves("", returned)]
+    return [(name, output.detach() if hasattr(output, "detach") else output) for name, output in named]
 
 
 def _other_graph(other: Graph, graph: Graph, name: str) -> Oracle:

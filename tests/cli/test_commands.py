@@ -14,7 +14,7 @@ from decomp.cli import COMMANDS, main
 from tests.pages import assert_same_output, blocks_of
 
 X, G, DX = np.array([[1, 3, 3], [5, 2, 0]], np.float32), np.array([1, 4], np.float32), [[0, 0.5, 0.5], [4, 0, 0]]
-FOUNDING = {"amax_grad", "prelu_grad", "conv_grad", "interpolate_grad", "activation_grad"}
+DEMO_GRADIENTS = {"amax_grad", "prelu_grad", "conv_grad", "interpolate_grad", "activation_grad"}
 
 
 @pytest.mark.parametrize("command", ["", *COMMANDS])
@@ -115,7 +115,7 @@ def test_run_handles_bf16_and_nan(cli):
 
 
 def test_ops_lists_filters_and_details(cli):
-    assert {each["name"] for each in cli("ops --json")} >= FOUNDING | primitives.NAMES
+    assert {each["name"] for each in cli("ops --json")} >= DEMO_GRADIENTS | primitives.NAMES
     assert {each["name"] for each in cli("ops --primitives --json")} == primitives.NAMES
     assert [each["name"] for each in cli("ops backward.dg --json")] == ["amax", "amax_grad"]
     assert "Ties share the gradient evenly" in cli("ops amax")
@@ -152,7 +152,7 @@ def test_ops_finds_foreign_names_without_the_frameworks(cli, monkeypatch):
 def test_the_demo_decomposes_verifies_and_trains_on_changing_sizes(cli):
     result = cli("demo --json")
     assert result["backend"] == "native"
-    assert result["before"].keys() >= FOUNDING and result["after"].keys() <= primitives.NAMES
+    assert result["before"].keys() >= DEMO_GRADIENTS and result["after"].keys() <= primitives.NAMES
     assert result["verified"] and result["loss_after"] < result["loss_before"] / 3
     assert len({tuple(step["shape"]) for step in result["steps"]}) > 20
 

@@ -16,7 +16,7 @@ from tests.exporters.routes import ALL, exported
 from tests.sweeps import some_as_sweeps
 
 NAMES = sorted(name for name in ops.__all__ if COMPOSITES[name].forward is None)
-FOUNDING = ["amax", "prelu", "conv", "interpolate", "activation"]
+CHECKED_IN_CI = ["amax", "prelu", "conv", "interpolate", "activation"]
 #: XLA and IREE compile for each set of sizes, so they get only the first few.
 SIZES_TRIED = {"xla": 2, "iree": 1}
 
@@ -43,7 +43,7 @@ def check(trial, route, folder):
 
 
 def case(name, route):
-    always = name in FOUNDING and route in ("onnxruntime", "fx")
+    always = name in CHECKED_IN_CI and route in ("onnxruntime", "fx")
     return pytest.param(name, route, marks=() if always else pytest.mark.sweep)
 
 
@@ -54,7 +54,7 @@ def test_an_op_and_its_gradient_are_right(name, route, tmp_path):
 
 
 @pytest.mark.parametrize("dtype", [DType.F16, DType.BF16, DType.F64], ids=str)
-@pytest.mark.parametrize("name", some_as_sweeps(NAMES, FOUNDING))
+@pytest.mark.parametrize("name", some_as_sweeps(NAMES, CHECKED_IN_CI))
 def test_they_are_right_in_the_other_floats(name, dtype, tmp_path):
     for trial in trials(name, dtype):
         check(trial, "onnxruntime", tmp_path)

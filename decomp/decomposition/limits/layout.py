@@ -21,6 +21,7 @@ from primitives.ir.mapping import copy_node, rebuild
 from primitives.ir.node import Slots
 from primitives.ir.op import Trait
 from shape_infer import Shape, product
+from shape_infer.shapes import inverse_order
 
 #: For each axis of a tensor as it is held, the axis of the value that it is.
 Order: TypeAlias = tuple[int, ...]
@@ -72,7 +73,7 @@ class _Layout:
                 # An image that the model itself keeps channels-last is in its own order, and still leads.
                 if held.order != tuple(range(value.ndim)) or (held.leads and value.ndim > 2):
                     self._held[value] = held
-                restored[value] = p.transpose(held.tensor, [held.order.index(axis) for axis in range(value.ndim)])
+                restored[value] = p.transpose(held.tensor, inverse_order(held.order))
             return tuple(map(restored.get, node.outputs))
 
     def _as_held(self, node: Node, values: ValueMap) -> list[_Held] | None:

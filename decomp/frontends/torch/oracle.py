@@ -81,7 +81,7 @@ def _like_the_example(source: Input, array: NDArray[Any]) -> torch.Tensor:
         in_memory = torch.view_as_complex(to_tensor(np.transpose(array, [*order, len(order)])))
     else:
         in_memory = to_tensor(np.transpose(array, order))
-    return in_memory.permute([order.index(axis) for axis in range(len(order))]).requires_grad_(source.requires_grad)
+    return in_memory.permute(inverse_order(order)).requires_grad_(source.requires_grad)
 
 
 class _InFloat64(DispatchMode):

@@ -21,6 +21,7 @@ from primitives import DType, Value
 from primitives.arrays import zeros
 from primitives.checks import require
 from shape_infer import Shape, Size, UnsupportedOpError, eq, lt, product
+from shape_infer.shapes import inverse_order
 
 if TYPE_CHECKING:
     from decomp.frontends.torch.aliasing import Doubt, Relatives
@@ -126,7 +127,7 @@ def view_of(call: Call, position: int) -> View:
             return call.unchecked(new)  # type: ignore[no-any-return]
         if kind is aten.permute:
             order = [axis % base.ndim for axis in arguments[0]]
-            return primitives.transpose(new, [order.index(axis) for axis in range(base.ndim)])
+            return primitives.transpose(new, inverse_order(order))
         if kind in _SCATTERS:
             return entries()[_SCATTERS[kind].default].function(base, new, *arguments)  # type: ignore[no-any-return]
         if kind in (aten.expand, aten.unfold) and _overlaps(call.expected[position]):
@@ -190,7 +191,7 @@ def strided_view(order: Sequence[int], shape: Shape, strides: Shape, offset: Siz
         memory = primitives.transpose(base, order).reshape(base.size)
         if is_dense:
             run = primitives.slice(memory, [offset], [product(shape)]).reshape([shape[axis] for axis in by_stride])
-            return primitives.transpose(run, [by_stride.index(axis) for axis in range(len(shape))])
+            return primitives.transpose(run, inverse_order(by_stride))
         last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides))
         require(lt(last, base.size) | eq(product(shape), 0), "as_strided should stay within its storage.")
         places = primitives.arrays.full(shape, offset, DType.I64)

@@ -16,7 +16,7 @@ from primitives import DType, TensorType
 from primitives.ir.builder import Builder
 from shape_infer import floor_scale, symbol
 from tests.exporters.c.support import COMPILERS, STRICT
-from tests.exporters.test_ops import FOUNDING, NAMES, trials
+from tests.exporters.test_ops import CHECKED_IN_CI, NAMES, trials
 from tests.random_graphs import (
     assert_same,
     every_primitive_graph,
@@ -69,7 +69,7 @@ def test_random_graphs_are_right_with_their_sizes_fixed(make_graph, seed, tmp_pa
     assert_same(graph, plain(graph, tmp_path, sizes)(arrays), decomp.compile(graph, "numpy")(**arrays))
 
 
-@pytest.mark.parametrize("name", [name if name in FOUNDING[:2] else sweep(name) for name in NAMES])
+@pytest.mark.parametrize("name", [name if name in CHECKED_IN_CI[:2] else sweep(name) for name in NAMES])
 def test_an_op_and_its_gradient_are_right(name, tmp_path):
     for trial in trials(name, DType.F32):
         found = check_executor(trial, "plain", "plain", plain(trial.subject.graph, tmp_path))
