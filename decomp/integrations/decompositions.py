@@ -26,6 +26,7 @@ from decomp.frontends.torch.programs.expressions import hint
 from decomp.frontends.torch.programs.fx import layout_of, stand_in
 from decomp.frontends.torch.table import entries
 from shape_infer import DecompError, UnsupportedOpError
+from shape_infer.shapes import inverse_order
 
 aten = torch.ops.aten
 

@@ -1,6 +1,6 @@
 """What depends on what in a graph, by networkx.
 
-A pass over every node, such as dropping dead code, keeps its own loop: building the network takes several times as long.
+A pass over every node, such as dropping dead code, keeps its own loop: building the network would take longer.
 """
 
 from collections.abc import Callable, Iterable

@@ -17,6 +17,7 @@ from decomp.frontends.torch.recorder import map_arguments
 from decomp.frontends.torch.table import written_arguments
 from decomp.frontends.torch.tracing import Input, Program, one_run_at_a_time
 from decomp.frontends.torch.vector_signs import InOurConvention
+from shape_infer.shapes import inverse_order
 
 #: Both steps run the same kernels, so little more than the order of a parallel sum can differ.
 _TOLERANCE = 1e-5
