@@ -171,18 +171,19 @@ class PirFile:
 
 def _with_layers(operations: list[Operation]) -> list[Operation]:
     """Paddle records no layer for a gradient op. It gets that of the forward op whose operand or result it takes."""
+    # For a forward op's name and a value's id: the layers in which such an op takes or makes that value.
     layers: dict[tuple[str, int], set[str]] = defaultdict(set)
     placed = []
     for operation in operations:
         _, has_layer, layer = operation.place.partition(" in ")
         if operation.is_gradient and not has_layer:
-            forward = operation.name.removesuffix("_").removesuffix("_grad")
+            forward = operation.table_name.removesuffix("_grad")
             candidates = (layers[forward, id] for id in operation.operands)
-            layer = next((min(each) for each in candidates if len(each) == 1), "")
+            (layer,) = next((each for each in candidates if len(each) == 1), {""})
             operation = operation._replace(place=f"{operation.place} in {layer}") if layer else operation
         else:
             for id in (*operation.operands, *(result.id for result in operation.results)):
-                layers[operation.name.removesuffix("_"), id].add(layer)
+                layers[operation.table_name, id].add(layer)
         placed.append(operation)
     return placed
 
