@@ -17,7 +17,6 @@ from decomp.decomposition.rulebook import Rulebook
 from decomp.decomposition.target import TargetLike
 from decomp.pictures import PICTURES, write_diagram
 from decomp.pictures.comparison import comparison_of
-from decomp.pictures.view import View
 from decomp.rewrite.rules import Rule
 from decomp.verification.examples import examples_of
 from decomp.verification.form_examples import form_examples
@@ -69,11 +68,12 @@ def explain(
         graph = graph or _example_of(op)
         found = explaining.explain(graph, op, book)
         for path in outputs:
-            write_diagram(comparison_of(graph, View(), op.spelling, book), path.expanduser())
+            write_diagram(comparison_of(found.node, graph, book), path.expanduser())
     if as_json:
         verdicts = [each._asdict() for each in found.verdicts]
         result = found.result and str(found.result)
-        print_json({"op": op.name, **found._asdict(), "verdicts": verdicts, "result": result})
+        facts = {key: fact for key, fact in found._asdict().items() if key != "node"}
+        print_json({"op": op.name, **facts, "verdicts": verdicts, "result": result})
         return
     screen = console()
     screen.print(f"{op.name}({op.parameter_list()})\n")
@@ -81,8 +81,8 @@ def explain(
         rows = [(rule, source, _outcome(rule, obstacle, found.winner)) for rule, source, obstacle in found.verdicts]
         screen.print(table(["rule", "source", "outcome"], rows), "")
     screen.print("\n\n".join(_conclusions(found, op, book)))
-    for path in outputs:
-        screen.print(f"\nWrote {path}")
+    if outputs:
+        screen.print("".join(f"\nWrote {path}" for path in outputs))
 
 
 def _example_of(op: Op) -> Graph:

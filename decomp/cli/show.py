@@ -36,11 +36,11 @@ def show(graph: Graph, outputs: Sequence[Path], summary: bool, as_json: bool, **
     pictures = [path for path in outputs if path.suffix.lower() in PICTURES]
     if not pictures and any(option is not None for option in view.values()):
         raise click.UsageError("--focus, --fold and --ancestors-of are for a picture. Add one, as in -o graph.svg.")
+    for path in pictures:  # first, so that nothing is written if an option names no module or output
+        with working(f"Drawing {path}"):
+            decomp.export(graph, path, **view)
     for path in outputs:
-        if path in pictures:
-            with working(f"Drawing {path}"):
-                decomp.export(graph, path, **view)
-        else:
+        if path not in pictures:
             write_graph(graph, path)
     if as_json:
         print_json(_describe(graph))

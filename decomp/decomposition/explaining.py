@@ -10,7 +10,7 @@ from decomp.decomposition.rulebook import Attempt, Rulebook
 from decomp.language.composite import Composite
 from decomp.rewrite.matching import progress_of
 from decomp.rewrite.rules import Rule
-from primitives import Graph
+from primitives import Graph, Node
 from primitives.control import Control
 from primitives.ir.mapping import all_nodes
 from primitives.ir.op import Op
@@ -26,6 +26,8 @@ class Verdict(NamedTuple):
 
 
 class Explanation(NamedTuple):
+    #: The op's first node in the graph, or else one that arises while the graph is decomposed.
+    node: Node
     #: Every rule that mentions the op, in falling precedence.
     verdicts: list[Verdict]
     #: The first of them that fired, and one result of it as it is written. None where the op stays.
@@ -57,7 +59,8 @@ def explain(graph: Graph, op: Op, book: Rulebook) -> Explanation:
     left = [node for node in all_nodes(decomposed) if node.op is op]
     usual = [node for node in all_nodes(decompose(graph)) if node.op is op] if isinstance(op, Control) else []
     seen = (*all_nodes(graph), *usual, *left, *(attempt.node for attempt in attempts.values()))
-    if all(node.op.qualified_name != op.qualified_name for node in seen):
+    first = next((node for node in seen if node.op.qualified_name == op.qualified_name), None)
+    if first is None:
         raise DecompError(f"The graph has no {op.spelling}, before or during its decomposition.")
     fired = [rule for rule in candidates if rule in attempts and not attempts[rule].obstacle]
     verdicts = [
@@ -71,9 +74,9 @@ def explain(graph: Graph, op: Op, book: Rulebook) -> Explanation:
     refused = [refusal.node for refusal in refusals(decomposed, book) if refusal.node.op is op]
     replacement = attempts[fired[0]].replacement if fired else None
     if replacement is None:
-        return Explanation(verdicts, None, None, {}, len(refused), remedies_for(refused), len(left) < len(usual))
+        return Explanation(first, verdicts, None, None, {}, len(refused), remedies_for(refused), len(left) < len(usual))
     result = replacement()
-    return Explanation(verdicts, _name(fired[0], op), result, rewrite(result, book).op_counts(), len(refused))
+    return Explanation(first, verdicts, _name(fired[0], op), result, rewrite(result, book).op_counts(), len(refused))
 
 
 def _closeness(attempt: Attempt) -> tuple[bool, float]:

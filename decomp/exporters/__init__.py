@@ -18,12 +18,13 @@ from decomp.exporters.spellings import CONTROL_FORMS, format_target
 from decomp.exporters.state import with_constants, with_plain_state, with_static_constants, writing_first_values
 from decomp.language.tracing import expect_graph
 from decomp.pictures import PICTURES, write_diagram, write_picture
-from decomp.pictures.comparison import comparison_of
+from decomp.pictures.comparison import comparison_of, first_node
 from decomp.pictures.view import View
 from decomp.support.extras import import_extra
 from decomp.support.paths import PathLike, as_path
 from primitives import Graph
 from primitives.ir.mapping import all_nodes
+from primitives.ir.op import Op
 from primitives.replay import fix_sizes, size_values
 from shape_infer import DecompError, FormatError
 
@@ -51,7 +52,7 @@ def export(
     focus: str | None = None,
     fold: int | None = None,
     ancestors_of: str | None = None,
-    explain: str | None = None,
+    explain: str | Op | None = None,
 ) -> None:
     """Write `graph` as `.onnx`, `.mlir` (StableHLO), `.c` (with its `.h`) or a picture, by the suffix of `path`.
 
@@ -88,11 +89,11 @@ def export(
     export_as_it_is(fix_sizes(graph, sizes) if sizes else graph, file, None, state, style)
 
 
-def _draw(graph: Graph, file: Path, target: TargetLike, view: View, explain: str | None) -> None:
+def _draw(graph: Graph, file: Path, target: TargetLike, view: View, explain: str | Op | None) -> None:
     if explain is None:
         write_picture(graph if target is None else decompose(graph, target=target), file, view)
     else:
-        write_diagram(comparison_of(graph, view, explain, rulebook(target=target)), file)
+        write_diagram(comparison_of(first_node(graph, view, explain), graph, rulebook(target=target)), file)
 
 
 def export_as_it_is(graph: Graph, file: Path, target: Target | None, state: str, style: str) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from decomp.decomposition.decomposing import rewrite
+from decomp.decomposition.registry import find_op
 from decomp.decomposition.rulebook import Rulebook
 from decomp.pictures.boxes import counted
 from decomp.pictures.diagram import OP, PASS, Diagram, Group, printable
@@ -12,33 +13,34 @@ from primitives import Graph, Node, Value
 from primitives.ir.builder import Builder, ValueMap
 from primitives.ir.mapping import copy_node, rebuild
 from primitives.ir.node import Origin, Slots
+from primitives.ir.op import Op
 from shape_infer import DecompError, Facts
 from shape_infer.errors import did_you_mean
 
 
-def comparison_of(graph: Graph, view: View, op: str, book: Rulebook) -> Diagram:
-    """The first node of `op` that is in view, and what the rules make of that node alone."""
-    node = _first_node(graph, view, op)
+def comparison_of(node: Node, graph: Graph, book: Rulebook) -> Diagram:
+    """A node of `graph` or of its decomposition, and what the rules make of that node alone."""
     before = _alone(node, graph)
     after = rewrite(before, book)
     left, right = (diagram_of(each, View(has_frames=True)) for each in (before, _one_rule_down(after)))
     size = counted(sum(after.op_counts().values()), "node")
     parts = [Group("before", "", PASS, left.parts), Group("after", size, OP, right.parts)]
-    return Diagram(parts, {**left.names, **right.names}, [printable(node.origin._replace(rules=()).describe(op))])
+    caption = node.origin._replace(rules=()).describe(node.op.name)
+    return Diagram(parts, {**left.names, **right.names}, [printable(caption)])
 
 
-def _first_node(graph: Graph, view: View, op: str) -> Node:
-    if not isinstance(op, str):
-        raise DecompError(f"explain should be the name of an op, but is {op!r}.")
+def first_node(graph: Graph, view: View, given: str | Op) -> Node:
+    """The first node in view of the op that is given as itself or by name."""
     if view.fold is not None:
         raise DecompError("explain draws one node, so there is nothing to fold. Leave out fold.")
     view.check(graph)
     nodes = [node for node, _ in view.nodes_in_focus(graph)]
+    op = find_op(given, among={node.op.qualified_name for node in nodes})
     for node in nodes:
-        if op in (node.op.spelling, node.op.qualified_name):
+        if node.op.qualified_name == op.qualified_name:
             return node
-    advice = did_you_mean(op, dict.fromkeys(node.op.spelling for node in nodes), or_list=True)
-    raise DecompError(f"{'The graph' if view.is_whole else 'That part of the graph'} has no {op} node.{advice}")
+    advice = did_you_mean(op.name, dict.fromkeys(node.op.spelling for node in nodes))
+    raise DecompError(f"{'The graph' if view.is_whole else 'That part of the graph'} has no {op.name} node.{advice}")
 
 
 def _alone(node: Node, graph: Graph) -> Graph:

@@ -23,15 +23,16 @@ _NO_MODULE = re.compile(r".*:\d+|node \w+|")
 
 def module_of(origin: Origin) -> Module:
     if _FROM_A_FILE.match(origin.op):
-        return _module_in_file(origin.place)
+        # A node in a function or a subgraph that names no module is in that of the node around it.
+        return next(filter(None, map(_module_in_file, reversed(origin.place.split(" > ")))), ())
     if origin.place.startswith("the update of "):
         return _OPTIMIZER
     return () if _NO_MODULE.fullmatch(origin.place) else tuple(origin.place.split("."))
 
 
 def _module_in_file(place: str) -> Module:
-    node, names_module, module = place.rpartition(" > ")[2].rpartition(" in ")
-    scopes = (module if node and names_module else module.rpartition("/")[0]).split("/")
+    node, _, recorded = place.rpartition(" in ")
+    scopes = recorded.split("/") if node else place.split("/")[:-1]
     # PyTorch's older ONNX exporter spells the first module of a Sequential as `layer/layer.0`.
     kept = [scope for scope, inner in zip(scopes, [*scopes[1:], ""]) if not inner.startswith(f"{scope}.")]
     return tuple(name for scope in kept for name in scope.split(".") if name)

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from numbers import Integral
 
+from decomp.language.steps import NEW
 from decomp.pictures.modules import Module, is_within, levels_of, module_of
-from primitives import Graph, Node
+from primitives import Graph, Node, Value
 from primitives.ir.graph import graphs_in
 from shape_infer import DecompError
 from shape_infer.errors import did_you_mean, listed
@@ -62,6 +63,13 @@ class View:
         needed = {value.node for value in graph.dataflow.ancestors([graph.outputs[self.ancestors_of]])}
         return [node for node in graph.nodes if node in needed]
 
+    def outputs_of(self, graph: Graph) -> dict[str, Value]:
+        """A fold leaves out the buffers that a step returns unchanged, as a model may have hundreds."""
+        if self.ancestors_of is not None:
+            return {self.ancestors_of: graph.outputs[self.ancestors_of]}
+        unchanged = {name + NEW for name in graph.stored if graph.outputs.get(name + NEW) is graph.inputs[name]}
+        return {name: value for name, value in graph.outputs.items() if self.fold is None or name not in unchanged}
+
     def nodes_in_focus(self, graph: Graph) -> list[tuple[Node, Module]]:
         """At any depth, each with its module."""
         return [(node, module) for node, module in with_modules(self.nodes_of(graph)) if is_within(module, self.module)]
@@ -96,11 +104,12 @@ class View:
         lists = {module[:-1] for module in counts if module[-1].isdigit()}
         submodules = [module for module in counts if len(module) > len(self.module) and module not in lists]
         readable = [module for module in submodules if counts[module] <= _MAX_SUGGESTED]
-        output = self.ancestors_of is None and next(iter(graph.outputs), None)
-        ways = [f'ancestors_of="{output}"'] if output else []
+        ways = []
         if readable:
             example = max(readable, key=counts.__getitem__)
-            ways[:0] = [f'focus="{".".join(example)}"', f"fold={len(levels_of(example[len(self.module) :]))}"]
+            ways += [f'focus="{".".join(example)}"', f"fold={len(levels_of(example[len(self.module) :]))}"]
+        if self.ancestors_of is None and graph.outputs:
+            ways.append(f'ancestors_of="{graph.output_names[0]}"')
         lines = [f"This picture has {boxes:,} boxes. To browse them, write a .json file and open it in Model Explorer."]
         if ways:
             lines += [f"To see fewer, give export {' or '.join(ways)}.", "`decomp show` has the same options."]

@@ -67,8 +67,8 @@ class _Placed(NamedTuple):
 def diagram_of(graph: Graph, view: View) -> Diagram:
     view.check(graph)
     inputs = [_Terminal(name, value) for name, value in graph.inputs.items()]
-    outputs = [_Terminal(name, value) for name, value in graph.outputs.items() if view.ancestors_of in (None, name)]
     selection = Selection(graph, view.nodes_of(graph), view, passes_of(graph) if view.is_by_module else {})
+    outputs = [_Terminal(name, value) for name, value in view.outputs_of(graph).items()]
     diagram = _Viewer(_Scope(graph, value_names(graph), inputs, outputs), selection, view).diagram()
     return diagram._replace(caption=[printable(view.title())] if view.title() else [])
 

@@ -31,10 +31,17 @@ def test_show_folds(cli):
 
 def test_a_view_needs_a_picture_and_a_module_that_exists(cli):
     assert "are for a picture" in cli("show step.dg --fold 0", status=2)
-    assert "Did you mean encoder?" in cli("show step.dg --focus encodr -o a.svg", status=1)
+    assert "Did you mean encoder?" in cli("show step.dg --focus encodr -o a.dg -o a.svg", status=1)
+    assert not Path("a.dg").exists()
 
 
 @pytest.mark.parametrize("line", ["explain amax_grad", "explain amax_grad backward.dg"])
 def test_explain_draws_the_op_beside_its_decomposition(cli, line):
     assert "Wrote a.svg" in cli(f"{line} -o a.svg")
     assert all(f">{text}<" in Path("a.svg").read_text("utf-8") for text in ("before", "amax_grad", "after", "equal"))
+
+
+def test_explain_draws_an_op_that_only_arises_during_decomposition(cli):
+    Path("silu.dg").write_text("decomp 1\ninput x: f32[N]\ny = silu(x)\noutput y\nend\n")
+    assert "node" not in cli("explain sigmoid silu.dg -o a.svg --json")
+    assert all(f">{text}<" in Path("a.svg").read_text("utf-8") for text in ("sigmoid", "exp"))

@@ -132,6 +132,21 @@ def test_ancestors_leave_out_what_the_output_does_not_need(step, draw):
     assert "backward" not in texts(draw(step, ancestors_of="loss"))
 
 
+def test_a_fold_leaves_out_the_buffers_that_a_step_returns_unchanged(draw):
+    class Frozen(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm = nn.BatchNorm1d(4).eval()
+
+        def forward(self, x):
+            return self.norm(x).sum()
+
+    step = decomp.from_torch(Frozen(), (torch.randn(3, 4),), backward=True)
+    assert not [title for title in titles(draw(step, fold=1)) if "running" in title]
+    assert "norm.running_mean.new" in titles(draw(step))
+    assert "norm.running_mean.new" in titles(draw(step, fold=1, ancestors_of="norm.running_mean.new"))
+
+
 def test_a_scalar_constant_is_written_where_it_is_used(draw):
     graph = decomp.trace(lambda x: {"y": 3 / x}, x="f32[N]")
     assert [box[:2] for box in boxes(draw(graph, ancestors_of="y"))][1] == ["div", "(3.0, ·)"]
@@ -186,6 +201,8 @@ def test_only_a_large_picture_says_how_to_see_less(draw):
         ("aten.mm", "node mm_1", ""),
         ("onnx.Conv", "/encoder/layer/layer.0/conv/Conv", "encoder.layer.0.conv"),
         ("onnx.Add", "/rnn/Loop > /rnn/cell/Add_1", "rnn.cell"),
+        ("onnx.Exp", "/encoder/fc/Function > Exp_0", "encoder.fc"),
+        ("onnx.Gemm", "node_linear in blocks.0.fc", "blocks.0.fc"),
         ("onnx.Conv", "Conv_3", ""),
         ("pd_op.relu", "op 2 > op 7 in Sequential/ReLU", "Sequential.ReLU"),
         ("pd_op.mean", "op 11", ""),
@@ -311,6 +328,12 @@ def test_the_decomposition_beside_an_op_is_that_for_the_target(step, draw):
     assert "layer_norm" in titles(frame(draw(step, explain="layer_norm", target="aten"), "after"))
 
 
+@pytest.mark.parametrize("op", ["recurrent", "builtin.recurrent", ops.recurrent])
+def test_an_op_to_explain_is_named_as_one_to_keep_is(draw, op):
+    graph = decomp.from_torch(nn.GRU(2, 2), (torch.randn(3, 2),), [{0: "T"}])
+    assert "scan" in titles(frame(draw(graph, explain=op), "after"))
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_any_node_can_be_explained(draw, seed):
     graph = control_graph(seed, depth=2)
@@ -328,8 +351,9 @@ def test_any_node_can_be_explained(draw, seed):
         (dict(ancestors_of="los"), "no output called los. Did you mean loss?"),
         (dict(fold=-1), "0 or more"),
         (dict(fold=True), "0 or more"),
-        (dict(explain="relu_grd"), "no relu_grd node. Did you mean relu_grad?"),
+        (dict(explain="relu_grd"), "no op called relu_grd. Did you mean relu_grad?"),
         (dict(explain="relu", focus="blocks.1.norm"), "That part of the graph has no relu node"),
+        (dict(explain=True), "An op's name should be text"),
         (dict(explain="relu", fold=1), "nothing to fold"),
     ],
 )
