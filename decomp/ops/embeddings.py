@@ -11,7 +11,7 @@ from decomp.ops.formulas import expect_index, expect_option
 from decomp.ops.indexing import index_select
 from decomp.ops.resampling import occurrences, spread_index, sum_into_rows, take_rows
 from decomp.ops.scattering import largest_writers, written_by
-from decomp.ops.segments import bounds_passed, draw_offsets, unless_falling
+from decomp.ops.segments import bounds_passed, draw_offsets
 from primitives import Value, gather, reduce_sum, reshape, scatter_add, stop_gradient, where
 from primitives.arrays import full, larger, pad_axis, zeros
 from primitives.checks import check, expect_float, expect_shape, require
@@ -130,7 +130,7 @@ def _bags(
         check(value.ndim == 1, f"{name} should be a vector, but is {value.type}.")
     count = offsets.size - 1 if include_last_offset else offsets.size
     require(ge(count, 0), "With include_last_offset, offsets should not be empty.")
-    slot = unless_falling(bounds_passed(offsets, indices.size), offsets)
+    slot = bounds_passed(offsets, indices.size)
     return _Bags(where(_is_padding(indices, num_weights, padding_idx) | (slot > count), 0, slot), count)
 
 
@@ -170,7 +170,7 @@ _DRAW = dict(offsets=lambda rng, indices, offsets: draw_offsets(rng, offsets.sha
     reference=_bag_in_torch,
     draw=_DRAW,
     conventions="`padding_idx` is left out of its bag, and an empty bag gives 0. The first of equal maxima wins. "
-    "Offsets that fall are an error.",
+    "That the offsets rise is not checked.",
     departs=["NaN gradients"],
     **_FACTS,
 )

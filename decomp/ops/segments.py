@@ -10,7 +10,7 @@ from decomp.language.spec import checked
 from decomp.ops.formulas import expect_option
 from decomp.ops.resampling import occurrences
 from decomp.ops.scattering import REDUCTIONS, scatter_reduce
-from primitives import Value, broadcast, cumsum, flow, reshape, where
+from primitives import Value, broadcast, cumsum, reshape, where
 from primitives.arrays import full, narrow
 from primitives.checks import check, expect_float, expect_shape, require
 from primitives.ops.movement import with_size
@@ -22,12 +22,6 @@ _EMPTY = {"sum": 0, "prod": 1, "mean": 0, "max": -math.inf, "min": math.inf}
 def bounds_passed(bounds: Value, extent: Size) -> Value:
     """For each of `extent` positions, how many of a row of `bounds`, which lie in `0..extent`, are not past it."""
     return cumsum(narrow(occurrences(bounds, -1, extent + 1), -1, 0, extent), -1)
-
-
-def unless_falling(x: Value, offsets: Value) -> Value:
-    """x, in a run that fails if a row of `offsets` falls. `bounds_passed` would take it as if it were sorted."""
-    failure = "offsets should not fall: each part starts where the one before it ends."
-    return flow.checked(x, offsets[..., :-1] <= offsets[..., 1:], failure)
 
 
 def _in_torch(torch: Any, x: Any, offsets: Any, reduce: str, initial: float | None) -> Any:
@@ -62,7 +56,7 @@ def draw_offsets(rng: Any, shape: tuple[int, ...], extent: int) -> Any:
     draw=dict(offsets=lambda rng, x, offsets: draw_offsets(rng, offsets.shape, x.shape[offsets.ndim - 1])),
     departs=["gradients", "extremes"],
     conventions="Ties share the gradient evenly. An empty segment gives `initial`, or else the identity, "
-    "which for a mean is NaN. Offsets that fall, or lie outside the axis, are an error.",
+    "which for a mean is NaN. An offset outside the axis is an error. That the offsets rise is not checked.",
 )
 @op
 def segment_reduce(x: Value, offsets: Value, *, reduce: str, initial: float | None = None) -> Value:
@@ -84,7 +78,7 @@ def segment_reduce(x: Value, offsets: Value, *, reduce: str, initial: float | No
         start, broadcast(segment, x.shape), x, axis=axis, reduce="sum" if reduce == "mean" else reduce,
         include_self=initial is not None,
     )  # fmt: skip
-    out = unless_falling(narrow(totals, axis, 1, bounds - 1), offsets)
+    out = narrow(totals, axis, 1, bounds - 1)
     if reduce != "mean":
         return out
     lengths = narrow(offsets, axis, 1, bounds - 1) - narrow(offsets, axis, 0, bounds - 1)

@@ -31,16 +31,20 @@ def test_an_offset_past_the_axis_is_an_error():
         evaluate(lambda *args: ops.segment_reduce(*args, reduce="sum"), X, [0, 7])
 
 
-@pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
-@pytest.mark.parametrize(
-    "call",
-    [
-        lambda x, offsets, reduce: ops.segment_reduce(x, offsets, reduce=reduce),
-        lambda x, offsets, reduce: ops.segment_reduce_grad(x, offsets, x[:3], reduce=reduce),
-        lambda x, offsets, reduce: ops.embedding_bag(x[:, None], offsets, offsets, mode=reduce),
-    ],
-    ids=["segments", "their gradient", "bags"],
-)
-def test_offsets_that_fall_are_an_error(call, reduce):
-    with pytest.raises(decomp.DecompError, match="offsets should not fall"):
-        evaluate(lambda x, offsets: call(x, offsets, reduce), X, [0, 3, 1, 4])
+def test_sums_of_segments_and_bags_need_no_more_ops_than_they_were_released_with():
+    target = {"broadcast", "constant", "cumsum", "reshape", "scatter_add", "slice"}
+    segments = decomp.trace(
+        lambda x, offsets: ops.segment_reduce(x, offsets, reduce="sum"), x="f32[6]", offsets="i64[4]"
+    )
+    (sums,) = decomp.compile(decomp.decompose(segments, target=target), "numpy")(X, OFFSETS)
+    assert sums.tolist() == [8, 0, 4]
+
+    bags = decomp.trace(
+        lambda x, at, offsets: ops.embedding_bag(x, at, offsets, mode="sum"),
+        x="f32[6, 1]",
+        at="i64[3]",
+        offsets="i64[2]",
+    )
+    lowered = decomp.decompose(bags, target={*target, "gather", "less", "where"})
+    (sums,) = decomp.compile(lowered, "numpy")(np.float32(X)[:, None], [0, 1, 4], [0, 2])
+    assert sums.tolist() == [[11], [4]]
