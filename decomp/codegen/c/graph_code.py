@@ -48,9 +48,16 @@ class GraphCode:
         self.functions, self.sites, self.phases = catalogue.functions, catalogue.sites, catalogue.phases
         self.library_kinds = catalogue.library_kinds
 
-    def tables(self, linkage: str) -> str:
-        """The definition of `pd_graph`, which follows the kernels' declarations."""
-        return program_tables(self.program, self.size_names, linkage, self.has_contractions, self.has_control)
+    def tables(self, linkage: str, *, direct_sums: bool) -> str:
+        """The definition of `pd_graph`, which follows the kernels' declarations. `direct_sums` turns Winograd off."""
+        return program_tables(
+            self.program,
+            self.size_names,
+            linkage,
+            has_contractions=self.has_contractions,
+            has_control=self.has_control,
+            direct_sums=direct_sums,
+        )
 
     @property
     def has_contractions(self) -> bool:

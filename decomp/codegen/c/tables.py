@@ -1,6 +1,5 @@
 """A program and those nested in it, as the tables of `include/program.h`."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
@@ -13,7 +12,13 @@ _Definition = Sequence[str]
 
 
 def program_tables(
-    program: Program, size_names: Sequence[str], linkage: str, has_contractions: bool, has_control: bool
+    program: Program,
+    size_names: Sequence[str],
+    linkage: str,
+    *,
+    has_contractions: bool,
+    has_control: bool,
+    direct_sums: bool,
 ) -> str:
     """The definition of `pd_graph`, after all that it points to."""
     if has_control:
@@ -22,7 +27,7 @@ def program_tables(
         parts = [size_table("pd_graph_sizes", program.sizes, size_names), *_arrays(program, "")]
         fields = [".sizes = &pd_graph_sizes,", *_fields(program, "")]
     fields.append(f".scratch_bytes = {'PD_CONTRACT_SCRATCH' if has_contractions else 0},")
-    if has_contractions and os.environ.get("DECOMP_DIRECT_SUMS", "0") not in ("", "0"):
+    if has_contractions and direct_sums:
         fields.append(".wants_direct_sums = 1,")
     parts.append(_structure(f"{linkage}const pd_program pd_graph", fields))
     return "\n\n".join("\n".join(lines) for lines in parts) + "\n"

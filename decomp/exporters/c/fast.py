@@ -8,6 +8,7 @@ from decomp.codegen.c.sizes import size_table
 from decomp.exporters.c.interface import Interface, lines, listed, note
 from decomp.exporters.c.literals import exact_array
 from decomp.exporters.c.runtime import runtime_for
+from decomp.runtime.native.toolchain import wants_direct_sums
 from shape_infer import Size
 
 
@@ -33,7 +34,7 @@ class FastInterface(Interface):
             (piece for each in (constants | self._stored).items() for piece in exact_array(*each)),
             runtime=runtime_for(code),
             kernels="\n".join(map(str, code.functions.values())),
-            tables=code.tables(linkage="static "),
+            tables=code.tables(linkage="static ", direct_sums=wants_direct_sums()),
             run_parameters=lines(self._run_parameters()),
             input_descriptions=lines(each.description for each in self._inputs),
             output_descriptions=lines(each.description for each in self._outputs),

@@ -11,7 +11,7 @@ import numpy as np
 
 from decomp.codegen.c.graph_code import GraphCode
 from decomp.codegen.loops.pairs import may_gain_from_pairs
-from decomp.runtime.native.toolchain import CompilerError, Toolchain, Workers
+from decomp.runtime.native.toolchain import CompilerError, Toolchain, Workers, wants_direct_sums
 from primitives import DType, Graph, Node
 from primitives.ir.mapping import all_nodes
 from primitives.ir.op import Trait
@@ -62,7 +62,7 @@ class Libraries:
 
 def translation_units(code: GraphCode) -> list[str]:
     """An even number that take about equally long to compile; or one, for a small graph."""
-    functions, tables = code.functions.values(), code.tables(linkage="")
+    functions, tables = code.functions.values(), code.tables(linkage="", direct_sums=wants_direct_sums())
     lines = sum(len(function.lines) for function in functions)
     if lines < _LEAST_SHARED_LINES:
         return [_HEADERS + "\n".join([*map(str, functions), tables])]

@@ -51,6 +51,11 @@ class Workers(ThreadPoolExecutor):
             return done
 
 
+def wants_direct_sums() -> bool:
+    """Whether `$DECOMP_DIRECT_SUMS` turns Winograd off, in the C that we build and in the C that we export."""
+    return os.environ.get("DECOMP_DIRECT_SUMS", "") not in ("", "0")
+
+
 class Toolchain(NamedTuple):
     command: tuple[str, ...]
     #: Changes when one of the command's programs is replaced.

@@ -44,6 +44,13 @@ def test_winograd_runs_all_three_passes_until_it_is_switched_off(monkeypatch):
     assert all((ours == theirs).all() for ours, theirs in zip(direct(*whole), in_pytorch(*whole)))
 
 
+@pytest.mark.parametrize(("setting", "is_off"), [("", False), ("0", False), ("1", True)])
+def test_the_switch_reaches_an_export_to_c(setting, is_off, monkeypatch, tmp_path):
+    monkeypatch.setenv("DECOMP_DIRECT_SUMS", setting)
+    decomp.export(CONVOLUTION, tmp_path / "step.c")
+    assert (".wants_direct_sums = 1," in (tmp_path / "step.c").read_text()) == is_off
+
+
 @pytest.mark.parametrize("spoiled", range(3), ids=["x", "w", "g"])
 def test_an_infinity_lands_where_the_direct_sums_put_it(spoiled):
     arrays = images()
