@@ -3,33 +3,23 @@
 import math
 from collections.abc import Collection
 
-import numpy as np
-
 import primitives as p
 from decomp.exporters.confines import Confines
 from decomp.language.variants import INDICES_IN_I32, variant
 from decomp.lowerings.convolution import convolve_by_kernel, spaced_and_padded
 from decomp.lowerings.formats import FOR_EVERY_FORMAT
-from decomp.lowerings.instructions import (
-    add_at,
-    bit_xor,
-    instruction,
-    plain_convolve,
-    shift_right,
-    take,
-)
+from decomp.lowerings.instructions import add_at, instruction, plain_convolve, take
 from decomp.lowerings.movement import positive_part
 from decomp.lowerings.precision import cast_through_i64
+from decomp.lowerings.randomness import BIT_OPS, hashed_uniform
 from decomp.rewrite.rules import Rule, lowering, rule
 from primitives import DType, Node, Value
 from primitives.arrays import along
 from primitives.checks import require, simplified
 from primitives.ir.builder import record
 from primitives.ir.op import Trait
-from primitives.ir.types import F16, F32, I32
+from primitives.ir.types import F16, I32
 from primitives.ops.contractions import Pairs
-from primitives.ops.operands import broadcast_together
-from primitives.ops.sources import Words, random_bits
 from primitives.ops.windows import Steps
 from shape_infer import Shape, Size, le, maximum, product, window_span
 from shape_infer.size import is_static
@@ -60,17 +50,11 @@ def _dim(size: Size) -> Value:
     return dim_in_i32(size)
 
 
-def _word(x: Value | int) -> Value:
-    return p.constant(np.uint32(x % 2**32).view(np.int32)) if isinstance(x, int) else x
-
-
 @rule(variant(p.uniform, INDICES_IN_I32))
 def _uniform(seed: Value, shape: Shape, stream: int) -> Value:
     """As `uniform_by_bit_ops`, with the seed and the positions in i32."""
     require(le(product(shape), I32.highest), "Random numbers are counted in the target's i32.")
-    words = Words(lambda a, b: bit_xor(*broadcast_together(a, b)), shift_right, _word)
-    bits: Value = random_bits(words, seed, stream, iota_in_i32(product(shape)))
-    return p.reshape(bits.astype(F32) * 2.0**-24, shape)
+    return hashed_uniform(BIT_OPS, seed, shape, stream, iota_in_i32)
 
 
 _SOURCES = _iota, _dim, _uniform
