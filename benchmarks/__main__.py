@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from pathlib import Path
 
 import click
 import torch
@@ -21,11 +20,10 @@ from benchmarks import (
     tiles,
 )
 from benchmarks.cases import CASES
-from benchmarks.chart import draw
 from benchmarks.layer_cases import LAYERS
 from benchmarks.models import STEPS
 from benchmarks.report import megabytes, print_cells, print_heading, print_summary, timing_cells, timing_columns
-from benchmarks.timing import EAGER, INDUCTOR, OURS, XLA, Row
+from benchmarks.timing import EAGER, INDUCTOR, OURS, XLA
 from decomp.runtime.machine import usable_cores
 
 PARTS = (
@@ -46,18 +44,17 @@ PARTS = (
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
 @click.option("--only", multiple=True, help="A kernel, layer or training step to run, by name. May be repeated.")
-@click.option("--chart", type=click.Path(dir_okay=False, path_type=Path), help="Draw the results in this file.")
-def main(parts: tuple[str, ...], only: tuple[str, ...], chart: Path | None) -> None:
+def main(parts: tuple[str, ...], only: tuple[str, ...]) -> None:
     """Time primdecomp beside its peers, each on every usable core. Times are medians, in milliseconds."""
     os.environ["PYTHONWARNINGS"] = "ignore"
     warnings.simplefilter("ignore")
-    parts, rows = parts or PARTS, []
+    parts = parts or PARTS
     if "kernels" in parts:
-        rows += run_kernels(only)
+        run_kernels(only)
     if "layers" in parts:
         run_layers(only)
     if "steps" in parts:
-        rows += run_steps(only)
+        run_steps(only)
     if "starts" in parts:
         run_starts(only)
     if "tiles" in parts:
@@ -74,11 +71,9 @@ def main(parts: tuple[str, ...], only: tuple[str, ...], chart: Path | None) -> N
         run_capture()
     if "call" in parts:
         run_call()
-    if chart and rows:
-        draw(rows, chart)
 
 
-def run_kernels(only: tuple[str, ...]) -> list[Row]:
+def run_kernels(only: tuple[str, ...]) -> None:
     threads, rows = usable_cores(), []
     torch.set_num_threads(threads)
     limits = ceilings.measure(threads)
@@ -89,7 +84,6 @@ def run_kernels(only: tuple[str, ...]) -> list[Row]:
             print_cells([*timing_cells(row), row.share])
             rows.append(row)
     print_summary("Over the fastest peer", rows)
-    return rows
 
 
 def run_layers(only: tuple[str, ...]) -> None:
@@ -108,14 +102,11 @@ def run_layers(only: tuple[str, ...]) -> None:
             print_cells(timing_cells(row))
 
 
-def run_steps(only: tuple[str, ...]) -> list[Row]:
+def run_steps(only: tuple[str, ...]) -> None:
     print_heading("Training steps", timing_columns("Step", [EAGER, INDUCTOR]))
-    rows = []
     for name in STEPS:
         if name in only or not only:
-            rows.append(steps.measure(name, usable_cores()))
-            print_cells(timing_cells(rows[-1]))
-    return rows
+            print_cells(timing_cells(steps.measure(name, usable_cores())))
 
 
 def run_starts(only: tuple[str, ...]) -> None:

@@ -9,19 +9,21 @@ import click
 from benchmarks.chart import draw
 from benchmarks.timing import EAGER, INDUCTOR, OURS, XLA, Row
 
-_NUMBER = re.compile(r"(\d+(?:\.\d+)?)")
+#: A share keeps the name of its ceiling. Which one is nearer is measured too, and so may differ between runs.
+_FIGURE = re.compile(r"(\d+% of (?:bandwidth|FLOP/s)|\d+(?:\.\d+)?)")
 _CHARTED = ("Kernels", "Training steps")
 
 
 def medians(reports: Sequence[str]) -> str:
-    """The reports have to differ in their numbers alone."""
-    pieces = [_NUMBER.split(report) for report in reports]
+    """The reports have to differ in their figures alone."""
+    pieces = [_FIGURE.split(report) for report in reports]
     if any(each[::2] != pieces[0][::2] for each in pieces):
         raise click.UsageError("The reports should come from the same parts, each run to its end.")
-    return "".join(
-        sorted(versions, key=float)[len(versions) // 2] if _NUMBER.fullmatch(versions[0]) else versions[0]
-        for versions in zip(*pieces)
-    )
+    return "".join(_median(versions) if _FIGURE.fullmatch(versions[0]) else versions[0] for versions in zip(*pieces))
+
+
+def _median(figures: Sequence[str]) -> str:
+    return sorted(figures, key=lambda figure: float(figure.partition("%")[0]))[len(figures) // 2]
 
 
 def charted_rows(report: str) -> Iterator[Row]:

@@ -20,6 +20,11 @@ def test_each_figure_is_the_median_of_its_own_three():
     assert (row.name, row.speedup()) == ("relu6", pytest.approx(20 / 9.5))
 
 
+def test_the_runs_may_disagree_on_the_ceiling_that_limits_a_kernel():
+    runs = ["| 41% of bandwidth |", "| 9% of bandwidth |", "| 40% of FLOP/s |"]
+    assert medians(runs) == "| 40% of FLOP/s |"
+
+
 def test_a_run_that_was_cut_short_is_refused():
     whole = REPORT.format(1, 2, 2)
     with pytest.raises(click.UsageError, match="same parts"):
