@@ -276,9 +276,12 @@ def test_a_branch_whose_sides_cannot_both_run_is_required(fn, capsys):
 
 def test_a_side_that_asks_for_the_gradient_of_a_merged_tensor_is_right_or_refuses():
     graph = decomp.from_torch(asks_for_a_gradient_in_a_side, [randn(3)], ROWS)
+    right = []
     for rows in range(1, 8):
         with suppress(decomp.ShapeError):
             assert_close(run(graph, [randn(rows)]), eager(asks_for_a_gradient_in_a_side, [randn(rows)]))
+            right.append(rows)
+    assert {1, 3} <= set(right)  # these take the example's sides
 
 
 def asks_for_a_sure_gradient(x):
