@@ -1,5 +1,7 @@
 """Whole training and inference programs, against the real Paddle."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -228,5 +230,7 @@ def test_a_gradient_op_is_placed_in_the_layer_of_its_forward_op(tmp_path):
 
     graph = decomp.load(save_program(tmp_path, build).path)
     layers = {node.origin.op: node.origin.place.partition(" in ")[2] for node in graph.nodes}
-    assert layers["pd_op.matmul_grad"] == layers["pd_op.add_grad"] == "Sequential/Linear"
-    assert layers["pd_op.tanh_grad"] == "Sequential/Tanh"
+    outer = layers["pd_op.matmul"].partition("/")[0]  # Paddle numbers it by how many the process has called
+    assert re.fullmatch(r"Sequential(_\d+)?", outer)
+    assert layers["pd_op.matmul_grad"] == layers["pd_op.add_grad"] == f"{outer}/Linear"
+    assert layers["pd_op.tanh_grad"] == f"{outer}/Tanh"
