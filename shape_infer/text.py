@@ -10,7 +10,6 @@ from typing import NoReturn
 from shape_infer.algebra import outermost
 from shape_infer.conditions import Condition, eq, ge, gt, le, lt, ne
 from shape_infer.errors import FormatError, ShapeError
-from shape_infer.functions import terms
 from shape_infer.size import (
     Shape,
     Size,
@@ -21,7 +20,6 @@ from shape_infer.size import (
     maximum,
     minimum,
     symbol,
-    to_expr,
 )
 
 MAX_NESTING = 32
@@ -172,8 +170,7 @@ class SizeParser:
         return result
 
     def _bounded(self, size: Size) -> Size:
-        huge = any(abs(count) > MAX_SIZE for _, count in terms(to_expr(size)))
-        if huge or _weight(size) > MAX_TERMS or _height(size) > MAX_NESTING:
+        if _largest_number(size) > MAX_SIZE or _weight(size) > MAX_TERMS or _height(size) > MAX_NESTING:
             self.fail("a smaller expression")
         return size
 
@@ -208,6 +205,12 @@ def _weight(size: Size) -> int:
 @lru_cache(maxsize=1 << 14)
 def _height(size: Size) -> int:
     return 1 + max(map(_height, _parts(size)), default=0)
+
+
+@lru_cache(maxsize=1 << 14)
+def _largest_number(size: Size) -> int:
+    """At any depth: nested divisions merge into one, whose divisor is their product."""
+    return abs(size) if isinstance(size, int) else max(map(_largest_number, _parts(size)), default=0)
 
 
 def parse_size(text: str) -> Size:
