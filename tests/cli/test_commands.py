@@ -230,9 +230,10 @@ def test_an_interruption_ends_quietly(cli, monkeypatch):
 def test_the_command_lines_of_the_manual_work(cli, pytestconfig):
     path = pytestconfig.rootpath / "docs/cli.md"
     page = path.read_text(encoding="utf-8")
-    for name, text in re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL):
-        Path(name).write_text(text)
     for block in blocks_of(path):
+        if block.language == "python":
+            name, text = block.text.removeprefix("# ").split("\n", 1)
+            Path(name).write_text(text)
         results = [cli(line) for line in re.findall(r"^decomp (.*)", block.text, re.MULTILINE)]
         if block.output is not None:
             assert_same_output(block.output, "".join(results))

@@ -15,6 +15,7 @@ from decomp import ops
 from decomp.demo import training_step
 from primitives.ir.builder import Builder
 from shape_infer import le
+from tests.pages import blocks_of
 from tests.random_graphs import every_primitive_graph, random_graph
 from tests.runtime.native.support import ROOT, run, strangely_named_graph
 from tests.sweeps import sweep
@@ -143,6 +144,7 @@ def test_the_program_in_the_manual_runs(tmp_path):
         return {"dx": ops.amax_grad(x, ops.amax(x, axis=1), g, axis=1)}
 
     decomp.export(decomp.trace(backward, x="f32[N, C]", g="f32[N]"), tmp_path / "peak.c")
-    (tmp_path / "main.c").write_text(re.search(r"```c\n(.*?)```", (ROOT / "docs/standalone-c.md").read_text(), re.S)[1])
+    program = next(block.text for block in blocks_of(ROOT / "docs/standalone-c.md") if block.language == "c")
+    (tmp_path / "main.c").write_text(program)
     run("cc", "-O2", *WARNINGS, "main.c", "peak.c", "-lm", "-o", "main", cwd=tmp_path)
     assert run(tmp_path / "main") == "0 0.5 0.5\n"
