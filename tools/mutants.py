@@ -1,6 +1,6 @@
 """Plant faults in the rules of decomp/ops, one at a time, and count those that the verifier catches.
 
-    python -m tools.mutants [--count 400] [--seed 2718] [MODULE ...]
+    python -m tools.mutants [--count 400] [--seed 3141] [MODULE ...]
 
 The verifier gets no help: it runs the checks of `decomp verify OP --backend numpy`, less those of calls whose graph the
 fault left as it was. Whether a fault that it misses changes behaviour is then settled without it, by running the faulty
@@ -48,6 +48,8 @@ _MOST_SECONDS_TO_TRACE = 8
 _MOST_BYTES = 6 * 2**30
 #: Two results within this many roundings of each other, relative to the largest element, are the same behaviour.
 _ROUNDINGS = 64
+#: Left out unless it is named: it holds patterns, which no op's rule uses. tests/rewrite checks them.
+_PATTERN_MODULE = "written_out"
 
 
 class Fate(enum.Enum):
@@ -188,7 +190,8 @@ def _is_same(a: Array, b: Array) -> bool:
 
 
 def rule_modules(names: Sequence[str] = ()) -> list[ModuleType]:
-    names = names or [each.name for each in pkgutil.iter_modules(decomp.ops.__path__)]
+    every = (each.name for each in pkgutil.iter_modules(decomp.ops.__path__))
+    names = names or [name for name in every if name != _PATTERN_MODULE]
     return [importlib.import_module(f"decomp.ops.{name}") for name in names]
 
 
@@ -223,7 +226,7 @@ def _print_findings(fates: Mapping[Mutation, Fate], lists_harmless: bool) -> Non
 @click.command(help=__doc__)
 @click.argument("modules", nargs=-1)
 @click.option("--count", default=400, show_default=True, help="How many faults to plant.")
-@click.option("--seed", default=2718, show_default=True, help="Chooses the faults.")
+@click.option("--seed", default=3141, show_default=True, help="Chooses the faults.")
 @click.option("--harmless", is_flag=True, help="Also list the faults that made no difference.")
 def main(modules: Sequence[str], count: int, seed: int, harmless: bool) -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))

@@ -180,6 +180,7 @@ def fft_grad(
     dict(x="f32[N, 6]"),
     dict(x="f32[N, C, 4]", axes=(1, 2), sizes=(2, 35), inverse=True, norm="forward"),
     dict(x="f32[L, 2]", axes=0, norm="ortho"),
+    dict(x="f32[N, 5]", sizes=131),  # a prime too large for a matrix of its own
     reference=lambda torch, x, axes, sizes, inverse, norm: _in_torch(
         torch, "ihfftn" if inverse else "rfftn", x, None, axes, sizes, norm
     ),

@@ -105,6 +105,7 @@ def reflect(vectors: Value, tau: Value, b: Value, *, transposed: bool = False) -
 @checked(
     dict(x="f32[N, M]"),
     dict(x="f32[B, N, N]"),
+    dict(x="f32[2, 4]"),  # wider than tall
     reference=lambda torch, x: tuple(torch.linalg.qr(x)),
     draw=REGULAR,
     conventions="The signs are LAPACK's. The gradient is finite only if the first K columns are independent.",

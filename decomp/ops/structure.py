@@ -16,14 +16,14 @@ from shape_infer.shapes import inverse_order
 Plane = tuple[int, int]
 
 
-def _range(axis: int, start: int, length: int, step: int) -> tuple[slice, ...]:
+def _slices_in_torch(axis: int, start: int, length: int, step: int) -> tuple[slice, ...]:
     return (*[slice(None)] * axis, slice(start, start + length * step, step))
 
 
 @checked(
     dict(x="f32[N, C]", axis=1, start=1, length=2),
     dict(x="f32[N, C]", axis=0, start=0, length=2, step=3),
-    reference=lambda torch, x, axis, start, length, step: x[_range(axis, start, length, step)],
+    reference=lambda torch, x, axis, start, length, step: x[_slices_in_torch(axis, start, length, step)],
     conventions="Nothing is clamped: a range that leaves the axis is an error.",
 )
 @op(widen=False)

@@ -32,6 +32,19 @@ def test_gelu_written_out_is_found_only_by_a_pattern_for_that_approximation():
     assert not fused(linear_gelu, function, LINEAR)
 
 
+def test_exact_gelu_written_out_is_found_with_its_half_first_or_last():
+    def half_first(x, w, b):
+        z = x @ w + b
+        return 0.5 * z * (1 + p.erf(z / 2**0.5))
+
+    def half_last(x, w, b):
+        z = x @ w + b
+        return z * (1 + p.erf(z / 2**0.5)) * 0.5
+
+    assert fused(linear_gelu, half_first, LINEAR)
+    assert fused(linear_gelu, half_last, LINEAR)
+
+
 def attend_dividing(q, k, v, scale):
     return ops.softmax(q @ k / scale) @ v
 
