@@ -70,20 +70,21 @@ mutants: .venv/installed
 fuzz: .venv/installed
 	DECOMP_FUZZ_ROUNDS=600 $(DEV)/python -m pytest -n auto -m sweep -k long_fuzzing
 
-# Where they are set, these two variables slow NumPy down.
-bench: .venv/installed
+# Where they are set, OpenBLAS's two variables slow NumPy down.
+bench bench-avx2: .venv/installed
 	mkdir -p build
 	for run in 1 2 3; do \
-		env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(DEV)/python -m benchmarks $(PARTS) > build/bench$$run.md || exit 1; \
+		env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BENCH_ENV) $(DEV)/python -m benchmarks $(PARTS) > build/$@.$$run.md \
+			|| exit 1; \
 	done
-	$(DEV)/python -m benchmarks.medians build/bench[123].md $(if $(PARTS),,--chart docs/speed.svg)
+	$(DEV)/python -m benchmarks.medians build/$@.[123].md $(if $(PARTS),,--chart docs/speed.svg)
 
 # For a machine that has AVX-512: with us and every peer held to AVX2.
 # Inductor would reuse code that it wrote for wider vectors, and give wrong results, so it gets a cache of its own.
-bench-avx2: .venv/installed
-	env -u OPENBLAS_L2_SIZE OPENBLAS_CORETYPE=Haswell DECOMP_CFLAGS=-march=haswell ATEN_CPU_CAPABILITY=avx2 \
-		MKL_ENABLE_INSTRUCTIONS=AVX2 ONEDNN_MAX_CPU_ISA=AVX2 XLA_FLAGS=--xla_cpu_max_isa=AVX2 \
-		TORCHINDUCTOR_CACHE_DIR=$(abspath .venv/inductor-avx2) $(DEV)/python -m benchmarks kernels layers steps tiles
+bench-avx2: PARTS = kernels layers steps tiles
+bench-avx2: BENCH_ENV = OPENBLAS_CORETYPE=Haswell DECOMP_CFLAGS=-march=haswell ATEN_CPU_CAPABILITY=avx2 \
+	MKL_ENABLE_INSTRUCTIONS=AVX2 ONEDNN_MAX_CPU_ISA=AVX2 XLA_FLAGS=--xla_cpu_max_isa=AVX2 \
+	TORCHINDUCTOR_CACHE_DIR=$(abspath .venv/inductor-avx2)
 
 docs: .venv/installed
 	$(DEV)/decomp ops --markdown > docs/ops.md
