@@ -149,15 +149,22 @@ def converter():
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def saved(function, folder, retries=3):
-    """In a process of its own: Paddle 3.3's converter now and then crashes on a loop that brings a new variable."""
-    try:
-        return converter().submit(convert, function, folder).result()
-    except BrokenProcessPool:
-        converter.cache_clear()
-        if not retries:
-            raise
-        return saved(function, folder, retries - 1)
+def saved(function, folder, attempts=6):
+    """On a loop that brings a new variable, Paddle 3.3's converter now and then crashes, or yields the wrong value.
+
+    So it runs in a process of its own, until it has written the same program twice.
+    """
+    programs = set()
+    for _ in range(attempts):
+        try:
+            path = converter().submit(convert, function, folder).result()
+        except BrokenProcessPool:
+            converter.cache_clear()
+            continue
+        if path.read_bytes() in programs:
+            return path
+        programs.add(path.read_bytes())
+    pytest.fail(f"Paddle did not write the same program twice in {attempts} attempts.")
 
 
 @pytest.mark.parametrize("function", PROGRAMS)
